@@ -23,7 +23,7 @@ LONG_WEEKEND = 3  # days for which a market may stay shut after a close
 
 FREQ_NAMES = {"D": "daily", "W": "weekly", "M": "monthly", "Q": "quarterly", "Y": "yearly"}
 _MAX_AGE = {"D": 10, "W": 35, "M": 135, "Q": 275, "Y": 640}
-_PER_YEAR = {"D": 252, "W": 52, "M": 12, "Q": 4, "Y": 1}
+PER_YEAR = {"D": 252, "W": 52, "M": 12, "Q": 4, "Y": 1}
 _MONTHS = {"M": 1, "Q": 3, "Y": 12}
 _WEEKS = tuple(f"W-{day}" for day in ("THU", "FRI", "SAT", "SUN", "MON", "TUE", "WED"))  # day 0 is a Thursday
 _SPELLINGS = {
@@ -220,6 +220,6 @@ def periods_per_year(index: pd.Index, what: str = "dates") -> float:
     """The steps of this index in a year: 252 trading days, 365 if weekends trade too, 26 fortnights."""
     freq, days = index_freq(index, what), to_days(index, what)
     if freq == "D":
-        return 365 if (days % 7 == _WEEKS.index("W-SUN")).mean() > 0.1 else _PER_YEAR["D"]
+        return 365 if (days % 7 == _WEEKS.index("W-SUN")).mean() > 0.1 else PER_YEAR["D"]
     steps = np.diff(np.unique(period_number(days, freq)))
-    return _PER_YEAR[freq[0]] / (int(np.sort(steps)[(len(steps) - 1) // 2]) if len(steps) else 1)
+    return PER_YEAR[freq[0]] / (int(np.sort(steps)[(len(steps) - 1) // 2]) if len(steps) else 1)

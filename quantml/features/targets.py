@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -15,10 +14,93 @@ from quantml.facts import periods
 from quantml.facts.periods import Days, Floats
 from quantml.features import cross_section
 from quantml.features.feature import Feature, node_of
+from quantml.features.grid import Grid
 from quantml.features.labelling import Clock, Outcome, ahead_outcome, return_outcome
 from quantml.features.nodes import Node
 from quantml.features.operators import POINTWISE, Pointwise
 from quantml.features.traded import returns_node
+
+_MOST_YEARS = 100  # the longest horizon
+
+
+@dataclass(frozen=True, eq=False)
+class Ahead:
+    """The window of `qm.ahead`."""
+
+    node: Node
+    n: int
+    how: str
+    settle: int = 0
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        return (self.node,)
+
+    @property
+    def text(self) -> str:
+        settle = f", settle={self.settle}" if self.settle else ""
+        return f"ahead({self.node.text}, {self.n}, how={self.how!r}{settle})"
+
+    def outcome(self, clock: Clock) -> Outcome:
+        return ahead_outcome(self.node, self.n, self.how, self.settle, clock)
+
+
+@dataclass(frozen=True, eq=False)
+class ForwardReturn:
+    """The window of `qm.forward_return`."""
+
+    node: Node
+    n: int
+    excess: Node | None = None
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        return (self.node,) if self.excess is None else (self.node, self.excess)
+
+    @property
+    def text(self) -> str:
+        excess = "" if self.excess is None else f", excess={self.excess.text}"
+        return f"forward_return({self.node.text}, {self.n}{excess})"
+
+    def outcome(self, clock: Clock) -> Outcome:
+        own = return_outcome(self.node, self.n, clock)
+        if self.excess is None:
+            return own
+        other = return_outcome(self.excess, self.n, clock, calendar_of=self.node)
+        whole_at = np.maximum(own.whole_at, other.whole_at)
+        return Outcome(own.ends_at, whole_at, own.settled_at, lambda day: own.values(day) - other.values(day))
+
+
+class Step(NamedTuple):
+    """What is done to a window's outcome: "demean", "rank", "classes", or a comparison such as ">"."""
+
+    name: str
+    levels: tuple[float, ...] = ()
+
+    def spell(self, inner: str) -> str:
+        levels = ", ".join(map(str, self.levels))
+        return f"{inner}.{self.name}({levels})" if self.name.isalpha() else f"({inner} {self.name} {levels})"
+
+    def apply(self, outcome: Outcome, grid: Grid) -> Outcome:
+        if self.name == "classes":
+            return outcome.map(lambda values: 0 * values + np.searchsorted(np.sort(self.levels), values))
+        if self.levels:
+            return outcome.map(lambda values: POINTWISE[f"({{}} {self.name} {{}})"](values, *self.levels))
+        operator = cross_section.demean if self.name == "demean" else _centred_rank
+        values = outcome.map(partial(cross_section.by_date, operator, grid.bounds)).values
+        # No label is known until all that it is compared with are.
+        ends_at, whole_at = (_last_of_date(grid, days) for days in (outcome.ends_at, outcome.whole_at))
+        return Outcome(ends_at, whole_at, outcome.settled_at, values)
+
+
+def _centred_rank(values: Floats) -> Floats:
+    return cross_section.demean(cross_section.rank(values))
+
+
+def _last_of_date(grid: Grid, days: Days) -> Days:
+    last = np.full(len(grid.days), -periods.NEVER, dtype=days.dtype)
+    np.maximum.at(last, grid.date, days)
+    return last[grid.date]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,107 +110,145 @@ class Target:
     `target > 0` (also `>=`, `<`, `<=`) turns it into a class of 1 or 0.
     """
 
-    text: str
-    nodes: tuple[Node, ...]
-    outcome: Callable[[Clock], Outcome]
-    returns: Node | None = None
-    decisions: int | None = None  # how many the window spans, if it is counted in them
+    window: Ahead | ForwardReturn
+    steps: tuple[Step, ...] = ()
 
     looks_ahead: ClassVar[bool] = True
 
+    @property
+    def text(self) -> str:
+        """The target as it was written."""
+        text = self.window.text
+        for step in self.steps:
+            text = step.spell(text)
+        return text
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        """The expressions that it reads."""
+        return self.window.nodes
+
+    @property
+    def returns(self) -> Node | None:
+        """The returns that it compounds, if it is a forward return."""
+        return self.window.node if isinstance(self.window, ForwardReturn) else None
+
+    @property
+    def decisions(self) -> int | None:
+        """How many decisions the window spans, if it is counted in them."""
+        return self.window.n if isinstance(self.window, ForwardReturn) else None
+
+    def outcome(self, clock: Clock) -> Outcome:
+        """When each row's window ends, when it is known, and its value."""
+        outcome = self.window.outcome(clock)
+        for step in self.steps:
+            outcome = step.apply(outcome, clock.grid)
+        return outcome
+
     def demean(self) -> Target:
-        """The outcome less its mean over the date's universe."""
-        return self._across("demean", cross_section.demean)
+        """Subtract the mean outcome of each date's universe."""
+        return self._across("demean")
 
     def rank(self) -> Target:
-        """The outcome's percentile rank in the date's universe, less the mean rank: from -0.5 to 0.5."""
-        return self._across("rank", lambda values: cross_section.demean(cross_section.rank(values)))
+        """Take the percentile rank in each date's universe, less the mean rank: from -0.5 to 0.5."""
+        return self._across("rank")
 
     def classes(self, *edges: float) -> Target:
-        """The outcome as classes 0, 1, 2 and so on: the number of `edges` that it exceeds."""
+        """Turn the outcome into classes 0, 1, 2 and so on: the number of `edges` that it exceeds."""
         if not edges or not all(isinstance(edge, Real) for edge in edges):
             raise InputError(f".classes() takes the numbers that part the classes, not {edges!r}.")
-        text = f"{self.text}.classes({', '.join(map(str, edges))})"
-        return self._mapped(text, lambda values: 0 * values + np.searchsorted(np.sort(edges), values))
+        return self._then(Step("classes", edges))
 
     def __gt__(self, level: float) -> Target:
-        return self._compared("({} > {})", level)
+        return self._compared(">", level)
 
     def __ge__(self, level: float) -> Target:
-        return self._compared("({} >= {})", level)
+        return self._compared(">=", level)
 
     def __lt__(self, level: float) -> Target:
-        return self._compared("({} < {})", level)
+        return self._compared("<", level)
 
     def __le__(self, level: float) -> Target:
-        return self._compared("({} <= {})", level)
+        return self._compared("<=", level)
 
     def __repr__(self) -> str:
         return f"<Target {self.text}>"
 
-    def _compared(self, form: str, level: float) -> Target:
+    def _compared(self, sign: str, level: float) -> Target:
         if not isinstance(level, Real):
             raise TypeError(f"A target can be compared only with a number, not a {type(level).__name__}.")
-        return self._mapped(form.format(self.text, level), lambda values: POINTWISE[form](values, level))
+        return self._then(Step(sign, (level,)))
 
-    def _mapped(self, text: str, function: Callable[[Floats], Floats]) -> Target:
-        return replace(self, text=text, outcome=lambda clock: self.outcome(clock).map(function))
-
-    def _across(self, name: str, operator: Callable[[Floats], Floats]) -> Target:
+    def _across(self, name: str) -> Target:
         if all(node.entities is None for node in self.nodes):
             raise InputError(f".{name}() compares entities on one date, but {self.text} is a single series.")
+        return self._then(Step(name))
 
-        def outcome(clock: Clock) -> Outcome:
-            own, grid = self.outcome(clock), clock.grid
-
-            def last_of_date(day: Days) -> Days:  # no label is known until all that it is compared with are
-                last = np.zeros(len(grid.days), dtype=day.dtype) - periods.NEVER
-                np.maximum.at(last, grid.date, day)
-                return last[grid.date]
-
-            values = own.map(partial(cross_section.by_date, operator, grid.bounds)).values
-            return Outcome(last_of_date(own.ends_at), last_of_date(own.whole_at), own.settled_at, values)
-
-        return replace(self, text=f"{self.text}.{name}()", outcome=outcome)
+    def _then(self, step: Step) -> Target:
+        return replace(self, steps=(*self.steps, step))
 
 
 def ahead(feature: Feature, n: int, how: str = "last", *, settle: int = 0) -> Target:
-    """A feature over the `n` periods after the decision's own: its "last" value, "any", "sum" or "mean".
+    """Forecast a feature over the `n` periods after the decision's own.
 
-    A fit sees the label as it stood on the fit's date, and only once its window is whole. With `settle`,
-    the window must also have ended that many periods before the fit's own, which suits labels that are
-    declared late. In a panel, a window that an entity's exit cuts short is whole at its scheduled end.
+    A fit sees the label as it stood on the fit's date, and only once its window is whole. In a panel, a
+    window that an entity's exit cuts short is whole at its scheduled end.
 
+    Parameters
+    ----------
+    feature : Feature
+        A series or panel with periods.
+    n : int
+        The horizon in the feature's periods, up to 100 years of them.
+    how : {"last", "any", "sum", "mean"}
+        What to take of those periods. "any" is 1 if any of them is not zero.
+    settle : int
+        Fits use only windows that ended this many periods before the fit's own, which suits labels that
+        are declared late. Outcomes younger than that are provisional, and are not scored.
+
+    Examples
+    --------
     >>> import quantml as qm
     >>> qm.ahead(qm.Data()["nber/recession"], 12, how="any", settle=12)
     <Target ahead(nber/recession, 12, how='any', settle=12)>
     """
     node = node_of(feature, "qm.ahead()")
-    require_count("n", n)
-    require_count("settle", settle, least=0)
     require_choice("how", how, ("last", "any", "sum", "mean"))
     feature._periodic("ahead")
-    text = f"ahead({node.text}, {n}, how={how!r}{f', settle={settle}' if settle else ''})"
-    return Target(text, (node,), partial(ahead_outcome, node, n, how, settle))
+    _require_horizon("n", n, node)
+    _require_horizon("settle", settle, node, least=0)
+    return Target(Ahead(node, n, how, settle))
 
 
 def forward_return(returns: Feature, n: int = 1, *, excess: Feature | None = None) -> Target:
-    """Simple returns compounded from this decision's fill to the fill `n` decisions later.
+    """Forecast the return from this decision's fill to the fill `n` decisions later.
 
-    `excess` is a series of returns at the same frequency, such as bills, whose own compounded return is
-    taken off. An asset that delists earns its exit return and then nothing, and its label becomes known
-    at the window's scheduled end.
+    An asset that delists earns its exit return and then nothing, and its label becomes known at the
+    window's scheduled end.
+
+    Parameters
+    ----------
+    returns : Feature
+        Simple returns as decimals, at any frequency up to that of the decisions.
+    n : int
+        The horizon in decisions, up to 100 years of the returns' periods.
+    excess : Feature, optional
+        Returns of the same frequency, such as those of bills, whose own compounded return is subtracted.
     """
     node = returns_node(returns, "qm.forward_return()")
-    require_count("n", n)
+    _require_horizon("n", n, node)
     if excess is None:
-        return Target(f"forward_return({node.text}, {n})", (node,), partial(return_outcome, node, n), node, n)
+        return Target(ForwardReturn(node, n))
     base = returns_node(excess, "excess=")
     Pointwise((node, base), "({} - {})", (None, None))  # refuses different frequencies
+    return Target(ForwardReturn(node, n, base))
 
-    def outcome(clock: Clock) -> Outcome:
-        own, other = return_outcome(node, n, clock), return_outcome(base, n, clock, calendar_of=node)
-        whole_at = np.maximum(own.whole_at, other.whole_at)
-        return Outcome(own.ends_at, whole_at, own.settled_at, lambda day: own.values(day) - other.values(day))
 
-    return Target(f"forward_return({node.text}, {n}, excess={base.text})", (node, base), outcome, node, n)
+def _require_horizon(argument: str, n: int, node: Node, least: int = 1) -> None:
+    require_count(argument, n, least)
+    most = _MOST_YEARS * periods.PER_YEAR[str(node.freq)[0]]
+    if n > most:
+        raise InputError(
+            f"{argument}={n:,} looks more than {_MOST_YEARS} years ahead in {node.text}, which is "
+            f"{periods.freq_name(str(node.freq))}. Count periods, up to {most:,}."
+        )

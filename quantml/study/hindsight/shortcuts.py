@@ -15,9 +15,8 @@ from quantml.facts.labels import Labels
 from quantml.facts.periods import FIRST_DAY, NEVER
 from quantml.facts.table import Info
 from quantml.features.feature import Feature
-from quantml.features.labelling import Clock, Outcome
 from quantml.features.nodes import Source, sources
-from quantml.features.targets import Target
+from quantml.features.targets import Ahead, Target
 from quantml.portfolio.portfolio import Portfolio
 from quantml.study.audit.features import candidates
 from quantml.study.calendar import traded_returns
@@ -75,11 +74,8 @@ class Setup:
 
 def _unsettled(target: Target) -> Target:
     """With final labels there is nothing to wait for once a window is whole."""
-
-    def outcome(clock: Clock) -> Outcome:
-        return replace(target.outcome(clock), settled_at=clock.grid.day)
-
-    return replace(target, outcome=outcome)
+    window = target.window
+    return replace(target, window=replace(window, settle=0)) if isinstance(window, Ahead) else target
 
 
 def _membership(entities: pd.Index) -> Feature:
