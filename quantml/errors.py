@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+_MOST = 10**12  # of any count; beyond it, sums of counts could overflow
+
 
 class QuantmlError(Exception):
     """Any mistake that the user can mend. The command line prints it without a traceback."""
@@ -60,3 +62,5 @@ def require_count(argument: str, value: object, least: int = 1) -> None:
     """Refuse anything but a whole number of at least `least`."""
     if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < least:
         raise InputError(f"{argument} must be a whole number of at least {least}, not {value!r}.")
+    if value.__index__() > _MOST:
+        raise InputError(f"{argument} is {value!r}, above the limit of {_MOST:,}. Lower it.")

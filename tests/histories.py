@@ -49,6 +49,7 @@ def _running_peak(x):
 # Each step is written twice: for a feature, and for a pandas object on an axis without holes.
 STEPS = [
     (lambda f: f.lag(2), lambda x: x.shift(2)),
+    (lambda f: f.log().ffill(2), lambda x: np.log(x.where(x > 0)).ffill(limit=2)),
     (lambda f: f.diff(), lambda x: x.diff()),
     (lambda f: (f.abs() + 1).pct_change(2), lambda x: (x.abs() + 1) / (x.abs() + 1).shift(2) - 1),
     (lambda f: f.log(), lambda x: np.log(x.where(x > 0))),

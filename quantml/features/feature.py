@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from quantml.errors import InputError, LookAheadError, require_count
+from quantml.execution.binding import bound
 from quantml.facts import periods
 from quantml.facts.schedules import Schedule
 from quantml.facts.table import union_entities
@@ -27,7 +28,15 @@ from quantml.features.current import (
 )
 from quantml.features.grid import Grid
 from quantml.features.nodes import Node, Source, require_vintage, sources, with_lag
-from quantml.features.operators import POINTWISE, Lag, Pipe, Pointwise, to_pandas, vintage_within_reach
+from quantml.features.operators import (
+    POINTWISE,
+    ForwardFill,
+    Lag,
+    Pipe,
+    Pointwise,
+    to_pandas,
+    vintage_within_reach,
+)
 from quantml.features.statistics import EwmWindow, Resampler, RollingWindow
 
 _UFUNCS: dict[Any, str] = {
@@ -145,6 +154,11 @@ class Feature:
         require_count("The number of periods", n, least=0)
         return Feature(Lag((self._periodic("lag"),), int(n)))
 
+    def ffill(self, limit: int) -> Feature:
+        """Fill each missing value with the last one, if that is at most `limit` periods older."""
+        require_count("limit (a number of periods)", limit)
+        return Feature(ForwardFill((self._periodic("ffill"),), int(limit)))
+
     def diff(self, n: int = 1) -> Feature:
         """The change over `n` periods."""
         return self - self.lag(n)
@@ -173,11 +187,12 @@ class Feature:
         """Any pandas function, handed each vintage: a Series by period, or a frame of period by entity.
 
         It returns the same shape. `causal=True` promises that it never reads later periods, which allows a
-        single pass where the data is unrevised; `qm.audit` checks the promise.
+        single pass where the data is unrevised; `qm.audit` checks the promise. The variables that it uses
+        keep the values that they have now, so functions made in a loop each keep their own.
         """
         if not callable(fn):
             raise InputError(f".pipe() takes a function, not {fn!r}.")
-        return Feature(Pipe((self._periodic("pipe"),), fn, bool(causal)))
+        return Feature(Pipe((self._periodic("pipe"),), bound(fn), bool(causal)))
 
     def _periodic(self, method: str) -> Node:
         if _operand(self.node).freq is None:

@@ -20,7 +20,7 @@ from quantml.facts.periods import LAST_DAY, NEVER, Days, Floats
 from quantml.facts.timeline import positions
 from quantml.features import traded, vintages, windows
 from quantml.features.grid import Grid
-from quantml.features.nodes import Node, with_lag
+from quantml.features.nodes import Node, sources, with_lag
 from quantml.features.operators import reach_of
 
 
@@ -75,6 +75,25 @@ def labels(outcome: Outcome, nodes: Sequence[Node], fit_days: Days) -> Labels:
         standing, seen = values, usable
     rows, days, revised = (np.concatenate(column) for column in zip(*changes, strict=True))
     return Labels(np.where(seen, usable_at, NEVER).astype(np.int32), first, rows, days, revised)
+
+
+def settled_until(nodes: Sequence[Node], now: int) -> int:
+    """The last day whose values have settled by `now`, going by what the sources say of themselves.
+
+    A source's `extra` may give the periods that its values take to `settle`, the longer `settle_open` while
+    its last value is 1, and the day `checked_at` after which it may lack announcements.
+    """
+    last = LAST_DAY
+    for source in sources(*nodes):
+        extra = source.stored.info.extra
+        if "settle" in extra:
+            day = min(now, periods.to_day(extra["checked_at"])) if "checked_at" in extra else now
+            is_open = source.timeline.vintage(day).values[:, -1:].any()
+            wait = extra.get("settle_open", extra["settle"]) if is_open else extra["settle"]
+            last = min(
+                last, int(periods.period_end(periods.period_number(day, source.freq) - wait, source.freq))
+            )
+    return last
 
 
 def ahead_outcome(node: Node, n: int, how: str, settle: int, clock: Clock) -> Outcome:
@@ -136,7 +155,7 @@ def return_outcome(node: Node, n: int, clock: Clock, calendar_of: Node | None = 
         growth = np.ones((len(block.values), len(block.period) + 1))  # the last leg may be empty
         growth[:, :-1] += block.values
         if node.entities is not None:
-            growth[np.isnan(growth)] = 1
+            growth[np.isnan(growth) & np.append(~np.isnan(block.values).all(axis=0), True)] = 1
             if clock.exit_return:
                 growth[:, :-1][traded.unexplained_stops(node, block)] = 1 + clock.exit_return
         edges, first = np.searchsorted(block.period, filled_at, side="right"), block.period[:1].sum()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import bottleneck as bn
 import numpy as np
 import pandas as pd
 
@@ -88,6 +89,20 @@ class Lag(Node):
 
     def apply(self, *values: Floats) -> Floats:
         return windows.shift(values[0], self.n)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ForwardFill(Node):
+    limit: int
+
+    def depth(self) -> int:
+        return self.limit
+
+    def spell(self, *inputs: str) -> str:
+        return f"{inputs[0]}.ffill({self.limit})"
+
+    def apply(self, *values: Floats) -> Floats:
+        return bn.push(values[0], min(self.limit, values[0].shape[1]))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

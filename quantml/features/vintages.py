@@ -1,7 +1,7 @@
 """The latest value of an expression on each of many days, as if computed afresh inside each day's vintage.
 
 1. An expression's *reach* is the last period that all its sources have published for an entity. Its latest
-   value is the last one at or before its reach, unless that is stale.
+   value is the one at its reach, unless that is stale. If that is missing, no older one stands in.
 2. Between two days that rewrite something, facts are only appended, and appending changes no earlier result
    of a causal operator. So the days fall into *epochs*, and the vintage of an epoch's last day serves all its
    days. Unrevised data is one epoch, which is a single pass.
@@ -78,7 +78,7 @@ def latest(root: Node, grid: Grid, max_age: int | None = None, *, plain: bool = 
     else:
         found = _by_epochs(root, grid, entity, reach, oldest, runs)
     for rows, values, ends in found:
-        value[rows], period[rows] = values, ends
+        value[rows], period[rows] = values, np.where(np.isnan(values), np.int32(-NEVER), ends)
     return value, period
 
 
@@ -110,16 +110,11 @@ def _by_epochs(root: Node, grid: Grid, entity: Days, reach: Days, oldest: Days, 
         if not (reach[rows] >= oldest[rows]).any():
             continue
         block = vintage(root, int(grid.days[run.stop - 1]))
-        # Counted from 1, so that 0 can stand for no value.
-        last_filled = np.zeros((len(block.values), len(block.period) + 1), dtype=np.int32)
-        np.multiply(~np.isnan(block.values), np.arange(1, len(block.period) + 1), out=last_filled[:, 1:])
-        np.maximum.accumulate(last_filled, axis=1, out=last_filled)
-        column = last_filled[entity[rows], positions(block.period, reach[rows] + 1)]
+        column = positions(block.period, reach[rows] + 1)  # counted from 1, so that 0 can stand for none
         ends = np.append(-NEVER, block.period).astype(np.int32)[column]
         fresh = ends >= oldest[rows]
         if fresh.any():
-            values = np.where(fresh, block.values[entity[rows], column - 1], np.nan)
-            yield rows, values, np.where(fresh, ends, np.int32(-NEVER))
+            yield rows, np.where(fresh, block.values[entity[rows], column - 1], np.nan), ends
 
 
 def _tail_length(root: Node) -> int:
@@ -143,15 +138,10 @@ def _by_tails(root: Node, grid: Grid, entity: Days, reach: Days, oldest: Days) -
     rows = rows[np.argsort(entity[rows], kind="stable")]  # look-ups in the order of the facts are quicker
     step = max(_TAIL_CELLS // length, 1)
     for first in range(0, len(rows), step):
-        waiting = rows[first : first + step]
-        number = periods.period_number(reach[waiting], freq)
-        while len(waiting):  # where the tail ends in a gap, try again one period earlier
-            tail = periods.period_end(number[:, None] + np.arange(1 - length, 1), freq)
-            values = _last_of_tails(root, entity[waiting], tail, grid.day[waiting])
-            filled = ~np.isnan(values)
-            yield waiting[filled], values[filled], tail[filled, -1]
-            again = ~filled & (periods.period_end(number - 1, freq) >= oldest[waiting])
-            waiting, number = waiting[again], number[again] - 1
+        part = rows[first : first + step]
+        number = periods.period_number(reach[part], freq)
+        tail = periods.period_end(number[:, None] + np.arange(1 - length, 1), freq)
+        yield part, _last_of_tails(root, entity[part], tail, grid.day[part]), tail[:, -1]
 
 
 def _last_of_tails(root: Node, entity: Days, tail: Days, day: Days) -> Floats:

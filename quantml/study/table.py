@@ -18,7 +18,7 @@ from quantml.facts.schedules import Schedule
 from quantml.facts.table import union_entities
 from quantml.features import current, traded
 from quantml.features.grid import Grid
-from quantml.features.labelling import Clock, Outcome, labels
+from quantml.features.labelling import Clock, Outcome, labels, settled_until
 from quantml.features.nodes import Node, require_vintage, sources
 from quantml.study.calendar import Calendar, require_days, traded_returns
 from quantml.study.study import Study
@@ -41,6 +41,7 @@ class Table:
     calendar: Calendar
     notes: list[str]
     decisions_spanned: int | None
+    settled_until: int
 
     @property
     def features(self) -> pd.DataFrame:
@@ -56,7 +57,8 @@ class Table:
     @property
     def provisional(self) -> pd.Series:
         """Which forecast rows have an outcome that has not settled yet."""
-        unsettled = self.outcomes.notna() & (self.outcome.settled_at > self.calendar.now)
+        is_young = (self.outcome.settled_at > self.calendar.now) | (self.outcome.ends_at > self.settled_until)
+        unsettled = self.outcomes.notna() & is_young
         return unsettled.iloc[self.start :].rename("provisional")
 
     @property
@@ -90,7 +92,10 @@ def build_table(study: Study, calendar: Calendar | None = None) -> Table:
         grid.day, X, list(study.features), grid.index(), labels(outcome, study.target.nodes, fit_days)
     )
     start = 0 if refits is None else int(np.searchsorted(grid.day, refits[0]))
-    return Table(grid, rows, given, outcome, fit_days, start, calendar, notes, study.target.decisions)
+    settled = settled_until(study.target.nodes, calendar.now)
+    return Table(
+        grid, rows, given, outcome, fit_days, start, calendar, notes, study.target.decisions, settled
+    )
 
 
 def exit_return(study: Study) -> float:

@@ -175,3 +175,52 @@ def test_paired_windows_agree_with_pandas(stat):
     a[[5, 20]] = np.nan
     ours = getattr(market(a, dates, "t/a").rolling(8, 5), stat)(market(b, dates, "t/b"))
     np.testing.assert_allclose(ours.as_of(), getattr(pd.Series(a).rolling(8, 5), stat)(pd.Series(b)).dropna())
+
+
+def test_no_older_period_stands_in_unless_asked():
+    profit = feature(
+        [("2021Q1", "2021-05-01", 8), ("2021Q2", "2021-08-01", -1), ("2021Q3", "2021-11-01", -2)], "Q"
+    )
+    dates = ["2021-06-30", "2021-09-30", "2021-12-31"]
+    np.testing.assert_equal(profit.log().at(dates).to_numpy(), [np.log(8), np.nan, np.nan])
+    np.testing.assert_equal(profit.log().ffill(1).at(dates).to_numpy(), [np.log(8), np.log(8), np.nan])
+
+
+def test_lags_stay_apart_around_a_month_that_was_never_published():
+    level = feature([(f"2021-0{m}", f"2021-0{m + 1}-10", m * m) for m in (1, 2, 3, 5)])
+    lags = [at(level.diff().lag(k), "2021-06-30") for k in range(4)]
+    np.testing.assert_equal(lags, [np.nan, np.nan, 5, 3])
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "for n in (2, 3): out.append(x.pipe(lambda s: s.rolling(n).sum()))",
+        "out += [x.pipe(lambda s: s.rolling(n).sum()) for n in (2, 3)]",
+        "def total(s): return s.rolling(n).sum()\nfor n in (2, 3): out.append(x.pipe(lambda s: total(s)))",
+        "o = {}\nfor o['n'] in (2, 3): out.append(x.pipe(lambda s: s.rolling(o['n']).sum()))",
+        "class T:\n  def __call__(me, s): return s.rolling(me.n).sum()\nt = T()\n"
+        "for t.n in (2, 3): out.append(x.pipe(t))",
+        "from functools import partial\n"
+        "for n in (2, 3): out.append(x.pipe(partial(lambda s, k: s.rolling(n).sum() * k, k=1)))",
+    ],
+)
+def test_a_piped_function_keeps_the_settings_of_its_moment(source):
+    script = {
+        "__name__": "script",
+        "out": [],
+        "x": market([0.1, 0.2, 0.4], ["2021-01", "2021-02", "2021-03"]),
+    }
+    exec(source, script)
+    assert [at(one, "2021-03-31") for one in script["out"]] == pytest.approx([0.6, 0.7])
+
+
+def test_absurd_horizons_and_windows_are_refused_or_cost_nothing():
+    x = qm.Data()["sample/Mkt"]
+    for build in (qm.forward_return, qm.ahead, lambda x, n: qm.ahead(x, 1, settle=n)):
+        with pytest.raises(InputError, match="100 years"):
+            build(x, 1201)
+    for long in (x.lag(10**9), x.rolling(10**9).std(), x.compound(10**9), x.rolling(10**9).skew()):
+        assert np.isnan(at(long, "2000-01-31"))
+    with pytest.raises(InputError, match="limit"):
+        x.lag(10**30)

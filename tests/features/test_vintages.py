@@ -65,13 +65,13 @@ def test_features_agree_with_pandas_on_each_vintage(seed, tmp_path):
     feature = ours_after(ours(data["t/a"]))
     expected = []
     for date in dates:
-        result = theirs_after(theirs(vintage(frame, date, freq))).dropna()
+        result = theirs_after(theirs(vintage(frame, date, freq)))
         is_fresh = len(result) and (date - result.index[-1].end_time.normalize()).days <= periods.max_age(
             freq
         )
         expected.append(result.iloc[-1] if is_fresh else np.nan)
     np.testing.assert_allclose(feature.at(dates), expected, rtol=1e-6, atol=1e-8)
-    np.testing.assert_allclose(feature.as_of(dates[-1]), result, rtol=1e-6, atol=1e-8)
+    np.testing.assert_allclose(feature.as_of(dates[-1]), result.dropna(), rtol=1e-6, atol=1e-8)
 
 
 @pytest.mark.parametrize("seed", range(16))

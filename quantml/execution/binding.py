@@ -1,0 +1,98 @@
+"""Binding a user's function to the values that its outer variables have now.
+
+Features are computed later than they are written. Without this, every function made in a loop would use the
+loop's last value, which pandas' own `.pipe` never does.
+"""
+
+import dis
+from contextlib import suppress
+from copy import copy
+from functools import partial
+from types import CellType, CodeType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from quantml.walkforward.usercode import is_users
+
+
+def bound(value: Any) -> Any:
+    """A copy of a callable that later assignments, and changes to its settings, do not reach."""
+    return _Binder().bind(value)
+
+
+class _Binder:
+    def __init__(self) -> None:
+        self._copies: dict[int, Any] = {}
+
+    def bind(self, value: Any) -> Any:
+        if id(value) in self._copies:
+            return self._copies[id(value)]
+        if isinstance(value, FunctionType):
+            return self._function(value) if is_users(value.__globals__.get("__name__")) else value
+        if isinstance(value, partial):
+            return partial(self.bind(value.func), *self.bind(value.args), **self.bind(value.keywords))
+        if isinstance(value, MethodType):
+            return MethodType(self.bind(value.__func__), self.bind(value.__self__))
+        if isinstance(value, np.ndarray | pd.Series | pd.DataFrame):
+            return self._copies.setdefault(id(value), value.copy())
+        if type(value) in (tuple, list, set, dict):
+            return self._container(value)
+        return self._instance(value) if _holds_settings(value) else value
+
+    def _container(self, value: Any) -> Any:
+        """An empty one holds no setting, and is there for the function to fill, as a cache or a log is."""
+        if not value or isinstance(value, set):
+            return copy(value) if value else value
+        if isinstance(value, tuple):
+            return tuple(map(self.bind, value))
+        new = self._copies[id(value)] = copy(value)
+        for key in value if isinstance(value, dict) else range(len(value)):
+            new[key] = self.bind(value[key])
+        return new
+
+    def _instance(self, value: Any) -> Any:
+        try:
+            new = self._copies[id(value)] = copy(value)
+        except TypeError:  # it stands for something outside the program, such as a connection
+            return value
+        vars(new).update({name: self.bind(member) for name, member in vars(value).items()})
+        return new
+
+    def _function(self, function: FunctionType) -> FunctionType:
+        code, outer = function.__code__, dict(function.__globals__)
+        steps = _instructions(code)
+        assigned = {step.argval for step in steps if step.opname == "STORE_DEREF"}
+        old = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        cells = {name: CellType() for name in old if name not in assigned and _is_filled(old[name])}
+        new = FunctionType(code, outer, function.__name__, None, tuple((old | cells).values()))
+        self._copies[id(function)] = new
+        for name, cell in cells.items():
+            cell.cell_contents = self.bind(old[name].cell_contents)
+        for name in {step.argval for step in steps if step.opname == "LOAD_GLOBAL"} & outer.keys():
+            outer[name] = self.bind(outer[name])
+        new.__defaults__, new.__kwdefaults__ = map(
+            self.bind, (function.__defaults__, function.__kwdefaults__)
+        )
+        new.__qualname__, new.__module__ = function.__qualname__, function.__module__
+        vars(new).update(vars(function))
+        return new
+
+
+def _holds_settings(value: Any) -> bool:
+    """Whether this is an object of the user's, an estimator, or a namespace of options."""
+    kind = type(value)
+    is_known = is_users(kind.__module__) or hasattr(kind, "get_params") or kind.__name__.endswith("Namespace")
+    return is_known and not isinstance(value, type) and hasattr(value, "__dict__")
+
+
+def _is_filled(cell: CellType) -> bool:
+    with suppress(ValueError):
+        return cell.cell_contents is cell.cell_contents
+    return False
+
+
+def _instructions(code: CodeType) -> list[dis.Instruction]:
+    inner = (step for one in code.co_consts if isinstance(one, CodeType) for step in _instructions(one))
+    return [*dis.get_instructions(code), *inner]
