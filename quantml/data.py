@@ -15,6 +15,7 @@ from quantml.errors import InputError, UnknownNameError, suggest
 from quantml.facts import periods
 from quantml.facts.build import with_evident_kind
 from quantml.facts.frames import from_pandas
+from quantml.facts.returns import require_return_facts
 from quantml.facts.store import Change, Store
 from quantml.facts.table import Facts
 from quantml.features.feature import Feature
@@ -88,13 +89,17 @@ class Data:
         kind: "returns" and "price" are known at their close, so they need no `known_at` and may be a Series
             by date or a frame of date by entity. A "membership" may be spells: `entity`, `start` and `end`,
             the first day out. It and a "state", such as a sector code, never go stale. A panel of 0s and 1s
-            that lists only its changes is read as a membership unasked.
+            that lists only its changes is read as a membership unasked. Returns are simple and in decimals:
+            percentages and prices are refused.
         exits: for returns, the name of the stored delisting returns, each in its entity's last period.
         replace: put this history in place of the stored one, where adding it would rewrite the past.
         """
         if exits is not None:
             self._facts(exits)
-        [change] = self._store.add({name: from_pandas(name, frame, freq, kind, exits)}, replace=replace)
+        facts = from_pandas(name, frame, freq, kind, exits)
+        if kind == "returns":
+            require_return_facts(name, facts)
+        [change] = self._store.add({name: facts}, replace=replace)
         return change
 
     def import_files(self, *paths: str | os.PathLike[str], replace: bool = False, **options: Any) -> Imported:
@@ -162,6 +167,8 @@ class Data:
             if name not in self._simulated:
                 raise self._unknown(name, "This simulated market has no such series.")
             return self._simulated[name]
+        if name == nber.NAME and name not in self._store:
+            return self._recession()
         if name not in _BUILT_IN and name not in self._store:
             self._download(name)
         stat = self._store.file(name).stat() if name in self._store else None
@@ -170,6 +177,14 @@ class Data:
             facts = with_evident_kind(self._store.read(name)) if version else _built_in(name)
             self._loaded[name] = version, facts
         return self._loaded[name][1]
+
+    def _recession(self) -> Facts:
+        """The NBER's recessions up to today, with the announcements that this store has imported."""
+        turns = self._facts(nber.TURNS) if nber.TURNS in self._store else None
+        version = turns, periods.today()
+        if nber.NAME not in self._loaded or self._loaded[nber.NAME][0] != version:
+            self._loaded[nber.NAME] = version, nber.recession(turns)
+        return self._loaded[nber.NAME][1]
 
     def _download(self, name: str) -> None:
         if not registry.is_fetchable(name):
@@ -187,8 +202,6 @@ class Data:
 
 
 def _built_in(name: str) -> Facts:
-    if name == nber.NAME:
-        return nber.recession()
     return sample.builtin(name) if name in sample.NAMES else sim.builtin(name)
 
 

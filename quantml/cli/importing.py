@@ -23,7 +23,12 @@ def import_files(
     ] = None,
     units: Annotated[str | None, _option("--units", "UNITS", "Of returns: percent or decimal.")] = None,
     known_at: Annotated[
-        str | None, _option("--known-at", "DATE", "When latest values were downloaded. By default today.")
+        str | None,
+        _option(
+            "--known-at",
+            "DATE",
+            "When latest values were downloaded (by default today), or NBER dates checked.",
+        ),
     ] = None,
     lag: Annotated[
         str | None, _option("--lag", "DAYS", "Assume undated values known this long after their period: 45D.")

@@ -1,6 +1,7 @@
 """Users' frames, checked and lined up by label."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 from quantml.errors import InputError, suggest
 from quantml.facts import periods
 from quantml.facts.periods import Days, Floats
+from quantml.facts.returns import require_simple_returns
 
 Table = pd.Series | pd.DataFrame
 
@@ -76,19 +78,8 @@ def require_finite(table: Dated, what: str) -> None:
 
 def require_returns(table: Dated, what: str) -> None:
     """Refuse values that cannot be simple returns in decimals."""
-    values = table.frame.to_numpy()
-    low = np.fmin.reduce(values, axis=None)
     require_finite(table, what)
-    if low < -1:
-        raise InputError(
-            f"{what} holds {cell(table, values < -1)}, a loss of more than 100%. Give simple returns as "
-            "decimals: divide percentages by 100, convert log returns, and turn missing-value codes into NaN."
-        )
-    if low >= 0 and np.nanmedian(values) > (0.5 if low > 0 and np.isfinite(values).sum() > 3 else 5):
-        raise InputError(
-            f"{what} is never negative and typically {np.nanmedian(values):g}, so it looks like prices or "
-            "percentages. Give simple returns as decimals, as from prices.pct_change()."
-        )
+    require_simple_returns(table.frame.to_numpy(), what, partial(cell, table))
 
 
 def require_number(argument: str, value: Any, low: float = -np.inf, high: float = np.inf) -> None:

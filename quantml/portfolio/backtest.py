@@ -12,6 +12,7 @@ from quantml.facts.periods import NEVER, Days, Floats
 from quantml.portfolio import align
 from quantml.portfolio.align import Dated, Table
 from quantml.portfolio.calendar import Calendar, cash_returns
+from quantml.portfolio.cash import Cash
 from quantml.portfolio.fast import fast_path
 from quantml.portfolio.plan import Plan, Schedule
 from quantml.portfolio.result import Backtest
@@ -25,7 +26,7 @@ def backtest(
     returns: Table,
     cost_bps: float | Table = 0,
     fill: str | None = None,
-    cash: pd.Series | None = None,
+    cash: pd.Series | Cash | None = None,
     missing: str | float = "raise",
     *,
     exits: pd.Series | dict[Any, Any] | None = None,
@@ -50,6 +51,7 @@ def backtest(
         cost_bps: Paid on each unit bought or sold.
         fill: "next_close" or "same_close". It must be named for monthly or slower returns.
         cash: Per-period returns of cash, at any frequency. Without it cash earns, and loans cost, nothing.
+            Over 20% a year is refused as a yield, unless it is given as a `quantml.portfolio.Cash`.
         missing: For a held asset with no return: "raise"; "hold", which freezes it and sells at the last
             price once that is stale; or a number, which is booked at once as its exit return.
         exits: For each delisted asset, the date of its last return, which includes the delisting.
@@ -205,7 +207,9 @@ def _schedule(value: Any, what: str, unit: float, closes: Days, assets: pd.Index
         values = align.by_asset(value, assets, what)[None]
     else:
         table = align.dated(value, what)
-        rows = np.searchsorted(table.days, closes, side="right")
+        # A rate applies from its date, but a month's volume is known only at the month's end.
+        known_at = align.closing_days(table, closes)[0] if what == "volume" else table.days
+        rows = np.searchsorted(known_at, closes, side="right")
         frame = table.frame.reindex(columns=assets) if value.ndim == 2 else table.frame
         frame = frame if what == "volume" else frame.ffill()  # A rate stays in force; no volume is no trade.
         values = np.vstack([np.full(frame.shape[1], np.nan), frame.to_numpy()])  # row 0: nothing known yet

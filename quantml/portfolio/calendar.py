@@ -11,6 +11,7 @@ from quantml.facts import periods
 from quantml.facts.fills import Fill, fill_positions, session_before
 from quantml.facts.periods import Days, Floats
 from quantml.portfolio.align import Dated, at_period_starts, dated, require_returns
+from quantml.portfolio.cash import Cash, plausible_rates
 
 _LONGEST_STEP = periods.LONG_WEEKEND + 1  # days from one close to the next across a weekend and a holiday
 
@@ -100,8 +101,9 @@ def cash_returns(cash: Any, calendar: Calendar) -> Floats:
     closes = calendar.closes
     if cash is None:
         return np.zeros(len(closes) - 1)
-    own = Calendar.of(cash, "cash", closes)
-    rates = _plausible_rates(own)
+    cash = cash if isinstance(cash, Cash) else Cash(cash)
+    own = Calendar.of(cash.returns, "cash", closes)
+    rates = plausible_rates(own.returns, own.freq, cash.max_rate)
     if own.freq == "D":
         return _compounded(own.returns.days[~np.isnan(rates)], rates[~np.isnan(rates)], calendar)
     knots = own.closes
@@ -114,20 +116,6 @@ def cash_returns(cash: Any, calendar: Calendar) -> Floats:
         for steps in (np.log1p(np.nan_to_num(rates)), np.isnan(rates))
     )
     return np.where(gaps == 0, np.expm1(growth), np.nan)
-
-
-def _plausible_rates(cash: Calendar) -> Floats:
-    """The one column of cash returns, unless it is plainly a yield."""
-    if cash.returns.frame.shape[1] > 1:
-        raise InputError("cash has several columns. Give one Series of per-period returns.")
-    rates = cash.returns.frame.to_numpy()[:, 0]
-    typical = cash.returns.frame.iloc[:, 0].median()
-    if typical > (0.015 if cash.freq == "D" else 0.15) or (rates == -1).any():
-        raise InputError(
-            f"cash typically earns {typical:.1%} in a {periods.freq_name(cash.freq)} period, so it looks "
-            "like a yearly yield or percentages. Give per-period returns as decimals, like yield / 100 / 12."
-        )
-    return rates
 
 
 def _compounded(days: Days, rates: Floats, calendar: Calendar) -> Floats:

@@ -16,9 +16,15 @@ from quantml.portfolio import align
 from quantml.portfolio.align import Table
 from quantml.portfolio.backtest import backtest, check_missing, exit_closes
 from quantml.portfolio.calendar import Calendar, cash_returns
+from quantml.portfolio.cash import Cash
 from quantml.portfolio.result import Backtest
-from quantml.portfolio.rule import Input, Sized, Sizing, require_sizing, size, tidy
+from quantml.portfolio.rule import Input, Sized, Sizing, is_users_code, nested, require_sizing, size, tidy
 from quantml.portfolio.sizing import EqualWeight
+
+_UNCHECKED = (
+    "Your own sizing code can read any data, so these returns are unchecked for look-ahead until the study "
+    "is audited with qm.audit."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +45,7 @@ class Portfolio:
     returns: Input
     sizing: Sizing
     cost_bps: float | Input = 0
-    cash: Feature | pd.Series | None = None
+    cash: Feature | pd.Series | Cash | None = None
     missing: str | float = "raise"
     _: KW_ONLY
     exits: pd.Series | dict[Any, Any] | None = None
@@ -66,7 +72,10 @@ class Portfolio:
 
     def run(self, forecasts: Table, fill: str | None = None) -> Backtest:
         """Backtest the forecasts, until the decision after the last would be filled or the data ends."""
-        return self._trade(self._size(self.sizing, forecasts), forecasts.index, fill)
+        result = self._trade(self._size(self.sizing, forecasts), forecasts.index, fill)
+        if any(map(is_users_code, nested(self.sizing))):
+            return replace(result, _caveats=(_UNCHECKED, *result._caveats))
+        return result
 
     def benchmark(self, forecasts: Table | pd.Index, fill: str | None = None) -> Backtest:
         """Buy and hold the one asset, or hold the universe in equal parts, over the same dates and costs.
@@ -106,9 +115,8 @@ class Portfolio:
 
     def _trade(self, sized: Sized, decisions: pd.Index, fill: str | None) -> Backtest:
         calendar = self._calendar(decisions)
-        cash = traded(self.cash).returns if isinstance(self.cash, Feature) else self.cash
-        returns, exits = self._market
-        end = _end(calendar, np.sort(periods.to_days(decisions)), cash, fill)
+        cash, (returns, exits) = _as_series(self.cash), self._market
+        end, caveats = _end(calendar, np.sort(periods.to_days(decisions)), cash, fill)
         frame = calendar.returns.frame.iloc[:end]
         closes = periods.to_dates(calendar.closes[: end + 1])
         settings = {
@@ -127,7 +135,14 @@ class Portfolio:
             buffer=self.buffer,
             **settings,
         )
-        return replace(result, tied=sized.tied, targets=sized.weights)
+        return replace(result, tied=sized.tied, targets=sized.weights, _caveats=caveats)
+
+
+def _as_series(cash: Any) -> Any:
+    """Cash, with a feature replaced by its returns."""
+    if isinstance(cash, Cash):
+        return replace(cash, returns=_as_series(cash.returns))
+    return traded(cash).returns if isinstance(cash, Feature) else cash
 
 
 def _latest_closes(calendar: Calendar, decisions: pd.Index) -> Days:
@@ -135,10 +150,23 @@ def _latest_closes(calendar: Calendar, decisions: pd.Index) -> Days:
     return np.maximum(calendar.fills(periods.to_days(decisions), "next_close") - 1, 0)
 
 
-def _end(calendar: Calendar, decided_at: Days, cash: Any, fill: str | None) -> int:
-    """The close to stop at: when the last decision is due for replacement, or the returns or cash run out."""
+def _end(calendar: Calendar, decided_at: Days, cash: Any, fill: str | None) -> tuple[int, tuple[str, ...]]:
+    """The close to stop at, and a note if cash or returns run out before the forecasts do."""
+    closes, end = calendar.closes, _last_close(calendar, decided_at, fill)
     covered = np.flatnonzero(~np.isnan(cash_returns(cash, calendar)))
-    end = covered[-1] + 1 if len(covered) else len(calendar.returns.days)
+    if len(covered) and covered[-1] + 1 < end:
+        cause, wanted, end = "cash returns", closes[end], covered[-1] + 1
+    elif decided_at[-1] - closes[-1] > periods.max_age(calendar.freq):
+        cause, wanted = "portfolio's returns", decided_at[-1]
+    else:
+        return end, ()
+    last, due = periods.day_text(closes[end]), periods.day_text(wanted)
+    return end, (f"The backtest stops on {last}, not {due}, because the {cause} end there.",)
+
+
+def _last_close(calendar: Calendar, decided_at: Days, fill: str | None) -> int:
+    """The close at which the last decision is due for replacement, or the returns run out."""
+    end = len(calendar.returns.days)
     if len(decided_at) < 2:
         return end
     convention, freq = resolve_fill(fill, calendar.freq), periods.infer_freq(decided_at)

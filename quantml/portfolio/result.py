@@ -31,6 +31,7 @@ class Backtest:
     """The decisions at which tied scores straddled a cut-off of the sizing rule."""
     targets: pd.Series | pd.DataFrame | None = None
     """The weights that a `Portfolio`'s sizing rule asked for, by decision."""
+    _caveats: tuple[str, ...] = ()
 
     @cached_property
     def returns(self) -> pd.Series:
@@ -129,7 +130,7 @@ class Backtest:
             f"All wealth was lost by {str(self.ruined_at)[:10]}.": self.ruined_at is not None,
             **{f"{label}: {counts[kind]:,}.": counts[kind] > 0 for kind, label in labels.items()},
         }
-        return [note for note, applies in notes.items() if applies]
+        return [*self._caveats, *(note for note, applies in notes.items() if applies)]
 
     def to_frame(self) -> pd.DataFrame:
         """The totals by period in one frame. The first row's turnover includes the first trade."""

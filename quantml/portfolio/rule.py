@@ -1,8 +1,9 @@
 """What all sizing rules share: their base class, their side inputs, and the guard on users' functions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,6 +13,9 @@ from quantml.errors import InputError, LookAheadError
 from quantml.facts import periods
 from quantml.facts.periods import Floats
 from quantml.features.feature import Feature
+from quantml.features.nodes import sources
+from quantml.features.traded import close_days, returns_node
+from quantml.features.vintages import epochs
 from quantml.portfolio import align
 from quantml.portfolio.align import Table
 
@@ -53,6 +57,18 @@ def require_sizing(sizing: Any) -> None:
         )
 
 
+def nested(sizing: Sizing) -> Iterator[Sizing]:
+    """A rule and those that it adjusts, outermost first. The user's own code is not looked into."""
+    yield sizing
+    if not is_users_code(sizing) and hasattr(sizing, "rule"):
+        yield from nested(sizing.rule)
+
+
+def is_users_code(sizing: Sizing) -> bool:
+    """Whether this is a function, a `Custom` or the user's own subclass, any of which may read anything."""
+    return isinstance(sizing, Custom) or not type(sizing).__module__.startswith(f"{__package__}.")
+
+
 def tidy(table: Table, what: str) -> Table:
     """The same Series or frame, checked and in date order."""
     checked = align.dated(table, what)
@@ -89,6 +105,23 @@ def read(source: Input, table: Table, what: str) -> Floats:
     return np.broadcast_to(matrix(known), matrix(table).shape)
 
 
+def return_histories(returns: Input, decisions: pd.Index) -> Iterator[tuple[slice, Table]]:
+    """Runs of decisions, each with one history of returns that its decisions saw up to their own dates."""
+    days = periods.to_days(decisions)
+    if not isinstance(returns, Feature):
+        yield slice(None), returns
+        return
+    node = returns_node(returns, "VolatilityTarget")
+    late = [one.facts.known_at[one.facts.known_at > one.facts.period] for one in sources(node)]
+    starts = [run.start for run in epochs([node], days)]
+    for first, last in pairwise(np.union1d([*starts, len(days)], days.searchsorted(np.concatenate(late)))):
+        history = returns.as_of(periods.day_text(days[last - 1]))
+        if len(history) > 1:
+            history = history if history.ndim == 1 else history.reindex(columns=node.entities)
+            closes = close_days(node, periods.to_days(history.index))
+            yield slice(first, last), history.set_axis(periods.to_dates(closes))
+
+
 def require_on(lacking: Any, table: Table, what: str) -> None:
     """Refuse to go on if a side input is lacking at any of these decisions."""
     if lacking.any():
@@ -104,7 +137,8 @@ class Custom(Rule):
     """Your own function from all the forecasts to all the weights. A bare function is wrapped in this.
 
     The function is run again on a few truncated histories, and if an earlier weight changes it has read
-    later forecasts: a LookAheadError. `check=False` saves those runs.
+    later forecasts: a LookAheadError. `check=False` saves those runs. Other data that it reads is not cut
+    here, so the backtest notes that it is unchecked until `qm.audit` has been run.
     """
 
     function: Sizing

@@ -20,11 +20,21 @@ import numpy as np
 from quantml.errors import InputError, require_count
 from quantml.facts import periods
 from quantml.facts.periods import Floats, Mask
-from quantml.features.feature import Feature
-from quantml.features.traded import traded
 from quantml.portfolio import align
 from quantml.portfolio.align import Table, require_number
-from quantml.portfolio.rule import Custom, Input, Rule, Sized, Sizing, like, matrix, read, require_on, size
+from quantml.portfolio.rule import (
+    Custom,
+    Input,
+    Rule,
+    Sized,
+    Sizing,
+    like,
+    matrix,
+    read,
+    require_on,
+    return_histories,
+    size,
+)
 
 __all__ = [
     "Capped",
@@ -225,17 +235,15 @@ class VolatilityTarget(Rule):
     def _size(self, forecasts: Table) -> Sized:
         weights, tied = size(self.rule, forecasts)
         values = matrix(weights)
-        risk, gross = self._risk(weights), np.abs(values).sum(axis=1)
+        risk, gross = np.full(len(values), np.nan), np.abs(values).sum(axis=1)
+        for rows, history in return_histories(self.returns, weights.index):
+            risk[rows] = self._risk(weights.iloc[rows], history)
         require_on(np.isnan(risk) & (gross > 0), weights, f"{self.window} recent returns are not known yet")
         with np.errstate(divide="ignore", invalid="ignore"):
             scale = np.where(gross > 0, np.fmin(self.volatility / risk, self.leverage / gross), 0)
         return Sized(like(weights, values * scale[:, None]), tied)
 
-    def _risk(self, weights: Table) -> Floats:
-        history = self.returns
-        if isinstance(history, Feature):  # each return as first published
-            final = traded(history).returns
-            history = history.at(final.index).where(final.notna())
+    def _risk(self, weights: Table, history: Table) -> Floats:
         table = align.dated(history, "returns")
         align.require_returns(table, "returns")
         known_at, decided_at = align.closing_days(table, periods.to_days(weights.index))

@@ -13,9 +13,9 @@ from quantml.facts import periods
 from quantml.facts.store import Change, Store
 from quantml.facts.table import Facts
 from quantml.sources import fred as fred_api
-from quantml.sources import fred_md, french, goyal, philly, sec
+from quantml.sources import fred_md, french, goyal, nber, philly, sec
 from quantml.sources.joining import join
-from quantml.sources.layouts import filings, fred, membership, nyfed, refusals, tables
+from quantml.sources.layouts import filings, fred, membership, nyfed, refusals, tables, turning_points
 from quantml.sources.packing import members, read_bytes
 from quantml.sources.upload import NotDataError, Options, Reading, Upload
 from quantml.sources.wrds import exports as wrds_exports
@@ -29,6 +29,7 @@ LAYOUTS: list[Callable[[Upload, Options], Reading | None]] = [
     fred_md.read,
     goyal.read,
     wrds_exports.read,
+    turning_points.read,
     refusals.read,
     fred.read,
     nyfed.read,
@@ -74,10 +75,16 @@ def import_files(
     if chosen.name is not None:
         store.file(chosen.name)  # refuses a bad name before the work of reading
     readings, skipped = _read_all([Path(path).expanduser() for path in paths], chosen, store)
-    joined = join(readings, chosen.name, store, replace)
+    turns = [reading.facts[nber.TURNS] for _, reading in readings if nber.TURNS in reading.facts]
+    joined = join([one for one in readings if nber.TURNS not in one[1].facts], chosen.name, store, replace)
+    if turns:
+        joined[nber.TURNS] = _chronology(turns, store, replace)
     changes = store.add(joined, replace=replace)
     lines = [*_understood(readings), *(f"Skipped: {reason}" for reason in skipped)]
-    if chosen.known_at is not None and all(facts.info.timing != "download" for facts in joined.values()):
+    if turns:
+        checked_at = joined[nber.TURNS].info.extra["checked_at"]
+        lines.append(f"The NBER's chronology is complete to {checked_at}. Give a later day with --known-at.")
+    elif chosen.known_at is not None and all(facts.info.timing != "download" for facts in joined.values()):
         lines.append("--known-at was not used: it dates only values that have no dates of their own.")
     if chosen.lag is not None and all(facts.info.timing == "close" for facts in joined.values()):
         lines.append("--lag was not used: market data is known at its close. To delay it, use .lag().")
@@ -85,6 +92,17 @@ def import_files(
     lines += [f"  {_describe(change, joined[change.name])}" for change in changes[:_SHOWN]]
     lines += [f"  and {len(changes) - _SHOWN} more, which `quantml list` shows"] * (len(changes) > _SHOWN)
     return Imported(changes, "\n".join(lines))
+
+
+def _chronology(turns: list[Facts], store: Store, replace: bool) -> Facts:
+    """The built-in turning points, continued by the stored ones and those of the files."""
+    if nber.NAME in store:
+        raise InputError(
+            f"This store has its own {nber.NAME}, which turning points cannot extend. To use the built-in "
+            f"one, delete {store.file(nber.NAME)}."
+        )
+    stored = [store.read(nber.TURNS)] if nber.TURNS in store and not replace else []
+    return nber.chronology([*stored, *turns])
 
 
 def read_file(upload: Upload, options: Options) -> Reading:

@@ -14,6 +14,7 @@ from quantml.study import assumptions, captions
 from quantml.study.forecasters import Average, raw_signals
 from quantml.study.results.result import Result
 from quantml.study.study import Study
+from quantml.study.suitability import require_suitable_sizing
 from quantml.study.table import Table, build_table
 from quantml.walkforward import loop
 
@@ -34,7 +35,7 @@ def run(study: Study, **execution: Any) -> Result:
 
 def forecast(study: Study, table: Table, checkpoints: Any = None, **execution: Any) -> Forecasts:
     """Walk each estimator forward, and add the models that need no fitting."""
-    study_task(study, table)
+    require_suitable_sizing(study, table, study_task(study, table))
     settings: dict[str, Any] = {
         "window": study.window,
         "half_life": study.half_life,

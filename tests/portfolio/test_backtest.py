@@ -10,6 +10,7 @@ from pytest import approx
 
 from quantml import backtest
 from quantml.errors import InputError
+from quantml.portfolio import Cash
 
 DAYS = pd.bdate_range("2024-01-08", periods=30)
 MONTHS = pd.date_range("2020-01-31", periods=12, freq="ME")
@@ -99,7 +100,8 @@ def test_a_month_is_that_month_however_it_is_dated(months):
 
 def test_a_delisting_is_booked_once_and_the_proceeds_are_cash():
     returns = table(X=[0, 0.04, 0], Y=[0, -0.3, nan])
-    result = same_close(table(X=[0.5], Y=[0.5]), returns, exits={"Y": DAYS[1]}, cash=pd.Series(0.01, DAYS))
+    cash = Cash(pd.Series(0.01, DAYS), max_rate=12)
+    result = same_close(table(X=[0.5], Y=[0.5]), returns, exits={"Y": DAYS[1]}, cash=cash)
     assert result.returns.tolist() == approx([-0.13, 0.35 / 0.87 * 0.01])
     assert result.turnover.tolist() == [1, 0, 0]
     assert result.events.to_numpy().tolist() == [[DAYS[1], "Y", "delisted"]]

@@ -9,9 +9,13 @@ from quantml.sources.options import NotDataError, Options
 from quantml.sources.table import key
 from quantml.sources.upload import Upload
 
+_TURNING_POINTS = (
+    "lists business cycle turning points. The NBER's are built in, as nber/recession. To add a new one, "
+    "give the columns turning_point (peak or trough), month and announced."
+)
 _BY_HEADER = {
-    ("turningpoint", "announced"): "lists the NBER's turning points. They are built in, as nber/recession.",
-    ("peak", "trough"): "lists business cycle turning points. The NBER's are built in, as nber/recession.",
+    ("turningpoint",): _TURNING_POINTS,
+    ("peak", "trough"): _TURNING_POINTS,
     ("eventtype", "oldsymbol"): (
         "lists ticker renames and retirements, which have no values to store. Give each firm one id in your "
         "price and membership files."

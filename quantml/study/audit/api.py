@@ -5,7 +5,9 @@
 3. If `study(data)` reads values while it builds, rebuild it on every forecast date and compare the rows and
    features. Otherwise it is the same expression on any data, which step 2 has covered.
 4. At a few cuts, rebuild it and compare all the rows and features, then labels, forecasts and weights.
-5. Look for the signs of what truncation cannot show.
+5. If sizing is the user's own code, compare its weights at many more cuts. A peek at the next return shows
+   only in the last weight before a cut, and not at every cut.
+6. Look for the signs of what truncation cannot show.
 
 Cuts start with the first forecast: what was learnt from the data before it is no hindsight to any forecast.
 """
@@ -21,6 +23,7 @@ import numpy as np
 from quantml.data import Data
 from quantml.errors import InputError, require_count
 from quantml.facts.periods import FIRST_DAY, Days, day_text
+from quantml.portfolio.rule import is_users_code, nested
 from quantml.progress import progress
 from quantml.study.audit import escapes
 from quantml.study.audit.features import FEWEST_DATES, Original, single_passes, spread
@@ -30,10 +33,12 @@ from quantml.study.audit.settings import other_choices, tuning
 from quantml.study.audit.suspicions import suspicions
 from quantml.study.audit.timing import timing_leaks
 from quantml.study.rebuilding import Rebuilder, StudySource, rebuilder
+from quantml.study.sandbox import Trial
 from quantml.study.study import Study
 from quantml.study.table import build_table
 
 _REBUILD_WORK, _BUILD_COST = 1e9, 300_000  # in facts gone through: over all dates, and for any one build
+_SIZING_CUTS = 24
 _CACHED = (
     "study(data) read values on its first build only, so it keeps them in a cache that the audit cannot "
     "empty. Audit it as a file, which is executed anew for each build."
@@ -75,7 +80,8 @@ def audit(
             raise InputError("No refit is dated on or before a decision, so there is nothing to audit.")
         auditor = _Auditor(builder, Original(full, table), reads)
         leaks = auditor.leaks(cuts, dates)
-        doubts = [*escapes.escapes(study, full, opened), *auditor.doubts, *suspicions(full, table)]
+        doubts = escapes.escapes(study, full, opened)
+        doubts += [*(one for one in auditor.doubts if one not in doubts), *suspicions(full, table)]
         return Audit(full.title, leaks, doubts, auditor.checked)
 
 
@@ -136,15 +142,40 @@ class _Auditor:
         def everything(rebuilt: Study, cut: int) -> list[Finding]:
             return self._compare(FIRST_DAY, rebuilt, cut) or walk.differences(rebuilt, cut)
 
-        for cut in cuts.tolist():
-            if leaks := self._at(cut, everything):
-                again = self._at(cut, everything)
-                self._doubt_chance([leak for leak in leaks if leak not in again])
-                if leaks := [leak for leak in leaks if leak in again]:
-                    return leaks
+        if leaks := self._repeatable(cuts, everything):
+            return leaks
         if done := [day_text(cut) for cut in cuts.tolist() if cut not in self.failures]:
             what = "Rows, features, labels, forecasts and weights"
             self.checked.append(f"{what} of the study as rebuilt on {', '.join(done)}.")
+        return self._resize(walk, days)
+
+    def _resize(self, walk: Walk, days: Days) -> list[Finding]:
+        """Rebuild on more dates, and compare the weights that the user's own sizing code gives."""
+        portfolio = self.original.study.portfolio
+        if portfolio is None or not any(map(is_users_code, nested(portfolio.sizing))):
+            return []
+        cuts = spread(days[: max(len(days) - 1, 1)], _SIZING_CUTS)
+
+        def weights(rebuilt: Study, cut: int) -> list[Finding]:
+            # The function may open a store of its own, which must be cut too.
+            with Trial(cut, scratch=self.builder.scratch).around(self.builder.data):
+                return walk.weight_differences(rebuilt, cut)
+
+        with escapes.watching() as opened:
+            leaks = self._repeatable(cuts, weights)
+        self.doubts += escapes.files(opened)
+        done = len(np.setdiff1d(cuts, list(self.failures)))
+        self.checked.append(f"The weights of your own sizing code, as rebuilt on {_share(done, days)}.")
+        return leaks
+
+    def _repeatable(self, cuts: Days, compare: Callable[[Study, int], list[Finding]]) -> list[Finding]:
+        """The leaks at the first cut that shows the same ones twice."""
+        for cut in cuts.tolist():
+            if leaks := self._at(cut, compare):
+                again = self._at(cut, compare)
+                self._doubt_chance([leak for leak in leaks if leak not in again])
+                if leaks := [leak for leak in leaks if leak in again]:
+                    return leaks
         return []
 
     def _compare(self, since: int, rebuilt: Study, cut: int) -> list[Finding]:

@@ -85,7 +85,7 @@ def escapes(source: Any, study: Study, opened: dict[str, None]) -> list[Finding]
     readers = [] if opened else sorted(_READERS.intersection(_words(source)))
     made = "was made outside study(data)"
     return [
-        *(Finding("escape", name, f"The study opens {name} itself, {_REMEDY}") for name in list(opened)[:5]),
+        *files(opened),
         *(Finding("escape", name, f"The study reads data through {name}, {_REMEDY}") for name in readers),
         *(Finding("escape", name, f"The variable {name} {made}, {_REMEDY}") for name in variables),
         *(
@@ -94,6 +94,11 @@ def escapes(source: Any, study: Study, opened: dict[str, None]) -> list[Finding]
             if not variables
         ),
     ]
+
+
+def files(opened: dict[str, None]) -> list[Finding]:
+    """The first few files and connections that the user's code opened."""
+    return [Finding("escape", name, f"The study opens {name} itself, {_REMEDY}") for name in list(opened)[:5]]
 
 
 def _words(source: Any) -> list[str]:

@@ -61,11 +61,14 @@ class Walk:
     def differences(self, rebuilt: Study, cut: int) -> list[Finding]:
         """How a study rebuilt on the day `cut`, whose features agree, differs further down."""
         table = self._truncated(rebuilt, cut)
-        return (
-            list(self._labels(table, cut))
-            or list(self._forecasts(rebuilt, table, cut))
-            or list(self._weights(rebuilt, table, cut))
-        )
+        leaks = list(self._labels(table, cut)) or list(self._forecasts(rebuilt, table, cut))
+        with suppress(ValueError, np.linalg.LinAlgError):  # sizing may refuse so short a history
+            leaks = leaks or list(self._weights(rebuilt, table, cut))
+        return leaks
+
+    def weight_differences(self, rebuilt: Study, cut: int) -> list[Finding]:
+        """How a study rebuilt on the day `cut` sizes the original's forecasts differently."""
+        return list(self._weights(rebuilt, self._truncated(rebuilt, cut), cut))
 
     def _truncated(self, rebuilt: Study, cut: int) -> Table:
         """The rebuild's table on the original's days, since its own would end with the data."""
@@ -106,19 +109,18 @@ class Walk:
 
     def _weights(self, rebuilt: Study, table: Table, cut: int) -> Iterator[Finding]:
         for name, weights in self.weights.items():
-            with suppress(ValueError, np.linalg.LinAlgError):  # sizing may refuse so short a history
-                again = _weights(rebuilt, table, self.forecasts[name].iloc[: len(table.grid) - table.start])
-                full, truncated = (one.fillna(0) for one in weights.loc[:cut].align(again.loc[:cut]))
-                if (wrong := differs(full.to_numpy(), truncated.to_numpy())).any():
-                    row, column = np.unravel_index(wrong.argmax(), wrong.shape)
-                    values = contrast(full.iloc[row, column], truncated.iloc[row, column], cut)
-                    message = (
-                        f"The weight of {name!r} {{where}} {values}, on the same forecasts. The sizing "
-                        "rule was set up from later data, or reads later forecasts."
-                    )
-                    asset = full.columns[column] if full.shape[1] > 1 else None
-                    yield found("weights", name, message, full.index[row], asset)
-                    return
+            again = _weights(rebuilt, table, self.forecasts[name].iloc[: len(table.grid) - table.start])
+            full, truncated = (one.fillna(0) for one in weights.loc[:cut].align(again.loc[:cut]))
+            if (wrong := differs(full.to_numpy(), truncated.to_numpy())).any():
+                row, column = np.unravel_index(wrong.argmax(), wrong.shape)
+                values = contrast(full.iloc[row, column], truncated.iloc[row, column], cut)
+                message = (
+                    f"The weight of {name!r} {{where}} {values}, on the same forecasts. The sizing "
+                    "rule was set up from later data, or reads later data or forecasts."
+                )
+                asset = full.columns[column] if full.shape[1] > 1 else None
+                yield found("weights", name, message, full.index[row], asset)
+                return
 
 
 def _fit_in_force(study: Study, table: Table, name: str, day: int) -> tuple[Fit, pd.DataFrame]:
