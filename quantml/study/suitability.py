@@ -58,7 +58,8 @@ def _of_target(study: Study, table: Table, task: str) -> Output:
     if study.target.text.replace(".demean()", "").endswith(".rank()"):
         return Output("ranks", -0.5, 0.5)
     is_event = outcomes.isin([0, 1]).all() and outcomes.any()
-    if outcomes.empty or not (is_event or task == "classification" or ".classes(" in study.target.text):
+    has_classes = (task == "classification" and study.estimators) or ".classes(" in study.target.text
+    if outcomes.empty or not (is_event or has_classes):
         return Output("means")
     if outcomes.nunique() > 2:
         return Output("expected classes", outcomes.min(), outcomes.max())

@@ -41,11 +41,11 @@ def read(upload: Upload, options: Options) -> Reading | None:
 
 
 def _kinds(table: Table, column: str) -> list[str]:
-    kinds = [key(cell) for cell in table.columns[column].to_pylist()]
-    for row, kind in enumerate(kinds):
-        if kind not in nber.KINDS:
-            raise InputError(f"{table.where(column)(row)} holds {kind!r}. Write peak or trough.")
-    return kinds
+    texts = [cells.cell_text(cell) for cell in table.columns[column].to_pylist()]
+    for row, text in enumerate(texts):
+        if key(text) not in nber.KINDS:
+            raise InputError(f"{table.where(column)(row)} holds {text[:60]!r}. Write peak or trough.")
+    return list(map(key, texts))
 
 
 def _checked_at(table: Table, options: Options) -> int:
