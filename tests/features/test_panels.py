@@ -13,7 +13,7 @@ DAY = ["2021-01-31"]
 
 def panel(name, **values):
     data = qm.Data()
-    data.add(name, pd.DataFrame(values, pd.to_datetime(DAY)), "M", kind="returns")
+    data.add(name, pd.DataFrame(values, pd.to_datetime(DAY)), "M", kind="price")
     return data[name]
 
 

@@ -21,7 +21,7 @@ def at(feature, date):
 
 def market(values, dates, name="t/r"):
     data = qm.Data()
-    data.add(name, pd.Series(values, pd.to_datetime(dates)), kind="returns")
+    data.add(name, pd.Series(values, pd.to_datetime(dates)), kind="price")
     return data[name]
 
 

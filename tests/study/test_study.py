@@ -19,11 +19,15 @@ from tests.histories import expression, history, rewritten_after
 MONTHS = pd.date_range("2020-01-31", periods=12, freq="ME")
 
 
-def market(name, values, dates=MONTHS, **options):
+def market(name, values, dates=MONTHS, kind="returns", **options):
     data = qm.Data()
     table = pd.DataFrame(values, dates) if isinstance(values, dict) else pd.Series(values, dates, dtype=float)
-    data.add(name, table, kind="returns", **options)
+    data.add(name, table, kind=kind, **options)
     return data[name]
+
+
+def levels(name, values):
+    return market(name, values, kind="price")
 
 
 def mean_study(target, x, **settings):
@@ -33,14 +37,14 @@ def mean_study(target, x, **settings):
 
 @pytest.mark.parametrize(("how", "first"), [("last", 4), ("sum", 9), ("mean", 3), ("any", 1)])
 def test_ahead_starts_after_the_decisions_own_period(how, first):
-    x = market("t/x", range(1, 13))
+    x = levels("t/x", range(1, 13))
     outcomes = mean_study(qm.ahead(x, 3, how), x).frame()["outcome"]
     assert outcomes.iloc[0] == first
     assert outcomes.isna().tolist() == [False] * 9 + [True] * 3
 
 
 def test_a_fit_sees_whole_windows_only_and_settling_waits_longer():
-    x = market("t/x", range(1, 13))
+    x = levels("t/x", range(1, 13))
     assert mean_study(qm.ahead(x, 3), x).run().forecasts["mean"].iloc[0] == np.mean([4, 5, 6])
     settled = mean_study(qm.ahead(x, 3, settle=2), x).run()
     assert settled.forecasts["mean"].iloc[0] == 4
@@ -48,14 +52,14 @@ def test_a_fit_sees_whole_windows_only_and_settling_waits_longer():
 
 
 def test_unsettled_outcomes_are_provisional():
-    market("t/x", range(1, 13))
+    levels("t/x", range(1, 13))
     x = qm.Data().as_of("2020-12-31")["t/x"]
     result = mean_study(qm.ahead(x, 1, settle=2), x).run()
     assert result.provisional[result.provisional].index.month.tolist() == [10, 11]
 
 
 def test_a_fit_sees_labels_as_they_stood_and_scores_use_the_latest():
-    data, x = qm.Data(), market("t/x", range(12))
+    data, x = qm.Data(), levels("t/x", range(12))
     rows = [(month, month + pd.Timedelta(days=10), 1.0) for month in MONTHS]
     rows += [("2020-03", "2020-08-15", 13.0), ("2020-08", "2022-01-01", 7.0)]
     data.add("t/y", pd.DataFrame(rows, columns=["period", "known_at", "value"]), "M")
@@ -85,7 +89,7 @@ def test_a_signal_earns_nothing_before_its_fill(fill, earned):
 
 
 def test_monthly_returns_need_a_named_fill():
-    x = market("t/x", range(12))
+    x = market("t/x", np.arange(12) / 100)
     with pytest.raises(InputError, match="fill='next_close'"):
         mean_study(qm.forward_return(x, 1), x).run()
 
@@ -159,15 +163,15 @@ def test_target_transforms_leave_realised_returns_alone():
 
 
 def test_warm_up_is_dropped_and_a_later_gap_is_named():
-    y = market("t/y", range(12))
-    x = market("t/x", [1, 2, 3, 4, 5, 6, np.nan, 8, 9, 10, 11, 12]).latest(max_age="0D")
+    y = levels("t/y", range(12))
+    x = levels("t/x", [1, 2, 3, 4, 5, 6, np.nan, 8, 9, 10, 11, 12]).latest(max_age="0D")
     assert mean_study(qm.ahead(y, 1), y.lag(2)).frame().index[0] == MONTHS[2]
     with pytest.raises(InputError, match=r"'x'.*2020-07-31"):
         replace(mean_study(qm.ahead(y, 1), x), models={"ols": LinearRegression()}).run()
 
 
 def test_mistakes_in_a_study_are_named():
-    x = market("t/x", range(12))
+    x = levels("t/x", range(12))
     target = qm.ahead(x, 6)
     with pytest.raises(TypeError, match=r"features\['x'\].*looks ahead"):
         mean_study(target, target)
@@ -176,14 +180,14 @@ def test_mistakes_in_a_study_are_named():
     with pytest.raises(InputError, match="refit= starts on 2024-01-31, and the data ends on 2020-12-31"):
         mean_study(target, x, refit=qm.month_ends("2024")).run()
     with pytest.raises(InputError, match="is a panel"):
-        mean_study(target, market("t/p", {"a": range(12)})).run()
+        mean_study(target, levels("t/p", {"a": range(12)})).run()
 
 
 @pytest.mark.parametrize(
     ("bare", "text"), [(qm.models.ARMA(2, 0), "ARMA(p=2, q=0)"), (qm.models.GARCH(), "GARCH()")]
 )
 def test_a_bare_time_series_model_is_shown_how_to_be_piped(bare, text):
-    x = market("t/x", range(12))
+    x = levels("t/x", range(12))
     study, piped = mean_study(qm.ahead(x, 1), x), f"data['source/field'].pipe(qm.models.{text})"
     for spelling, mistake in [
         (f"qm.Forecast({piped})", lambda: replace(study, models={"own": bare})),
@@ -197,7 +201,7 @@ def test_a_bare_time_series_model_is_shown_how_to_be_piped(bare, text):
 
 
 def test_averages_combine_forecasts_and_discounting_favours_the_accurate():
-    y = market("t/y", [1.0] * 12)
+    y = levels("t/y", [1.0] * 12)
     models = {"near": qm.Forecast(y + 1), "far": qm.Forecast(y + 3)}
     models |= {"mean": qm.Average("near", "far"), "weighted": qm.Average("near", "far", how="discounted")}
     forecasts = qm.Study({}, qm.ahead(y, 1), models, MONTHS).run().forecasts
@@ -339,7 +343,7 @@ def test_same_close_sees_nothing_after_the_months_last_trading_day(decide):
 
 
 def test_same_close_waits_for_market_data_dated_at_the_months_end():
-    r, other = published("t/r", [0.0] * 12, LAST_SESSIONS, "M"), market("t/x", range(12))
+    r, other = published("t/r", [0.0] * 12, LAST_SESSIONS, "M"), levels("t/x", range(12))
     study = mean_study(qm.forward_return(r, 1), other, fill="same_close")
     assert study.frame()["x"].tolist() == list(range(12))
     assert len(replace(study, decide=qm.business_days("2020-01-31")).frame()) == 12
@@ -392,7 +396,7 @@ def test_a_month_of_a_market_that_trades_at_weekends_is_not_complete_on_friday()
 
 
 def test_numpy_and_pandas_spellings_work_or_name_the_remedy():
-    x = market("t/x", [4.0] * 12)
+    x = levels("t/x", [4.0] * 12)
     spelt = [np.log(x), np.sqrt(x), np.float64(2) - x, np.float64(2) < x, x.clip(None, 3)]
     assert [one.at(MONTHS).iloc[0] for one in spelt] == [np.log(4), 2, -2, 1, 3]
     assert qm.month_ends("202001") == qm.month_ends("2020Q1") == qm.month_ends(2020)
@@ -405,7 +409,7 @@ def test_numpy_and_pandas_spellings_work_or_name_the_remedy():
 
 
 def test_ids_stored_as_text_in_a_feature_still_trade():
-    r, x = market("t/r", {2: [0.1] * 12, 10: [0.0] * 12}), market("t/x", {"2": [1] * 12, "10": [0] * 12})
+    r, x = market("t/r", {2: [0.1] * 12, 10: [0.0] * 12}), levels("t/x", {"2": [1] * 12, "10": [0] * 12})
     portfolio = qm.Portfolio(r, qm.sizing.TopN(1))
     result = qm.Study(
         {}, qm.forward_return(r, 1), {"x": x}, MONTHS, portfolio=portfolio, fill="same_close"
@@ -429,7 +433,7 @@ def test_a_firm_that_vanishes_costs_its_label_what_it_costs_the_portfolio(missin
 
 
 def test_the_input_whose_vintages_start_last_is_the_one_named():
-    data, x = qm.Data(), market("t/x", range(12))
+    data, x = qm.Data(), levels("t/x", range(12))
     for name, known_at in (("t/early", "2020-03-15"), ("t/late", "2020-05-15")):
         first_vintage = pd.DataFrame({"period": ["2019-12", "2020-01"], "known_at": known_at, "value": 1.0})
         data.add(name, first_vintage, "M")
