@@ -1,45 +1,60 @@
 PYTHON ?= python3
+# One folder for each interpreter, as in: make test PYTHON=python3.14 VENV=.venv-3.14
+VENV := .venv
 BIN := $(if $(filter Windows_NT,$(OS)),Scripts,bin)
-VENV := .venv/$(BIN)
+TOOLS := $(VENV)/$(BIN)
 BENCH := .venv-bench/$(BIN)
 
-.PHONY: demo test test-floors lint bench research
+# Make an environment, or keep the one that is there. xgboost-cpu owns the same files as xgboost, and
+# uninstalling either breaks the other, so both go before xgboost is installed.
+define environment
+$(PYTHON) -m venv $(1)
+if $(1)/$(BIN)/python -m pip show --quiet xgboost-cpu 2>/dev/null; then \
+	$(1)/$(BIN)/python -m pip uninstall --quiet --yes xgboost-cpu xgboost; fi
+endef
 
-demo: .venv/base
-	$(VENV)/quantml demo --out out/demo
+.PHONY: demo test test-floors test-install lint bench research
 
-test: .venv/test
-	$(VENV)/pytest -n auto --dist loadgroup
+demo: $(VENV)/base
+	$(TOOLS)/quantml demo --out out/demo
+
+test: $(VENV)/test
+	$(TOOLS)/pytest -n auto --dist loadgroup
 
 # The same tests on the oldest version of every dependency that pyproject.toml allows.
 test-floors:
-	$(PYTHON) -m venv .venv-floors
+	$(call environment,.venv-floors)
 	grep -oE '[a-z0-9-]+(\[[a-z]+\])?>=[0-9.]+' pyproject.toml | sed -E 's/(\[.*\])?>=/==/' > .venv-floors/floors
 	.venv-floors/$(BIN)/python -m pip install --quiet -c .venv-floors/floors -e ".[test]"
 	.venv-floors/$(BIN)/pytest -n auto --dist loadgroup
 
-lint: .venv/lint
-	$(VENV)/ruff check .
-	$(VENV)/ruff format --check .
-	$(VENV)/mypy
-	$(VENV)/lint-imports
+# Install from a wheel and from a git URL into a clean environment, and use each.
+test-install: $(VENV)/base
+	$(TOOLS)/python .ci/check_wheel.py
+
+lint: $(VENV)/lint
+	$(TOOLS)/ruff check .
+	$(TOOLS)/ruff format --check .
+	$(TOOLS)/mypy
+	$(TOOLS)/lint-imports
 
 bench: .venv-bench/peers
 	$(BENCH)/python -m benchmarks.run $(CASES)
 
-research: .venv/base
-	for study in research/*/run.py; do $(VENV)/python $$study || exit 1; done
+research: $(VENV)/base
+	for study in research/*/run.py; do $(TOOLS)/python $$study || exit 1; done
 
-.venv/base: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(VENV)/python -m pip install --quiet -e .
+# The version is in __init__.py.
+$(VENV)/base: pyproject.toml quantml/__init__.py
+	$(call environment,$(VENV))
+	$(TOOLS)/python -m pip install --quiet -e .
 	touch $@
 
-.venv/test .venv/lint: .venv/base
-	$(VENV)/python -m pip install --quiet -e ".[$(@F)]"
+$(VENV)/test $(VENV)/lint: $(VENV)/base
+	$(TOOLS)/python -m pip install --quiet -e ".[$(@F)]"
 	touch $@
 
 .venv-bench/peers: pyproject.toml benchmarks/requirements.txt
-	$(PYTHON) -m venv .venv-bench
+	$(call environment,.venv-bench)
 	$(BENCH)/python -m pip install --quiet -r benchmarks/requirements.txt -e .
 	touch $@

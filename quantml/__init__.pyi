@@ -32,3 +32,5 @@ from .study.results.result import Result as Result
 from .study.study import Study as Study
 from .walkforward import splitters as splitters
 from .walkforward.api import walk_forward as walk_forward
+
+__version__: str

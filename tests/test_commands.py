@@ -44,6 +44,18 @@ def test_the_demo_forecasts_trades_and_says_what_it_assumes(quantml, tmp_path):
     }
 
 
+def test_the_command_and_the_package_give_one_version(quantml):
+    done = quantml("--version")
+    assert (done.returncode, done.stdout) == (0, f"quantml {qm.__version__}\n")
+
+
+def test_the_version_is_printed_without_loading_the_numerical_libraries(quantml, monkeypatch):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    loaded = {line.split("|")[-1].strip() for line in quantml("--version").stderr.splitlines()}
+    assert "typer" in loaded
+    assert not loaded & {"numpy", "pandas", "sklearn"}
+
+
 def test_new_writes_a_study_and_never_overwrites_one(quantml, tmp_path):
     assert quantml("new", "timing").returncode == 0
     assert (tmp_path / "timing.py").read_text() == Path("strategies/timing.py").read_text()

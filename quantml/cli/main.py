@@ -4,9 +4,11 @@ import io
 import os
 import sys
 import traceback
+from typing import Annotated
 
 import typer
 
+from quantml import __version__
 from quantml.cli import browsing, fetching, importing, predicting, proving, records, running
 from quantml.errors import explain
 
@@ -18,6 +20,21 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print("quantml", __version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """The options that come before a command."""
 
 
 app.command("demo")(running.demo)
