@@ -42,7 +42,7 @@ def calendar(start: Any, count: int, freq: str) -> Calendar:
     """`count` months or weekdays from `start`, or up to the end of 2025."""
     freq = periods.parse_freq(freq)
     require_choice("freq", freq, ("M", "D"))
-    days = np.arange(np.datetime64("1700-01-01"), _LAST_DAY + 1)
+    days = np.arange(np.datetime64("1700-01-01"), _LAST_DAY + np.timedelta64(1, "D"))
     closes = days[np.is_busday(days)].astype(np.int32)
     if freq == "M":
         closes = np.unique(periods.end_of(closes, "M"))
