@@ -100,7 +100,7 @@ def ahead_outcome(node: Node, n: int, how: str, settle: int, clock: Clock) -> Ou
     """The outcome of `qm.ahead`."""
     freq, days = str(node.freq), clock.grid.days
     if freq == "D":
-        axis = np.append(traded.closes(node), NEVER)
+        axis = np.append(traded.closes(node), [NEVER])
         own = np.searchsorted(axis, days, side="right") - 1
         ends, settled = (axis[np.minimum(own + step, len(axis) - 1)] for step in (n, n + settle))
         ends[own < 0] = NEVER
@@ -112,7 +112,7 @@ def ahead_outcome(node: Node, n: int, how: str, settle: int, clock: Clock) -> Ou
         block = vintages.vintage(node, day)
         summary = _summarise(block.values, n, how, may_exit=node.entities is not None)
         column = np.searchsorted(block.period, ends)
-        found = np.append(block.period, -NEVER)[column] == ends
+        found = np.append(block.period, [-NEVER])[column] == ends
         return _gather(node, clock.grid, summary, np.where(found, column, -1))
 
     return _outcome(node, clock, ends, settled if settle else days, values)
@@ -192,7 +192,7 @@ def _outcome(node: Node, clock: Clock, ends: Days, settled: Days, values: Callab
     # No fit comes before a first vintage, so dating its history by period changes what no fit sees. It
     # lets the folds inside a fit be purged by the labels' windows.
     node = with_lag(node, 1, only=lambda source: source.first_vintage is not None)
-    grid, checks = clock.grid, np.append(clock.checks, LAST_DAY)
+    grid, checks = clock.grid, np.append(clock.checks, [LAST_DAY])
     reach = np.maximum.accumulate(reach_of(node, checks, idle=node.entities is not None), axis=1)
     # Count, for each entity and distinct end, the checks that fall short of it.
     distinct, which = np.unique(ends, return_inverse=True)
@@ -201,5 +201,5 @@ def _outcome(node: Node, clock: Clock, ends: Days, settled: Days, values: Callab
     np.add.at(short.reshape(-1), slots.ravel(), np.int32(1))
     short[-1, 0] = len(checks)  # entities that the target does not have
     first_check = np.cumsum(short, axis=1, dtype=np.int32)[grid.positions_in(node.entities), which[grid.date]]
-    whole_at = np.append(checks, NEVER).astype(np.int32)[first_check]
+    whole_at = np.append(checks, [NEVER]).astype(np.int32)[first_check]
     return Outcome(ends.astype(np.int32)[grid.date], whole_at, settled.astype(np.int32)[grid.date], values)

@@ -111,7 +111,7 @@ def _by_epochs(root: Node, grid: Grid, entity: Days, reach: Days, oldest: Days, 
             continue
         block = vintage(root, int(grid.days[run.stop - 1]))
         column = positions(block.period, reach[rows] + 1)  # counted from 1, so that 0 can stand for none
-        ends = np.append(-NEVER, block.period).astype(np.int32)[column]
+        ends = np.append([-NEVER], block.period).astype(np.int32)[column]
         fresh = ends >= oldest[rows]
         if fresh.any():
             yield rows, np.where(fresh, block.values[entity[rows], column - 1], np.nan), ends

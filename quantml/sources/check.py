@@ -130,7 +130,7 @@ def _gaps(facts: Facts) -> pd.DataFrame:
     missing = steps[rows] - 1
     if facts.freq == "D":
         days = facts.period.astype("datetime64[D]")
-        missing = np.busday_count(days[rows] + 1, days[rows + 1])
+        missing = np.busday_count(days[rows] + np.timedelta64(1, "D"), days[rows + 1])
         # A short break is a holiday, unless most of a panel traded through it.
         calendar, counts = np.unique(facts.period, return_counts=True)
         busy = calendar[

@@ -50,7 +50,7 @@ def _early_fills(study: Study, days: Days) -> Iterator[Finding]:
         return
     calendar = study.portfolio._calendar(periods.to_dates(days))
     fills = calendar.fills(days, resolve_fill(study.fill, calendar.freq))
-    filled_at = np.append(calendar.closes, NEVER)[np.minimum(fills, len(calendar.closes))]
+    filled_at = np.append(calendar.closes, [NEVER])[np.minimum(fills, len(calendar.closes))]
     for row in np.flatnonzero(filled_at < session_before(days + 1))[:1]:
         message = (
             f"The decision {{where}} is filled at the earlier close of {periods.day_text(filled_at[row])}. "

@@ -144,7 +144,7 @@ def _is_scored(result: Result) -> Mask:
 def _scheduled(result: Result, days: Days) -> Days:
     """Each row's date in the honest study, from which a same-close fill may have moved it back."""
     own = periods.to_days(result.outcomes.index.get_level_values(0))
-    return np.append(days, LAST_DAY)[np.searchsorted(days, own)]
+    return np.append(days, [LAST_DAY])[np.searchsorted(days, own)]
 
 
 def _performance(results: dict[str, Result]) -> pd.DataFrame:

@@ -114,7 +114,9 @@ def _no_lag(setup: Setup, study: Study, table: Table) -> Setup | str:
 def _unpurged(setup: Setup, study: Study, table: Table) -> Setup | str:
     if not study.estimators:
         return _NOTHING_FITTED
-    next_fit = np.append(table.fit_days, NEVER)[np.searchsorted(table.fit_days, table.rows.day, side="right")]
+    next_fit = np.append(table.fit_days, [NEVER])[
+        np.searchsorted(table.fit_days, table.rows.day, side="right")
+    ]
     if not (table.outcomes.notna() & (table.rows.labels.known_at > next_fit)).any():
         return "Every earlier outcome is known by the next fit, so none is purged."
     return replace(setup, purged=False)
