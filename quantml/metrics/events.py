@@ -9,6 +9,7 @@ import pandas as pd
 
 from quantml.errors import InputError, require_count
 from quantml.facts.periods import Floats, Mask
+from quantml.metrics.ranks import rounding_error
 from quantml.metrics.rows import Values, mean, ratio, require_between, shared
 
 SUREST = float(np.finfo(float).eps)  # as in scikit-learn, so that one sure miss costs 36 and not infinity
@@ -45,9 +46,22 @@ def called(outcome: Floats, forecast: Floats, threshold: float | None) -> Mask:
     """Where the forecast calls the event."""
     if threshold is None:
         signed = (outcome < 0).any() and (forecast < 0).any()
-        threshold = 0.5 if is_binary(outcome) and not signed else 0.0
+        threshold = 0.5 if is_binary(outcome) and not signed else rounding_error(outcome)
     require_between("threshold", threshold, -np.inf, np.inf)
     return forecast > threshold
+
+
+def cutoff_for(outcome: Floats, task: str, threshold: float) -> float:
+    """The forecast above which a model predicts the event.
+
+    A regression on a yes-or-no outcome estimates a probability, so it is cut where that equals `threshold`.
+    Any other regression is cut at zero.
+    """
+    if task == "classification":
+        return threshold
+    if not len(outcome) or not is_binary(outcome):
+        return 0.0
+    return 2 * threshold - 1 if (outcome < 0).any() else threshold
 
 
 def rates(event: Mask, call: Mask) -> dict[str, float]:

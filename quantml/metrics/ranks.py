@@ -3,6 +3,37 @@
 import numpy as np
 
 from quantml.facts.periods import Days, Floats
+from quantml.metrics.rows import mean
+
+_ROUNDING = 1e-13  # as a share of the outcomes' size: some hundreds of units in the last place
+
+
+def rounding_error(outcome: Floats) -> float:
+    """The largest forecast of these outcomes that may be nothing but floating-point error."""
+    return _ROUNDING * mean(np.abs(outcome)) if len(outcome) else 0.0
+
+
+def denoise(forecast: Floats, tolerance: float, dates: Days | None = None, *, signed: bool) -> Floats:
+    """Remove floating-point error that would otherwise give a forecast a sign or an order.
+
+    A forecast that varies by no more than `tolerance`, overall or within one of a panel's numbered `dates`,
+    becomes constant there. If it is `signed`, values that close to zero become zero. Probabilities are not
+    signed: tiny ones are computed precisely, and their order is real.
+    """
+    if not len(forecast):
+        return forecast
+    if np.ptp(forecast) <= tolerance:
+        forecast = np.full(len(forecast), forecast.min())
+    elif dates is not None:
+        low, high = np.full(dates.max() + 1, np.inf), np.full(dates.max() + 1, -np.inf)
+        np.minimum.at(low, dates, forecast)
+        np.maximum.at(high, dates, forecast)
+        is_noise = (low < high) & (high - low <= tolerance)
+        if is_noise.any():
+            forecast = np.where(is_noise[dates], low[dates], forecast)
+    if signed and (is_zero := (forecast >= -tolerance) & (forecast <= tolerance)).any():
+        forecast = np.where(is_zero, 0.0, forecast)
+    return forecast
 
 
 def sort_with_ties(values: Floats) -> tuple[Days, Days]:

@@ -132,6 +132,18 @@ def episodes(
     )
 
 
+def count_episodes(classes: pd.Series) -> int:
+    """How many separate runs the classes other than the commonest make, in rows that are in date order.
+
+    In a panel, runs that begin on the same date count once, since they may have a single cause.
+    """
+    if classes.empty:
+        return 0
+    before = classes.groupby(level=1).shift() if classes.index.nlevels > 1 else classes.shift()
+    begins = (classes != classes.mode().iloc[-1]) & (classes != before)
+    return int(classes.index[begins].get_level_values(0).nunique())
+
+
 def false_alarms(outcome: Values, forecast: Values, threshold: float | None = None) -> pd.DataFrame:
     """A row for each run of dates on which the event was called and did not follow.
 

@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 
 from quantml.errors import InputError, UnknownNameError, require_choice, require_count, suggest
-from quantml.facts.periods import Floats
+from quantml.facts.periods import Days, Floats
 from quantml.metrics import classes, events
-from quantml.metrics.overlap import newey_west_t
-from quantml.metrics.ranks import centred_ranks, correlation
+from quantml.metrics.overlap import mean_test
+from quantml.metrics.ranks import centred_ranks, correlation, denoise, rounding_error
 from quantml.metrics.rows import Values, date_codes, mean, named_columns, ratio, require_between, shared
 
 _DIRECTION = ["hit_rate", "false_alarm_rate", "directional_accuracy", "always_up"]
+_RANKING = ["auc", "auc_ovo", "rank_ic", "rank_ic_t"]
 _COLUMNS = {
     "classification": ["auc", "brier", "log_loss", "brier_skill", *_DIRECTION, "precision", "f1"],
     "regression": ["rmse", "mae", "oos_r2", "auc", *_DIRECTION],
@@ -29,17 +30,43 @@ def score_table(
     *,
     signals: Collection[Hashable] = (),
     horizon: int = 1,
+    rank_benchmark: bool = True,
+    cutoff: float | None = None,
 ) -> pd.DataFrame:
-    """Model by metric, ending with a `benchmark` row, on the `n` rows that every input holds.
+    """Score several models and their benchmark on the rows that every input holds.
 
-    `forecasts` is indexed by date or (date, entity), with a column per model: an amount for "regression", the
-    probability of class 1 for "classification". `benchmark` is a number or a Series. With more than two
-    classes the columns are (model, class), and `benchmark` is a frame with a column per class.
+    Parameters
+    ----------
+    outcomes : Series
+        What happened, indexed by date or by (date, entity).
+    forecasts : DataFrame or dict
+        A column per model: an amount for "regression", the probability of class 1 for "classification".
+        With more than two classes the columns are (model, class).
+    benchmark : number, Series or DataFrame
+        The forecast to beat. With more than two classes, a frame with a column per class.
+    task : {"regression", "classification"}
+    threshold : float
+        The probability above which the event is predicted. It also applies to a regression on a yes-or-no
+        outcome. Any other regression predicts a rise above zero.
+    signals : collection of str
+        The columns that are raw scores in units of their own. They predict the event above zero, and get
+        only the scores of rank and direction.
+    horizon : int
+        How many dates one outcome spans, for the t statistic of a panel's rank IC.
+    rank_benchmark : bool
+        Pass False for a running mean or base rate, to leave its AUC and rank IC missing. It rises after
+        events and falls before them, so it ranks worse than chance and even noise would beat it.
+    cutoff : float, optional
+        The forecast above which the event is predicted, in place of the rule under `threshold`.
 
-    A probability calls the event above `threshold`, and an amount above zero. The columns named in `signals`
-    are raw scores: they call the event above zero, and get only the scores of rank and direction. Panels add
-    the mean `rank_ic` and its Newey-West `rank_ic_t`, for outcomes that span `horizon` dates.
+    Returns
+    -------
+    DataFrame
+        Model by metric, ending with a `benchmark` row. `n` counts the rows. Panels add the mean `rank_ic`
+        and its t statistic `rank_ic_t`. Floating-point error in a forecast gives it no sign and no order.
 
+    Examples
+    --------
     >>> table = score_table([4, 0], {"ridge": [2, 1]}, benchmark=[1, 2], task="regression")
     >>> table["oos_r2"].round(3).to_dict()
     {'ridge': 0.615, 'benchmark': 0.0}
@@ -50,28 +77,59 @@ def score_table(
     if isinstance(forecasts, pd.DataFrame) and forecasts.columns.nlevels > 1:
         if task != "classification" or len(signals):
             raise InputError("Columns of (model, class) need task='classification', and cannot be signals.")
-        return _class_scores(outcomes, forecasts, benchmark)
-    models = with_benchmark(named_columns(forecasts, "forecasts"), benchmark)
+        table = _class_scores(outcomes, forecasts, benchmark)
+    else:
+        models = with_benchmark(named_columns(forecasts, "forecasts"), benchmark)
+        signals = _known_signals(signals, models)
+        index, (outcome, *arrays) = shared({"outcomes": outcomes} | {repr(k): models[k] for k in models})
+        if cutoff is None:
+            cutoff = events.cutoff_for(outcome, task, threshold)
+        require_between("cutoff", cutoff, -np.inf, np.inf)
+        named = dict(zip(models, arrays, strict=True))
+        table = _scores(index, outcome, named, task, cutoff, signals, horizon)
+    if not rank_benchmark:
+        table.loc["benchmark", table.columns.intersection(_RANKING)] = np.nan
+    return table
+
+
+def _known_signals(signals: Collection[Hashable], models: Collection[Hashable]) -> Collection[Hashable]:
     signals = [signals] if isinstance(signals, str) else signals
-    for name in set(signals) - set(models):
-        raise UnknownNameError(
-            f"signals names {name!r}, which is no model.{suggest(str(name), map(str, models))}"
-        )
-    index, (outcome, *arrays) = shared({"outcomes": outcomes} | {repr(name): models[name] for name in models})
+    if unknown := [name for name in signals if name not in models]:
+        hint = suggest(str(unknown[0]), map(str, models))
+        raise UnknownNameError(f"signals names {unknown[0]!r}, which is no model.{hint}")
+    return signals
+
+
+def _scores(
+    index: pd.Index,
+    outcome: Floats,
+    forecasts: dict[Hashable, Floats],
+    task: str,
+    cutoff: float,
+    signals: Collection[Hashable],
+    horizon: int,
+) -> pd.DataFrame:
+    """The table for forecasts of one number a row."""
     if task == "classification":
         events.require_binary(outcome)
-    event, rows = outcome > 0, []
-    for name, forecast in zip(models, arrays, strict=True):
-        cut, row = 0.0, {}
-        if name not in signals and task == "classification":
-            events.require_probability(forecast, repr(name), "If it is a raw score, name it in signals=.")
-            cut, row = threshold, _probability_scores(event.astype(float), forecast, arrays[-1])
-        elif name not in signals:
-            row = _amount_scores(outcome, forecast, arrays[-1])
-        rows.append(row | {"auc": events.area(event, forecast)} | events.rates(event, forecast > cut))
-    table = pd.DataFrame(rows, pd.Index(list(models), name="model")).reindex(columns=_COLUMNS[task])
-    if index.nlevels > 1:
-        table[["rank_ic", "rank_ic_t"]] = _rank_scores(index, outcome, arrays, horizon)
+    dates = date_codes(index)[0] if index.nlevels > 1 else None
+    event, tolerance = outcome > 0, rounding_error(outcome)
+    rows, denoised = [], []
+    for name, forecast in forecasts.items():
+        row = {}
+        if name not in signals:
+            if task == "classification":
+                events.require_probability(forecast, repr(name), "If it is a raw score, name it in signals=.")
+                row = _probability_scores(event.astype(float), forecast, forecasts["benchmark"])
+            else:
+                row = _amount_scores(outcome, forecast, forecasts["benchmark"])
+            forecast = denoise(forecast, tolerance, dates, signed=task == "regression")
+        predicted = forecast > (0.0 if name in signals else cutoff)
+        rows.append(row | {"auc": events.area(event, forecast)} | events.rates(event, predicted))
+        denoised.append(forecast)
+    table = pd.DataFrame(rows, pd.Index(list(forecasts), name="model")).reindex(columns=_COLUMNS[task])
+    if dates is not None:
+        table[["rank_ic", "rank_ic_t"]] = _rank_scores(dates, outcome, denoised, horizon)
     return table.assign(n=len(index))
 
 
@@ -95,16 +153,15 @@ def _probability_scores(outcome: Floats, forecast: Floats, benchmark: Floats) ->
     return {"brier": scores["rmse"] ** 2, "log_loss": log_loss, "brier_skill": scores["oos_r2"]}
 
 
-def _rank_scores(index: pd.Index, outcome: Floats, forecasts: list[Floats], horizon: int) -> Floats:
+def _rank_scores(dates: Days, outcome: Floats, forecasts: list[Floats], horizon: int) -> Floats:
     """For each forecast, the mean and t of its rank IC over the dates on which that is defined."""
-    codes, dates = date_codes(index)
-    groups = np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum())[:-1]
-    ics = np.empty((len(forecasts), len(dates)))
+    groups = np.split(dates.argsort(kind="stable"), np.bincount(dates).cumsum())[:-1]
+    ics = np.empty((len(forecasts), len(groups)))
     for date, rows in enumerate(groups):
         ranks = centred_ranks(outcome[rows])
         ics[:, date] = [correlation(centred_ranks(forecast[rows]), ranks) for forecast in forecasts]
     defined = [ic[~np.isnan(ic)] for ic in ics]
-    return np.array([(mean(ic), newey_west_t(ic, horizon)) for ic in defined])
+    return np.array([(mean(ic), mean_test(ic, horizon, sides=2)["statistic"]) for ic in defined])
 
 
 def _class_scores(outcomes: Values, forecasts: pd.DataFrame, benchmark: Any) -> pd.DataFrame:
@@ -114,7 +171,8 @@ def _class_scores(outcomes: Values, forecasts: pd.DataFrame, benchmark: Any) -> 
     _, actual, chances = classes.class_rows(outcomes, tables)
     rival = mean(classes.squared_misses(actual, chances["benchmark"]))
     rows = []
-    for chance in chances.values():
+    for given in chances.values():
+        chance = np.array([denoise(column, rounding_error(np.ones(1)), signed=False) for column in given])
         each = classes.against_the_rest(actual, chance).query("n > 0")
         brier = mean(classes.squared_misses(actual, chance))
         row = {

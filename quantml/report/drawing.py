@@ -79,9 +79,19 @@ def bars(ax: Axes, table: pd.DataFrame) -> dict[Any, Any]:
     return drawn
 
 
-def named(ax: Axes, drawn: dict[Any, Any]) -> Axes:
-    """Add the legend."""
-    style.legend(ax, drawn.values(), drawn)
+class LegendKey:
+    """A legend entry that cannot clash with a model of the same name."""
+
+    def __init__(self, label: str) -> None:
+        self.label = label
+
+    def __str__(self) -> str:
+        return self.label
+
+
+def named(ax: Axes, drawn: dict[Any, Any], benchmark: str = "benchmark") -> Axes:
+    """Add the legend, in which the line named "benchmark" gets the label `benchmark`."""
+    style.legend(ax, drawn.values(), [benchmark if name == "benchmark" else name for name in drawn])
     return ax
 
 

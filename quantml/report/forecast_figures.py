@@ -33,36 +33,34 @@ def plot_probabilities(
     if is_panel:
         drawn |= _outcome_line(ax, outcomes, "Share with the event")
         return drawing.named(ax, drawn)
-    ax.set(xlim=ax.get_xlim(), ylim=(0, 1.02))
-    drawn[_Key(f"Threshold of {threshold:.0%}")] = ax.axhline(threshold, color="black", ls=":", linewidth=0.8)
+    # A linear probability model can leave the range from 0 to 1.
+    ax.set(xlim=ax.get_xlim(), ylim=(min(0, forecasts.min().min()), max(1, forecasts.max().max()) + 0.02))
+    drawn[drawing.LegendKey(f"Threshold of {threshold:.0%}")] = ax.axhline(
+        threshold, color="black", ls=":", linewidth=0.8
+    )
     edges = np.append(outcomes.index, outcomes.index[-1:])
     runs = np.flatnonzero(np.diff(outcomes.to_numpy() > 0, prepend=False, append=False)).reshape(-1, 2)
     if 0 < len(runs) <= 400:  # more would be narrower than a pixel
-        drawn[_Key("The event followed")] = _shade(ax, edges[runs[:, 0]], edges[runs[:, 1]], "#ECECEC")
+        drawn[drawing.LegendKey("The event followed")] = _shade(
+            ax, edges[runs[:, 0]], edges[runs[:, 1]], "#ECECEC"
+        )
     if 0 < len(spells) <= 400:
-        drawn[_Key(spells["name"].iloc[0])] = _shade(ax, spells["start"], spells["end"], "#C4C4C4")
+        drawn[drawing.LegendKey(spells["name"].iloc[0])] = _shade(
+            ax, spells["start"], spells["end"], "#C4C4C4"
+        )
     return drawing.named(ax, drawn)
 
 
-class _Key:
-    """A legend entry that cannot clash with a model of the same name."""
-
-    def __init__(self, label: str) -> None:
-        self.label = label
-
-    def __str__(self) -> str:
-        return self.label
-
-
 def _shade(ax: Axes, starts: Any, ends: Any, color: str) -> Any:
+    low, high = ax.get_ylim()
     spans = list(zip(date2num(starts), date2num(ends) - date2num(starts), strict=True))
-    return ax.broken_barh(spans, (0, 1.02), facecolors=color, linewidth=0, zorder=0)
+    return ax.broken_barh(spans, (low, high - low), facecolors=color, linewidth=0, zorder=0)
 
 
 def _outcome_line(ax: Axes, outcomes: pd.Series, label: str) -> dict[Any, Any]:
     means = drawing.by_date(outcomes).to_frame("outcome")
     (line,) = drawing.lines(ax, means, color="#BDBDBD", linestyle="-", linewidth=0.8, zorder=1.8).values()
-    return {_Key(label): line}
+    return {drawing.LegendKey(label): line}
 
 
 def plot_amounts(forecasts: pd.DataFrame, outcomes: pd.Series | None, ax: Axes | None = None) -> Axes:
@@ -124,7 +122,7 @@ def plot_roc(
     outcomes: pd.Series, forecasts: pd.DataFrame, by_class: bool = False, ax: Axes | None = None
 ) -> Axes:
     """The hit rate against the false alarm rate, over all thresholds."""
-    ax = style.axes(ax, x="False alarm rate", y="Hit rate: events called", title="ROC curve")
+    ax = style.axes(ax, x="False alarm rate", y="Hit rate (recall)", title="ROC curve")
     curves = {name: metrics.roc_curve(*pair) for name, *pair in _pairs(outcomes, forecasts, by_class)}
     return _traced(ax, curves, diagonal=True)
 
@@ -132,10 +130,10 @@ def plot_roc(
 def plot_precision_recall(
     outcomes: pd.Series, forecasts: pd.DataFrame, by_class: bool = False, ax: Axes | None = None
 ) -> Axes:
-    """The share of calls that came true against the share of events called, over all thresholds."""
+    """Precision against recall, over all thresholds."""
     pairs = _pairs(outcomes, forecasts, by_class)
     curves = {name: metrics.precision_recall_curve(*pair) for name, *pair in pairs}
-    ax = style.axes(ax, x="Recall: events called", y="Precision", title="Precision and recall")
+    ax = style.axes(ax, x="Hit rate (recall)", y="Precision", title="Precision and recall")
     return _traced(ax, curves, diagonal=False)
 
 
@@ -155,7 +153,7 @@ def plot_calibration(
 
 def plot_confusion(counts: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """The table of `confusion_matrix`, shaded by each cell's share of its outcome."""
-    ax = style.axes(ax, x="Called", y="Outcome", title="Confusion matrix")
+    ax = style.axes(ax, x="Predicted", y="Outcome", title="Confusion matrix")
     shares = counts.div(counts.sum(axis=1).clip(lower=1), axis=0).to_numpy()
     size, colors = len(counts), colormaps[style.SEQUENTIAL]
     ax.imshow(shares, colors, vmin=0, vmax=1, aspect="auto", interpolation="none")

@@ -1,5 +1,6 @@
 """Forecasts beside their outcomes, and the evidence that they beat the benchmark."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -9,8 +10,12 @@ import pandas as pd
 
 from quantml import metrics
 from quantml.errors import InputError, UnknownNameError, suggest
-from quantml.metrics import classes, overlap
+from quantml.metrics import classes, events, overlap
+from quantml.metrics.ranks import denoise, rounding_error
+from quantml.metrics.regimes import count_episodes
 from quantml.metrics.rows import date_codes
+
+FEWEST_EPISODES = 10  # with fewer, a test mostly measures how long each episode lasted
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -18,6 +23,7 @@ class Forecasting:
     """The arguments of `metrics.score_table`, all on one index of dates or of (date, entity).
 
     `spells` has the `name`, `start` and `end` of each spell of the event itself, for shading.
+    `benchmark_text` describes a benchmark that the user named; it is empty for the running mean or base rate.
     """
 
     outcomes: pd.Series
@@ -28,6 +34,7 @@ class Forecasting:
     signals: tuple[str, ...] = ()
     horizon: int = 1
     spells: pd.DataFrame = field(default_factory=pd.DataFrame)
+    benchmark_text: str = ""
 
     @property
     def models(self) -> list[str]:
@@ -45,6 +52,23 @@ class Forecasting:
         return self.forecasts.columns.nlevels > 1
 
     @cached_property
+    def is_event(self) -> bool:
+        """Whether the outcome is yes or no, be it forecast by a classifier or by a regression."""
+        if self.task == "classification":
+            return not self.is_multiclass
+        return bool(len(self._known)) and events.is_binary(self._known)
+
+    @property
+    def is_amount(self) -> bool:
+        """Whether the outcome is a quantity, such as a return."""
+        return not (self.is_event or self.is_multiclass)
+
+    @property
+    def has_direction(self) -> bool:
+        """Whether scores of direction mean anything: not for an amount that is always of one sign."""
+        return not self.is_amount or 0 < self.scores["always_up"].iloc[0] < 1
+
+    @cached_property
     def dates(self) -> pd.Index:
         """The distinct decision dates."""
         return date_codes(self.outcomes.index)[1]
@@ -52,8 +76,25 @@ class Forecasting:
     @cached_property
     def scores(self) -> pd.DataFrame:
         """Model by metric, with a `benchmark` row."""
-        given = (self.outcomes, self.forecasts, self.benchmark, self.task, self.threshold)
-        return metrics.score_table(*given, signals=self.signals, horizon=self.horizon)
+        return self._score(self.outcomes, self.forecasts, self.benchmark)
+
+    def scores_by(self, by: Any) -> pd.DataFrame:
+        """`scores` by (part, model). `by` is as in `metrics.score_by`."""
+        return metrics.score_by(self._score, by, self.outcomes, self.forecasts, self.benchmark)
+
+    def _score(self, outcomes: pd.Series, forecasts: pd.DataFrame, benchmark: Any) -> pd.DataFrame:
+        table = metrics.score_table(
+            outcomes,
+            forecasts,
+            benchmark,
+            self.task,
+            self.threshold,
+            signals=self.signals,
+            horizon=self.horizon,
+            rank_benchmark=bool(self.benchmark_text),
+            cutoff=self.cutoff,
+        )
+        return table.assign(rank_ic_t=np.nan) if "rank_ic_t" in table and self.is_inconclusive else table
 
     @cached_property
     def is_scored(self) -> np.ndarray:
@@ -64,10 +105,45 @@ class Forecasting:
     @cached_property
     def scored(self) -> "Forecasting":
         """Only those rows, so that every test and figure is of the same sample."""
-        tables = {"outcomes": self.outcomes, "forecasts": self.forecasts, "benchmark": self.benchmark}
+        tables = {"outcomes": self.outcomes, "forecasts": self.denoised, "benchmark": self.benchmark}
         whole = self.is_scored
         index = self.outcomes.index[whole]
         return replace(self, **{name: one[whole].set_axis(index) for name, one in tables.items()})
+
+    @cached_property
+    def denoised(self) -> pd.DataFrame:
+        """The forecasts without floating-point error that would give them a sign or an order."""
+        table, tolerance = self.forecasts.copy(deep=False), rounding_error(self._known)
+        dates = date_codes(self.outcomes.index)[0] if self.is_panel else None
+        for name, column in self.forecasts.items():
+            if name not in self.signals:
+                values = column.to_numpy(float, copy=True)
+                rows = ~np.isnan(values)
+                on = None if dates is None else dates[rows]
+                values[rows] = denoise(values[rows], tolerance, on, signed=self.task == "regression")
+                if not np.array_equal(values, column, equal_nan=True):
+                    table[name] = values
+        return table
+
+    @property
+    def _known(self) -> np.ndarray:
+        return self.outcomes.to_numpy()[self.is_scored]
+
+    @cached_property
+    def episode_count(self) -> int:
+        """The scored sample's separate runs of the rarer class; for an amount, of the rarer sign."""
+        outcomes = self.outcomes[self.is_scored]
+        return count_episodes(outcomes if self.is_multiclass else (outcomes > 0).astype(float))
+
+    @property
+    def is_inconclusive(self) -> bool:
+        """Whether the `measure` rests on too few episodes for any test to tell skill from luck."""
+        rests_on_episodes = not self.is_amount or self.measure == "auc"
+        return rests_on_episodes and self.episode_count < FEWEST_EPISODES
+
+    @property
+    def _can_test_direction(self) -> bool:
+        return (self.is_amount and self.is_panel) or self.episode_count >= FEWEST_EPISODES
 
     @property
     def measure(self) -> str:
@@ -87,9 +163,14 @@ class Forecasting:
         """The model named, or else the best."""
         return self.ranking[0] if model is None else require_model(model, self.models)
 
+    @cached_property
+    def cutoff(self) -> float:
+        """The forecast above which a model that is not a raw signal predicts the event."""
+        return events.cutoff_for(self._known, self.task, self.threshold)
+
     def cut(self, model: str) -> float:
-        """The forecast above which a model calls the event."""
-        return self.threshold if self.task == "classification" and model not in self.signals else 0.0
+        """The forecast above which this model predicts the event."""
+        return 0.0 if model in self.signals else self.cutoff
 
     @cached_property
     def misses(self) -> pd.DataFrame:
@@ -114,7 +195,7 @@ class Forecasting:
 
     @cached_property
     def tests(self) -> pd.DataFrame:
-        """By model, the p-value of each test that applies."""
+        """By model, the p-value of each test that applies; missing if there are too few episodes."""
         table = self._by_model(self._tests).reindex(columns=self._test_names)
         if self.misses.shape[1] > 1:
             members = metrics.model_confidence_set(0.0, self.misses, horizon=self.horizon)
@@ -122,7 +203,7 @@ class Forecasting:
                 [*self.models, "benchmark"]
             ]
             table["confidence_set_p"] = members["p_value"]
-        return table.rename_axis("model")
+        return (table * np.nan if self.is_inconclusive else table).rename_axis("model")
 
     @cached_property
     def intervals(self) -> pd.DataFrame:
@@ -131,10 +212,14 @@ class Forecasting:
             raise InputError("Intervals need two classes or an amount. With more classes, see the p-values.")
         return self._by_model(self._intervals)
 
-    def auc_interval(self, model: str, level: float = 0.95) -> pd.Series:
+    def auc_interval(self, model: str, level: float = 0.95, draws: int = 2000) -> pd.Series:
         """The `estimate`, `low` and `high` of a model's AUC."""
-        rows = self.scored
-        return metrics.auc_interval(rows.outcomes, rows.forecasts[model], horizon=self.horizon, level=level)
+        given = (self.scored.outcomes, self.scored.forecasts[model])
+        return self._bounded(metrics.auc_interval(*given, horizon=self.horizon, level=level, draws=draws))
+
+    def _bounded(self, interval: pd.Series) -> pd.Series:
+        """The interval, or its estimate alone if there are too few episodes."""
+        return interval if self._can_test_direction else interval.where(interval.index == "estimate")
 
     def measure_by(self, by: Any) -> pd.DataFrame:
         """Part of history by model: the `measure` alone, which is quick. `by` is as in `metrics.score_by`."""
@@ -153,18 +238,18 @@ class Forecasting:
 
     def episodes(self, model: str) -> pd.DataFrame:
         """`metrics.episodes` of one model."""
-        return metrics.episodes(*self._calls(model), horizon=self.horizon)
+        return metrics.episodes(*self._predictions(model), horizon=self.horizon)
 
     def false_alarms(self, model: str) -> pd.DataFrame:
         """`metrics.false_alarms` of one model."""
-        return metrics.false_alarms(*self._calls(model))
+        return metrics.false_alarms(*self._predictions(model))
 
-    def _calls(self, model: str) -> tuple[pd.Series, pd.Series, float]:
+    def _predictions(self, model: str) -> tuple[pd.Series, pd.Series, float]:
         if self.is_multiclass:
             raise InputError("Episodes need a yes-or-no event. Compare the target with a level: target > 0.")
         return self.scored.outcomes, self.scored.forecasts[model], self.cut(model)
 
-    def _by_model(self, row: Any) -> pd.DataFrame:
+    def _by_model(self, row: Callable[[str], dict[str, float]]) -> pd.DataFrame:
         return pd.DataFrame([row(name) for name in self.models], pd.Index(self.models, name="model"))
 
     @property
@@ -191,9 +276,10 @@ class Forecasting:
                 tests["clark_west_p"] = metrics.clark_west(
                     outcomes, forecast, rows.benchmark, horizon=horizon
                 )
-            tests["pesaran_timmermann_p"] = metrics.pesaran_timmermann(
-                outcomes, forecast, self.cut(model), horizon=horizon
-            )
+            if self._can_test_direction:
+                tests["pesaran_timmermann_p"] = metrics.pesaran_timmermann(
+                    outcomes, forecast, self.cut(model), horizon=horizon
+                )
             if self.is_panel:
                 tests["rank_ic_p"] = overlap.mean_test(self.ics[model].dropna().to_numpy(), horizon, sides=2)
         return {name: test["p_value"] for name, test in tests.items()}
@@ -202,7 +288,7 @@ class Forecasting:
         rows, row = self.scored, spread("auc", self.auc_interval(model))
         if self.task == "classification" and model not in self.signals:
             given = (rows.outcomes, rows.forecasts[model], rows.benchmark)
-            row |= spread("brier_gap", metrics.brier_interval(*given, horizon=self.horizon))
+            row |= spread("brier_gap", self._bounded(metrics.brier_interval(*given, horizon=self.horizon)))
         return row
 
 

@@ -25,23 +25,25 @@ TERMS = {
     "rmse": Term("RMSE", "#.4g", "in the target’s units"),
     "mae": Term("MAE", "#.4g", "in the target’s units"),
     "oos_r2": Term("Out-of-sample R²", ".2%", "share of the benchmark’s squared error removed"),
-    "hit_rate": Term("Hit rate: events called", ".1%", "the true positive rate"),
-    "false_alarm_rate": Term("False alarm rate", ".1%", "share of non-events called"),
-    "directional_accuracy": Term("Hit rate: right calls", ".1%", "directional accuracy"),
-    "accuracy": Term("Hit rate: right calls", ".1%", "the likeliest class came true"),
-    "always_up": Term("Always calling the event", ".1%", "right calls of saying “up” every time"),
-    "precision": Term("Precision", ".1%", "share of calls that came true"),
+    "hit_rate": Term("Hit rate (recall)", ".1%", "share of events that were predicted"),
+    "false_alarm_rate": Term("False alarm rate", ".1%", "share of non-events predicted to be events"),
+    "directional_accuracy": Term("Accuracy", ".1%", "share of all predictions, yes or no, that were right"),
+    "accuracy": Term("Accuracy", ".1%", "share of rows on which the likeliest class came true"),
+    "always_up": Term("Event rate", ".1%", "also the accuracy of always predicting the event"),
+    "precision": Term("Precision", ".1%", "share of predicted events that happened"),
     "f1": Term("F1"),
     "rank_ic": Term("Rank IC", ".3f", "mean rank correlation with the outcome"),
     "forecast": Term("Forecasts", ".4g"),
     "freq": Term("Frequency"),
-    "rank_ic_t": Term("t of the rank IC", ".2f", "Newey-West"),
+    "rank_ic_t": Term("t of the rank IC", ".2f", "allows for serial correlation"),
     "n": Term("Count", ",.0f"),
-    "diebold_mariano_p": Term("Diebold-Mariano", "p", "errors equal the benchmark’s; two-sided"),
-    "clark_west_p": Term("Clark-West", "p", "adds nothing to a nested benchmark; one-sided"),
-    "pesaran_timmermann_p": Term("Pesaran-Timmermann", "p", "calls are unrelated to outcomes; one-sided"),
-    "rank_ic_p": Term("Rank IC test", "p", "the mean IC is zero; two-sided"),
-    "confidence_set_p": Term("Model confidence set", "p", "above 0.10, it may be the best"),
+    "diebold_mariano_p": Term(
+        "Diebold-Mariano p-value", "p", "small if its errors differ from the benchmark’s, either way"
+    ),
+    "clark_west_p": Term("Clark-West p-value", "p", "small if it improves on a benchmark that it contains"),
+    "pesaran_timmermann_p": Term("Pesaran-Timmermann p-value", "p", "small if its accuracy beats chance"),
+    "rank_ic_p": Term("Rank IC p-value", "p", "small if the mean IC differs from zero, either way"),
+    "confidence_set_p": Term("Model confidence set p-value", "p", "small if another model is better"),
     "brier_gap": Term("Brier less the benchmark’s", ".4f", "negative is better"),
     "cagr": Term("Return a year", ".1%", "compounded, after costs"),
     "volatility": Term("Volatility", ".1%", "a year"),
@@ -49,7 +51,7 @@ TERMS = {
     "sortino": Term("Sortino ratio", ".2f"),
     "max_drawdown": Term("Deepest drawdown", ".1%"),
     "calmar": Term("Calmar ratio", ".2f"),
-    "win_rate": Term("Winning periods", ".1%"),
+    "win_rate": Term("Winning periods", ".1%", "share with a return above zero"),
     "var_95": Term("Value at risk", ".1%", "95%, one period"),
     "cvar_95": Term("Expected shortfall", ".1%", "95%, one period"),
     "beta": Term("Beta", ".2f", "to the benchmark"),
@@ -68,12 +70,16 @@ TERMS = {
     "cagr_over_constant_mix": Term(
         "Over a constant mix", ".2%", "a year, against the benchmark held at the same mean exposure"
     ),
-    "probabilistic_sharpe": Term("Probabilistic Sharpe", ".1%", "confidence that it beats cash"),
-    "deflated_sharpe": Term("Deflated Sharpe", ".1%", "the same, allowing for all trials"),
+    "probabilistic_sharpe": Term(
+        "Probabilistic Sharpe", ".1%", "confidence that it beats cash, as the only trial"
+    ),
+    "deflated_sharpe": Term("Deflated Sharpe", ".1%", "confidence that it beats the luckiest of all trials"),
     "fits": Term("Fits", ",.0f"),
     "flagged": Term("Base-rate fits", ",.0f"),
     "at_edge": Term("At a grid’s edge", ",.0f"),
     "peak": Term("Peak forecast", ".2f"),
+    "first_call": Term("First predicted"),
+    "std": Term("Standard deviation", ".4g"),
     "lead": Term("Lead", ".0f"),
     "depth": Term("Depth", ".1%"),
     "missing": Term("Missing", ".1%"),
@@ -111,6 +117,11 @@ def shown(name: str, value: Any) -> str:
 def counted(count: int, noun: str) -> str:
     """As in "1 model" and "1,200 models"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def date_range(dates: pd.Index) -> str:
+    """As in "from 2001-01-31 to 2018-11-30"."""
+    return f"from {number(dates[0])} to {number(dates[-1])}"
 
 
 def shortened(name: Any, most: int) -> str:

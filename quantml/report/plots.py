@@ -42,8 +42,8 @@ class Plots:
         scaled = [name for name in names if name not in given.signals]
         if not scaled:
             return forecast_figures.plot_amounts(given.forecasts[names], None, ax)
-        table = given.forecasts[scaled].assign(benchmark=given.benchmark)
-        if given.task == "regression":
+        table = given.denoised[scaled].assign(benchmark=given.benchmark)
+        if given.is_amount or given.cutoff != given.threshold:  # the latter: outcomes of -1 and 1
             return forecast_figures.plot_amounts(table, given.outcomes, ax)
         return forecast_figures.plot_probabilities(table, given.outcomes, given.threshold, given.spells, ax)
 
@@ -65,11 +65,11 @@ class Plots:
         return forecast_figures.plot_calibration(*self._curves(self._scaled(models), models), ax)
 
     def confusion(self, ax: Axes | None = None, *, model: str | None = None) -> Axes:
-        """Counts of outcomes against calls."""
+        """Counts of outcomes against predictions."""
         rows, name = self._scored, self._given.pick(model)
-        cut = None if rows.is_multiclass else rows.cut(name)
+        cut = None if rows.is_multiclass else self._given.cut(name)
         counts = metrics.confusion_matrix(rows.outcomes, rows.forecasts[name], cut)
-        words = ["Not up", "Up"] if rows.task == "regression" else ["No event", "Event"]
+        words = ["Not up", "Up"] if self._given.is_amount else ["No event", "Event"]
         words = [f"{float(one):g}" for one in counts.index] if rows.is_multiclass else words
         return forecast_figures.plot_confusion(counts.set_axis(words).set_axis(words, axis=1), ax)
 
@@ -90,29 +90,34 @@ class Plots:
         # Quantiles are formed from every forecast: who will have an outcome is not known on the day.
         outcomes = given.outcomes.where(given.is_scored)
         means = {
-            name: metrics.quantile_returns(given.forecasts[name], outcomes).iloc[:, :5].mean()
+            name: metrics.quantile_returns(given.denoised[name], outcomes).iloc[:, :5].mean()
             for name in names
         }
         return forecast_figures.plot_quantiles(pd.DataFrame(means), ax)
 
     def wealth(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
-        """The growth of 1 after costs, beside the benchmark's."""
-        return portfolio_figures.plot_wealth(self._returns(models), ax)
+        """The growth of 1 after costs, beside the benchmark's; for a market-neutral strategy, beside cash."""
+        returns, traded = self._returns(models), self._traded
+        if traded.benchmark is not None and traded.is_neutral(self._first(models)):
+            return portfolio_figures.plot_wealth(
+                returns.assign(benchmark=traded.beside(traded.cash)), "cash", ax
+            )
+        return portfolio_figures.plot_wealth(returns, traded.benchmark_label, ax)
 
     def drawdown(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
         """The fall of wealth from its peak."""
-        return portfolio_figures.plot_drawdown(self._returns(models), ax)
+        return portfolio_figures.plot_drawdown(self._returns(models), self._traded.benchmark_label, ax)
 
     def rolling_sharpe(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
         """The Sharpe ratio of the three years to each date."""
         returns, traded = self._returns(models), self._traded
         _require(len(returns) > 3 * traded.year, "more than three years of returns")
         excess = returns.sub(traded.beside(traded.cash), axis=0)
-        return portfolio_figures.plot_rolling_sharpe(excess, traded.year, ax)
+        return portfolio_figures.plot_rolling_sharpe(excess, traded.year, traded.benchmark_label, ax)
 
     def yearly_returns(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
         """The return of each calendar year."""
-        return portfolio_figures.plot_yearly_returns(self._returns(models), ax)
+        return portfolio_figures.plot_yearly_returns(self._returns(models), self._traded.benchmark_label, ax)
 
     def exposure(self, ax: Axes | None = None, *, model: str | None = None) -> Axes:
         """Long, short and net holdings as shares of wealth."""

@@ -1,6 +1,7 @@
 """Figures of portfolios. Each takes a plain frame and optionally `ax`, and returns the matplotlib Axes.
 
-`returns` has a column of simple returns for each strategy, and may have one named `benchmark`.
+`returns` has a column of simple returns for each strategy, and may have one named `benchmark`. The
+argument `benchmark` is that column's label in the legend.
 """
 
 import numpy as np
@@ -13,7 +14,7 @@ from quantml.report import drawing, style
 from quantml.report.trading import yearly_returns
 
 
-def plot_wealth(returns: pd.DataFrame, ax: Axes | None = None) -> Axes:
+def plot_wealth(returns: pd.DataFrame, benchmark: str, ax: Axes | None = None) -> Axes:
     """What 1 grew to, on a log scale if it ranges widely and was never lost."""
     wealth = returns.apply(metrics.wealth)
     if len(wealth) > 1:  # wealth starts at 1, a period before the first return
@@ -23,7 +24,7 @@ def plot_wealth(returns: pd.DataFrame, ax: Axes | None = None) -> Axes:
     low, high = wealth.min().min(), wealth.max().max()
     is_wide = low > 0 and high > 5 * low
     unit = "Value of 1 invested" + (" (log scale)" if is_wide else "")
-    ax = style.axes(ax, x="Date", y=unit, title="Growth of wealth, after costs")
+    ax = style.axes(ax, x="Date", y=unit, title="Growth of wealth")
     drawn = drawing.lines(ax, wealth)
     if is_wide:
         ax.set_yscale("log")
@@ -33,17 +34,17 @@ def plot_wealth(returns: pd.DataFrame, ax: Axes | None = None) -> Axes:
             minor_locator=NullLocator(),
         )
     drawing.zero_line(ax, 1)
-    return drawing.named(ax, drawn)
+    return drawing.named(ax, drawn, benchmark)
 
 
-def plot_drawdown(returns: pd.DataFrame, ax: Axes | None = None) -> Axes:
+def plot_drawdown(returns: pd.DataFrame, benchmark: str, ax: Axes | None = None) -> Axes:
     """How far wealth stood below its peak."""
     ax = style.axes(ax, x="Date", y="Fall from the peak", title="Drawdown")
     drawing.percent(ax.yaxis)
-    return drawing.named(ax, drawing.lines(ax, returns.apply(metrics.drawdown), linewidth=0.9))
+    return drawing.named(ax, drawing.lines(ax, returns.apply(metrics.drawdown), linewidth=0.9), benchmark)
 
 
-def plot_rolling_sharpe(excess: pd.DataFrame, year: float, ax: Axes | None = None) -> Axes:
+def plot_rolling_sharpe(excess: pd.DataFrame, year: float, benchmark: str, ax: Axes | None = None) -> Axes:
     """The Sharpe ratio of returns over cash in the three years to each date. `year` counts its periods."""
     ax = style.axes(ax, x="Date", y="Sharpe ratio, a year", title="Sharpe ratio over the last three years")
     window = excess.rolling(max(round(3 * year), 2))
@@ -51,15 +52,15 @@ def plot_rolling_sharpe(excess: pd.DataFrame, year: float, ax: Axes | None = Non
     ratios = window.mean() / deviation.where(deviation > 1e-9) * np.sqrt(year)
     drawn = drawing.lines(ax, ratios, linewidth=0.9)
     drawing.zero_line(ax)
-    return drawing.named(ax, drawn)
+    return drawing.named(ax, drawn, benchmark)
 
 
-def plot_yearly_returns(returns: pd.DataFrame, ax: Axes | None = None) -> Axes:
+def plot_yearly_returns(returns: pd.DataFrame, benchmark: str, ax: Axes | None = None) -> Axes:
     """Each calendar year's return. The first and last years may be partial."""
     ax = style.axes(ax, x="Year", y="Return", title="Return by year")
     drawing.percent(ax.yaxis)
     ax.xaxis.set_major_formatter("{x:.0f}")
-    return drawing.named(ax, drawing.bars(ax, yearly_returns(returns)))
+    return drawing.named(ax, drawing.bars(ax, yearly_returns(returns)), benchmark)
 
 
 def plot_exposure(exposures: pd.DataFrame, ax: Axes | None = None) -> Axes:

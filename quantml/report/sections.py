@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from quantml import metrics
-from quantml.report import effects
+from quantml.report import effects, verdict
 from quantml.report.blocks import (
     Block,
     Chart,
@@ -19,13 +19,14 @@ from quantml.report.blocks import (
     wide,
 )
 from quantml.report.forecasting import Forecasting
-from quantml.report.formats import counted, number, shortened
+from quantml.report.formats import counted, date_range, number, shortened
 from quantml.report.plots import MOST_FEATURES, MOST_KEPT, MOST_MODELS, Plots
 from quantml.report.trading import Trading, deepest_drawdowns
 
 _MOST_EPISODES = 20
 _MOST_EXPLAINED = 24
 _MOST_YEARS = 20
+_DIRECTION = ["auc", "hit_rate", "false_alarm_rate", "directional_accuracy", "always_up"]
 _FOLD_COLUMNS = ["rows", "first", "last", "flag", "at_edge", "tuned"]
 
 
@@ -36,28 +37,25 @@ def timeline(given: Forecasting, plots: Plots) -> list[Block]:
     return [wide(plots.forecasts, of=given.ranking[0] if given.is_multiclass else "")]
 
 
-def growth(traded: Trading, plots: Plots) -> list[Block]:
-    """The growth of wealth."""
-    return [wide(plots.wealth, "" if traded.benchmark is None else f"The benchmark is {traded.against}.")]
+def growth(traded: Trading, plots: Plots, model: str) -> list[Block]:
+    """The growth of wealth, beside what the verdict compares `model` with."""
+    neutral = verdict.market_neutral(traded, model, shortened(model, 40))
+    return [wide(plots.wealth, " ".join([verdict.returns_note(traded), *neutral]))]
 
 
-def forecasts(given: Forecasting, plots: Plots, benchmark: str, *, is_running: bool) -> list[Block]:
-    """Scores, tests, and how the forecasts fared over time. `is_running`: the benchmark is the past mean."""
+def forecasts(given: Forecasting, plots: Plots, benchmark: str) -> list[Block]:
+    """Scores, tests, and how the forecasts fared over time. `benchmark` says what the benchmark is."""
     if given.scored.outcomes.empty:
         return [of_one_statistic("forecast", "on the latest rows", _latest(given))]
     best, is_single = given.ranking[0], not given.is_multiclass
-    note = f"All on the same rows. The benchmark is {benchmark}. {_below_chance(given) if is_running else ''}"
-    note += _calling(given) + _cut_short(given.models)
-    blocks = side_by_side("Scores", _best_first(given.scores, given.ranking), note, "Rows scored")
-    evidence = given.tests
-    if is_single and (given.task == "classification" or not given.is_panel):
-        evidence = pd.concat([given.intervals, evidence], axis=1)
-    note = (
-        "Each test’s p-value is the chance of such a result if the statement under its name were true; only "
-        "the confidence set allows for the other models. Any ranges are 95% block-bootstrap intervals. "
-        f"All allow for outcomes that reach {counted(given.horizon, 'decision date')} ahead."
-    )
-    blocks += side_by_side("Is it luck?", _best_first(evidence, given.ranking), note)
+    note = f"All on the same rows, {date_range(given.scored.dates)}. The benchmark is {benchmark}."
+    scores = _best_first(given.scores, given.ranking)
+    if given.has_direction:
+        note += f" {_unranked(given)}{prediction_rule(given)}"
+    else:
+        scores = scores.drop(columns=_DIRECTION, errors="ignore")
+    blocks = side_by_side("Scores", scores, note + _cut_short(given.models), "Rows scored")
+    blocks += _tests(given)
     if _scaled(given):
         blocks.append(
             Chart(plots.gain, "A line rises while that model’s errors are smaller than the benchmark’s.")
@@ -71,15 +69,24 @@ def forecasts(given: Forecasting, plots: Plots, benchmark: str, *, is_running: b
     return blocks + _by_part(given)
 
 
-def _below_chance(given: Forecasting) -> str:
-    """Why a benchmark that knows nothing can rank worse than chance, if it visibly does."""
-    if not given.scores["auc"].iloc[-1] < 0.495:
-        return ""
-    kind, events = ("mean", "high outcomes") if given.task == "regression" else ("base rate", "events")
-    return (
-        f"Its AUC is under 0.5, as is common: a running {kind} rises after {events} and falls before them, "
-        "so judge a model’s AUC against 0.5. "
+def _tests(given: Forecasting) -> list[Block]:
+    if given.is_inconclusive:
+        return [Notes("Is it luck?", [verdict.too_few_episodes(given)])]
+    evidence = given.tests
+    if given.is_event or (given.is_amount and not given.is_panel):
+        evidence = pd.concat([given.intervals, evidence], axis=1)
+    note = (
+        "A p-value is the chance of a result this extreme if there were no real difference. Only the "
+        "confidence set allows for the other models. Any ranges are 95% block-bootstrap intervals. "
+        f"All allow for outcomes that reach {counted(given.horizon, 'decision date')} ahead."
     )
+    return side_by_side("Is it luck?", _best_first(evidence, given.ranking), note)
+
+
+def _unranked(given: Forecasting) -> str:
+    if given.benchmark_text:
+        return ""
+    return "It has no AUC, since it only follows past outcomes: judge a model’s AUC against 0.5. "
 
 
 def _best_first(table: pd.DataFrame, ranking: list[str]) -> pd.DataFrame:
@@ -96,13 +103,17 @@ def _latest(given: Forecasting) -> pd.DataFrame:
     return table.set_axis(rows).set_axis(columns, axis=1).iloc[:, :MOST_MODELS]
 
 
-def _calling(given: Forecasting) -> str:
+def prediction_rule(given: Forecasting) -> str:
+    """How a forecast becomes a prediction of yes or no, or of a class."""
     if given.is_multiclass:
-        return "The likeliest class is called, and rates are means over the classes."
-    if given.task == "regression":
-        return "The event is an outcome above zero, and a forecast above zero calls it."
-    signals = " A raw signal calls it above zero." if given.signals else ""
-    return f"A probability above {given.threshold:g} calls the event.{signals}"
+        return "The likeliest class is predicted, and rates are means over the classes."
+    if given.is_amount:
+        return "The event is an outcome above zero, and a forecast above zero predicts it."
+    if len(given.signals) == len(given.models):
+        return "A signal above zero predicts the event."
+    signals = " A raw signal predicts it above zero." if given.signals else ""
+    kind = "probability" if given.task == "classification" else "forecast"
+    return f"A {kind} above {given.cutoff:g} predicts the event.{signals}"
 
 
 def _cut_short(models: list[str]) -> str:
@@ -125,23 +136,24 @@ def _by_part(given: Forecasting) -> list[Block]:
 
 
 def classification(given: Forecasting, plots: Plots) -> list[Block]:
-    """How well events, classes or the direction of an amount were called."""
+    """How well events, classes or the direction of an amount were predicted."""
     rows, best = given.scored, given.ranking[0]
-    if rows.outcomes.empty:
+    if rows.outcomes.empty or not given.has_direction:
         return []
     blocks: list[Block] = []
     of = best if given.is_multiclass else ""
     is_varied = (rows.outcomes if given.is_multiclass else rows.outcomes > 0).nunique() > 1
     if is_varied:
         blocks.append(Chart(plots.roc, "Each point is a threshold. The diagonal is chance.", of))
-    blocks.append(Chart(plots.confusion, _calling(given), best))
-    if given.task == "regression":
+    blocks.append(Chart(plots.confusion, prediction_rule(given), best))
+    if given.is_amount:
         return blocks
-    if _scaled(given):
+    if given.task == "classification" and _scaled(given):
         note = "On the diagonal, events happen as often as forecast. Larger dots hold more rows."
         blocks.append(Chart(plots.calibration, note, of))
     if is_varied:
-        blocks.append(Chart(plots.precision_recall, "Precision is the share of calls that came true.", of))
+        note = "Precision is the share of predicted events that happened."
+        blocks.append(Chart(plots.precision_recall, note, of))
     if given.is_multiclass:
         table = metrics.class_table(rows.outcomes, rows.forecasts[best])
         return blocks + listing(f"Each class against the rest: {shortened(best, 40)}", table)
@@ -155,7 +167,7 @@ def _episodes(given: Forecasting, model: str) -> list[Block]:
         return []
     name = shortened(model, 40)
     note = "An episode is a run of decision dates that the event followed. "
-    note += "The lead counts dates from the first call to the event, and is negative if the call came late."
+    note += "The lead counts dates from the first prediction to the event, and is negative if that came late."
     table = episodes.set_axis(episodes["start"].dt.date)[["end", "peak", "first_call", "lead"]]
     table = table.assign(
         first_call=table["first_call"].map(number).where(episodes["missed"].eq(False).to_numpy(), "missed")
@@ -170,19 +182,27 @@ def _episodes(given: Forecasting, model: str) -> list[Block]:
     return blocks + listing(f"False alarms: {name}", table, note, "half")
 
 
-def portfolio(traded: Trading, plots: Plots, ranking: list[str]) -> list[Block]:
-    """Returns, their costs and risks, and how far they can be trusted."""
+def portfolio(traded: Trading, plots: Plots, ranking: list[str], episodes: int | None = None) -> list[Block]:
+    """Returns, their costs and risks, and how far they can be trusted.
+
+    `episodes` is given if the strategies trade on too few of them to be tested.
+    """
     model = ranking[0]
     own, name = traded.returns[model], shortened(model, 40)
-    note = "After costs, on the same periods." + (
-        "" if traded.benchmark is None else f" The benchmark is {traded.against}."
+    performance = _best_first(traded.performance, ranking).rename({"benchmark": traded.benchmark_label})
+    blocks = side_by_side(
+        "Performance", performance, verdict.returns_note(traded) + _cut_short(ranking), "Periods"
     )
-    performance = _best_first(traded.performance, ranking)
-    blocks = side_by_side("Performance", performance, note + _cut_short(ranking), "Periods")
-    note = "The lead is over cash if a strategy is about as short as it is long, or has no benchmark."
+    note = "The break-even cost is against cash if a strategy is market neutral or has no benchmark."
     blocks += side_by_side("Costs and exposure", traded.costs.loc[ranking], note)
+    evidence = traded.evidence.loc[ranking]
     note = f"Ranges are 95% block-bootstrap intervals, each for one strategy alone. {_selection(traded)}"
-    blocks += side_by_side("Is it luck?", traded.evidence.loc[ranking], note)
+    if episodes is not None:
+        evidence = evidence.drop(columns=evidence.filter(regex="_(low|high|sharpe)$").columns)
+        note = f"No test is shown: a lead would rest on {counted(episodes, 'episode')}, which are too few."
+    if traded.benchmark_label != "benchmark":
+        note += f" The benchmark here is {traded.against}."
+    blocks += side_by_side("Is it luck?", evidence, note)
     blocks += [Chart(plots.drawdown), Chart(partial(plots.exposure, model=model), of=model)]
     if len(own) > 4 * traded.year:
         blocks.append(Chart(plots.rolling_sharpe))
@@ -201,9 +221,9 @@ def _selection(traded: Trading) -> str:
     if len(traded.backtests) < 2:
         return trials
     spa, overfitting = traded.selection[["spa_p", "overfitting_probability"]]
-    rival = "cash" if traded.benchmark is None else "the benchmark"
+    rival = "cash" if traded.benchmark is None else traded.against
     return (
-        f"{trials} Hansen’s SPA test that none has a higher mean return than {rival} has a p-value of "
+        f"{trials} Hansen’s SPA p-value, which is small if any has a higher mean return than {rival}, is "
         f"{number(spa, 'p')}. The probability of backtest overfitting is {number(overfitting, '.0%')}."
     )
 
@@ -250,7 +270,7 @@ def _settings(folds: pd.DataFrame) -> pd.DataFrame:
 def _learnt(model: str, tables: Mapping[str, pd.DataFrame], plots: Plots) -> list[Block]:
     blocks: list[Block] = []
     notes = {
-        "coefficients": "Inputs are as the pipeline prepared them: in deviations, if it standardises.",
+        "coefficients": "Per unit of each input as the pipeline prepared it, so after any scaling.",
         "importances": "Measured on the training rows.",
     }
     for kind, note in notes.items():
@@ -280,7 +300,7 @@ def data(assumptions: list[str], inputs: pd.DataFrame, features: pd.DataFrame) -
         for _, column in features.items()
     ]
     summary = pd.DataFrame(
-        described, features.columns.rename("feature"), ["missing", "mean", "deviation", "least", "greatest"]
+        described, features.columns.rename("feature"), ["missing", "mean", "std", "minimum", "maximum"]
     )
     return [
         Notes("Assumptions", assumptions or ["None beyond the inputs’ own dates."]),

@@ -10,7 +10,7 @@ from quantml.errors import InputError
 from quantml.portfolio.result import Backtest
 from quantml.report import page, sections, verdict
 from quantml.report.blocks import Notes
-from quantml.report.formats import counted, number, shortened
+from quantml.report.formats import counted, date_range, shortened
 from quantml.report.plots import Plots
 from quantml.report.trading import Trading
 
@@ -48,10 +48,10 @@ def tear_sheet(
     periods = traded.returns.index
     content = page.Page(
         title=str(title),
-        subtitle=f"{counted(len(periods), 'period')} from {number(periods[0])} to {number(periods[-1])}",
+        subtitle=f"{counted(len(periods), 'period')} {date_range(periods)}",
         findings=[verdict.trading_finding(traded, best, subject)],
         caveats=verdict.picked(count, "backtest", "sharpe") + notes,
-        lead=sections.growth(traded, plots),
+        lead=sections.growth(traded, plots, best),
         sections={
             "Portfolio": sections.portfolio(traded, plots, traded.ranking),
             "Data and assumptions": [Notes("Assumptions", notes + others)],

@@ -1,6 +1,6 @@
 """Backtests beside their benchmark, and the evidence that they beat it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -90,11 +90,28 @@ class Trading:
             }
         )
 
-    def yardstick(self, name: str) -> pd.Series | None:
-        """The returns that a strategy must beat. None means cash, as for one that is market neutral."""
+    def is_neutral(self, name: str) -> bool:
+        """Whether a strategy is about as short as it is long, on average."""
         held = self.backtests[name].exposures.mean()
-        is_neutral = abs(held["net"]) < _NEUTRAL * held["gross"]
-        return None if self.benchmark is None or is_neutral else self.returns["benchmark"]
+        return bool(abs(held["net"]) < _NEUTRAL * held["gross"])
+
+    def benchmark_for(self, name: str) -> pd.Series | None:
+        """The returns that a strategy must beat. None means cash, as for one that is market neutral."""
+        return None if self.benchmark is None or self.is_neutral(name) else self.returns["benchmark"]
+
+    def deflated_sharpe(self, name: str) -> float:
+        """The confidence that a strategy's Sharpe ratio beats the best of as many unskilled trials."""
+        return metrics.deflated_sharpe(self.returns[name], self._trials, self.cash)
+
+    @property
+    def benchmark_label(self) -> str:
+        """The benchmark's name in a legend or a table's heading."""
+        return self.against.removeprefix("the ")
+
+    @property
+    def has_costs(self) -> bool:
+        """Whether any strategy paid anything."""
+        return any(((one.gross_returns - one.returns) > 1e-15).any() for one in self.backtests.values())
 
     @property
     def trial_count(self) -> int:
@@ -106,7 +123,7 @@ class Trading:
         own = self.performance["sharpe"].iloc[: len(self.backtests)].tolist()
         return list(self.trials) if len(self.trials) >= len(own) else own
 
-    def _by_strategy(self, row: Any) -> pd.DataFrame:
+    def _by_strategy(self, row: Callable[[str], dict[str, float]]) -> pd.DataFrame:
         names = list(self.backtests)
         return pd.DataFrame([row(name) for name in names], pd.Index(names, name="strategy"))
 
@@ -114,7 +131,7 @@ class Trading:
         backtest = self.backtests[name]
         gross = self.beside(backtest.gross_returns)
         cost, exposures = (gross - self.returns[name]).mean() * self.year, backtest.exposures.iloc[:-1].mean()
-        turnover, rival = self.performance.loc[name, "turnover"], self.yardstick(name)
+        turnover, rival = self.performance.loc[name, "turnover"], self.benchmark_for(name)
         return {
             "gross_cagr": metrics.cagr(gross),
             "cost": cost,
@@ -136,7 +153,7 @@ class Trading:
             row["certainty_equivalent_gain"] = metrics.certainty_equivalent_gain(own, rival)
             row["cagr_over_constant_mix"] = metrics.cagr(own) - metrics.cagr(self.beside(mix))
         row["probabilistic_sharpe"] = metrics.probabilistic_sharpe(own, cash)
-        row["deflated_sharpe"] = metrics.deflated_sharpe(own, self._trials, cash)
+        row["deflated_sharpe"] = self.deflated_sharpe(name)
         return row
 
 

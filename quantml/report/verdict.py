@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from quantml import metrics
-from quantml.report.forecasting import Forecasting
-from quantml.report.formats import counted, number, shortened, shown, term
+from quantml.report.forecasting import FEWEST_EPISODES, Forecasting
+from quantml.report.formats import counted, date_range, number, shortened, shown, term
 from quantml.report.trading import Trading
 
 _LEVEL = 0.05
@@ -17,6 +17,7 @@ _LUCK = {
     False: "but that could be luck",
     None: "on too few dates to test",
 }
+_MOST_DRAWS = 50_000
 
 
 class Tile(NamedTuple):
@@ -37,16 +38,19 @@ class Finding:
     sentences: list[str] = field(default_factory=list)
 
 
-def forecast_finding(given: Forecasting, benchmark: str) -> Finding:
-    """The verdict on the best model's forecasts. `benchmark` says in words what the benchmark is."""
+def forecast_finding(given: Forecasting, benchmark: str, trials: int = 0) -> Finding:
+    """The verdict on the best model's forecasts.
+
+    `benchmark` says in words what the benchmark is, and `trials` counts the recorded trials.
+    """
     model, measure = given.ranking[0], given.measure
     scores, count = given.scores.loc[model], len(given.models)
     if not scores["n"]:
         why = "No date has an outcome, a benchmark and a forecast of every model yet."
         return Finding("Forecasts", "There are no outcomes to judge the forecasts by yet.", [], [why])
-    is_sure, evidence = _how_sure(given, model)
+    luck, evidence = _forecast_evidence(given, model, max(count, trials))
     skill = "oos_r2" if given.task == "regression" else "brier_skill"
-    sentences = [evidence, _calls(given, model, scores), *_rarity(given, model)]
+    sentences = [evidence, *_accuracy(given, model)]
     if pd.notna(scores[skill]):
         side = "below" if scores[skill] >= 0 else "above"
         error = f"Its squared error was {shown(skill, abs(scores[skill]))} {side} that of {benchmark}."
@@ -56,87 +60,110 @@ def forecast_finding(given: Forecasting, benchmark: str) -> Finding:
         sentences.insert(0, f"Its {what} was {shown(measure, scores[measure])}.")
     name = shortened(model, 40)
     who = name if count == 1 else f"The best of {count} models, {name},"
-    headline = _headline(who, measure, scores[measure], is_sure)
-    if measure != skill and scores[skill] < 0:
+    headline = _headline(who, measure, scores[measure], luck)
+    if measure != skill and scores[skill] < -1e-9:
         headline += " On squared error it lost to its benchmark."
-    return Finding("Forecasts", headline, _forecast_tiles(scores, [measure, skill, "auc"]), sentences)
+    return Finding("Forecasts", headline, _forecast_tiles(given, model, skill), sentences)
 
 
-def _headline(who: str, measure: str, score: float, is_sure: bool | None) -> str:
+def _headline(who: str, measure: str, score: float, luck: str) -> str:
     edge = score - (0.5 if measure == "auc" else 0.0)
     if np.isnan(edge):
         return f"The {term(measure).label} is undefined, as the outcomes or the forecasts never vary."
     rival = "chance at ranking outcomes" if measure in ("auc", "rank_ic") else "its benchmark"
     if edge > 1e-9:
-        return f"{who} beat {rival}, {_LUCK[is_sure]}."
+        return f"{who} beat {rival}, {luck}."
     return f"{who} {'lost to' if edge < -1e-9 else 'tied with'} {rival}."
 
 
-def _how_sure(given: Forecasting, model: str) -> tuple[bool | None, str]:
-    """Whether the lead is beyond luck, with Bonferroni's allowance for being the best of several; and why."""
-    count = len(given.models)
-    untested = None, "The sample is too short or too uniform for a test."
-    allowing = "" if count == 1 else f", allowing for {count} models tried"
-    if given.measure == "auc":
-        interval = given.auc_interval(model, 1 - _LEVEL / count)
-        text = f"The 95% interval for the AUC is {_range(interval['low'], interval['high'])}{allowing}."
-        return untested if np.isnan(interval["low"]) else (bool(interval["low"] > 0.5), text)
-    column, test = (
-        ("rank_ic_p", "Newey-West")
-        if given.measure == "rank_ic"
-        else ("diebold_mariano_p", "Diebold-Mariano")
+def too_few_episodes(given: Forecasting) -> str:
+    """Why no test is shown, if hundreds of months hold only a handful of recessions; otherwise empty."""
+    if not given.is_inconclusive or not given.is_scored.any():
+        return ""
+    kind = "sign" if given.is_amount else "classes" if given.is_multiclass else "outcome"
+    found = f"only {counted(given.episode_count, 'episode')} of the rarer {kind}"
+    if not given.episode_count:
+        found = f"outcomes of only one {'sign' if given.is_amount else 'class'}"
+    return (
+        f"The scored dates hold {found}. With fewer than {FEWEST_EPISODES} episodes a test cannot tell "
+        "skill from luck, so none is shown."
     )
-    p_value = given.tests.loc[model, column] * count
+
+
+def _cannot_tell(episodes: int) -> str:
+    sample = f"only {counted(episodes, 'episode')}" if episodes else "no episode"
+    return f"but with {sample} we cannot tell skill from luck"
+
+
+def _forecast_evidence(given: Forecasting, model: str, trials: int) -> tuple[str, str]:
+    """How the headline ends, with Bonferroni's allowance for being the best of several; and why."""
+    if given.is_inconclusive:
+        return _cannot_tell(given.episode_count), too_few_episodes(given)
+    untested = _LUCK[None], "The sample is too short or too uniform for a test."
+    tried = f"{trials} models tried" if trials == len(given.models) else counted(trials, "trial")
+    allowing = "" if trials == 1 else f", allowing for {tried}"
+    if given.measure == "auc":
+        low, high = given.auc_interval(model, 1 - _LEVEL / trials, _draws(trials))[["low", "high"]]
+        text = f"The 95% interval for the AUC is {_range(low, high)}{allowing}."
+        return untested if np.isnan(low) else (_LUCK[bool(low > 0.5)], text)
+    if given.measure == "rank_ic":
+        column, test = "rank_ic_p", "A t-test of that mean"
+    else:
+        column, test = "diebold_mariano_p", "The Diebold-Mariano test"
+    p_value = given.tests.loc[model, column] * trials
     if np.isnan(p_value):
         return untested
-    return bool(p_value < _LEVEL), f"The {test} test gives {_p(min(p_value, 1))}{allowing}."
+    return _LUCK[bool(p_value < _LEVEL)], f"{test} gives {_p(min(p_value, 1))}{allowing}."
 
 
-def _calls(given: Forecasting, model: str, scores: pd.Series) -> str:
-    """Both meanings of hit rate."""
-    hits = shown("hit_rate", scores["hit_rate"])
+def _draws(trials: int) -> int:
+    """Enough bootstrap draws to reach the further tail that many trials call for."""
+    return min(2000 * trials, _MOST_DRAWS)
+
+
+def _accuracy(given: Forecasting, model: str) -> list[str]:
+    """Recall, the false alarm rate and accuracy, the last beside that of a constant prediction."""
+    scores = given.scores.loc[model]
+    recall = shown("hit_rate", scores["hit_rate"])
     if given.is_multiclass:
-        right, rival = (shown("accuracy", one) for one in given.scores["accuracy"][[model, "benchmark"]])
-        calls = f"{right} of its calls were right, against {rival} for the benchmark"
-        return f"It called {hits} of each class on average; {calls}."
-    right, up, alarms = (
-        shown(name, scores[name]) for name in ("directional_accuracy", "always_up", "false_alarm_rate")
-    )
-    side, constant = (
-        ("always", up) if scores["always_up"] >= 0.5 else ("never", number(1 - scores["always_up"], ".1%"))
-    )
-    events, event = ("rises", "a rise") if given.task == "regression" else ("events", "the event")
-    caught = f"It called {hits} of {events}, with a false alarm rate of {alarms}"
-    if np.isnan(scores["hit_rate"] + scores["false_alarm_rate"]):
-        caught = "Only one class occurred"
-    return f"{caught}; {right} of its calls were right, against {constant} for {side} calling {event}."
-
-
-def _rarity(given: Forecasting, model: str) -> list[str]:
-    """Hundreds of months may hold only a handful of recessions, and a reader should know."""
-    if given.task == "regression" or given.is_panel or given.is_multiclass:
+        own, rival = (shown("accuracy", one) for one in given.scores["accuracy"][[model, "benchmark"]])
+        accuracy = f"Its accuracy was {own}, against {rival} for the benchmark."
+        return [f"It predicted {recall} of each class on average.", accuracy]
+    if not given.has_direction:
         return []
-    count = len(given.episodes(model))
-    return [f"This rests on only {counted(count, 'episode')}."] if 0 < count < 10 else []
+    events, event = ("outcomes above zero", "one") if given.is_amount else ("events", "the event")
+    alarms, own = (shown(name, scores[name]) for name in ("false_alarm_rate", "directional_accuracy"))
+    caught = f"It predicted {recall} of {events}, with a false alarm rate of {alarms}."
+    if np.isnan(scores["hit_rate"] + scores["false_alarm_rate"]):
+        caught = "Only one class occurred."
+    rate = scores["always_up"]
+    constant = f"{max(rate, 1 - rate):.1%} for {'always' if rate >= 0.5 else 'never'} predicting {event}"
+    return [caught, f"Its accuracy was {own}, against {constant}."]
 
 
-def _forecast_tiles(scores: pd.Series, wanted: list[str]) -> list[Tile]:
-    names = [name for name in dict.fromkeys(wanted) if pd.notna(scores[name])][:2]
-    chance = {"rank_ic": "0 is chance", "auc": "0.5 is chance"}
-    return [
-        Tile(term(one).label, shown(one, scores[one]), chance.get(one, "0 is the benchmark")) for one in names
-    ]
+def _forecast_tiles(given: Forecasting, model: str, skill: str) -> list[Tile]:
+    scores = given.scores.loc[model]
+    wanted = dict.fromkeys([given.measure, skill, "rmse" if given.is_amount else "auc"])
+    against = {"rank_ic": "0 is chance", "auc": "0.5 is chance", skill: "0 is the benchmark"}
+    if given.is_amount:
+        against["rmse"] = f"benchmark: {shown('rmse', given.scores.loc['benchmark', 'rmse'])}"
+    names = [name for name in wanted if pd.notna(scores[name])][:2]
+    return [Tile(term(name).label, shown(name, scores[name]), against[name]) for name in names]
 
 
-def trading_finding(traded: Trading, model: str, subject: str) -> Finding:
-    """The verdict on one strategy's returns. `subject` opens the headline."""
-    own, costs, yardstick = traded.performance.loc[model], traded.costs.loc[model], traded.yardstick(model)
-    rival = _cash(traded) if yardstick is None else traded.performance.loc["benchmark"]
-    against = "cash" if yardstick is None else traded.against
+def trading_finding(traded: Trading, model: str, subject: str, episodes: int | None = None) -> Finding:
+    """The verdict on one strategy's returns.
+
+    `subject` opens the headline. `episodes` is given if the strategy trades on too few of them to be tested.
+    """
+    own, costs = traded.performance.loc[model], traded.costs.loc[model]
+    is_against_cash = traded.benchmark_for(model) is None
+    rival = _cash(traded) if is_against_cash else traded.performance.loc["benchmark"]
+    against = "cash" if is_against_cash else traded.against
     net = "after costs" if costs["cost"] > 1e-12 else "with no costs charged"
-    low, evidence = _sharpe_evidence(traded, model, yardstick)
+    luck, evidence = _sharpe_evidence(traded, model) if episodes is None else (_cannot_tell(episodes), [])
     is_ruined = (traded.returns[model] <= -1).any()
-    outcome = "lost all its wealth" if is_ruined else _outcome(own, rival, low, f"{against} {net}")
+    outcome = "lost all its wealth" if is_ruined else _outcome(own, rival, luck, f"{against} {net}")
     tiles = [
         Tile(
             term(name).label,
@@ -145,29 +172,50 @@ def trading_finding(traded: Trading, model: str, subject: str) -> Finding:
         )
         for name in ("cagr", "sharpe", "max_drawdown")
     ]
-    sentences = [_earned(own, rival, costs, against), *evidence]
-    if yardstick is None and traded.benchmark is not None:
-        passive = shown("cagr", traded.performance.loc["benchmark", "cagr"])
-        sentences.append(
-            f"As it is about as short as long, its yardstick is not {traded.against} ({passive})."
-        )
+    sentences = [_earned(own, rival, costs, against, traded.returns.index), *evidence]
+    sentences += market_neutral(traded, model, "It")
     if (top := traded.performance.loc[traded.ranking[0], "sharpe"]) > own["sharpe"] + 0.005:
         best = shortened(traded.ranking[0], 40)
         sentences.append(f"The highest Sharpe ratio, {shown('sharpe', top)}, was that of {best}.")
     return Finding("Trading", f"{subject} {outcome}.", tiles, sentences)
 
 
-def _sharpe_evidence(traded: Trading, model: str, yardstick: pd.Series | None) -> tuple[float, list[str]]:
-    """The low end of the interval for the lead in Sharpe ratio, widened for every trial; and it in words."""
-    count = traded.trial_count
-    level, draws = 1 - _LEVEL / count, min(2000 * count, 50_000)
-    interval = metrics.sharpe_interval(
-        traded.returns[model], yardstick, cash=traded.cash, level=level, draws=draws
-    )
-    low, high = interval[["low", "high"]]
-    what = "its Sharpe ratio" if yardstick is None else "its lead in Sharpe ratio"
+def returns_note(traded: Trading) -> str:
+    """Which returns a table or figure shows."""
+    dates = f", {date_range(traded.returns.index)}" if len(traded.returns) else ""
+    return f"Returns {'after costs' if traded.has_costs else 'with no costs charged'}{dates}."
+
+
+def market_neutral(traded: Trading, model: str, subject: str) -> list[str]:
+    """The sentence that is due when a strategy has a benchmark and yet is compared with cash."""
+    if traded.benchmark is None or not traded.is_neutral(model):
+        return []
+    passive = shown("cagr", traded.performance.loc["benchmark", "cagr"])
+    rival = f"{traded.against} ({passive} a year)"
+    return [f"{subject} is market neutral on average, so it is compared with cash and not {rival}."]
+
+
+def _sharpe_evidence(traded: Trading, model: str) -> tuple[str, list[str]]:
+    """How the headline ends, and why.
+
+    A lead is beyond luck only if its interval, widened for every trial, lies above zero, and the deflated
+    Sharpe ratio agrees.
+    """
+    count, benchmark = traded.trial_count, traded.benchmark_for(model)
+    low, high = metrics.sharpe_interval(
+        traded.returns[model], benchmark, cash=traded.cash, level=1 - _LEVEL / count, draws=_draws(count)
+    )[["low", "high"]]
+    deflated = traded.deflated_sharpe(model)
+    if np.isnan(low + deflated):
+        return _LUCK[None], []
+    what = "its Sharpe ratio" if benchmark is None else "its lead in Sharpe ratio"
     allowing = "" if count == 1 else f", allowing for {counted(count, 'trial')}"
-    return low, [] if np.isnan(low) else [f"The 95% interval for {what} is {_range(low, high)}{allowing}."]
+    sentences = [f"The 95% interval for {what} is {_range(low, high)}{allowing}."]
+    is_confident = deflated >= 1 - _LEVEL
+    if low > 0 or not is_confident:  # otherwise beating cash would read as beating the benchmark
+        short = "" if is_confident else f", short of the {1 - _LEVEL:.0%} that would rule out luck"
+        sentences.append(f"Its deflated Sharpe ratio is {shown('deflated_sharpe', deflated)}{short}.")
+    return _LUCK[bool(low > 0 and is_confident)], sentences
 
 
 def _cash(traded: Trading) -> pd.Series:
@@ -175,7 +223,7 @@ def _cash(traded: Trading) -> pd.Series:
     return pd.Series({"cagr": metrics.cagr(cash), "sharpe": 0.0, "max_drawdown": metrics.max_drawdown(cash)})
 
 
-def _outcome(own: pd.Series, rival: pd.Series, low: float, against: str) -> str:
+def _outcome(own: pd.Series, rival: pd.Series, luck: str, against: str) -> str:
     growth = own["cagr"] - rival["cagr"]
     sharpe = np.round(own["sharpe"], 2) - np.round(rival["sharpe"], 2)  # as the reader sees them
     if np.isnan(growth):
@@ -187,15 +235,14 @@ def _outcome(own: pd.Series, rival: pd.Series, low: float, against: str) -> str:
     if growth < 0 or sharpe <= 0:
         ratio = "the same" if sharpe == 0 else "a higher" if sharpe > 0 else "a lower"
         return f"earned {'less' if growth < 0 else 'more'} than {against}, at {ratio} Sharpe ratio"
-    return f"beat {against}, {_LUCK[None if np.isnan(low) else bool(low > 0)]}"
+    return f"beat {against}, {luck}"
 
 
-def _earned(own: pd.Series, rival: pd.Series, costs: pd.Series, against: str) -> str:
+def _earned(own: pd.Series, rival: pd.Series, costs: pd.Series, against: str, dates: pd.Index) -> str:
     if np.isnan(own["cagr"]):
         return "A single return cannot be annualised."
-    earned = (
-        f"It earned {shown('cagr', own['cagr'])} a year against {shown('cagr', rival['cagr'])} for {against}"
-    )
+    rates = f"{shown('cagr', own['cagr'])} a year against {shown('cagr', rival['cagr'])} for {against}"
+    earned = f"{date_range(dates).capitalize()} it earned {rates}"
     if not costs["cost"] > 1e-12:
         return f"{earned}, and paid no costs."
     turnover, price = shown("turnover", own["turnover"]), number(costs["cost_bps"], ",.0f")

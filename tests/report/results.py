@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 import quantml as qm
+from quantml.study.results import reporting
 
 
 def made(
@@ -75,6 +76,13 @@ def _traded(scores, gains, days):
         "backtests": {name: portfolio.run(wide(one), "same_close") for name, one in scores.items()},
         "passive": portfolio.benchmark(wide(gains), "same_close"),
     }
+
+
+def verdict(result):
+    """The first screen's sentences, without drawing anything."""
+    content = reporting.page(result)
+    said = [text for one in content.findings for text in (one.headline, *one.sentences)]
+    return " ".join([content.warning, *said, *content.caveats])
 
 
 def words(markup):

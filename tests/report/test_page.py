@@ -11,8 +11,7 @@ from quantml.errors import InputError
 from quantml.report import drawing
 from quantml.report.formats import number
 from quantml.report.trading import deepest_drawdowns, yearly_returns
-from quantml.study.results import reporting
-from tests.report.results import first_screen, made, sections, words
+from tests.report.results import first_screen, made, sections, verdict, words
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -22,22 +21,15 @@ def page(tmp_path):
     return lambda result: result.report(tmp_path / "new" / "report.html").read_text(encoding="utf-8")
 
 
-def verdict(result):
-    """The first screen's sentences, without drawing anything."""
-    content = reporting.page(result)
-    said = [text for one in content.findings for text in (one.headline, *one.sentences)]
-    return " ".join([content.warning, *said, *content.caveats])
-
-
-def test_the_first_screen_gives_the_verdict_its_numbers_and_both_hit_rates(page):
+def test_the_first_screen_gives_the_verdict_its_numbers_recall_and_accuracy(page):
     result = made(task="classification", skills=(0.1, 1))
     markup, scores, returns = page(result), result.scores.loc["m1"], result.performance["cagr"]
     screen = first_screen(markup)
     assert "The best of 2 models, m1, beat its benchmark, by more than luck explains." in screen
     assert "Trading on it beat buy-and-hold after costs, by more than luck explains." in screen
     assert f"{scores['brier_skill']:.1%} below that of the base rate" in screen
-    assert f"called {scores['hit_rate']:.1%} of events" in screen
-    assert f"{scores['directional_accuracy']:.1%} of its calls were right" in screen
+    assert f"predicted {scores['hit_rate']:.1%} of events" in screen
+    assert f"accuracy was {scores['directional_accuracy']:.1%}" in screen
     assert f"earned {returns['m1']:.1%} a year" in screen
     assert "(10 bp on turnover" in screen
     assert "picked after the fact" in screen
@@ -92,7 +84,8 @@ SHAPES = {
     "three classes": (lambda: made(classes=3, trade=False), "Each class against the rest", "Clark-West"),
     "no outcomes": (lambda: _outcomes(np.nan), "no outcomes to judge", "ROC curve"),
     "one class": (lambda: _outcomes(0.0), "Only one class occurred", "ROC curve"),
-    "three rows": (lambda: made(dates=3, task="classification"), "too short", "Is it luck? m0 Diebold"),
+    "three rows": (lambda: made(dates=3, task="classification"), "cannot tell", "Diebold"),
+    "three amounts": (lambda: made(dates=3), "too short", "Diebold"),
     "one row": (lambda: made(dates=1, trade=False), "1 decision from", "ROC curve"),
 }
 

@@ -55,17 +55,17 @@ def test_simulated_data_and_a_named_benchmark_are_on_the_first_screen(tmp_path):
     assert "that of a constant forecast of 0." in screen
 
 
-def test_a_running_benchmark_that_ranks_below_chance_is_explained():
+def test_a_running_base_rate_has_no_auc_and_the_report_says_why():
     def note(result):
         return next(one for one in reporting.page(result).sections["Forecasts"] if one.note).note
 
     yearly = dataclasses.replace(recession({"logit": LogisticRegression()}), refit=qm.year_ends("1979"))
-    below = running.run(yearly)
-    assert below.scores.loc["benchmark", "auc"] < 0.5 < fitted().scores.loc["benchmark", "auc"]
-    assert "a running base rate rises after events and falls before them" in note(below)
-    for other in (dataclasses.replace(below, benchmark_text="a survey"), fitted()):
-        assert "The benchmark is" in note(other)
-        assert "running" not in note(other)
+    default = running.run(yearly)
+    named = dataclasses.replace(default, benchmark_text="a survey")
+    assert np.isnan(default.scores.loc["benchmark", "auc"])
+    assert named.scores.loc["benchmark", "auc"] < 0.45
+    assert "It has no AUC" in note(default)
+    assert "no AUC" not in note(named)
 
 
 def test_recessions_are_shaded_from_the_month_after_the_peak_through_the_trough():
@@ -74,13 +74,13 @@ def test_recessions_are_shaded_from_the_month_after_the_peak_through_the_trough(
 
 
 def test_lags_follow_the_horizon_unasked():
-    result = fitted()
-    given = (result.outcomes, result.forecasts["lasso"], result.benchmark)
-    row = result.luck.forecasts.loc["lasso"]
+    result = made(task="classification", horizon=12, trade=False)
+    given = (result.outcomes, result.forecasts["m0"], result.benchmark)
+    row = result.luck.forecasts.loc["m0"]
     assert row["clark_west_p"] == metrics.clark_west(*given, horizon=12)["p_value"]
     assert row["diebold_mariano_p"] == pytest.approx(metrics.diebold_mariano(*given, horizon=12)["p_value"])
     interval = metrics.auc_interval(*given[:2], horizon=12)
-    assert result.luck.intervals.loc["lasso", ["auc", "auc_low", "auc_high"]].tolist() == interval.tolist()
+    assert result.luck.intervals.loc["m0", ["auc", "auc_low", "auc_high"]].tolist() == interval.tolist()
     overlapping, apart = (
         made(horizon=horizon).luck.forecasts["diebold_mariano_p"]["m0"] for horizon in (12, 1)
     )
@@ -133,7 +133,7 @@ def test_scores_and_returns_split_by_period_and_by_regime():
     assert counts.sum() == result.scores.loc["lasso", "n"]
     assert len(result.luck.episodes("lasso")) == 5
     assert set(result.luck.false_alarms()["kind"]) <= {"early", "late", "isolated"}
-    assert "clark_west_p" in repr(result.luck)
+    assert "clark_west_p" in repr(made().luck)
     assert "Deflated Sharpe" in result.luck._repr_html_()
 
 

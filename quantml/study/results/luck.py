@@ -1,7 +1,6 @@
 """Is it luck? Tests and intervals of a result, with lags that follow its own horizon."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -9,13 +8,18 @@ import pandas as pd
 from quantml import metrics
 from quantml.errors import InputError
 from quantml.report.forecasting import Forecasting
-from quantml.report.formats import text_table
+from quantml.report.formats import text_list, text_table
 from quantml.report.trading import Trading
+from quantml.report.verdict import too_few_episodes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Luck:
-    """Every table is on the rows of `result.scores` or `result.performance`. NaN means too short to test."""
+    """Tests and intervals on the rows of `result.scores` or `result.performance`.
+
+    NaN means that the sample is too short to test. So does a yes-or-no outcome or a class with fewer than ten
+    separate episodes, however many dates they cover: its p-values and the bounds of its intervals are NaN.
+    """
 
     _forecasting: Forecasting
     _trading: Trading | None
@@ -56,7 +60,7 @@ class Luck:
         return self._forecasting.episodes(self._forecasting.pick(model))
 
     def false_alarms(self, model: str | None = None) -> pd.DataFrame:
-        """Each run of wrong calls, as in `qm.metrics.false_alarms`; by default of the best model."""
+        """Each run of false alarms, as in `qm.metrics.false_alarms`; by default of the best model."""
         return self._forecasting.false_alarms(self._forecasting.pick(model))
 
     def scores_by(self, by: Any) -> pd.DataFrame:
@@ -64,10 +68,7 @@ class Luck:
 
         `by` is "year", "decade", the dates on which parts begin, or a Series of regimes.
         """
-        given = self._forecasting
-        score = partial(metrics.score_table, signals=given.signals, horizon=given.horizon)
-        inputs = (given.outcomes, given.forecasts, given.benchmark)
-        return metrics.score_by(score, by, *inputs, task=given.task, threshold=given.threshold)
+        return self._forecasting.scores_by(by)
 
     def performance_by(self, by: Any) -> pd.DataFrame:
         """`result.performance` by (part, strategy), without turnover. `by` is as in `scores_by`."""
@@ -82,16 +83,25 @@ class Luck:
         return self._trading
 
     def __repr__(self) -> str:
-        return "\n\n".join(f"{title}\n{text_table(table)}" for title, table in self._tables().items())
+        parts = [f"{title}\n{text_table(table)}" for title, table in self._tables().items()]
+        return "\n\n".join([text_list(self._notes), *parts]).strip()
 
     def _repr_html_(self) -> str:
-        from quantml.report.blocks import side_by_side
+        from quantml.report.blocks import Block, Notes, side_by_side
         from quantml.report.page import fragment
 
-        return fragment(
-            "Is it luck?", [one for item in self._tables().items() for one in side_by_side(*item)]
-        )
+        blocks: list[Block] = [Notes("Forecasts", self._notes)] if self._notes else []
+        blocks += [block for title, table in self._tables().items() for block in side_by_side(title, table)]
+        return fragment("Is it luck?", blocks)
+
+    @property
+    def _notes(self) -> list[str]:
+        sentence = too_few_episodes(self._forecasting)
+        if not sentence:
+            return []
+        traded = "The strategies trade on the same episodes, so their figures below overstate the evidence."
+        return [sentence] if self._trading is None else [sentence, traded]
 
     def _tables(self) -> dict[str, pd.DataFrame]:
-        tables = {"Forecasts (p-values)": self.forecasts}
+        tables = {} if self._notes else {"Forecasts (p-values)": self.forecasts}
         return tables if self._trading is None else tables | {"Strategies": self._trading.evidence}

@@ -2,50 +2,61 @@
 
 from __future__ import annotations
 
+import textwrap
 from typing import TYPE_CHECKING
 
-from quantml.report.formats import counted, number, shortened, text_list, text_table
+import pandas as pd
+
+from quantml.report import verdict
+from quantml.report.formats import ascii_signs, counted, date_range, shortened, term, text_list, text_table
 from quantml.study.assumptions import UNTRADED
 
 if TYPE_CHECKING:
+    from quantml.report.forecasting import Forecasting
     from quantml.report.page import Page
+    from quantml.report.trading import Trading
     from quantml.study.results.result import Result
 
 _SIMULATED = "Simulated data"
-_SHORT_SCORES = [
-    "rank_ic",
-    "rank_ic_t",
+_CLASS_SCORES = [
     "auc",
     "brier",
     "brier_skill",
+    "rmse",
     "oos_r2",
     "hit_rate",
     "accuracy",
     "directional_accuracy",
-    "always_up",
 ]
+_GLOSSES = {
+    "hit_rate": term("hit_rate").meaning,
+    "accuracy": "share of all predictions that were right",
+    "always_up": "accuracy of always predicting an outcome above zero",
+}
 _SHORT_RETURNS = ["cagr", "volatility", "sharpe", "max_drawdown", "win_rate", "turnover"]
 
 
 def page(result: Result) -> Page:
     """All that the report says."""
-    from quantml.report import sections, verdict
+    from quantml.report import sections
     from quantml.report.page import Page
     from quantml.study.results import saving
 
     given, traded, plots = result._forecasting, result._trading, result.plot
     best, benchmark = given.ranking[0], _benchmark(result)
     is_ranked = given.scores[given.measure].notna()[best]
-    findings = [verdict.forecast_finding(given, benchmark)]
+    findings = [verdict.forecast_finding(given, benchmark, len(result.trials))]
     timeline, growth, portfolio = sections.timeline(given, plots), [], []
     if traded is not None:
         subject = f"Trading on {'it' if is_ranked else shortened(best, 40)}"
-        findings.append(verdict.trading_finding(traded, best, subject))
-        growth, portfolio = sections.growth(traded, plots), sections.portfolio(traded, plots, given.ranking)
-    lead = timeline if timeline and (given.task == "classification" or not growth) else growth
+        episodes = given.episode_count if verdict.too_few_episodes(given) else None
+        findings.append(verdict.trading_finding(traded, best, subject, episodes))
+        growth = sections.growth(traded, plots, best)
+        portfolio = sections.portfolio(traded, plots, given.ranking, episodes)
+    lead = growth if growth and (given.is_amount or not timeline) else timeline
     learnt = {name: result._shown(name) for name in given.ranking if name in result._fitted}
-    scores = sections.forecasts(given, plots, benchmark, is_running=not result.benchmark_text)
-    calls = "Classification" if given.task == "classification" else "Direction"
+    scores = sections.forecasts(given, plots, benchmark)
+    classes = "Direction" if given.is_amount else "Classification"
     return Page(
         title=str(result.title),
         subtitle=f"{_extent(result)}. Target: {shortened(result.target, 200)}",
@@ -57,7 +68,7 @@ def page(result: Result) -> Page:
         lead=lead,
         sections={
             "Forecasts": ([] if lead is timeline else timeline) + scores,
-            calls: sections.classification(given, plots),
+            classes: sections.classification(given, plots),
             "Portfolio": ([] if lead is growth else growth) + portfolio,
             "Models": sections.models(result.comparison, result.folds, learnt, plots),
             "Data and assumptions": sections.data(
@@ -70,7 +81,7 @@ def page(result: Result) -> Page:
 def _benchmark(result: Result) -> str:
     if result.benchmark_text:
         return shortened(result.benchmark_text, 80)
-    return f"the {'historical mean' if result.task == 'regression' else 'base rate'} as known at the time"
+    return f"the {'historical mean' if result._forecasting.is_amount else 'base rate'} as known at the time"
 
 
 def _extent(result: Result) -> str:
@@ -78,8 +89,25 @@ def _extent(result: Result) -> str:
     if given.dates.empty:
         return "No forecasts"
     rows = f" ({counted(len(result.outcomes), 'row')})" if given.is_panel else ""
-    first, last = map(number, given.dates[[0, -1]])
-    return f"{counted(len(given.dates), 'decision')}{rows} from {first} to {last}"
+    decisions = f"{counted(len(given.dates), 'decision')}{rows} {date_range(given.dates)}"
+    traded = result._trading
+    if traded is None or _covers(traded.returns.index, given.dates):
+        return decisions
+    return f"{decisions}, but returns {date_range(traded.returns.index)}"
+
+
+def _covers(returns: pd.Index, decisions: pd.Index) -> bool:
+    """Whether a backtest spans the decisions, give or take the few periods that a fill and a return need."""
+    if returns.empty:
+        return True
+    ends = returns.to_timestamp(how="end") if isinstance(returns, pd.PeriodIndex) else returns
+    slack = 2 * _spacing(ends) + pd.Timedelta(days=7)
+    late = ends[-1] - decisions[-1]
+    return abs(ends[0] - decisions[0]) <= slack and -slack <= late <= slack + _spacing(decisions)
+
+
+def _spacing(dates: pd.Index) -> pd.Timedelta:
+    return (dates[-1] - dates[0]) / max(len(dates) - 1, 1)
 
 
 def _warning(result: Result) -> str:
@@ -110,21 +138,44 @@ def _caveats(result: Result, model: str) -> list[str]:
 
 def text(result: Result) -> str:
     """The main scores and returns within 80 columns, then the assumptions, untrue vintages first."""
-    has_value = result.scores.iloc[:-1].notna().any()
-    scores = result.scores[[name for name in _SHORT_SCORES if has_value.get(name)]]
-    parts = [f"{shortened(result.title, 80)}\n{_extent(result)}"]
-    if result.scores["n"].iloc[0]:
-        legend = "hit_rate: share of events called. direction, accuracy: share of right calls."
-        legend = legend.replace("direction, " if "accuracy" in scores else ", accuracy", "")
-        parts.append(f"{text_table(scores)}\n{legend}")
-    else:
-        parts.append("There are no outcomes to score yet.")
+    parts = [f"{shortened(result.title, 80)}\n{_wrapped(_extent(result))}", _scores_text(result)]
     if result._trading is not None:
-        returns = text_table(result.performance[_SHORT_RETURNS])
-        parts.append(f"{returns}\nAfter costs; the benchmark is {result._trading.against}.")
+        parts.append(_returns_text(result._trading, result._forecasting.ranking[0]))
     if result.assumptions:
         parts.append(f"Assumptions\n{text_list(_gravest_first(result.assumptions))}")
     return "\n\n".join(parts)
+
+
+def _scores_text(result: Result) -> str:
+    given = result._forecasting
+    if not result.scores["n"].iloc[0]:
+        return "There are no outcomes to score yet."
+    has_value = result.scores.iloc[:-1].notna().any()
+    names = [name for name in _main_scores(given) if has_value.get(name)]
+    table = result.scores[names].rename(columns={"directional_accuracy": "accuracy"})
+    dates = given.outcomes.index[given.is_scored][[0, -1]].get_level_values(0)
+    sentences = [f"Scored {date_range(dates)}; the benchmark is {_benchmark(result)}."]
+    sentences += [f"{name}: {_GLOSSES[name]}." for name in table if name in _GLOSSES]
+    legend = _wrapped(*sentences, verdict.too_few_episodes(given))
+    return f"{text_table(table)}\n{legend}" if names else legend
+
+
+def _main_scores(given: Forecasting) -> list[str]:
+    """An amount is judged by its errors, and by its AUC only beside raw signals, which have no errors."""
+    if not given.is_amount:
+        return ["rank_ic", "rank_ic_t", *_CLASS_SCORES]
+    direction = [*(["auc"] if given.signals else []), "directional_accuracy", "always_up"]
+    return ["rank_ic", "rank_ic_t", "rmse", "oos_r2", *(direction if given.has_direction else [])]
+
+
+def _returns_text(traded: Trading, best: str) -> str:
+    neutral = verdict.market_neutral(traded, best, shortened(best, 40))
+    legend = _wrapped(verdict.returns_note(traded), f"The benchmark is {traded.against}.", *neutral)
+    return f"{text_table(traded.performance[_SHORT_RETURNS])}\n{legend}"
+
+
+def _wrapped(*sentences: str) -> str:
+    return textwrap.fill(ascii_signs(" ".join(sentences)), 80, break_on_hyphens=False)
 
 
 def _gravest_first(assumptions: list[str]) -> list[str]:
@@ -136,9 +187,11 @@ def notebook(result: Result) -> str:
     from quantml.report.blocks import Notes, side_by_side
     from quantml.report.page import fragment
 
+    scored = f"{_extent(result)}. {verdict.too_few_episodes(result._forecasting)}".strip()
+    traded = "" if result._trading is None else verdict.returns_note(result._trading)
     blocks = [
-        *side_by_side("Scores", result.scores, _extent(result), "Rows scored"),
-        *side_by_side("Performance", result.performance, "After costs", "Periods"),
+        *side_by_side("Scores", result.scores, scored, "Rows scored"),
+        *side_by_side("Performance", result.performance, traded, "Periods"),
         Notes("Assumptions", _gravest_first(result.assumptions)),
     ]
     return fragment(result.title, blocks)
