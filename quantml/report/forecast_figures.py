@@ -176,9 +176,7 @@ def plot_ic(ics: pd.DataFrame, ax: Axes | None = None) -> Axes:
 
 def plot_ic_decay(means: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """The mean rank IC by lag, with a column per model."""
-    ax = style.axes(
-        ax, x="Decision dates between signal and outcome", y="Mean rank IC", title="Decay of the IC"
-    )
+    ax = style.axes(ax, x="Delay before use, in decision dates", y="Mean rank IC", title="Decay of the IC")
     return drawing.named(ax, drawing.bars(ax, means))
 
 

@@ -25,12 +25,14 @@ TERMS = {
     "rmse": Term("RMSE", "#.4g", "in the target’s units"),
     "mae": Term("MAE", "#.4g", "in the target’s units"),
     "oos_r2": Term("Out-of-sample R²", ".2%", "share of the benchmark’s squared error removed"),
-    "hit_rate": Term("Hit rate (recall)", ".1%", "share of events that were predicted"),
-    "false_alarm_rate": Term("False alarm rate", ".1%", "share of non-events predicted to be events"),
+    "hit_rate": Term("Hit rate (recall)", ".1%", "share of the rows with the event that it caught"),
+    "false_alarm_rate": Term(
+        "False alarm rate", ".1%", "share of the rows without the event that it flagged"
+    ),
     "directional_accuracy": Term("Accuracy", ".1%", "share of all predictions, yes or no, that were right"),
     "accuracy": Term("Accuracy", ".1%", "share of rows on which the likeliest class came true"),
     "always_up": Term("Event rate", ".1%", "also the accuracy of always predicting the event"),
-    "precision": Term("Precision", ".1%", "share of predicted events that happened"),
+    "precision": Term("Precision", ".1%", "share of predictions of the event that came true"),
     "f1": Term("F1"),
     "rank_ic": Term("Rank IC", ".3f", "mean rank correlation with the outcome"),
     "forecast": Term("Forecasts", ".4g"),
@@ -40,7 +42,11 @@ TERMS = {
     "diebold_mariano_p": Term(
         "Diebold-Mariano p-value", "p", "small if its errors differ from the benchmark’s, either way"
     ),
-    "clark_west_p": Term("Clark-West p-value", "p", "small if it improves on a benchmark that it contains"),
+    "clark_west_p": Term(
+        "Clark-West p-value",
+        "p",
+        "small if it adds information to a nested benchmark, even with larger errors",
+    ),
     "pesaran_timmermann_p": Term("Pesaran-Timmermann p-value", "p", "small if its accuracy beats chance"),
     "rank_ic_p": Term("Rank IC p-value", "p", "small if the mean IC differs from zero, either way"),
     "confidence_set_p": Term("Model confidence set p-value", "p", "small if another model is better"),
@@ -66,14 +72,18 @@ TERMS = {
     "gross_exposure": Term("Gross exposure", ".0%", "mean of long plus short"),
     "net_exposure": Term("Net exposure", ".0%", "mean of long less short"),
     "sharpe_gap": Term("Sharpe less the benchmark’s", ".2f"),
-    "certainty_equivalent_gain": Term("Certainty-equivalent gain", ".2%", "a year, at a risk aversion of 3"),
+    "certainty_equivalent_gain": Term(
+        "Certainty-equivalent gain", ".2%", "over the benchmark, a year, at a risk aversion of 3"
+    ),
     "cagr_over_constant_mix": Term(
         "Over a constant mix", ".2%", "a year, against the benchmark held at the same mean exposure"
     ),
     "probabilistic_sharpe": Term(
         "Probabilistic Sharpe", ".1%", "confidence that it beats cash, as the only trial"
     ),
-    "deflated_sharpe": Term("Deflated Sharpe", ".1%", "confidence that it beats the luckiest of all trials"),
+    "deflated_sharpe": Term(
+        "Deflated Sharpe", ".1%", "confidence that it beats the best of as many unskilled trials"
+    ),
     "fits": Term("Fits", ",.0f"),
     "flagged": Term("Base-rate fits", ",.0f"),
     "at_edge": Term("At a grid’s edge", ",.0f"),

@@ -69,7 +69,7 @@ class Plots:
         rows, name = self._scored, self._given.pick(model)
         cut = None if rows.is_multiclass else self._given.cut(name)
         counts = metrics.confusion_matrix(rows.outcomes, rows.forecasts[name], cut)
-        words = ["Not up", "Up"] if self._given.is_amount else ["No event", "Event"]
+        words = ["0 or less", "Above 0"] if self._given.is_amount else ["No event", "Event"]
         words = [f"{float(one):g}" for one in counts.index] if rows.is_multiclass else words
         return forecast_figures.plot_confusion(counts.set_axis(words).set_axis(words, axis=1), ax)
 

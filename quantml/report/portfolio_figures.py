@@ -46,7 +46,7 @@ def plot_drawdown(returns: pd.DataFrame, benchmark: str, ax: Axes | None = None)
 
 def plot_rolling_sharpe(excess: pd.DataFrame, year: float, benchmark: str, ax: Axes | None = None) -> Axes:
     """The Sharpe ratio of returns over cash in the three years to each date. `year` counts its periods."""
-    ax = style.axes(ax, x="Date", y="Sharpe ratio, a year", title="Sharpe ratio over the last three years")
+    ax = style.axes(ax, x="Date", y="Sharpe ratio, a year", title="Rolling three-year Sharpe ratio")
     window = excess.rolling(max(round(3 * year), 2))
     deviation = window.std()
     ratios = window.mean() / deviation.where(deviation > 1e-9) * np.sqrt(year)

@@ -152,7 +152,7 @@ def classification(given: Forecasting, plots: Plots) -> list[Block]:
         note = "On the diagonal, events happen as often as forecast. Larger dots hold more rows."
         blocks.append(Chart(plots.calibration, note, of))
     if is_varied:
-        note = "Precision is the share of predicted events that happened."
+        note = "Precision is the share of predictions of the event that came true."
         blocks.append(Chart(plots.precision_recall, note, of))
     if given.is_multiclass:
         table = metrics.class_table(rows.outcomes, rows.forecasts[best])

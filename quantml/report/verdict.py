@@ -128,12 +128,13 @@ def _accuracy(given: Forecasting, model: str) -> list[str]:
     if given.is_multiclass:
         own, rival = (shown("accuracy", one) for one in given.scores["accuracy"][[model, "benchmark"]])
         accuracy = f"Its accuracy was {own}, against {rival} for the benchmark."
-        return [f"It predicted {recall} of each class on average.", accuracy]
+        return [f"It caught {recall} of each class on average.", accuracy]
     if not given.has_direction:
         return []
-    events, event = ("outcomes above zero", "one") if given.is_amount else ("events", "the event")
+    event = "an outcome above zero" if given.is_amount else "the event"
+    rows = "rows" if given.is_panel else "dates"
     alarms, own = (shown(name, scores[name]) for name in ("false_alarm_rate", "directional_accuracy"))
-    caught = f"It predicted {recall} of {events}, with a false alarm rate of {alarms}."
+    caught = f"It caught {recall} of the {rows} with {event}, and flagged {alarms} of the others."
     if np.isnan(scores["hit_rate"] + scores["false_alarm_rate"]):
         caught = "Only one class occurred."
     rate = scores["always_up"]

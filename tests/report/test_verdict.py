@@ -214,7 +214,7 @@ def test_an_amount_that_is_always_positive_boasts_no_accuracy():
 def test_labels_say_one_thing_each(tmp_path):
     result = made(task="classification")
     text = words(result.report(tmp_path / "report.html").read_text(encoding="utf-8"))
-    assert "Clark-West p-value small if it improves on a benchmark" in text
+    assert "Clark-West p-value small if it adds information to a nested benchmark" in text
     assert not re.search(r"\bcall(s|ed|ing)?\b", text + repr(result), re.IGNORECASE)
     sheet = qm.tear_sheet(result.backtests["m0"], tmp_path / "sheet.html", benchmark=result.passive)
     assert not re.search(r"benchmark (here )?is the benchmark", words(sheet.read_text(encoding="utf-8")))
