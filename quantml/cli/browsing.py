@@ -13,10 +13,12 @@ _LINES = 100_000  # printed at a time
 
 def list_names(data: DataOption = None) -> None:
     """List what the store holds."""
+    from quantml.report.formats import text_table
+
     store = open_data(data)
     summary = store.summary()
     if len(summary):
-        print(summary.rename_axis(None).to_string())
+        print(text_table(summary.rename_axis(None), width=None, max_chars=None))
     else:
         print(f"The store {store.path} is empty. Fill it with `quantml import FILE` or `quantml fetch NAME`.")
     print("\nBuilt in: nber/recession, sample/* (real series) and sim/* (a simulated market).")

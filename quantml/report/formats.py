@@ -1,7 +1,8 @@
-"""How each statistic is named, explained and rounded for a reader."""
+"""How each statistic is named, explained and rounded for a reader, and the one writer of text tables."""
 
 import re
 import textwrap
+from collections.abc import Hashable, Mapping
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ class Term(NamedTuple):
     meaning: str = ""
 
 
-TERMS = {
+TERMS: dict[Hashable, Term] = {
     "auc": Term("AUC", ".3f", "area under the ROC curve; 0.5 is chance"),
     "auc_ovo": Term("AUC, one against one", ".3f", "mean over pairs of classes"),
     "brier": Term("Brier score", ".4f", "squared error of the probability; lower is better"),
@@ -96,7 +97,7 @@ TERMS = {
 }
 
 
-def term(name: Any) -> Term:
+def term(name: Hashable) -> Term:
     """The term for a column. One that is not listed is shown under its own name."""
     return TERMS.get(name) or Term(str(name).replace("_", " ").capitalize(), ".4g")
 
@@ -119,7 +120,7 @@ def number(value: Any, form: str = ".4g") -> str:
     return f"−{text[1:]}" if text.startswith("-") else text
 
 
-def shown(name: str, value: Any) -> str:
+def shown(name: Hashable, value: Any) -> str:
     """A statistic, or a bound on it, in its own format."""
     return number(value, term(re.sub("_(low|high)$", "", str(name))).form)
 
@@ -134,11 +135,13 @@ def date_range(dates: pd.Index) -> str:
     return f"from {number(dates[0])} to {number(dates[-1])}"
 
 
-def shortened(name: Any, most: int) -> str:
+def shortened(name: object, max_chars: int | None) -> str:
     """A name on one line and without control characters, cut in the middle if it is too long."""
     text = "".join(char if char.isprintable() else " " for char in str(name))
-    half = (most - 2) // 2
-    return text if len(text) <= most else f"{text[:half]}..{text[-half:]}"
+    if max_chars is None or len(text) <= max_chars:
+        return text
+    half = (max_chars - 2) // 2
+    return f"{text[:half]}..{text[-half:]}"
 
 
 def ascii_signs(text: str) -> str:
@@ -146,12 +149,69 @@ def ascii_signs(text: str) -> str:
     return text.replace("−", "-").replace("–", "-")
 
 
-def text_table(table: pd.DataFrame, width: int = 80) -> str:
-    """A table in ASCII for a terminal. Columns that do not fit the width continue below."""
-    cells = {name: [ascii_signs(shown(name, value)) for value in column] for name, column in table.items()}
-    index = [shortened(name, 18) for name in table.index]
-    frame = pd.DataFrame(cells, index).rename(columns={"directional_accuracy": "direction"})
-    return frame.to_string(line_width=width - 2)
+def text_table(
+    table: pd.DataFrame,
+    formats: str | Mapping[Hashable, str] | None = None,
+    *,
+    width: int | None = 80,
+    max_chars: int | None = 40,
+    max_rows: int | None = None,
+    index: bool = True,
+) -> str:
+    """Write a table for a terminal, with ASCII signs and a dash for each missing value.
+
+    Parameters
+    ----------
+    table : DataFrame
+        Either axis may have several levels. The names of the axes are shown.
+    formats : str or mapping, optional
+        A format specification such as ".1%", for all numbers or by column. Other columns take the format of
+        the statistic that they are named after, or else four significant digits.
+    width : int or None
+        Columns that do not fit in this many characters continue below.
+    max_chars : int or None
+        Longer row labels and cells are cut in the middle, as are column labels of over 40.
+    max_rows : int, optional
+        A longer table shows only its first and last rows.
+    index : bool
+        Whether to show the row labels.
+
+    Examples
+    --------
+    >>> table = pd.DataFrame({"cagr": [-0.051, None], "size": [1.5, 2]}, ["a", "b"])
+    >>> print(text_table(table, {"size": ".2f"}))
+        cagr  size
+    a  -5.1%  1.50
+    b      -  2.00
+    """
+    by_column = dict.fromkeys(table, formats) if isinstance(formats, str) else formats or {}
+
+    def cell(name: Hashable, value: object) -> str:
+        text = number(value, by_column[name]) if name in by_column else shown(name, value)
+        return shortened(ascii_signs(text), max_chars)
+
+    cells = {
+        place: [cell(name, value) for value in column] for place, (name, column) in enumerate(table.items())
+    }
+    frame = pd.DataFrame(cells, _labels(table.index, max_chars), dtype=object)
+    frame.columns = _labels(table.columns, max_chars and max(max_chars, 40))
+    line_width = None if width is None else width - 2  # pandas adds a backslash to a line that continues
+    return frame.to_string(line_width=line_width, max_rows=max_rows, index=index)
+
+
+def _labels(axis: pd.Index, max_chars: int | None) -> pd.Index:
+    def label(value: object) -> str:
+        return shortened(number(value) if isinstance(value, pd.Timestamp) else value, max_chars)
+
+    levels = [[label(value) for value in axis.get_level_values(level)] for level in range(axis.nlevels)]
+    if len(levels) == 1:
+        return pd.Index(levels[0], name=axis.name)
+    return pd.MultiIndex.from_arrays(levels, names=axis.names)
+
+
+def model_table(table: pd.DataFrame) -> str:
+    """A table of model by statistic within 80 columns."""
+    return text_table(table.rename_axis(None), max_chars=18)
 
 
 def text_list(sentences: list[str], width: int = 80) -> str:

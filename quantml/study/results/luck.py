@@ -8,7 +8,7 @@ import pandas as pd
 from quantml import metrics
 from quantml.errors import InputError
 from quantml.report.forecasting import Forecasting
-from quantml.report.formats import text_list, text_table
+from quantml.report.formats import model_table, text_list
 from quantml.report.trading import Trading
 from quantml.report.verdict import too_few_episodes
 
@@ -83,7 +83,7 @@ class Luck:
         return self._trading
 
     def __repr__(self) -> str:
-        parts = [f"{title}\n{text_table(table)}" for title, table in self._tables().items()]
+        parts = [f"{title}\n{model_table(table)}" for title, table in self._tables().items()]
         return "\n\n".join([text_list(self._notes), *parts]).strip()
 
     def _repr_html_(self) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from quantml.report import verdict
-from quantml.report.formats import ascii_signs, counted, date_range, shortened, term, text_list, text_table
+from quantml.report.formats import ascii_signs, counted, date_range, model_table, shortened, term, text_list
 from quantml.study.assumptions import UNTRADED
 
 if TYPE_CHECKING:
@@ -157,7 +157,7 @@ def _scores_text(result: Result) -> str:
     sentences = [f"Scored {date_range(dates)}; the benchmark is {_benchmark(result)}."]
     sentences += [f"{name}: {_GLOSSES[name]}." for name in table if name in _GLOSSES]
     legend = _wrapped(*sentences, verdict.too_few_episodes(given))
-    return f"{text_table(table)}\n{legend}" if names else legend
+    return f"{model_table(table)}\n{legend}" if names else legend
 
 
 def _main_scores(given: Forecasting) -> list[str]:
@@ -171,7 +171,7 @@ def _main_scores(given: Forecasting) -> list[str]:
 def _returns_text(traded: Trading, best: str) -> str:
     neutral = verdict.market_neutral(traded, best, shortened(best, 40))
     legend = _wrapped(verdict.returns_note(traded), f"The benchmark is {traded.against}.", *neutral)
-    return f"{text_table(traded.performance[_SHORT_RETURNS])}\n{legend}"
+    return f"{model_table(traded.performance[_SHORT_RETURNS])}\n{legend}"
 
 
 def _wrapped(*sentences: str) -> str:
