@@ -37,14 +37,14 @@ def class_rows(
         columns = named_columns(table, str(name))  # a class that the model never met has probability zero
         inputs |= {f"{name!r} for class {label!r}": columns.get(label, 0.0) for label in classes}
     actual, *arrays = shared(inputs)[1]
-    chances = dict(zip(tables, np.split(np.array(arrays), len(tables)), strict=True))
-    for name, chance in chances.items():
-        events.require_probability(chance, str(name))
-        if not np.allclose(chance.sum(axis=0), 1, atol=0.02):
+    probabilities = dict(zip(tables, np.split(np.array(arrays), len(tables)), strict=True))
+    for name, probability in probabilities.items():
+        events.require_probability(probability, str(name))
+        if not np.allclose(probability.sum(axis=0), 1, atol=0.02):
             raise InputError(
                 f"The probabilities of {name} do not add up to 1. Give a column for every class."
             )
-    return classes, actual.astype(np.intp), chances
+    return classes, actual.astype(np.intp), probabilities
 
 
 def _by_class(forecast: Values) -> bool:
@@ -52,7 +52,7 @@ def _by_class(forecast: Values) -> bool:
     return table.ndim == 2 and table.shape[1] > 1
 
 
-def _chances(outcome: Values, forecast: Values) -> tuple[pd.Index, Days, Floats]:
+def _probabilities(outcome: Values, forecast: Values) -> tuple[pd.Index, Days, Floats]:
     """The classes, each row's class number, and the probabilities as class by row."""
     if not _by_class(forecast):
         outcome, forecast = events.pair(outcome, forecast)
@@ -64,94 +64,166 @@ def _chances(outcome: Values, forecast: Values) -> tuple[pd.Index, Days, Floats]
         seen = pd.Series(outcome).factorize(sort=True)[1]
         if len(seen) == forecast.shape[1]:
             forecast.columns = seen
-    classes, actual, chances = class_rows(outcome, {"forecast": forecast})
-    return classes, actual, chances["forecast"]
+    classes, actual, probabilities = class_rows(outcome, {"forecast": forecast})
+    return classes, actual, probabilities["forecast"]
 
 
-def mean_area(actual: Days, chances: Floats, versus: str) -> float:
+def mean_roc_auc(actual: Days, probabilities: Floats, versus: str) -> float:
     """The mean AUC over the classes that occur, each against the rest or against each other one."""
     member = {k: actual == k for k in np.flatnonzero(np.bincount(actual))}
     if versus == "rest":
-        return mean([events.area(member[k], chances[k]) for k in member])
+        return mean([events.area(member[k], probabilities[k]) for k in member])
     both = ((k, member[k] | member[other]) for k, other in permutations(member, 2))
-    return mean([events.area(member[k][rows], chances[k][rows]) for k, rows in both])
+    return mean([events.area(member[k][rows], probabilities[k][rows]) for k, rows in both])
 
 
-def squared_misses(actual: Days, chances: Floats) -> Floats:
+def brier_losses(actual: Days, probabilities: Floats) -> Floats:
     """Each row's Brier score: summed over the classes, and halved when there are two."""
-    total = sum((chance - (actual == k)) ** 2 for k, chance in enumerate(chances))
-    return np.asarray(total) / (2 if len(chances) == 2 else 1)
+    total = sum((probability - (actual == k)) ** 2 for k, probability in enumerate(probabilities))
+    return np.asarray(total) / (2 if len(probabilities) == 2 else 1)
 
 
-def surprises(actual: Days, chances: Floats) -> Floats:
+def log_losses(actual: Days, probabilities: Floats) -> Floats:
     """Each row's log loss."""
-    return events.surprise(chances[actual, np.arange(len(actual))])
+    return events.surprise(probabilities[actual, np.arange(len(actual))])
 
 
 def auc(outcome: Values, forecast: Values, versus: str = "rest") -> float:
     """The area under the ROC curve; NaN if only one class occurs.
 
-    A single column may be any score, and is judged on the sign of the outcome. With a column per class, the
-    result is the mean over each class versus the "rest", or versus each other "one" (Hand and Till).
+    Parameters
+    ----------
+    outcome : Series or array
+        The class that occurred.
+    forecast : Series, DataFrame or array
+        One column of any score, which is judged on the sign of the outcome, or a column of probabilities
+        named after each class.
+    versus : {"rest", "one"}
+        With a column per class, average over each class against the rest, or against each other class (Hand
+        and Till).
 
+    Examples
+    --------
     >>> round(auc([0, 0, 0, 1], [0.1, 0.4, 0.2, 0.3]), 4)
     0.6667
     """
     require_choice("versus", versus, ["rest", "one"])
     if _by_class(forecast):
-        return mean_area(*_chances(outcome, forecast)[1:], versus)
+        return mean_roc_auc(*_probabilities(outcome, forecast)[1:], versus)
     outcome, forecast = events.pair(outcome, forecast)
     return events.area(outcome > 0, forecast)
 
 
 def brier(outcome: Values, forecast: Values) -> float:
-    """The mean squared error of probabilities: from 0 to 1 for two classes, and from 0 to 2 for more."""
-    return mean(squared_misses(*_chances(outcome, forecast)[1:]))
+    """The mean squared error of probabilities: from 0 to 1 for two classes, and from 0 to 2 for more.
+
+    Parameters
+    ----------
+    outcome : Series or array
+        The class that occurred.
+    forecast : Series, DataFrame or array
+        The probability of class 1, or a column of probabilities named after each class.
+    """
+    return mean(brier_losses(*_probabilities(outcome, forecast)[1:]))
 
 
 def log_loss(outcome: Values, forecast: Values) -> float:
-    """Minus the mean natural logarithm of the probability that was given to what happened."""
-    return mean(surprises(*_chances(outcome, forecast)[1:]))
+    """Minus the mean natural logarithm of the probability that was given to what happened.
+
+    Parameters
+    ----------
+    outcome : Series or array
+        The class that occurred.
+    forecast : Series, DataFrame or array
+        The probability of class 1, or a column of probabilities named after each class.
+    """
+    return mean(log_losses(*_probabilities(outcome, forecast)[1:]))
 
 
 def log_likelihood(outcome: Values, forecast: Values) -> float:
-    """The summed natural logarithm of the probability that was given to what happened."""
-    losses = surprises(*_chances(outcome, forecast)[1:])
+    """The summed natural logarithm of the probability that was given to what happened.
+
+    Parameters
+    ----------
+    outcome : Series or array
+        The class that occurred.
+    forecast : Series, DataFrame or array
+        The probability of class 1, or a column of probabilities named after each class.
+    """
+    losses = log_losses(*_probabilities(outcome, forecast)[1:])
     return -mean(losses) * len(losses)
 
 
 def deviance(outcome: Values, forecast: Values) -> float:
-    """Minus twice the log likelihood."""
+    """Minus twice the log likelihood.
+
+    Parameters
+    ----------
+    outcome : Series or array
+        The class that occurred.
+    forecast : Series, DataFrame or array
+        The probability of class 1, or a column of probabilities named after each class.
+    """
     return -2 * log_likelihood(outcome, forecast)
 
 
 def confusion_matrix(outcome: Values, forecast: Values, threshold: float | None = None) -> pd.DataFrame:
-    """Counts by `outcome` (rows) and `forecast` (columns). Of a column per class, the likeliest is called."""
+    """Count each pair of outcome and prediction. Of a column per class, the likeliest is predicted.
+
+    Parameters
+    ----------
+    outcome : Series or array
+        The class that occurred.
+    forecast : Series, DataFrame or array
+        The probability of class 1, or a column of probabilities named after each class.
+    threshold : float, optional
+        The event is predicted above it: by default 0.5 for a yes-or-no outcome, and zero for an amount.
+
+    Returns
+    -------
+    DataFrame
+        Counts by `outcome` (rows) and `forecast` (columns).
+    """
     if _by_class(forecast):
         if threshold is not None:
             raise InputError("threshold applies to a single column of forecasts. Pass one, or leave it out.")
-        classes, actual, chances = _chances(outcome, forecast)
-        call = chances.argmax(axis=0)
+        classes, actual, probabilities = _probabilities(outcome, forecast)
+        predicted = probabilities.argmax(axis=0)
     else:
         outcome, forecast = events.pair(outcome, forecast)
         classes, actual = pd.Index([0, 1]), (outcome > 0).astype(np.intp)
-        call = events.called(outcome, forecast, threshold)
+        predicted = events.called(outcome, forecast, threshold)
     size = len(classes)
-    counts = np.bincount(actual * size + call, minlength=size**2).reshape(size, size)
+    counts = np.bincount(actual * size + predicted, minlength=size**2).reshape(size, size)
     return pd.DataFrame(counts, classes.rename("outcome"), classes.rename("forecast"))
 
 
-def against_the_rest(actual: Days, chances: Floats) -> pd.DataFrame:
+def one_vs_rest(actual: Days, probabilities: Floats) -> pd.DataFrame:
     """A row of scores for each class number."""
-    call = chances.argmax(axis=0)
+    predicted = probabilities.argmax(axis=0)
     rows = []
-    for k, chance in enumerate(chances):
+    for k, probability in enumerate(probabilities):
         event = actual == k
-        rows.append({"auc": events.area(event, chance), **events.rates(event, call == k), "n": event.sum()})
+        rows.append(
+            {"auc": events.area(event, probability), **events.rates(event, predicted == k), "n": event.sum()}
+        )
     return pd.DataFrame(rows).drop(columns=["directional_accuracy", "always_up"])
 
 
 def class_table(outcome: Values, forecast: Values) -> pd.DataFrame:
-    """Each class against the rest: `auc`, `hit_rate`, `false_alarm_rate`, `precision`, `f1` and `n`."""
-    classes, actual, chances = _chances(outcome, forecast)
-    return against_the_rest(actual, chances).set_axis(classes.rename("class"))
+    """Score each class against the rest.
+
+    Parameters
+    ----------
+    outcome : Series or array
+        The class that occurred.
+    forecast : Series, DataFrame or array
+        The probability of class 1, or a column of probabilities named after each class.
+
+    Returns
+    -------
+    DataFrame
+        By `class`: `auc`, `hit_rate`, `false_alarm_rate`, `precision`, `f1` and `n`.
+    """
+    classes, actual, probabilities = _probabilities(outcome, forecast)
+    return one_vs_rest(actual, probabilities).set_axis(classes.rename("class"))

@@ -1,6 +1,6 @@
 """Scores for forecasts of a yes-or-no event.
 
-The event is an outcome above zero: class 1, or a return that is up. It is called when the forecast exceeds
+The event is an outcome above zero: class 1, or a return that is up. It is predicted when the forecast exceeds
 `threshold`, which by default is 0.5 for a yes-or-no outcome and zero for a return.
 """
 
@@ -12,7 +12,9 @@ from quantml.facts.periods import Floats, Mask
 from quantml.metrics.ranks import rounding_error
 from quantml.metrics.rows import Values, mean, ratio, require_between, shared
 
-SUREST = float(np.finfo(float).eps)  # as in scikit-learn, so that one sure miss costs 36 and not infinity
+MIN_PROBABILITY = float(
+    np.finfo(float).eps
+)  # as in scikit-learn, so that one sure error costs 36 and not infinity
 
 
 def pair(outcome: Values, forecast: Values) -> list[Floats]:
@@ -43,7 +45,7 @@ def require_probability(forecast: Floats, what: str, remedy: str = "Pass probabi
 
 
 def called(outcome: Floats, forecast: Floats, threshold: float | None) -> Mask:
-    """Where the forecast calls the event."""
+    """Where the forecast predicts the event."""
     if threshold is None:
         signed = (outcome < 0).any() and (forecast < 0).any()
         threshold = 0.5 if is_binary(outcome) and not signed else rounding_error(outcome)
@@ -64,15 +66,18 @@ def cutoff_for(outcome: Floats, task: str, threshold: float) -> float:
     return 2 * threshold - 1 if (outcome < 0).any() else threshold
 
 
-def rates(event: Mask, call: Mask) -> dict[str, float]:
+def rates(event: Mask, predicted: Mask) -> dict[str, float]:
     """Every score that follows from the four counts of a confusion matrix."""
-    n, events, calls, hits = len(event), *(np.count_nonzero(mask) for mask in (event, call, event & call))
+    n, events, positives, hits = (
+        len(event),
+        *(np.count_nonzero(mask) for mask in (event, predicted, event & predicted)),
+    )
     return {
         "hit_rate": ratio(hits, events),
-        "false_alarm_rate": ratio(calls - hits, n - events),
-        "precision": ratio(hits, calls),
-        "f1": ratio(2 * hits, events + calls),
-        "directional_accuracy": ratio(n - events - calls + 2 * hits, n),
+        "false_alarm_rate": ratio(positives - hits, n - events),
+        "precision": ratio(hits, positives),
+        "f1": ratio(2 * hits, events + positives),
+        "directional_accuracy": ratio(n - events - positives + 2 * hits, n),
         "always_up": ratio(events, n),
     }
 
@@ -83,8 +88,19 @@ def _rate(name: str, outcome: Values, forecast: Values, threshold: float | None)
 
 
 def hit_rate(outcome: Values, forecast: Values, threshold: float | None = None) -> float:
-    """The share of events that were called: the true positive rate, also exported as `recall`.
+    """Recall: the share of events that were predicted. Also exported as `recall`.
 
+    Parameters
+    ----------
+    outcome : Series or array
+        What happened. The event is a value above zero.
+    forecast : Series or array
+        Higher where the event is likelier. Series align by label.
+    threshold : float, optional
+        The event is predicted above it: by default 0.5 for a yes-or-no outcome, and zero for an amount.
+
+    Examples
+    --------
     >>> hit_rate([1, 1, 0, 0], [0.9, 0.2, 0.1, 0.3])
     0.5
     """
@@ -92,7 +108,17 @@ def hit_rate(outcome: Values, forecast: Values, threshold: float | None = None) 
 
 
 def false_alarm_rate(outcome: Values, forecast: Values, threshold: float | None = None) -> float:
-    """The share of non-events that were called: the false positive rate, also exported as `type_i_rate`."""
+    """The share of non-events that were predicted to be events. Also exported as `type_i_rate`.
+
+    Parameters
+    ----------
+    outcome : Series or array
+        What happened. The event is a value above zero.
+    forecast : Series or array
+        Higher where the event is likelier. Series align by label.
+    threshold : float, optional
+        The event is predicted above it: by default 0.5 for a yes-or-no outcome, and zero for an amount.
+    """
     return _rate("false_alarm_rate", outcome, forecast, threshold)
 
 
@@ -101,27 +127,73 @@ type_i_rate = false_alarm_rate
 
 
 def type_ii_rate(outcome: Values, forecast: Values, threshold: float | None = None) -> float:
-    """The share of events that were missed."""
+    """The share of events that were not predicted.
+
+    Parameters
+    ----------
+    outcome : Series or array
+        What happened. The event is a value above zero.
+    forecast : Series or array
+        Higher where the event is likelier. Series align by label.
+    threshold : float, optional
+        The event is predicted above it: by default 0.5 for a yes-or-no outcome, and zero for an amount.
+    """
     return 1 - hit_rate(outcome, forecast, threshold)
 
 
 def precision(outcome: Values, forecast: Values, threshold: float | None = None) -> float:
-    """The share of calls that came true."""
+    """The share of predictions of the event that came true.
+
+    Parameters
+    ----------
+    outcome : Series or array
+        What happened. The event is a value above zero.
+    forecast : Series or array
+        Higher where the event is likelier. Series align by label.
+    threshold : float, optional
+        The event is predicted above it: by default 0.5 for a yes-or-no outcome, and zero for an amount.
+    """
     return _rate("precision", outcome, forecast, threshold)
 
 
 def f1(outcome: Values, forecast: Values, threshold: float | None = None) -> float:
-    """The harmonic mean of precision and recall."""
+    """The harmonic mean of precision and recall.
+
+    Parameters
+    ----------
+    outcome : Series or array
+        What happened. The event is a value above zero.
+    forecast : Series or array
+        Higher where the event is likelier. Series align by label.
+    threshold : float, optional
+        The event is predicted above it: by default 0.5 for a yes-or-no outcome, and zero for an amount.
+    """
     return _rate("f1", outcome, forecast, threshold)
 
 
 def directional_accuracy(outcome: Values, forecast: Values, threshold: float | None = None) -> float:
-    """The share of right calls, up or not. Read it beside `always_up`."""
+    """The share of all predictions, yes or no, that were right. Read it beside `always_up`.
+
+    Parameters
+    ----------
+    outcome : Series or array
+        What happened. The event is a value above zero.
+    forecast : Series or array
+        Higher where the event is likelier. Series align by label.
+    threshold : float, optional
+        The event is predicted above it: by default 0.5 for a yes-or-no outcome, and zero for an amount.
+    """
     return _rate("directional_accuracy", outcome, forecast, threshold)
 
 
 def always_up(outcome: Values) -> float:
-    """The share of outcomes above zero, which is the directional accuracy of always calling up."""
+    """The share of outcomes above zero, which is the accuracy of always predicting the event.
+
+    Parameters
+    ----------
+    outcome : Series or array
+        What happened. The event is a value above zero.
+    """
     return mean(shared({"outcome": outcome})[1][0] > 0)
 
 
@@ -133,12 +205,12 @@ def area(event: Mask, forecast: Floats) -> float:
     )
 
 
-def surprise(chance: Floats) -> Floats:
+def surprise(probability: Floats) -> Floats:
     """The log loss of each row, from the probability that was given to what happened."""
-    return -np.log(np.clip(chance, SUREST, 1))
+    return -np.log(np.clip(probability, MIN_PROBABILITY, 1))
 
 
-def _sweep(outcome: Values, forecast: Values) -> tuple[pd.Index, Floats, Floats]:
+def _counts_by_threshold(outcome: Values, forecast: Values) -> tuple[pd.Index, Floats, Floats]:
     """Each distinct forecast from the top down, with the events and the rows at or above it."""
     outcome, forecast = pair(outcome, forecast)
     levels, counts = np.unique(forecast, return_counts=True)
@@ -149,31 +221,71 @@ def _sweep(outcome: Values, forecast: Values) -> tuple[pd.Index, Floats, Floats]
 
 
 def roc_curve(outcome: Values, forecast: Values) -> pd.DataFrame:
-    """`false_alarm_rate` and `hit_rate` from calling all at or above each `threshold` (the index)."""
-    index, hits, calls = _sweep(outcome, forecast)
-    alarms = calls - hits
+    """The receiver operating characteristic.
+
+    Parameters
+    ----------
+    outcome : Series or array
+        What happened. The event is a value above zero.
+    forecast : Series or array
+        Higher where the event is likelier. Series align by label.
+
+    Returns
+    -------
+    DataFrame
+        By `threshold`, the `false_alarm_rate` and `hit_rate` of predicting the event at or above it.
+    """
+    index, hits, positives = _counts_by_threshold(outcome, forecast)
+    alarms = positives - hits
     return pd.DataFrame(
         {"false_alarm_rate": ratio(alarms, alarms[-1]), "hit_rate": ratio(hits, hits[-1])}, index
     )
 
 
 def precision_recall_curve(outcome: Values, forecast: Values) -> pd.DataFrame:
-    """`recall` and `precision` from calling all at or above each `threshold` (the index)."""
-    index, hits, calls = _sweep(outcome, forecast)
-    return pd.DataFrame({"recall": ratio(hits, hits[-1]), "precision": ratio(hits, calls)}, index).iloc[1:]
+    """Precision against recall, over all thresholds.
+
+    Parameters
+    ----------
+    outcome : Series or array
+        What happened. The event is a value above zero.
+    forecast : Series or array
+        Higher where the event is likelier. Series align by label.
+
+    Returns
+    -------
+    DataFrame
+        By `threshold`, the `recall` and `precision` of predicting the event at or above it.
+    """
+    index, hits, positives = _counts_by_threshold(outcome, forecast)
+    return pd.DataFrame({"recall": ratio(hits, hits[-1]), "precision": ratio(hits, positives)}, index).iloc[
+        1:
+    ]
 
 
 def lift_table(outcome: Values, forecast: Values, bins: int = 10) -> pd.DataFrame:
-    """Rows in equal groups, highest forecasts first. Tied rows are shared among the groups that they span.
+    """Event rates in equal groups of rows, highest forecasts first.
 
-    Columns: `n`, `events`, `event_rate`, `lift` (over the overall rate), and, down to and including each
-    group, `cumulative_lift` and the share of all events `captured`.
+    Parameters
+    ----------
+    outcome : Series or array
+        What happened. The event is a value above zero.
+    forecast : Series or array
+        Higher where the event is likelier. Series align by label.
+    bins : int
+        The number of groups. Tied rows are shared among the groups that they span.
+
+    Returns
+    -------
+    DataFrame
+        By `group`: `n`, `events`, `event_rate`, `lift` (over the overall rate), and, down to and including
+        each group, `cumulative_lift` and the share of all events `captured`.
     """
     require_count("bins", bins)
-    _, hits, calls = _sweep(outcome, forecast)
-    rows = np.linspace(0, calls[-1], bins + 1)
-    found = np.interp(rows, calls, hits)
-    rate, overall = ratio(np.diff(found), np.diff(rows)), ratio(hits[-1], calls[-1])
+    _, hits, positives = _counts_by_threshold(outcome, forecast)
+    rows = np.linspace(0, positives[-1], bins + 1)
+    found = np.interp(rows, positives, hits)
+    rate, overall = ratio(np.diff(found), np.diff(rows)), ratio(hits[-1], positives[-1])
     columns = {
         "n": np.diff(rows),
         "events": np.diff(found),
@@ -186,16 +298,31 @@ def lift_table(outcome: Values, forecast: Values, bins: int = 10) -> pd.DataFram
 
 
 def calibration_table(outcome: Values, forecast: Values, bins: int = 10) -> pd.DataFrame:
-    """The mean `forecast`, the `event_rate` and `n` in each equal band of probability that has rows."""
+    """How often the event happened at each level of forecast probability.
+
+    Parameters
+    ----------
+    outcome : Series or array
+        What happened. The event is a value above zero.
+    forecast : Series or array
+        The probability of the event.
+    bins : int
+        The number of bands of equal width.
+
+    Returns
+    -------
+    DataFrame
+        By band of `probability` that has rows: the mean `forecast`, the `event_rate` and `n`.
+    """
     require_count("bins", bins)
     outcome, forecast = pair(outcome, forecast)
     require_binary(outcome)
     require_probability(forecast, "forecast")
     edges = np.arange(bins + 1) / bins
     band = edges[1:-1].searchsorted(forecast)
-    n, chances, events = (np.bincount(band, weights, bins) for weights in (None, forecast, outcome > 0))
+    n, probabilities, events = (np.bincount(band, weights, bins) for weights in (None, forecast, outcome > 0))
     table = pd.DataFrame(
-        {"forecast": ratio(chances, n), "event_rate": ratio(events, n), "n": n},
+        {"forecast": ratio(probabilities, n), "event_rate": ratio(events, n), "n": n},
         pd.IntervalIndex.from_breaks(edges, name="probability"),
     )
     return table[n > 0]

@@ -15,11 +15,27 @@ from quantml.metrics.rows import Values, comparable, date_codes, require_unique,
 
 
 def score_by(score: Callable[..., Any], by: Any, *inputs: Any, **options: Any) -> pd.Series | pd.DataFrame:
-    """`score(*inputs, **options)` within each part of history, for any score or table of this package.
+    """Compute a score within each part of history.
 
-    `by` is "year", "decade", a list of the dates on which new parts begin, or a Series of regimes, where a
-    row takes the regime of the period that holds its date. The first input must be indexed by date.
+    Parameters
+    ----------
+    score : callable
+        Any score or table of this package.
+    by : str, list or Series
+        "year", "decade", the dates on which new parts begin, or regimes. A row takes the regime of the
+        period that holds its date.
+    *inputs
+        The score's arguments. The first must be indexed by date.
+    **options
+        The score's keyword arguments.
 
+    Returns
+    -------
+    Series or DataFrame
+        The score's result, with `part` as the first level of its index.
+
+    Examples
+    --------
     >>> returns = pd.Series([0.1, -0.2, 0.3], pd.period_range("2023-11", periods=3, freq="M"))
     >>> from quantml.metrics import win_rate
     >>> score_by(win_rate, "year", returns).to_dict()
@@ -86,7 +102,7 @@ def _within(rows: Mask, first: Any, *others: Any) -> list[Any]:
 def _timeline(
     outcome: Values, forecast: Values, threshold: float | None
 ) -> tuple[pd.Index, Mask, Mask, Floats]:
-    """The dates in order, with the events, the calls and the forecasts."""
+    """The dates in order, with the events, the predictions and the forecasts."""
     index, (outcome, forecast) = shared({"outcome": outcome, "forecast": forecast})
     if index.nlevels > 1:
         raise InputError("Episodes are found in a single series, not in a panel. Pass one entity at a time.")
@@ -113,17 +129,31 @@ def _runs(mask: Mask, dates: pd.Index, forecast: Floats) -> tuple[periods.Days, 
 def episodes(
     outcome: Values, forecast: Values, threshold: float | None = None, *, horizon: int = 1
 ) -> pd.DataFrame:
-    """A row for each run of dates whose outcome is the event, which looks `horizon` dates ahead.
+    """List each run of dates whose outcome is the event, and how early it was predicted.
 
-    Columns: the run's `start`, `end` and `n` dates, the `peak` forecast, the date of the `first_call`,
-    `missed` and `lead`. The event itself begins `horizon` dates after `start`, and `lead` counts the dates
-    from the first call until then: negative if late, and NaN if the run began before the sample.
+    Parameters
+    ----------
+    outcome : Series or array
+        What happened. The event is a value above zero.
+    forecast : Series or array
+        Higher where the event is likelier. Series align by label.
+    threshold : float, optional
+        The event is predicted above it: by default 0.5 for a yes-or-no outcome, and zero for an amount.
+    horizon : int
+        How many dates the outcome looks ahead. The event itself begins that many dates after `start`.
+
+    Returns
+    -------
+    DataFrame
+        The run's `start`, `end` and `n` dates, the `peak` forecast, the date of the first prediction
+        (`first_call`), `missed` and `lead`. The lead counts the dates from the first prediction until the
+        event: negative if late, and NaN if the run began before the sample.
     """
     require_count("horizon", horizon, least=0)
-    dates, event, call, forecast = _timeline(outcome, forecast, threshold)
+    dates, event, predicted, forecast = _timeline(outcome, forecast, threshold)
     starts, stops, table = _runs(event, dates, forecast)
-    calls = np.append(np.flatnonzero(call), len(call))
-    first = calls[calls.searchsorted(starts)]
+    positives = np.append(np.flatnonzero(predicted), len(predicted))
+    first = positives[positives.searchsorted(starts)]
     missed = first >= stops
     return table.assign(
         first_call=pd.Series(dates[np.minimum(first, stops - 1)]).mask(missed),
@@ -145,12 +175,24 @@ def count_episodes(classes: pd.Series) -> int:
 
 
 def false_alarms(outcome: Values, forecast: Values, threshold: float | None = None) -> pd.DataFrame:
-    """A row for each run of dates on which the event was called and did not follow.
+    """List each run of dates on which the event was predicted and did not follow.
 
-    Columns: `start`, `end`, `n` dates, the `peak` forecast, and the `kind`: "early" if the call stood until
-    an episode began, else "late" if it was left over from one, else "isolated".
+    Parameters
+    ----------
+    outcome : Series or array
+        What happened. The event is a value above zero.
+    forecast : Series or array
+        Higher where the event is likelier. Series align by label.
+    threshold : float, optional
+        The event is predicted above it: by default 0.5 for a yes-or-no outcome, and zero for an amount.
+
+    Returns
+    -------
+    DataFrame
+        `start`, `end`, `n` dates, the `peak` forecast, and the `kind`: "early" if the prediction stood until
+        an episode began, else "late" if it was left over from one, else "isolated".
     """
-    dates, event, call, forecast = _timeline(outcome, forecast, threshold)
-    starts, stops, table = _runs(call & ~event, dates, forecast)
-    hit = np.append(call & event, False)  # the extra value serves for both ends
+    dates, event, predicted, forecast = _timeline(outcome, forecast, threshold)
+    starts, stops, table = _runs(predicted & ~event, dates, forecast)
+    hit = np.append(predicted & event, False)  # the extra value serves for both ends
     return table.assign(kind=np.select([hit[stops], hit[starts - 1]], ["early", "late"], "isolated"))

@@ -168,20 +168,20 @@ def _class_scores(outcomes: Values, forecasts: pd.DataFrame, benchmark: Any) -> 
     if not isinstance(benchmark, pd.DataFrame):
         raise InputError("With columns of (model, class), benchmark must be a frame with a column per class.")
     tables = with_benchmark({name: forecasts[name] for name in forecasts.columns.unique(0)}, benchmark)
-    _, actual, chances = classes.class_rows(outcomes, tables)
-    rival = mean(classes.squared_misses(actual, chances["benchmark"]))
+    _, actual, probabilities = classes.class_rows(outcomes, tables)
+    rival = mean(classes.brier_losses(actual, probabilities["benchmark"]))
     rows = []
-    for given in chances.values():
-        chance = np.array([denoise(column, rounding_error(np.ones(1)), signed=False) for column in given])
-        each = classes.against_the_rest(actual, chance).query("n > 0")
-        brier = mean(classes.squared_misses(actual, chance))
+    for raw in probabilities.values():
+        probability = np.array([denoise(column, rounding_error(np.ones(1)), signed=False) for column in raw])
+        each = classes.one_vs_rest(actual, probability).query("n > 0")
+        brier = mean(classes.brier_losses(actual, probability))
         row = {
             "auc": each["auc"].mean(),
-            "auc_ovo": classes.mean_area(actual, chance, "one"),
+            "auc_ovo": classes.mean_roc_auc(actual, probability, "one"),
             "brier": brier,
-            "log_loss": mean(classes.surprises(actual, chance)),
+            "log_loss": mean(classes.log_losses(actual, probability)),
             "brier_skill": 1 - ratio(brier, rival),
-            "accuracy": mean(chance.argmax(axis=0) == actual),
+            "accuracy": mean(probability.argmax(axis=0) == actual),
         }
         rows.append(row | each[["hit_rate", "false_alarm_rate", "f1"]].mean().to_dict())
     return pd.DataFrame(rows, pd.Index(list(tables), name="model")).assign(n=len(actual))

@@ -78,7 +78,10 @@ def side_by_side(title: str, table: pd.DataFrame, note: str = "", count: str = "
             "" if start else note,
             "",
             [shortened(name, 40) for name in table.index[start : start + size]],
-            [Row(one.label, one.meaning, cells[start : start + size]) for one, cells in rows.items()],
+            [
+                Row(statistic.label, statistic.meaning, cells[start : start + size])
+                for statistic, cells in rows.items()
+            ],
             "glossed",
         )
         for start in range(0, len(table), size)
@@ -117,7 +120,9 @@ def listing(title: str, table: pd.DataFrame, note: str = "", kind: str = "") -> 
 
 def of_one_statistic(name: str, how: str, table: pd.DataFrame) -> Table:
     """A table whose columns are models, and whose every cell is this statistic."""
-    rows = [Row(str(label), "", [shown(name, one) for one in values]) for label, values in table.iterrows()]
+    rows = [
+        Row(str(label), "", [shown(name, value) for value in values]) for label, values in table.iterrows()
+    ]
     columns = [shortened(model, 40) for model in table]
     return Table(f"{term(name).label} {how}", "", "", columns, rows, "half" if len(columns) <= 4 else "")
 

@@ -74,17 +74,17 @@ def plot_amounts(forecasts: pd.DataFrame, outcomes: pd.Series | None, ax: Axes |
     return drawing.named(ax, drawn)
 
 
-def plot_class_shares(chances: pd.DataFrame, ax: Axes | None = None) -> Axes:
+def plot_class_shares(probabilities: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """One model's probability of each class, on average by date."""
     ax = style.axes(ax, x="Decided on", y="Probability", title="Probability of each class")
     drawing.percent(ax.yaxis)
-    return drawing.named(ax, drawing.lines(ax, drawing.by_date(chances).add_prefix("Class ")))
+    return drawing.named(ax, drawing.lines(ax, drawing.by_date(probabilities).add_prefix("Class ")))
 
 
-def plot_gain(misses: pd.DataFrame, ax: Axes | None = None) -> Axes:
+def plot_gain(abs_errors: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """The running sum of the `benchmark` column's squared errors less each model's."""
     ax = style.axes(ax, x="Decided on", y="Squared error saved, summed", title="Gain over the benchmark")
-    losses = drawing.by_date(misses**2)
+    losses = drawing.by_date(abs_errors**2)
     gains = losses.drop(columns="benchmark").rsub(losses["benchmark"], axis=0).cumsum()
     drawn = drawing.lines(ax, gains)
     drawing.zero_line(ax)

@@ -100,7 +100,7 @@ class Forecasting:
     def is_scored(self) -> np.ndarray:
         """Which rows `scores` counts: those with an outcome, a benchmark and every model's forecast."""
         tables = (self.outcomes, self.forecasts, self.benchmark)
-        return np.logical_and.reduce([pd.DataFrame(one).notna().all(axis=1) for one in tables])
+        return np.logical_and.reduce([pd.DataFrame(table).notna().all(axis=1) for table in tables])
 
     @cached_property
     def scored(self) -> "Forecasting":
@@ -108,7 +108,7 @@ class Forecasting:
         tables = {"outcomes": self.outcomes, "forecasts": self.denoised, "benchmark": self.benchmark}
         whole = self.is_scored
         index = self.outcomes.index[whole]
-        return replace(self, **{name: one[whole].set_axis(index) for name, one in tables.items()})
+        return replace(self, **{name: table[whole].set_axis(index) for name, table in tables.items()})
 
     @cached_property
     def denoised(self) -> pd.DataFrame:
@@ -173,16 +173,22 @@ class Forecasting:
         return 0.0 if model in self.signals else self.cutoff
 
     @cached_property
-    def misses(self) -> pd.DataFrame:
-        """The size of each scored error, whose square is the loss. Raw signals have none."""
+    def abs_errors(self) -> pd.DataFrame:
+        """The absolute error on each scored row, whose square is the loss. Raw signals have none."""
         rows = self.scored
         named = {name: rows.forecasts[name] for name in self.models if name not in self.signals}
         named["benchmark"] = rows.benchmark
         if not self.is_multiclass:
-            sizes = {name: np.abs(one.to_numpy() - rows.outcomes.to_numpy()) for name, one in named.items()}
+            sizes = {
+                name: np.abs(forecast.to_numpy() - rows.outcomes.to_numpy())
+                for name, forecast in named.items()
+            }
         else:
-            _, actual, chances = classes.class_rows(rows.outcomes, named)
-            sizes = {name: classes.squared_misses(actual, one) ** 0.5 for name, one in chances.items()}
+            _, actual, probabilities = classes.class_rows(rows.outcomes, named)
+            sizes = {
+                name: classes.brier_losses(actual, forecast) ** 0.5
+                for name, forecast in probabilities.items()
+            }
         return pd.DataFrame(sizes, rows.outcomes.index)
 
     @cached_property
@@ -197,8 +203,8 @@ class Forecasting:
     def tests(self) -> pd.DataFrame:
         """By model, the p-value of each test that applies; missing if there are too few episodes."""
         table = self._by_model(self._tests).reindex(columns=self._test_names)
-        if self.misses.shape[1] > 1:
-            members = metrics.model_confidence_set(0.0, self.misses, horizon=self.horizon)
+        if self.abs_errors.shape[1] > 1:
+            members = metrics.model_confidence_set(0.0, self.abs_errors, horizon=self.horizon)
             table = table.reindex(members.index.union(table.index, sort=False)).loc[
                 [*self.models, "benchmark"]
             ]
@@ -214,8 +220,8 @@ class Forecasting:
 
     def auc_interval(self, model: str, level: float = 0.95, draws: int = 2000) -> pd.Series:
         """The `estimate`, `low` and `high` of a model's AUC."""
-        given = (self.scored.outcomes, self.scored.forecasts[model])
-        return self._bounded(metrics.auc_interval(*given, horizon=self.horizon, level=level, draws=draws))
+        inputs = (self.scored.outcomes, self.scored.forecasts[model])
+        return self._bounded(metrics.auc_interval(*inputs, horizon=self.horizon, level=level, draws=draws))
 
     def _bounded(self, interval: pd.Series) -> pd.Series:
         """The interval, or its estimate alone if there are too few episodes."""
@@ -229,11 +235,11 @@ class Forecasting:
             rows = self.scored
             return pd.DataFrame(
                 {
-                    name: metrics.score_by(metrics.auc, by, rows.outcomes, one)
-                    for name, one in rows.forecasts.items()
+                    name: metrics.score_by(metrics.auc, by, rows.outcomes, forecast)
+                    for name, forecast in rows.forecasts.items()
                 }
             )
-        losses = metrics.score_by(pd.DataFrame.mean, by, self.misses**2)
+        losses = metrics.score_by(pd.DataFrame.mean, by, self.abs_errors**2)
         return 1 - losses[self.models].div(losses["benchmark"].where(losses["benchmark"] > 0), axis=0)
 
     def episodes(self, model: str) -> pd.DataFrame:
@@ -269,7 +275,7 @@ class Forecasting:
             return {}
         outcomes, forecast = rows.outcomes, rows.forecasts[model]
         if model not in self.signals:
-            own, rival = self.misses[model], self.misses["benchmark"]
+            own, rival = self.abs_errors[model], self.abs_errors["benchmark"]
             tests["diebold_mariano_p"] = metrics.diebold_mariano(0.0, own, rival, horizon=horizon)
         if not self.is_multiclass:
             if model not in self.signals:
@@ -287,8 +293,8 @@ class Forecasting:
     def _intervals(self, model: str) -> dict[str, float]:
         rows, row = self.scored, spread("auc", self.auc_interval(model))
         if self.task == "classification" and model not in self.signals:
-            given = (rows.outcomes, rows.forecasts[model], rows.benchmark)
-            row |= spread("brier_gap", self._bounded(metrics.brier_interval(*given, horizon=self.horizon)))
+            inputs = (rows.outcomes, rows.forecasts[model], rows.benchmark)
+            row |= spread("brier_gap", self._bounded(metrics.brier_interval(*inputs, horizon=self.horizon)))
         return row
 
 

@@ -36,20 +36,25 @@ class Plots:
 
     def forecasts(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
         """Forecasts by date; a probability over the shaded event. Raw signals are drawn only alone."""
-        given, names = self._given, self._names(models)
-        if given.is_multiclass:
-            return forecast_figures.plot_class_shares(given.forecasts[self._first(models)], ax)
-        scaled = [name for name in names if name not in given.signals]
+        forecasting, names = self._forecasts, self._names(models)
+        if forecasting.is_multiclass:
+            return forecast_figures.plot_class_shares(forecasting.forecasts[self._first(models)], ax)
+        scaled = [name for name in names if name not in forecasting.signals]
         if not scaled:
-            return forecast_figures.plot_amounts(given.forecasts[names], None, ax)
-        table = given.denoised[scaled].assign(benchmark=given.benchmark)
-        if given.is_amount or given.cutoff != given.threshold:  # the latter: outcomes of -1 and 1
-            return forecast_figures.plot_amounts(table, given.outcomes, ax)
-        return forecast_figures.plot_probabilities(table, given.outcomes, given.threshold, given.spells, ax)
+            return forecast_figures.plot_amounts(forecasting.forecasts[names], None, ax)
+        table = forecasting.denoised[scaled].assign(benchmark=forecasting.benchmark)
+        # Forecasts of outcomes coded -1 and 1 have another cutoff, and are not probabilities either.
+        if forecasting.is_amount or forecasting.cutoff != forecasting.threshold:
+            return forecast_figures.plot_amounts(table, forecasting.outcomes, ax)
+        return forecast_figures.plot_probabilities(
+            table, forecasting.outcomes, forecasting.threshold, forecasting.spells, ax
+        )
 
     def gain(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
         """The squared error saved over the benchmark, summed by date. It rises while a model leads."""
-        return forecast_figures.plot_gain(self._given.misses[[*self._scaled(models), "benchmark"]], ax)
+        return forecast_figures.plot_gain(
+            self._forecasts.abs_errors[[*self._scaled(models), "benchmark"]], ax
+        )
 
     def roc(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
         """ROC curves, on the sign of an amount. With more classes, one model's classes against the rest."""
@@ -61,36 +66,36 @@ class Plots:
 
     def calibration(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
         """How often the event followed each band of probability."""
-        _require(self._given.task == "classification", "a classifier's probabilities")
+        _require(self._forecasts.task == "classification", "a classifier's probabilities")
         return forecast_figures.plot_calibration(*self._curves(self._scaled(models), models), ax)
 
     def confusion(self, ax: Axes | None = None, *, model: str | None = None) -> Axes:
         """Counts of outcomes against predictions."""
-        rows, name = self._scored, self._given.pick(model)
-        cut = None if rows.is_multiclass else self._given.cut(name)
+        rows, name = self._scored, self._forecasts.pick(model)
+        cut = None if rows.is_multiclass else self._forecasts.cut(name)
         counts = metrics.confusion_matrix(rows.outcomes, rows.forecasts[name], cut)
-        words = ["0 or less", "Above 0"] if self._given.is_amount else ["No event", "Event"]
-        words = [f"{float(one):g}" for one in counts.index] if rows.is_multiclass else words
+        words = ["0 or less", "Above 0"] if self._forecasts.is_amount else ["No event", "Event"]
+        words = [f"{float(label):g}" for label in counts.index] if rows.is_multiclass else words
         return forecast_figures.plot_confusion(counts.set_axis(words).set_axis(words, axis=1), ax)
 
     def ic(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
         """A panel's rank IC, summed by date."""
         names = self._panel(models)[1]
-        return forecast_figures.plot_ic(self._given.ics[names], ax)
+        return forecast_figures.plot_ic(self._forecasts.ics[names], ax)
 
     def ic_decay(self, ax: Axes | None = None, *, model: str | None = None) -> Axes:
         """A panel's mean rank IC against the outcomes of up to five decisions later."""
-        rows, name = self._panel(None)[0], self._given.pick(model)
+        rows, name = self._panel(None)[0], self._forecasts.pick(model)
         decay = metrics.ic_decay(rows.forecasts[name], rows.outcomes, range(6), horizon=rows.horizon)
         return forecast_figures.plot_ic_decay(decay["mean"].to_frame(name), ax)
 
     def quantiles(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
         """A panel's mean outcome in each fifth of the forecast, sorted within each date."""
-        names, given = self._panel(models)[1], self._given
+        names, forecasting = self._panel(models)[1], self._forecasts
         # Quantiles are formed from every forecast: who will have an outcome is not known on the day.
-        outcomes = given.outcomes.where(given.is_scored)
+        outcomes = forecasting.outcomes.where(forecasting.is_scored)
         means = {
-            name: metrics.quantile_returns(given.denoised[name], outcomes).iloc[:, :5].mean()
+            name: metrics.quantile_returns(forecasting.denoised[name], outcomes).iloc[:, :5].mean()
             for name in names
         }
         return forecast_figures.plot_quantiles(pd.DataFrame(means), ax)
@@ -153,13 +158,13 @@ class Plots:
         return f"<Plots: {', '.join(name for name in dir(self) if not name.startswith('_'))}>"
 
     @property
-    def _given(self) -> Forecasting:
+    def _forecasts(self) -> Forecasting:
         return _require(self._forecasting, "forecasts")
 
     @property
     def _scored(self) -> Forecasting:
-        _require(len(self._given.scored.outcomes), "a forecast whose outcome is known")
-        return self._given.scored
+        _require(len(self._forecasts.scored.outcomes), "a forecast whose outcome is known")
+        return self._forecasts.scored
 
     @property
     def _traded(self) -> Trading:
@@ -193,7 +198,9 @@ class Plots:
         )
 
     def _panel(self, models: Names) -> tuple[Forecasting, list[str]]:
-        _require(self._given.is_panel and not self._given.is_multiclass, "a panel with one forecast a row")
+        _require(
+            self._forecasts.is_panel and not self._forecasts.is_multiclass, "a panel with one forecast a row"
+        )
         return self._scored, self._names(models)
 
     def _returns(self, models: Names) -> pd.DataFrame:

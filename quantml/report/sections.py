@@ -30,11 +30,11 @@ _DIRECTION = ["auc", "hit_rate", "false_alarm_rate", "directional_accuracy", "al
 _FOLD_COLUMNS = ["rows", "first", "last", "flag", "at_edge", "tuned"]
 
 
-def timeline(given: Forecasting, plots: Plots) -> list[Block]:
+def timeline(forecasting: Forecasting, plots: Plots) -> list[Block]:
     """The forecasts by date, unless they are amounts of a panel, whose mean says little."""
-    if given.is_panel and given.measure == "rank_ic":
+    if forecasting.is_panel and forecasting.measure == "rank_ic":
         return []
-    return [wide(plots.forecasts, of=given.ranking[0] if given.is_multiclass else "")]
+    return [wide(plots.forecasts, of=forecasting.ranking[0] if forecasting.is_multiclass else "")]
 
 
 def growth(traded: Trading, plots: Plots, model: str) -> list[Block]:
@@ -43,48 +43,48 @@ def growth(traded: Trading, plots: Plots, model: str) -> list[Block]:
     return [wide(plots.wealth, " ".join([verdict.returns_note(traded), *neutral]))]
 
 
-def forecasts(given: Forecasting, plots: Plots, benchmark: str) -> list[Block]:
+def forecasts(forecasting: Forecasting, plots: Plots, benchmark: str) -> list[Block]:
     """Scores, tests, and how the forecasts fared over time. `benchmark` says what the benchmark is."""
-    if given.scored.outcomes.empty:
-        return [of_one_statistic("forecast", "on the latest rows", _latest(given))]
-    best, is_single = given.ranking[0], not given.is_multiclass
-    note = f"All on the same rows, {date_range(given.scored.dates)}. The benchmark is {benchmark}."
-    scores = _best_first(given.scores, given.ranking)
-    if given.has_direction:
-        note += f" {_unranked(given)}{prediction_rule(given)}"
+    if forecasting.scored.outcomes.empty:
+        return [of_one_statistic("forecast", "on the latest rows", _latest(forecasting))]
+    best, is_single = forecasting.ranking[0], not forecasting.is_multiclass
+    note = f"All on the same rows, {date_range(forecasting.scored.dates)}. The benchmark is {benchmark}."
+    scores = _best_first(forecasting.scores, forecasting.ranking)
+    if forecasting.has_direction:
+        note += f" {_unranked(forecasting)}{prediction_rule(forecasting)}"
     else:
         scores = scores.drop(columns=_DIRECTION, errors="ignore")
-    blocks = side_by_side("Scores", scores, note + _cut_short(given.models), "Rows scored")
-    blocks += _tests(given)
-    if _scaled(given):
+    blocks = side_by_side("Scores", scores, note + _cut_short(forecasting.models), "Rows scored")
+    blocks += _tests(forecasting)
+    if _scaled(forecasting):
         blocks.append(
             Chart(plots.gain, "A line rises while that model’s errors are smaller than the benchmark’s.")
         )
-    if given.is_panel and is_single:
+    if forecasting.is_panel and is_single:
         blocks += [
             Chart(plots.ic, "A steady rise means that the ranking kept working."),
             Chart(plots.quantiles, "Entities are sorted into fifths on each date."),
             Chart(plots.ic_decay, of=best),
         ]
-    return blocks + _by_part(given)
+    return blocks + _by_part(forecasting)
 
 
-def _tests(given: Forecasting) -> list[Block]:
-    if given.is_inconclusive:
-        return [Notes("Is it luck?", [verdict.too_few_episodes(given)])]
-    evidence = given.tests
-    if given.is_event or (given.is_amount and not given.is_panel):
-        evidence = pd.concat([given.intervals, evidence], axis=1)
+def _tests(forecasting: Forecasting) -> list[Block]:
+    if forecasting.is_inconclusive:
+        return [Notes("Is it luck?", [verdict.too_few_episodes(forecasting)])]
+    evidence = forecasting.tests
+    if forecasting.is_event or (forecasting.is_amount and not forecasting.is_panel):
+        evidence = pd.concat([forecasting.intervals, evidence], axis=1)
     note = (
         "A p-value is the chance of a result this extreme if there were no real difference. Only the "
         "confidence set allows for the other models. Any ranges are 95% block-bootstrap intervals. "
-        f"All allow for outcomes that reach {counted(given.horizon, 'decision date')} ahead."
+        f"All allow for outcomes that reach {counted(forecasting.horizon, 'decision date')} ahead."
     )
-    return side_by_side("Is it luck?", _best_first(evidence, given.ranking), note)
+    return side_by_side("Is it luck?", _best_first(evidence, forecasting.ranking), note)
 
 
-def _unranked(given: Forecasting) -> str:
-    if given.benchmark_text:
+def _unranked(forecasting: Forecasting) -> str:
+    if forecasting.benchmark_text:
         return ""
     return "It has no AUC, since it only follows past outcomes: judge a model’s AUC against 0.5. "
 
@@ -94,75 +94,75 @@ def _best_first(table: pd.DataFrame, ranking: list[str]) -> pd.DataFrame:
     return table.loc[[*ranking, *table.index.difference(ranking)], table.loc[ranking].notna().any()]
 
 
-def _latest(given: Forecasting) -> pd.DataFrame:
-    table = given.forecasts.tail(12)
+def _latest(forecasting: Forecasting) -> pd.DataFrame:
+    table = forecasting.forecasts.tail(12)
     rows, columns = (
-        [" ".join(map(number, one)) if isinstance(one, tuple) else number(one) for one in labels]
+        [" ".join(map(number, label)) if isinstance(label, tuple) else number(label) for label in labels]
         for labels in table.axes
     )
     return table.set_axis(rows).set_axis(columns, axis=1).iloc[:, :MOST_MODELS]
 
 
-def prediction_rule(given: Forecasting) -> str:
+def prediction_rule(forecasting: Forecasting) -> str:
     """How a forecast becomes a prediction of yes or no, or of a class."""
-    if given.is_multiclass:
+    if forecasting.is_multiclass:
         return "The likeliest class is predicted, and rates are means over the classes."
-    if given.is_amount:
+    if forecasting.is_amount:
         return "The event is an outcome above zero, and a forecast above zero predicts it."
-    if len(given.signals) == len(given.models):
+    if len(forecasting.signals) == len(forecasting.models):
         return "A signal above zero predicts the event."
-    signals = " A raw signal predicts it above zero." if given.signals else ""
-    kind = "probability" if given.task == "classification" else "forecast"
-    return f"A {kind} above {given.cutoff:g} predicts the event.{signals}"
+    signals = " A raw signal predicts it above zero." if forecasting.signals else ""
+    kind = "probability" if forecasting.task == "classification" else "forecast"
+    return f"A {kind} above {forecasting.cutoff:g} predicts the event.{signals}"
 
 
 def _cut_short(models: list[str]) -> str:
     return f" Figures show the best {MOST_MODELS} of {len(models)}." if len(models) > MOST_MODELS else ""
 
 
-def _scaled(given: Forecasting) -> bool:
+def _scaled(forecasting: Forecasting) -> bool:
     """Whether any model in the figures is more than a raw signal."""
-    return bool(set(given.ranking[:MOST_MODELS]) - set(given.signals))
+    return bool(set(forecasting.ranking[:MOST_MODELS]) - set(forecasting.signals))
 
 
-def _by_part(given: Forecasting) -> list[Block]:
+def _by_part(forecasting: Forecasting) -> list[Block]:
     """The main score in up to six equal stretches of history."""
-    dates = given.scored.dates
-    count = min(len(dates) // max(12, 2 * given.horizon), 6)
+    dates = forecasting.scored.dates
+    count = min(len(dates) // max(12, 2 * forecasting.horizon), 6)
     if count < 2:
         return []
-    table = given.measure_by(list(dates[np.arange(1, count) * len(dates) // count]))
-    return [of_one_statistic(given.measure, "by sub-period", table[given.ranking[:MOST_MODELS]])]
+    table = forecasting.measure_by(list(dates[np.arange(1, count) * len(dates) // count]))
+    return [of_one_statistic(forecasting.measure, "by sub-period", table[forecasting.ranking[:MOST_MODELS]])]
 
 
-def classification(given: Forecasting, plots: Plots) -> list[Block]:
+def classification(forecasting: Forecasting, plots: Plots) -> list[Block]:
     """How well events, classes or the direction of an amount were predicted."""
-    rows, best = given.scored, given.ranking[0]
-    if rows.outcomes.empty or not given.has_direction:
+    rows, best = forecasting.scored, forecasting.ranking[0]
+    if rows.outcomes.empty or not forecasting.has_direction:
         return []
     blocks: list[Block] = []
-    of = best if given.is_multiclass else ""
-    is_varied = (rows.outcomes if given.is_multiclass else rows.outcomes > 0).nunique() > 1
+    of = best if forecasting.is_multiclass else ""
+    is_varied = (rows.outcomes if forecasting.is_multiclass else rows.outcomes > 0).nunique() > 1
     if is_varied:
         blocks.append(Chart(plots.roc, "Each point is a threshold. The diagonal is chance.", of))
-    blocks.append(Chart(plots.confusion, prediction_rule(given), best))
-    if given.is_amount:
+    blocks.append(Chart(plots.confusion, prediction_rule(forecasting), best))
+    if forecasting.is_amount:
         return blocks
-    if given.task == "classification" and _scaled(given):
+    if forecasting.task == "classification" and _scaled(forecasting):
         note = "On the diagonal, events happen as often as forecast. Larger dots hold more rows."
         blocks.append(Chart(plots.calibration, note, of))
     if is_varied:
         note = "Precision is the share of predictions of the event that came true."
         blocks.append(Chart(plots.precision_recall, note, of))
-    if given.is_multiclass:
+    if forecasting.is_multiclass:
         table = metrics.class_table(rows.outcomes, rows.forecasts[best])
         return blocks + listing(f"Each class against the rest: {shortened(best, 40)}", table)
-    return blocks if given.is_panel else blocks + _episodes(given, best)
+    return blocks if forecasting.is_panel else blocks + _episodes(forecasting, best)
 
 
-def _episodes(given: Forecasting, model: str) -> list[Block]:
+def _episodes(forecasting: Forecasting, model: str) -> list[Block]:
     """Only for a rare event, whose every episode can be read."""
-    episodes, alarms = given.episodes(model), given.false_alarms(model)
+    episodes, alarms = forecasting.episodes(model), forecasting.false_alarms(model)
     if len(episodes) > _MOST_EPISODES:
         return []
     name = shortened(model, 40)
@@ -234,16 +234,18 @@ def models(
     learnt: Mapping[str, Mapping[str, pd.DataFrame]],
     plots: Plots,
 ) -> list[Block]:
-    """The models side by side, their chosen settings, and what each has learnt."""
+    """The models side by side, their chosen hyperparameters, and what each has learnt."""
     if not learnt:
         return []
     note = (
-        "A base-rate fit had one class or too few rows. At a grid’s edge, a better setting may lie beyond it."
+        "A base-rate fit had one class or too few rows. At a grid’s edge, a better value may lie beyond it."
     )
     if len(learnt) > _MOST_EXPLAINED:
         note += f" Figures follow for the best {_MOST_EXPLAINED}."
     blocks = listing("All models", comparison, note, "long")
-    blocks += listing("Chosen settings", _settings(folds), "Tuned inside each fit’s own window.", "long")
+    blocks += listing(
+        "Chosen hyperparameters", _settings(folds), "Tuned inside each fit’s own window.", "long"
+    )
     for place, (name, tables) in enumerate(learnt.items()):
         blocks += _learnt(name, tables, plots) if place < _MOST_EXPLAINED else []
         blocks += effects.charts(name, tables)
@@ -263,7 +265,7 @@ def _settings(folds: pd.DataFrame) -> pd.DataFrame:
                 rows.append(
                     [model, setting.rpartition("__")[2], chosen.iloc[-1], counts.index[0], len(counts), edge]
                 )
-    columns = ["model", "setting", "last_fit", "most_often", "values_chosen", "at_edge"]
+    columns = ["model", "hyperparameter", "last_fit", "most_often", "values_chosen", "at_edge"]
     return pd.DataFrame(rows, columns=columns).set_index("model")
 
 

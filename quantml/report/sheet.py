@@ -22,11 +22,28 @@ def tear_sheet(
     benchmark: Backtest | pd.Series | None = None,
     title: str = "Backtest",
 ) -> Path:
-    """Write the portfolio part of a study's report for a result of `qm.backtest`, or for several by name.
+    """Write the portfolio part of a study's report, for backtests that have no study.
 
-    `benchmark` is another backtest, or simple returns of the same frequency; without one, the verdict is
-    against cash. Only the periods that all share are shown. Returns `path`.
+    Only the periods that all backtests and the benchmark share are shown.
 
+    Parameters
+    ----------
+    backtests : Backtest or dict
+        A result of `qm.backtest`, or several by name.
+    path : str or Path
+        A file name that ends in .html.
+    benchmark : Backtest or Series, optional
+        Another backtest, or simple returns of the same frequency. Without one, the verdict is against cash.
+    title : str
+        The report's heading.
+
+    Returns
+    -------
+    Path
+        The file written.
+
+    Examples
+    --------
     >>> import quantml as qm, tempfile
     >>> returns = pd.Series([0.01, 0.02, -0.05, 0.03], pd.period_range("2024-01", periods=4, freq="M"))
     >>> half = qm.backtest(pd.Series(0.5, returns.index), returns, fill="same_close")
@@ -43,7 +60,10 @@ def tear_sheet(
         *traded.backtests[best].notes,
     ]
     others = [
-        f"{name}: {note}" for name, one in traded.backtests.items() for note in one.notes if note not in notes
+        f"{name}: {note}"
+        for name, backtest in traded.backtests.items()
+        for note in backtest.notes
+        if note not in notes
     ]
     periods = traded.returns.index
     content = page.Page(
@@ -62,11 +82,11 @@ def tear_sheet(
 
 def _trading(backtests: Backtest | Mapping[str, Backtest], benchmark: Backtest | pd.Series | None) -> Trading:
     named = (
-        {str(name): one for name, one in backtests.items()}
+        {str(name): backtest for name, backtest in backtests.items()}
         if isinstance(backtests, Mapping)
         else {"strategy": backtests}
     )
-    if not named or not all(isinstance(one, Backtest) for one in named.values()):
+    if not named or not all(isinstance(backtest, Backtest) for backtest in named.values()):
         raise InputError(
             "tear_sheet takes the result of qm.backtest(weights, returns), or a dict of them by name. For a "
             "study's result, call result.report(path)."
@@ -83,8 +103,8 @@ def _trading(backtests: Backtest | Mapping[str, Backtest], benchmark: Backtest |
         raise InputError(
             "The backtests and the benchmark share no period. Pass ones that cover the same dates."
         )
-    for name, one in named.items():
-        if not np.allclose(traded.beside(one.cash_returns), traded.beside(traded.cash), equal_nan=True):
+    for name, backtest in named.items():
+        if not np.allclose(traded.beside(backtest.cash_returns), traded.beside(traded.cash), equal_nan=True):
             raise InputError(
                 f"{name!r} has other cash returns than the first backtest. Give all the same cash=."
             )

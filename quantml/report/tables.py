@@ -31,10 +31,22 @@ _LATEX = {
 
 
 def export_table(frame: pd.DataFrame | pd.Series, path: str | Path, *, digits: int = 4) -> Path:
-    """Write a table with its index, in the format that the path ends in: .csv, .md or .tex (for booktabs).
+    """Write a table with its index as CSV, Markdown or LaTeX. Missing values are blank.
 
-    CSV keeps every digit. The others round to `digits` decimals, or show that many significant digits of a
-    number that would otherwise lose most of its own. Missing values are blank. Returns the path.
+    Parameters
+    ----------
+    frame : DataFrame or Series
+        The table.
+    path : str or Path
+        Its ending sets the format: .csv, .md or .tex (for booktabs).
+    digits : int
+        Decimals for Markdown and LaTeX, or significant digits of a number that would otherwise lose most of
+        its own. CSV keeps every digit.
+
+    Returns
+    -------
+    Path
+        The file written.
     """
     path = Path(path).expanduser()
     write = {".csv": _csv, ".md": _markdown, ".tex": _latex}.get(path.suffix.lower())

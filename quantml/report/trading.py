@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import pandas as pd
 
 from quantml import metrics
 from quantml.metrics.history import by_period, year_length
 from quantml.metrics.rows import ratio
+from quantml.portfolio.result import Backtest
 from quantml.report.forecasting import spread
 
 _NEUTRAL = 0.25  # the most net exposure, as a share of gross, of a portfolio that is not a bet on the market
@@ -22,7 +22,7 @@ class Trading:
     `trials` are the Sharpe ratios a year of all that was tried; by default, those of these backtests.
     """
 
-    backtests: Mapping[str, Any]
+    backtests: Mapping[str, Backtest]
     benchmark: pd.Series | None = None
     benchmark_turnover: pd.Series | None = None
     against: str = "the benchmark"
@@ -36,16 +36,16 @@ class Trading:
     @cached_property
     def performance(self) -> pd.DataFrame:
         """Strategy by return statistic, ending with any `benchmark` row."""
-        turnover = {name: one.turnover for name, one in self.backtests.items()}
+        turnover = {name: backtest.turnover for name, backtest in self.backtests.items()}
         if self.benchmark_turnover is not None:
             turnover["benchmark"] = self.benchmark_turnover
-        net = {name: one.returns for name, one in self.backtests.items()}
+        net = {name: backtest.returns for name, backtest in self.backtests.items()}
         return metrics.return_table(net, cash=self.cash, benchmark=self.benchmark, turnover=turnover)
 
     @cached_property
     def returns(self) -> pd.DataFrame:
         """Net returns of each strategy and any `benchmark`, on the periods that all hold."""
-        named = {name: one.returns for name, one in self.backtests.items()}
+        named = {name: backtest.returns for name, backtest in self.backtests.items()}
         table = by_period(named if self.benchmark is None else named | {"benchmark": self.benchmark})
         whole = table.notna().all(axis=1)
         inside = whole.cummax() & whole[::-1].cummax()[::-1]
@@ -111,7 +111,10 @@ class Trading:
     @property
     def has_costs(self) -> bool:
         """Whether any strategy paid anything."""
-        return any(((one.gross_returns - one.returns) > 1e-15).any() for one in self.backtests.values())
+        return any(
+            ((backtest.gross_returns - backtest.returns) > 1e-15).any()
+            for backtest in self.backtests.values()
+        )
 
     @property
     def trial_count(self) -> int:

@@ -38,19 +38,19 @@ class Finding:
     sentences: list[str] = field(default_factory=list)
 
 
-def forecast_finding(given: Forecasting, benchmark: str, trials: int = 0) -> Finding:
+def forecast_finding(forecasting: Forecasting, benchmark: str, trials: int = 0) -> Finding:
     """The verdict on the best model's forecasts.
 
     `benchmark` says in words what the benchmark is, and `trials` counts the recorded trials.
     """
-    model, measure = given.ranking[0], given.measure
-    scores, count = given.scores.loc[model], len(given.models)
+    model, measure = forecasting.ranking[0], forecasting.measure
+    scores, count = forecasting.scores.loc[model], len(forecasting.models)
     if not scores["n"]:
         why = "No date has an outcome, a benchmark and a forecast of every model yet."
         return Finding("Forecasts", "There are no outcomes to judge the forecasts by yet.", [], [why])
-    luck, evidence = _forecast_evidence(given, model, max(count, trials))
-    skill = "oos_r2" if given.task == "regression" else "brier_skill"
-    sentences = [evidence, *_accuracy(given, model)]
+    luck, evidence = _forecast_evidence(forecasting, model, max(count, trials))
+    skill = "oos_r2" if forecasting.task == "regression" else "brier_skill"
+    sentences = [evidence, *_accuracy(forecasting, model)]
     if pd.notna(scores[skill]):
         side = "below" if scores[skill] >= 0 else "above"
         error = f"Its squared error was {shown(skill, abs(scores[skill]))} {side} that of {benchmark}."
@@ -63,7 +63,7 @@ def forecast_finding(given: Forecasting, benchmark: str, trials: int = 0) -> Fin
     headline = _headline(who, measure, scores[measure], luck)
     if measure != skill and scores[skill] < -1e-9:
         headline += " On squared error it lost to its benchmark."
-    return Finding("Forecasts", headline, _forecast_tiles(given, model, skill), sentences)
+    return Finding("Forecasts", headline, _forecast_tiles(forecasting, model, skill), sentences)
 
 
 def _headline(who: str, measure: str, score: float, luck: str) -> str:
@@ -76,14 +76,14 @@ def _headline(who: str, measure: str, score: float, luck: str) -> str:
     return f"{who} {'lost to' if edge < -1e-9 else 'tied with'} {rival}."
 
 
-def too_few_episodes(given: Forecasting) -> str:
+def too_few_episodes(forecasting: Forecasting) -> str:
     """Why no test is shown, if hundreds of months hold only a handful of recessions; otherwise empty."""
-    if not given.is_inconclusive or not given.is_scored.any():
+    if not forecasting.is_inconclusive or not forecasting.is_scored.any():
         return ""
-    kind = "sign" if given.is_amount else "classes" if given.is_multiclass else "outcome"
-    found = f"only {counted(given.episode_count, 'episode')} of the rarer {kind}"
-    if not given.episode_count:
-        found = f"outcomes of only one {'sign' if given.is_amount else 'class'}"
+    kind = "sign" if forecasting.is_amount else "classes" if forecasting.is_multiclass else "outcome"
+    found = f"only {counted(forecasting.episode_count, 'episode')} of the rarer {kind}"
+    if not forecasting.episode_count:
+        found = f"outcomes of only one {'sign' if forecasting.is_amount else 'class'}"
     return (
         f"The scored dates hold {found}. With fewer than {FEWEST_EPISODES} episodes a test cannot tell "
         "skill from luck, so none is shown."
@@ -95,22 +95,22 @@ def _cannot_tell(episodes: int) -> str:
     return f"but with {sample} we cannot tell skill from luck"
 
 
-def _forecast_evidence(given: Forecasting, model: str, trials: int) -> tuple[str, str]:
+def _forecast_evidence(forecasting: Forecasting, model: str, trials: int) -> tuple[str, str]:
     """How the headline ends, with Bonferroni's allowance for being the best of several; and why."""
-    if given.is_inconclusive:
-        return _cannot_tell(given.episode_count), too_few_episodes(given)
+    if forecasting.is_inconclusive:
+        return _cannot_tell(forecasting.episode_count), too_few_episodes(forecasting)
     untested = _LUCK[None], "The sample is too short or too uniform for a test."
-    tried = f"{trials} models tried" if trials == len(given.models) else counted(trials, "trial")
+    tried = f"{trials} models tried" if trials == len(forecasting.models) else counted(trials, "trial")
     allowing = "" if trials == 1 else f", allowing for {tried}"
-    if given.measure == "auc":
-        low, high = given.auc_interval(model, 1 - _LEVEL / trials, _draws(trials))[["low", "high"]]
+    if forecasting.measure == "auc":
+        low, high = forecasting.auc_interval(model, 1 - _LEVEL / trials, _draws(trials))[["low", "high"]]
         text = f"The 95% interval for the AUC is {_range(low, high)}{allowing}."
         return untested if np.isnan(low) else (_LUCK[bool(low > 0.5)], text)
-    if given.measure == "rank_ic":
+    if forecasting.measure == "rank_ic":
         column, test = "rank_ic_p", "A t-test of that mean"
     else:
         column, test = "diebold_mariano_p", "The Diebold-Mariano test"
-    p_value = given.tests.loc[model, column] * trials
+    p_value = forecasting.tests.loc[model, column] * trials
     if np.isnan(p_value):
         return untested
     return _LUCK[bool(p_value < _LEVEL)], f"{test} gives {_p(min(p_value, 1))}{allowing}."
@@ -121,18 +121,20 @@ def _draws(trials: int) -> int:
     return min(2000 * trials, _MOST_DRAWS)
 
 
-def _accuracy(given: Forecasting, model: str) -> list[str]:
+def _accuracy(forecasting: Forecasting, model: str) -> list[str]:
     """Recall, the false alarm rate and accuracy, the last beside that of a constant prediction."""
-    scores = given.scores.loc[model]
+    scores = forecasting.scores.loc[model]
     recall = shown("hit_rate", scores["hit_rate"])
-    if given.is_multiclass:
-        own, rival = (shown("accuracy", one) for one in given.scores["accuracy"][[model, "benchmark"]])
+    if forecasting.is_multiclass:
+        own, rival = (
+            shown("accuracy", value) for value in forecasting.scores["accuracy"][[model, "benchmark"]]
+        )
         accuracy = f"Its accuracy was {own}, against {rival} for the benchmark."
         return [f"It caught {recall} of each class on average.", accuracy]
-    if not given.has_direction:
+    if not forecasting.has_direction:
         return []
-    event = "an outcome above zero" if given.is_amount else "the event"
-    rows = "rows" if given.is_panel else "dates"
+    event = "an outcome above zero" if forecasting.is_amount else "the event"
+    rows = "rows" if forecasting.is_panel else "dates"
     alarms, own = (shown(name, scores[name]) for name in ("false_alarm_rate", "directional_accuracy"))
     caught = f"It caught {recall} of the {rows} with {event}, and flagged {alarms} of the others."
     if np.isnan(scores["hit_rate"] + scores["false_alarm_rate"]):
@@ -142,12 +144,12 @@ def _accuracy(given: Forecasting, model: str) -> list[str]:
     return [caught, f"Its accuracy was {own}, against {constant}."]
 
 
-def _forecast_tiles(given: Forecasting, model: str, skill: str) -> list[Tile]:
-    scores = given.scores.loc[model]
-    wanted = dict.fromkeys([given.measure, skill, "rmse" if given.is_amount else "auc"])
+def _forecast_tiles(forecasting: Forecasting, model: str, skill: str) -> list[Tile]:
+    scores = forecasting.scores.loc[model]
+    wanted = dict.fromkeys([forecasting.measure, skill, "rmse" if forecasting.is_amount else "auc"])
     against = {"rank_ic": "0 is chance", "auc": "0.5 is chance", skill: "0 is the benchmark"}
-    if given.is_amount:
-        against["rmse"] = f"benchmark: {shown('rmse', given.scores.loc['benchmark', 'rmse'])}"
+    if forecasting.is_amount:
+        against["rmse"] = f"benchmark: {shown('rmse', forecasting.scores.loc['benchmark', 'rmse'])}"
     names = [name for name in wanted if pd.notna(scores[name])][:2]
     return [Tile(term(name).label, shown(name, scores[name]), against[name]) for name in names]
 

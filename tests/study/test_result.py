@@ -42,10 +42,12 @@ def test_the_report_shows_what_fits_each_model_and_owns_up_to_assumed_lags(tmp_p
         "Support vectors: svm",
     ):
         assert part in text
-    assert text.count("Features kept") == text.count("Tree (left") == text.count("Chosen settings") == 1
+    assert (
+        text.count("Features kept") == text.count("Tree (left") == text.count("Chosen hyperparameters") == 1
+    )
     assert text.count("max_features None None") == 1
     edges = fitted().folds.loc["tree", "at_edge"].str.contains("max_depth").sum()
-    assert f"{edges} of 3 fits" in text.partition("Chosen settings")[2]
+    assert f"{edges} of 3 fits" in text.partition("Chosen hyperparameters")[2]
 
 
 def test_simulated_data_and_a_named_benchmark_are_on_the_first_screen(tmp_path):

@@ -42,33 +42,33 @@ def page(result: Result) -> Page:
     from quantml.report.page import Page
     from quantml.study.results import saving
 
-    given, traded, plots = result._forecasting, result._trading, result.plot
-    best, benchmark = given.ranking[0], _benchmark(result)
-    is_ranked = given.scores[given.measure].notna()[best]
-    findings = [verdict.forecast_finding(given, benchmark, len(result.trials))]
-    timeline, growth, portfolio = sections.timeline(given, plots), [], []
+    forecasting, traded, plots = result._forecasting, result._trading, result.plot
+    best, benchmark = forecasting.ranking[0], _benchmark(result)
+    is_ranked = forecasting.scores[forecasting.measure].notna()[best]
+    findings = [verdict.forecast_finding(forecasting, benchmark, len(result.trials))]
+    timeline, growth, portfolio = sections.timeline(forecasting, plots), [], []
     if traded is not None:
         subject = f"Trading on {'it' if is_ranked else shortened(best, 40)}"
-        episodes = given.episode_count if verdict.too_few_episodes(given) else None
+        episodes = forecasting.episode_count if verdict.too_few_episodes(forecasting) else None
         findings.append(verdict.trading_finding(traded, best, subject, episodes))
         growth = sections.growth(traded, plots, best)
-        portfolio = sections.portfolio(traded, plots, given.ranking, episodes)
-    lead = growth if growth and (given.is_amount or not timeline) else timeline
-    learnt = {name: result._shown(name) for name in given.ranking if name in result._fitted}
-    scores = sections.forecasts(given, plots, benchmark)
-    classes = "Direction" if given.is_amount else "Classification"
+        portfolio = sections.portfolio(traded, plots, forecasting.ranking, episodes)
+    lead = growth if growth and (forecasting.is_amount or not timeline) else timeline
+    learnt = {name: result._shown(name) for name in forecasting.ranking if name in result._fitted}
+    scores = sections.forecasts(forecasting, plots, benchmark)
+    classes = "Direction" if forecasting.is_amount else "Classification"
     return Page(
         title=str(result.title),
         subtitle=f"{_extent(result)}. Target: {shortened(result.target, 200)}",
         warning=_warning(result),
         stamp=saving.stamp(saving.metrics_json(result)),
         findings=findings,
-        caveats=verdict.picked(len(given.models) if is_ranked else 1, "model", given.measure)
+        caveats=verdict.picked(len(forecasting.models) if is_ranked else 1, "model", forecasting.measure)
         + _caveats(result, best),
         lead=lead,
         sections={
             "Forecasts": ([] if lead is timeline else timeline) + scores,
-            classes: sections.classification(given, plots),
+            classes: sections.classification(forecasting, plots),
             "Portfolio": ([] if lead is growth else growth) + portfolio,
             "Models": sections.models(result.comparison, result.folds, learnt, plots),
             "Data and assumptions": sections.data(
@@ -85,13 +85,13 @@ def _benchmark(result: Result) -> str:
 
 
 def _extent(result: Result) -> str:
-    given = result._forecasting
-    if given.dates.empty:
+    forecasting = result._forecasting
+    if forecasting.dates.empty:
         return "No forecasts"
-    rows = f" ({counted(len(result.outcomes), 'row')})" if given.is_panel else ""
-    decisions = f"{counted(len(given.dates), 'decision')}{rows} {date_range(given.dates)}"
+    rows = f" ({counted(len(result.outcomes), 'row')})" if forecasting.is_panel else ""
+    decisions = f"{counted(len(forecasting.dates), 'decision')}{rows} {date_range(forecasting.dates)}"
     traded = result._trading
-    if traded is None or _covers(traded.returns.index, given.dates):
+    if traded is None or _covers(traded.returns.index, forecasting.dates):
         return decisions
     return f"{decisions}, but returns {date_range(traded.returns.index)}"
 
@@ -127,7 +127,9 @@ def _untrue_vintages(result: Result) -> list[str]:
 
 def _caveats(result: Result, model: str) -> list[str]:
     """The assumptions that could change the verdict."""
-    sentences = _untrue_vintages(result) + [one for one in result.assumptions if one.startswith(UNTRADED)]
+    sentences = _untrue_vintages(result) + [
+        sentence for sentence in result.assumptions if sentence.startswith(UNTRADED)
+    ]
     if provisional := int(result.provisional.sum()):
         sentences.append(f"Provisional outcomes: {provisional:,}.")
     notes = (
@@ -147,25 +149,25 @@ def text(result: Result) -> str:
 
 
 def _scores_text(result: Result) -> str:
-    given = result._forecasting
+    forecasting = result._forecasting
     if not result.scores["n"].iloc[0]:
         return "There are no outcomes to score yet."
     has_value = result.scores.iloc[:-1].notna().any()
-    names = [name for name in _main_scores(given) if has_value.get(name)]
+    names = [name for name in _main_scores(forecasting) if has_value.get(name)]
     table = result.scores[names].rename(columns={"directional_accuracy": "accuracy"})
-    dates = given.outcomes.index[given.is_scored][[0, -1]].get_level_values(0)
+    dates = forecasting.outcomes.index[forecasting.is_scored][[0, -1]].get_level_values(0)
     sentences = [f"Scored {date_range(dates)}; the benchmark is {_benchmark(result)}."]
     sentences += [f"{name}: {_GLOSSES[name]}." for name in table if name in _GLOSSES]
-    legend = _wrapped(*sentences, verdict.too_few_episodes(given))
+    legend = _wrapped(*sentences, verdict.too_few_episodes(forecasting))
     return f"{model_table(table)}\n{legend}" if names else legend
 
 
-def _main_scores(given: Forecasting) -> list[str]:
+def _main_scores(forecasting: Forecasting) -> list[str]:
     """An amount is judged by its errors, and by its AUC only beside raw signals, which have no errors."""
-    if not given.is_amount:
+    if not forecasting.is_amount:
         return ["rank_ic", "rank_ic_t", *_CLASS_SCORES]
-    direction = [*(["auc"] if given.signals else []), "directional_accuracy", "always_up"]
-    return ["rank_ic", "rank_ic_t", "rmse", "oos_r2", *(direction if given.has_direction else [])]
+    direction = [*(["auc"] if forecasting.signals else []), "directional_accuracy", "always_up"]
+    return ["rank_ic", "rank_ic_t", "rmse", "oos_r2", *(direction if forecasting.has_direction else [])]
 
 
 def _returns_text(traded: Trading, best: str) -> str:
@@ -179,7 +181,9 @@ def _wrapped(*sentences: str) -> str:
 
 
 def _gravest_first(assumptions: list[str]) -> list[str]:
-    return sorted(assumptions, key=lambda one: (_SIMULATED not in one, "Not true vintages" not in one))
+    return sorted(
+        assumptions, key=lambda sentence: (_SIMULATED not in sentence, "Not true vintages" not in sentence)
+    )
 
 
 def notebook(result: Result) -> str:
