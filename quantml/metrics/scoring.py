@@ -55,7 +55,8 @@ def score_table(
         How many dates one outcome spans, for the t statistic of a panel's rank IC.
     rank_benchmark : bool
         Pass False for a running mean or base rate, to leave its AUC and rank IC missing. It rises after
-        events and falls before them, so it ranks worse than chance and even noise would beat it.
+        events and falls before them, so it ranks worse than chance and even noise would beat it. One that
+        never moves keeps its AUC of exactly 0.5.
     cutoff : float, optional
         The forecast above which the event is predicted, in place of the rule under `threshold`.
 
@@ -88,7 +89,8 @@ def score_table(
         named = dict(zip(models, arrays, strict=True))
         table = _scores(index, outcome, named, task, cutoff, signals, horizon)
     if not rank_benchmark:
-        table.loc["benchmark", table.columns.intersection(_RANKING)] = np.nan
+        ranking = table.loc["benchmark"].filter(_RANKING)
+        table.loc["benchmark", ranking.index] = ranking.where(ranking == 0.5)
     return table
 
 

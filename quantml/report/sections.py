@@ -84,7 +84,7 @@ def _tests(forecasting: Forecasting) -> list[Block]:
 
 
 def _unranked(forecasting: Forecasting) -> str:
-    if forecasting.benchmark_text:
+    if forecasting.benchmark_text or pd.notna(forecasting.scores.loc["benchmark", "auc"]):
         return ""
     return "It has no AUC, since it only follows past outcomes: judge a model’s AUC against 0.5. "
 
