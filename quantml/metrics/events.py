@@ -200,9 +200,12 @@ def always_up(outcome: Values) -> float:
 def area(event: Mask, forecast: Floats) -> float:
     """The chance that an event has a higher forecast than a non-event, a tie counting half."""
     yes, no = np.sort(forecast[event]), np.sort(forecast[~event])
-    return ratio(
-        no.searchsorted(yes, "left").sum() + no.searchsorted(yes, "right").sum(), 2 * len(yes) * len(no)
-    )
+    if not len(no):
+        return np.nan
+    below = no.searchsorted(yes, "left")
+    is_tied = no.take(below, mode="clip") == yes
+    ties = no.searchsorted(yes[is_tied], "right") - below[is_tied]
+    return ratio(2 * below.sum() + ties.sum(), 2 * len(yes) * len(no))
 
 
 def surprise(probability: Floats) -> Floats:
