@@ -1,15 +1,15 @@
 """Backtests beside their benchmark, and the evidence that they beat it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import pandas as pd
 
 from quantml import metrics
 from quantml.metrics.history import by_period, year_length
 from quantml.metrics.rows import ratio
+from quantml.portfolio.result import Backtest
 from quantml.report.forecasting import spread
 
 _NEUTRAL = 0.25  # the most net exposure, as a share of gross, of a portfolio that is not a bet on the market
@@ -22,7 +22,7 @@ class Trading:
     `trials` are the Sharpe ratios a year of all that was tried; by default, those of these backtests.
     """
 
-    backtests: Mapping[str, Any]
+    backtests: Mapping[str, Backtest]
     benchmark: pd.Series | None = None
     benchmark_turnover: pd.Series | None = None
     against: str = "the benchmark"
@@ -36,16 +36,16 @@ class Trading:
     @cached_property
     def performance(self) -> pd.DataFrame:
         """Strategy by return statistic, ending with any `benchmark` row."""
-        turnover = {name: one.turnover for name, one in self.backtests.items()}
+        turnover = {name: backtest.turnover for name, backtest in self.backtests.items()}
         if self.benchmark_turnover is not None:
             turnover["benchmark"] = self.benchmark_turnover
-        net = {name: one.returns for name, one in self.backtests.items()}
+        net = {name: backtest.returns for name, backtest in self.backtests.items()}
         return metrics.return_table(net, cash=self.cash, benchmark=self.benchmark, turnover=turnover)
 
     @cached_property
     def returns(self) -> pd.DataFrame:
         """Net returns of each strategy and any `benchmark`, on the periods that all hold."""
-        named = {name: one.returns for name, one in self.backtests.items()}
+        named = {name: backtest.returns for name, backtest in self.backtests.items()}
         table = by_period(named if self.benchmark is None else named | {"benchmark": self.benchmark})
         whole = table.notna().all(axis=1)
         inside = whole.cummax() & whole[::-1].cummax()[::-1]
@@ -90,11 +90,31 @@ class Trading:
             }
         )
 
-    def yardstick(self, name: str) -> pd.Series | None:
-        """The returns that a strategy must beat. None means cash, as for one that is market neutral."""
+    def is_neutral(self, name: str) -> bool:
+        """Whether a strategy is about as short as it is long, on average."""
         held = self.backtests[name].exposures.mean()
-        is_neutral = abs(held["net"]) < _NEUTRAL * held["gross"]
-        return None if self.benchmark is None or is_neutral else self.returns["benchmark"]
+        return bool(abs(held["net"]) < _NEUTRAL * held["gross"])
+
+    def benchmark_for(self, name: str) -> pd.Series | None:
+        """The returns that a strategy must beat. None means cash, as for one that is market neutral."""
+        return None if self.benchmark is None or self.is_neutral(name) else self.returns["benchmark"]
+
+    def deflated_sharpe(self, name: str) -> float:
+        """The confidence that a strategy's Sharpe ratio beats the best of as many unskilled trials."""
+        return metrics.deflated_sharpe(self.returns[name], self._trials, self.cash)
+
+    @property
+    def benchmark_label(self) -> str:
+        """The benchmark's name in a legend or a table's heading."""
+        return self.against.removeprefix("the ")
+
+    @property
+    def has_costs(self) -> bool:
+        """Whether any strategy paid anything."""
+        return any(
+            ((backtest.gross_returns - backtest.returns) > 1e-15).any()
+            for backtest in self.backtests.values()
+        )
 
     @property
     def trial_count(self) -> int:
@@ -106,7 +126,7 @@ class Trading:
         own = self.performance["sharpe"].iloc[: len(self.backtests)].tolist()
         return list(self.trials) if len(self.trials) >= len(own) else own
 
-    def _by_strategy(self, row: Any) -> pd.DataFrame:
+    def _by_strategy(self, row: Callable[[str], dict[str, float]]) -> pd.DataFrame:
         names = list(self.backtests)
         return pd.DataFrame([row(name) for name in names], pd.Index(names, name="strategy"))
 
@@ -114,7 +134,7 @@ class Trading:
         backtest = self.backtests[name]
         gross = self.beside(backtest.gross_returns)
         cost, exposures = (gross - self.returns[name]).mean() * self.year, backtest.exposures.iloc[:-1].mean()
-        turnover, rival = self.performance.loc[name, "turnover"], self.yardstick(name)
+        turnover, rival = self.performance.loc[name, "turnover"], self.benchmark_for(name)
         return {
             "gross_cagr": metrics.cagr(gross),
             "cost": cost,
@@ -136,7 +156,7 @@ class Trading:
             row["certainty_equivalent_gain"] = metrics.certainty_equivalent_gain(own, rival)
             row["cagr_over_constant_mix"] = metrics.cagr(own) - metrics.cagr(self.beside(mix))
         row["probabilistic_sharpe"] = metrics.probabilistic_sharpe(own, cash)
-        row["deflated_sharpe"] = metrics.deflated_sharpe(own, self._trials, cash)
+        row["deflated_sharpe"] = self.deflated_sharpe(name)
         return row
 
 
