@@ -77,7 +77,7 @@ def history(entries: list[Record]) -> pd.DataFrame:
 
 
 def live_scores(study: Study, table: Table, forecasts: pd.DataFrame, task: str) -> pd.DataFrame:
-    """Model by metric, on the first live forecast from each scheduled date on, where its outcome is known."""
+    """Model by metric, on the first live forecast from each scheduled date on, once its outcome has settled."""
     scheduled = table.calendar.days(unending(study.decide), "decide")
     parts = [] if forecasts.empty else list(_outcomes(study, table, forecasts.index, scheduled))
     outcomes = pd.concat(parts).dropna() if parts else pd.Series()
@@ -114,7 +114,8 @@ def _outcomes(study: Study, table: Table, index: pd.Index, scheduled: Days) -> I
         days = scheduled[slot[rows[0]] :] + shift
         grid = Grid(days, entities, slot[rows] - slot[rows[0]], entity[rows])
         outcome = study.target.outcome(Clock(grid, days, days, study.fill, exit_return(study)))
-        yield pd.Series(np.where(outcome.whole_at < NEVER, outcome.values(LAST_DAY), np.nan), index[rows])
+        is_settled = (outcome.whole_at < NEVER) & (outcome.settled_at <= table.calendar.now)
+        yield pd.Series(np.where(is_settled, outcome.values(LAST_DAY), np.nan), index[rows])
 
 
 def backtest_scores(study: Study, code: str, day: int) -> pd.DataFrame:

@@ -114,8 +114,7 @@ def run(study: Study, *, checkpoints: Any = None, **execution: Any) -> Result:
     folder = checkpoint_folder(study) if checkpoints is None else checkpoints or None
     result = running.run(study, checkpoints=folder, **execution)
     if all(source.lens is None for source in study._sources):  # hindsight let in on purpose is no trial
-        record = add(study, result)
-        inform(result, record, recorded(study))
+        return informed(result, add(study, result), recorded(study))
     return result
 
 
@@ -190,11 +189,9 @@ def _versions() -> dict[str, str]:
     return versions
 
 
-def inform(result: Result, record: Record, records: Sequence[Record]) -> None:
-    """Tell a new result of the trials before it, and whether its date's data has changed."""
-    # In place, as a copy would lose the scores that were just computed.
-    object.__setattr__(result, "trials", _trials(record, records))
-    result.assumptions[:0] = _changes(record, records)
+def informed(result: Result, record: Record, records: Sequence[Record]) -> Result:
+    """A new result with the trials before it, and a note if its date's data has changed."""
+    return result._with_history(_trials(record, records), _changes(record, records))
 
 
 def _trials(record: Record, records: Sequence[Record]) -> tuple[float, ...]:

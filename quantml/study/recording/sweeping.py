@@ -88,8 +88,7 @@ def sweep(
             advance()
     results, own = map(list, zip(*(done[position] for position in sorted(done)), strict=True))
     history = [*records.recorded(studies[0]), *own]
-    for result, record in zip(results, own, strict=True):
-        records.inform(result, record, history)
+    results = [records.informed(result, record, history) for result, record in zip(results, own, strict=True)]
     return Sweep(_table(settings, results, own), settings, results)
 
 

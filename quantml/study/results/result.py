@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, fields
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -29,7 +30,7 @@ class Result:
     forecasts: a column per model, from the first fit on. A binary classifier gives the probability of class
         1; with more classes the columns are (model, class).
     outcomes: what followed each decision, in the latest vintage; missing while it is unknown.
-    provisional: which outcomes have not settled yet.
+    provisional: which outcomes have not settled yet. They are left out of every score, test and figure.
     benchmark: the forecast to beat, by default the mean or base rate of each fit's training window.
     features: the features as first seen, on every row, those before the first fit included.
     folds: by (model, fitted_at), each fit's training rows, flags and chosen settings.
@@ -65,6 +66,7 @@ class Result:
     benchmark_text: str = ""
     spells: pd.DataFrame = field(default_factory=pd.DataFrame)
     _saved: dict[str, dict[str, pd.DataFrame]] = field(default_factory=dict)  # a loaded result's, for `runs`
+    _scores_provisional: bool = False  # true of results saved by the first release, which scored every row
 
     @property
     def scores(self) -> pd.DataFrame:
@@ -149,9 +151,22 @@ class Result:
     def _repr_html_(self) -> str:
         return reporting.notebook(self)
 
+    def _with_history(self, trials: tuple[float, ...], notes: Sequence[str]) -> Result:
+        """A copy that knows the recorded trials, with these notes as its first assumptions."""
+        informed = replace(self, trials=trials, assumptions=[*notes, *self.assumptions])
+        vars(informed)["_forecasting"] = self._forecasting  # depends on neither, and is slow to score again
+        return informed
+
+    @cached_property
+    def _scored_outcomes(self) -> pd.Series:
+        if self._scores_provisional or not self.provisional.any():
+            return self.outcomes
+        return self.outcomes.mask(self.provisional.to_numpy())
+
     @cached_property
     def _forecasting(self) -> Forecasting:
-        return Forecasting(**{one.name: getattr(self, one.name) for one in fields(Forecasting)})
+        given = {one.name: getattr(self, one.name) for one in fields(Forecasting)}
+        return Forecasting(**given | {"outcomes": self._scored_outcomes})
 
     @cached_property
     def _trading(self) -> Trading | None:
@@ -174,7 +189,7 @@ class Result:
     def _explanations(self) -> dict[str, Explanation]:
         return {
             name: Explanation(
-                name, self.runs.get(name), self._saved.get(name, {}), self.features, self.outcomes
+                name, self.runs.get(name), self._saved.get(name, {}), self.features, self._scored_outcomes
             )
             for name in self._fitted
         }
@@ -189,4 +204,4 @@ class Result:
     @cached_property
     def _effects(self) -> dict[str, effects.Tables]:
         ranked = {name: self.runs[name] for name in self._forecasting.ranking if name in self.runs}
-        return effects.measure(ranked, self.outcomes)
+        return effects.measure(ranked, self._scored_outcomes)

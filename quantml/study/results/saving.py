@@ -127,6 +127,7 @@ def _manifest(result: Result, shelf: _Shelf) -> dict[str, Any]:
         **{name: getattr(result, name) for name in (*_PLAIN, "signals", "trials")},
         **{name: shelf.put(getattr(result, name)) for name in _TABLES},
         "rows": shelf.put(rows),
+        "scores_provisional": result._scores_provisional,
         "benchmark": shelf.put(benchmark),
         "weights": {
             name: [shelf.put(pd.DataFrame({"n": 0}, axis)) for axis in one.axes]
@@ -174,6 +175,7 @@ def _fields(
         "forecasts": forecasts,
         "outcomes": rows["outcome"],
         "provisional": rows["provisional"],
+        "_scores_provisional": manifest.get("scores_provisional", True),
         "benchmark": benchmark.squeeze(axis=1),
         "weights": {
             name: _unstacked(weights[name], [shelf.get(axis).index for axis in axes])
