@@ -23,10 +23,12 @@ def is_users(module: str | None) -> bool:
     name = module or ""
     if name.partition(".")[0] in ("quantml", "builtins"):
         return False
+    if name == "__main__":  # even if its file is that of a tool, such as a profiler, which runs the script
+        return True
     members = getattr(sys.modules.get(name), "__dict__", {})
     path = members.get("__file__")
     if not isinstance(path, str):
-        return name.partition(".")[0] not in sys.stdlib_module_names or name == "__main__"
+        return name.partition(".")[0] not in sys.stdlib_module_names
     if path.startswith(_STANDARD_LIBRARY) or "site-packages" in path or "dist-packages" in path:
         return False
     depth = name.count(".") + (Path(path).stem == "__init__")
@@ -112,10 +114,10 @@ def _class(kind: type) -> Any:
 def _function(function: FunctionType) -> Any:
     cells = [cell.cell_contents for cell in function.__closure__ or ()]
     code = function.__code__
-    if not is_users(function.__globals__.get("__name__")):
+    if not is_users(function.__globals__.get("__name__", function.__module__)):
         return function.__module__, code.co_qualname, cells  # a decorator's cells hold what it wraps
-    steps = [step for inner in _codes(code) for step in dis.get_instructions(inner)]
-    names = sorted({name for inner in _codes(code) for name in inner.co_names})
+    steps = [step for inner in nested_code(code) for step in dis.get_instructions(inner)]
+    names = sorted({name for inner in nested_code(code) for name in inner.co_names})
     loaded = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
     used = {
         name: function.__globals__[name] for name in names if name in loaded & function.__globals__.keys()
@@ -125,11 +127,57 @@ def _function(function: FunctionType) -> Any:
     return code, function.__defaults__, function.__kwdefaults__, vars(function), cells, used, reached
 
 
-def _codes(code: CodeType) -> Iterator[CodeType]:
+def variables(function: FunctionType) -> dict[str, Any]:
+    """By name, the values that a function reads: its defaults, its closure and the globals that it loads."""
+    code = function.__code__
+    loaded = _operands(code, "LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
+    found = {name: function.__globals__[name] for name in loaded if name in function.__globals__}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # not bound yet
+            found[name] = cell.cell_contents
+    arguments = reversed(code.co_varnames[: code.co_argcount])
+    defaults = dict(zip(arguments, reversed(function.__defaults__ or ()), strict=False))
+    for name, value in (defaults | (function.__kwdefaults__ or {})).items():
+        found[f"{name}=" if name in found else name] = value
+    return found
+
+
+def module_members(function: FunctionType) -> dict[str, Any]:
+    """By dotted name, what a function can reach in the user's modules that it reads or imports."""
+    names, pending = set(names_in(function.__code__)), list(variables(function).values())
+    for name in _operands(function.__code__, "IMPORT_NAME"):
+        for path in (name, f"{function.__globals__.get('__package__')}.{name}".rstrip(".")):  # or relative
+            with suppress(ImportError, ValueError):
+                pending += [importlib.import_module(path), sys.modules[path.partition(".")[0]]]
+                break
+    found: dict[str, Any] = {}
+    while pending:
+        module = pending.pop()
+        if isinstance(module, ModuleType) and is_users(module.__name__):
+            members = {
+                f"{module.__name__}.{name}": vars(module)[name] for name in names & vars(module).keys()
+            }
+            pending += [member for name, member in members.items() if name not in found]
+            found |= members
+    return found
+
+
+def names_in(code: CodeType) -> list[str]:
+    """The global and attribute names that code uses, at any depth."""
+    return [name for inner in nested_code(code) for name in inner.co_names]
+
+
+def _operands(code: CodeType, *operations: str) -> list[str]:
+    steps = (step for inner in nested_code(code) for step in dis.get_instructions(inner))
+    return [step.argval for step in steps if step.opname in operations]
+
+
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    """This code, and that of each function and class that it defines."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _codes(constant)
+            yield from nested_code(constant)
 
 
 def _attributes(values: list[Any], names: list[str], visited: set[str]) -> Iterator[Any]:

@@ -314,6 +314,20 @@ def test_a_late_live_forecast_is_scored_over_a_whole_horizon_from_its_own_fill(t
     assert accuracy.loc[("zero", "backtest"), "n"] > 12
 
 
+def test_a_live_forecast_is_scored_only_once_its_outcome_has_settled(today):
+    def build(data):
+        market = data["sample/Mkt"]
+        return qm.Study(
+            {}, qm.ahead(market, 1, settle=2), {"last": qm.Forecast(market)}, qm.month_ends("2014")
+        )
+
+    counts = []
+    for date in ["2015-01-31", "2015-02-28", "2015-03-31", "2015-04-30", "2015-05-31"]:
+        today(date)
+        counts.append(qm.predict(build).accuracy.get("n", {}).get(("last", "live"), 0))
+    assert counts == [0, 0, 0, 1, 2]
+
+
 def test_live_forecasts_of_several_classes_are_scored(today):
     def build(data):
         target = qm.forward_return(data["sample/Mkt"]).classes(-0.02, 0.02)

@@ -1,5 +1,6 @@
 """The record of runs, the trials that it counts, and sweeps."""
 
+import inspect
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -43,7 +44,7 @@ def test_a_run_is_recorded_in_its_own_store_and_the_stages_record_nothing(tmp_pa
     assert (row["auc"], row["sharpe"]) == (result.scores.loc["trend", "auc"], sharpe(result))
     [file] = (data.path / "runs").iterdir()
     record = json.loads(file.read_text(), parse_constant=pytest.fail)
-    assert (record["format_version"], record["versions"]["pandas"]) == (1, pd.__version__)
+    assert (record["format_version"], record["versions"]["pandas"]) == (2, pd.__version__)
     assert qm.runs().empty
 
 
@@ -54,9 +55,24 @@ def test_trials_are_the_distinct_models_tried_on_the_same_returns():
         assert same.run().trials == (sharpe(first),)
     assert len(trend(data, name="sample/RF").run().trials) == 1
     longer, costly = trend(data, months=6).run(), trend(data, cost=50).run()
-    assert costly.trials == (sharpe(first), sharpe(longer), sharpe(costly))
-    assert len(replace(study, models={**study.models, "last": data["sample/Mkt"]}).run().trials) == 4
+    assert sharpe(costly) < sharpe(first)
+    assert costly.trials == (sharpe(costly), sharpe(longer))
+    assert len(replace(study, models={**study.models, "last": data["sample/Mkt"]}).run().trials) == 3
     assert len(qm.runs().index.unique("run")) == 8
+
+
+def test_a_run_a_sweep_the_command_and_a_loaded_result_allow_for_the_same_trials(tmp_path):
+    file, out = tmp_path / "mine.py", tmp_path / "out"
+    file.write_text(f"import quantml as qm\n{inspect.getsource(trend)}study = trend\n")
+    sweep = qm.sweep(file, None, {"months": [2, 3, 6, 9, 12]}, n_jobs=1)
+    fresh = trend(qm.Data()).run()
+    CliRunner().invoke(app, ["run", str(file), "--out", str(out)], catch_exceptions=False)
+    expected = qm.metrics.deflated_sharpe(fresh.backtests["trend"].returns, sweep.table["sharpe"])
+    assert expected < fresh.luck.strategies.loc["trend", "probabilistic_sharpe"]
+    for result in (fresh, sweep.result(months=3), qm.Result.load(out)):
+        assert result.luck.selection["trials"] == 5
+        assert result.luck.strategies.loc["trend", "deflated_sharpe"] == pytest.approx(expected)
+        assert result.report(tmp_path / "a.html").read_bytes() == (out / "report.html").read_bytes()
 
 
 def test_newer_releases_make_no_new_trial_but_a_signal_worked_out_anew_does():
@@ -81,7 +97,7 @@ def test_a_store_that_cannot_be_written_or_read_does_not_fail_the_run():
         assert len(trend(data).run().trials) == 1
     (data.path / "runs").unlink()
     (data.path / "runs").mkdir()
-    for text, cause in [('{"format_ver', "cannot be read"), ('{"format_version": 2}', "newer quantml")]:
+    for text, cause in [('{"format_ver', "cannot be read"), ('{"format_version": 3}', "newer quantml")]:
         (data.path / "runs" / "odd.json").write_text(text)
         with pytest.warns(UserWarning, match=cause):
             assert len(trend(data).run().trials) == 1
@@ -135,8 +151,10 @@ def test_a_sweep_equals_its_single_runs_and_each_knows_every_trial():
     alone = trend(qm.Data(), months=9, cost=20).run()
     assert sweep.result(months=9, cost=20).backtests["trend"].returns.equals(alone.backtests["trend"].returns)
     assert sweep.table.loc[(9, 20, "trend"), "sharpe"] == sharpe(alone)
-    assert sorted(sweep.results[0].trials) == sorted(alone.trials) == sorted(sweep.table["sharpe"])
-    expected = qm.metrics.deflated_sharpe(alone.backtests["trend"].returns, sweep.table["sharpe"])
+    free, costly = (sweep.table["sharpe"].xs(cost, level="cost").tolist() for cost in (0, 20))
+    assert list(sweep.result(months=9, cost=20).trials) == list(alone.trials) == costly
+    assert list(sweep.results[0].trials) == [free[0], costly[1]]  # its own price, and the others' last
+    expected = qm.metrics.deflated_sharpe(alone.backtests["trend"].returns, costly)
     assert sweep.table["deflated_sharpe"].iloc[-1] == pytest.approx(expected)
     compared = qm.compare_runs(*sweep.table["run"].iloc[[0, 2]])
     assert compared.loc["parameters"].to_numpy().tolist() == [[3, 9]]

@@ -142,3 +142,28 @@ def test_a_result_of_version_1_opens_whole(tmp_path):
         result.explain().estimator()
     with pytest.raises(AttributeError, match="only its totals are saved"):
         _ = result.backtests["ols"].trades
+
+
+def test_provisional_outcomes_are_kept_but_reach_no_score_test_or_figure(tmp_path):
+    whole = made(dates=60)
+    is_young = pd.Series(np.arange(60) >= 50, whole.outcomes.index, name="provisional")
+    result = dataclasses.replace(whole, provisional=is_young)
+    unknown = dataclasses.replace(result, outcomes=whole.outcomes.mask(is_young))
+    expected = unknown.report(tmp_path / "unknown.html").read_bytes()
+    for one in (result, qm.Result.load(result.save(tmp_path / "out"))):
+        assert one.outcomes.tolist() == whole.outcomes.tolist()
+        assert one.scores["n"].eq(50).all()
+        assert_frame_equal(one.luck.forecasts, unknown.luck.forecasts)
+        assert one.report(tmp_path / "report.html").read_bytes() == expected
+
+
+def test_a_result_that_scored_its_provisional_outcomes_keeps_the_scores_it_was_saved_with(tmp_path):
+    """The first release wrote the folder, and its assumptions say that those rows are scored."""
+    folder = VERSION_1.with_name("result_v1_provisional")
+    result, saved = (
+        qm.Result.load(folder),
+        json.loads((folder / "metrics.json").read_text())["scores"]["last"],
+    )
+    assert result.provisional.sum() == 3
+    for one in (result, qm.Result.load(result.save(tmp_path))):
+        assert one.scores.loc["last", ["n", "rmse"]].tolist() == pytest.approx([19, saved["rmse"]])

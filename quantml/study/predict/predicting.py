@@ -18,7 +18,7 @@ from quantml.study.predict import attribution, freshness, live, track
 from quantml.study.predict import holdings as held
 from quantml.study.predict.attribution import Forecaster
 from quantml.study.predict.prediction import Prediction
-from quantml.study.recording import identity, journal, records
+from quantml.study.recording import identity, records
 from quantml.study.study import Study
 from quantml.study.table import Table
 
@@ -61,7 +61,7 @@ def predict(
         raise InputError(
             "The study has no portfolio=, so it makes no trades. Add one, or leave out the holdings."
         )
-    code, chosen = identity.code_hashes(whole)[0], _only(whole, model)
+    hashes, chosen = identity.identify(whole), _only(whole, model)
     calendar = live.LiveCalendar.on(chosen, day)
     calendar = replace(calendar, now=calendar.decided_at(chosen.decide))
     freshness.require_fresh(chosen, calendar.now)
@@ -72,8 +72,8 @@ def predict(
     )
     now = Forecaster(chosen, table, forecasts, calendar.now)
     decision = _decision(now)
-    track.append(whole, code, _with_benchmark(now), decision["weights"], is_live)
-    monitoring = _monitoring(whole, now, code)
+    track.append(whole, hashes.code, _with_benchmark(now), decision["weights"], is_live)
+    monitoring = _monitoring(whole, now, hashes)
     trades = None
     if owned is not None and chosen.portfolio is not None:
         trades = held.trades(owned, decision["weights"], chosen.portfolio.buffer)
@@ -179,15 +179,13 @@ def _with_benchmark(now: Forecaster) -> pd.DataFrame:
     return live.on_day(running.side_by_side(frames), now.table, now.day)
 
 
-def _monitoring(whole: Study, now: Forecaster, code: str) -> dict[str, Any]:
+def _monitoring(whole: Study, now: Forecaster, hashes: identity.Identity) -> dict[str, Any]:
     """The live forecasts up to this decision, and their scores beside the backtest's."""
     study, day = now.study, periods.day_text(now.day)
-    history = track.history(
-        [one for one in journal.read(track.folder(whole, True)) if one["decided_at"] <= day]
-    )
+    history = track.history([one for one in track.live_entries(whole) if one["decided_at"] <= day])
     scores = {
         "live": track.live_scores(study, now.table, history, running.study_task(study, now.table)),
-        "backtest": track.backtest_scores(study, code, now.table.calendar.data_end),
+        "backtest": track.backtest_scores(study, records.runs_of(whole, hashes), now.table.calendar.data_end),
     }
     if len(scores["live"]) and scores["backtest"].empty:
         scores["backtest"] = running.run(study).scores.drop("benchmark")

@@ -9,6 +9,7 @@ import pandas as pd
 from quantml.report.formats import ascii_signs, number, shortened, text_list
 from quantml.study.recording import journal
 
+_FORMAT_VERSION = 1  # of the JSON
 _SHOWN = 20  # rows of a long table that the text shows
 _FORMS = {"amount": ",.2f", "n": ",.0f", "shift": ".2f", "outside": ".0%", "missing": ".0%"}
 _SCORES = (
@@ -66,7 +67,7 @@ class Prediction:
         parts["forecasts"] = self.forecasts.T
         parts["weights"] = None if self.weights is None else self.weights.T
         nested = {name: _nested(part) for name, part in parts.items()}
-        return journal.to_json({"format_version": journal.FORMAT_VERSION, **nested})
+        return journal.to_json({"format_version": _FORMAT_VERSION, **nested})
 
     def __repr__(self) -> str:
         fit = "" if self.fitted_at is None else f" with the fit of {self.fitted_at.date()}"

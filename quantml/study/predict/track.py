@@ -1,8 +1,11 @@
 """A study's track record: each forecast as it was made, and how the live ones turned out."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import is_dataclass
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -15,17 +18,45 @@ from quantml.facts.schedules import unending
 from quantml.facts.table import entity_positions
 from quantml.features.grid import Grid
 from quantml.features.labelling import Clock
+from quantml.models.estimators import is_estimator
 from quantml.study import running
 from quantml.study.forecasters import raw_signals
-from quantml.study.recording import journal, records
+from quantml.study.recording import journal, names, records
+from quantml.study.recording.description import Hasher
 from quantml.study.recording.journal import Record
 from quantml.study.study import Study
 from quantml.study.table import Table, exit_return
 
+_FORMAT_VERSION = 1  # of an entry
+
 
 def folder(study: Study, is_live: bool) -> Path:
     """A record belongs to a file, title, target and parameters, so that it outlasts edits to the models."""
-    name = [study.origin.file, study.title, study.target.text, dict(sorted(study.origin.parameters.items()))]
+    return _folder(study, _lasting(study.origin.parameters), is_live)
+
+
+def live_entries(study: Study) -> list[Record]:
+    """The live forecasts, oldest first. Version 1 named its folder after the `repr` of each parameter."""
+    places = dict.fromkeys([_folder(study, study.origin.parameters, True), folder(study, True)])
+    return [entry for place in places for entry in journal.read(place)]
+
+
+def _lasting(value: Any) -> Any:
+    """A parameter with a hash for each object in it, whose `repr` may show paths and default settings."""
+    if isinstance(value, Mapping):
+        return {key: _lasting(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_lasting(item) for item in value]
+    if isinstance(value, FunctionType | type):  # by name, so that it may be edited
+        return names.tag(value)
+    if is_dataclass(value) or is_estimator(value):
+        with suppress(Exception):  # it holds what cannot be compared
+            return Hasher()(value)
+    return value
+
+
+def _folder(study: Study, parameters: Mapping[str, Any], is_live: bool) -> Path:
+    name = [study.origin.file, study.title, study.target.text, dict(sorted(parameters.items()))]
     return records.store_of(study) / "track" / _hash(name) / ("live" if is_live else "reruns")
 
 
@@ -39,6 +70,7 @@ def append(
     """Record a decision's forecasts, `benchmark` among them, unless they repeat the day's last entry."""
     decided_at, place = str(forecasts.index.get_level_values(0)[0].date()), folder(study, is_live)
     entry = {
+        "format_version": _FORMAT_VERSION,
         "decided_at": decided_at,
         "title": study.title,
         "target": study.target.text,
@@ -77,7 +109,7 @@ def history(entries: list[Record]) -> pd.DataFrame:
 
 
 def live_scores(study: Study, table: Table, forecasts: pd.DataFrame, task: str) -> pd.DataFrame:
-    """Model by metric, on the first live forecast from each scheduled date on, once its outcome has settled."""
+    """Model by metric, on the first live forecast from each scheduled date on, once its outcome settles."""
     scheduled = table.calendar.days(unending(study.decide), "decide")
     parts = [] if forecasts.empty else list(_outcomes(study, table, forecasts.index, scheduled))
     outcomes = pd.concat(parts).dropna() if parts else pd.Series()
@@ -118,12 +150,10 @@ def _outcomes(study: Study, table: Table, index: pd.Index, scheduled: Days) -> I
         yield pd.Series(np.where(is_settled, outcome.values(LAST_DAY), np.nan), index[rows])
 
 
-def backtest_scores(study: Study, code: str, day: int) -> pd.DataFrame:
-    """Model by metric in the last recorded run of this code that saw no further than `day`."""
+def backtest_scores(study: Study, runs: list[Record], day: int) -> pd.DataFrame:
+    """Model by metric in the last of the study's recorded runs that saw no further than `day`."""
     text = periods.day_text(day)
-    runs = [
-        one for one in records.recorded(study) if one["code"] == code and (one["as_of"] or one["day"]) <= text
-    ]
+    runs = [one for one in runs if (one["as_of"] or one["day"]) <= text]
     if not runs:
         return pd.DataFrame()
     latest = max(reversed(runs), key=lambda one: one["as_of"] or one["day"])

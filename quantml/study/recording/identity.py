@@ -1,97 +1,60 @@
-"""What makes two runs the same: the hash of a study's code, and the fingerprints of its data.
+"""What makes two runs the same: the hashes of a study, of its trials and of the returns that it trades.
 
-The code hash is of the study as built, with each table of facts standing as its name. So comments, the title
-and newer releases leave it alone, while a constant in an imported module changes it.
+They are of the study as built, with each table of facts standing as its name. So comments, the title and
+newer releases leave them alone, while a constant in an imported module changes them.
 """
 
-import hashlib
-from dataclasses import fields, is_dataclass
-from io import BytesIO
-from typing import Any
+from dataclasses import fields, replace
+from typing import Any, NamedTuple
 from uuid import uuid4
-from weakref import WeakKeyDictionary
-from zlib import crc32
 
-import numpy as np
-import pandas as pd
-
-from quantml.data import Data
-from quantml.facts.table import Facts
-from quantml.features.nodes import Node, Source, reduce
 from quantml.study.forecasters import Average
+from quantml.study.recording.checksums import short
+from quantml.study.recording.description import Hasher, settings
 from quantml.study.study import Study
-from quantml.walkforward.usercode import Describer
 
-_NOT_SETTINGS = ("models", "title", "origin")
-_fingerprints: WeakKeyDictionary[Facts, str] = WeakKeyDictionary()
+NOT_SETTINGS = ("models", "title", "origin")
+_PRICING = ("cost_bps", "borrow_bps", "financing_bps", "impact_bps", "capital", "volume")
 
 
-def code_hashes(study: Study) -> tuple[str, dict[str, str]]:
-    """The hash of a study, and of each model's trial, which leaves out the models that it does not use."""
-    setting = digest([getattr(study, f.name) for f in fields(study) if f.name not in _NOT_SETTINGS])
+class Identity(NamedTuple):
+    """`code` is the hash of the whole study, and `returns` that of what it trades, if anything.
+
+    `trials` has a hash for each model, which leaves out the costs and the models that it does not use.
+    """
+
+    code: str
+    trials: dict[str, str]
+    returns: str | None
+
+
+def identify(study: Study) -> Identity:
+    """The hashes of a study."""
+    hasher = Hasher()
+
+    def digest(value: Any) -> str:
+        try:
+            return short(hasher(value).encode())
+        except Exception:  # what cannot be compared, such as a lock, is always new
+            return short(uuid4().bytes)
+
+    priced, strategy = (digest(_settings(one, *NOT_SETTINGS)) for one in (study, unpriced(study)))
     trials: dict[str, str] = {}
     for name, model in study.models.items():
         if isinstance(model, Average):
-            model = ([trials[part] for part in model.names], model.how, model.discount)
-        trials[name] = digest([setting, model])
-    return digest(trials), trials
+            model = ([trials[part] for part in model.names], _settings(model, "names"))
+        trials[name] = digest([strategy, model])
+    returns = None if study.portfolio is None else digest(study.portfolio.returns)
+    return Identity(digest([priced, sorted(trials.items())]), trials, returns)
 
 
-def data_fingerprints(study: Study) -> dict[str, str]:
-    """By input, a digest of every row that the study can see."""
-    return {
-        source.text: digest(
-            [fingerprint(facts) for facts in (source.facts, source.exits) if facts is not None]
-        )
-        for source in sorted(study._sources, key=lambda source: source.text)
-    }
+def unpriced(study: Study) -> Study:
+    """The same strategy with no costs and no capital."""
+    if study.portfolio is None:
+        return study
+    free: dict[str, Any] = {one.name: one.default for one in fields(study.portfolio) if one.name in _PRICING}
+    return replace(study, portfolio=replace(study.portfolio, **free))
 
 
-def fingerprint(facts: Facts) -> str:
-    """A digest of a table's rows. Checksums run at the speed of memory, and are taken once per table."""
-    if facts not in _fingerprints:
-        columns = (
-            (facts.entity, "<i4"),
-            (facts.period, "<i4"),
-            (facts.known_at, "<i4"),
-            (facts.value, "<f8"),
-        )
-        sums = [crc32(np.ascontiguousarray(column, dtype).data) for column, dtype in columns]
-        entities = None if facts.entities is None else facts.entities.tolist()
-        _fingerprints[facts] = _short(repr((facts.freq, entities, len(facts), sums)).encode())
-    return _fingerprints[facts]
-
-
-def digest(value: Any) -> str:
-    """A hash of anything in a study. What cannot be compared, such as a lock, is always new."""
-    stream = BytesIO()
-    try:
-        _StudyDescriber(stream).dump(value)
-    except Exception:
-        return _short(uuid4().bytes)
-    return _short(stream.getvalue())
-
-
-def _short(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:12]
-
-
-class _StudyDescriber(Describer):
-    """Leaves out stored data, and whatever an object has cached while it ran."""
-
-    def persistent_id(self, value: Any) -> Any:
-        if isinstance(value, Node):
-            return reduce(value, _node_hash)
-        if isinstance(value, Data):
-            return "data"
-        if isinstance(value, pd.Index | pd.Series | pd.DataFrame):
-            return pd.util.hash_pandas_object(value).to_numpy().tobytes(), list(getattr(value, "columns", ()))
-        if is_dataclass(value) and not isinstance(value, type):
-            return type(value), [getattr(value, field.name, None) for field in fields(value)]
-        return super().persistent_id(value)
-
-
-def _node_hash(node: Node, *inputs: str) -> str:
-    if isinstance(node, Source):  # simulated markets share their names, so their rows tell them apart
-        return digest([node.name, node.lag, node.stored.info.simulated and fingerprint(node.stored)])
-    return digest([type(node), [getattr(node, f.name) for f in fields(node) if f.name != "inputs"], inputs])
+def _settings(value: Any, *leave_out: str) -> list[tuple[str, Any]]:
+    return sorted(item for item in settings(value).items() if item[0] not in leave_out)

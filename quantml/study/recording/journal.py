@@ -14,13 +14,13 @@ import pandas as pd
 from quantml.errors import StoreError
 from quantml.facts.files import atomic
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Record = dict[str, Any]
 
 
-def stamped(record: Mapping[str, Any]) -> Record:
-    """A record as it is stored, with the format version and the time."""
-    recorded_at = datetime.now(UTC).isoformat(timespec="microseconds")
+def stamped(record: Mapping[str, Any], at: datetime | None = None) -> Record:
+    """A record as it is stored, with the format version and the time, which by default is now."""
+    recorded_at = (at or datetime.now(UTC)).isoformat(timespec="microseconds")
     return plain({"format_version": FORMAT_VERSION, "recorded_at": recorded_at, **record})
 
 
@@ -47,6 +47,12 @@ def read(folder: Path, prefix: str = "") -> list[Record]:
         except (OSError, ValueError, KeyError, TypeError) as error:
             warnings.warn(f"{path} cannot be read ({error}), and is left out.", stacklevel=1)
     return [record for *_, record in sorted(records)]
+
+
+def have_same_labels(one: Record, other: Record) -> bool:
+    """Whether two runs share their file, title, parameters and the names of their inputs."""
+    labels = ("file", "title", "parameters")
+    return all(one[key] == other[key] for key in labels) and one["inputs"].keys() == other["inputs"].keys()
 
 
 def to_json(value: Any, indent: int | None = None) -> str:

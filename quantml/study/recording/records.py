@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from datetime import datetime
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from platform import python_version
@@ -17,10 +18,11 @@ from quantml.data import Data
 from quantml.errors import InputError, UnknownNameError
 from quantml.facts import periods
 from quantml.facts.store import Store
-from quantml.study.recording import journal
+from quantml.study.recording import checksums, journal
 from quantml.study.recording.journal import Record
 
 if TYPE_CHECKING:
+    from quantml.study.recording.identity import Identity
     from quantml.study.results.result import Result
     from quantml.study.study import Study
 
@@ -73,7 +75,22 @@ def compare_runs(*ids: str, data: Data | None = None) -> pd.DataFrame:
 
 
 def _read(data: Data | None) -> list[Record]:
-    return journal.read(require_data(data).path / "runs")
+    return _with_aliases(journal.read(require_data(data).path / "runs"))
+
+
+def _with_aliases(records: Sequence[Record], more: dict[str, str] | None = None) -> list[Record]:
+    """The records, with today's hashes in those of format version 1 whose study has been recognised."""
+    known = {old: new for record in records for old, new in record.get("aliases", {}).items()} | (more or {})
+
+    def renamed(record: Record) -> Record:
+        hashes = {key: known.get(record[key], record[key]) for key in ("code", "returns")}
+        return (
+            record
+            | hashes
+            | {"trials": {name: known.get(one, one) for name, one in record["trials"].items()}}
+        )
+
+    return [renamed(record) if record["format_version"] == 1 else record for record in records]
 
 
 def require_data(data: Data | None) -> Data:
@@ -114,7 +131,8 @@ def run(study: Study, *, checkpoints: Any = None, **execution: Any) -> Result:
     folder = checkpoint_folder(study) if checkpoints is None else checkpoints or None
     result = running.run(study, checkpoints=folder, **execution)
     if all(source.lens is None for source in study._sources):  # hindsight let in on purpose is no trial
-        return informed(result, add(study, result), recorded(study))
+        earlier = recorded(study)
+        return informed(result, add(study, result, earlier), earlier)
     return result
 
 
@@ -133,12 +151,22 @@ def recorded(study: Study) -> list[Record]:
     return journal.read(store_of(study) / "runs")
 
 
-def add(study: Study, result: Result) -> Record:
-    """Record a run."""
+def runs_of(study: Study, hashes: Identity) -> list[Record]:
+    """The recorded runs of this very study, whose hashes are given."""
+    records = recorded(study)
+    known = None
+    if any(record["format_version"] == 1 for record in records):
+        from quantml.study.recording import version1
+
+        known = version1.aliases(study, hashes)
+    return [record for record in _with_aliases(records, known) if record["code"] == hashes.code]
+
+
+def add(study: Study, result: Result, earlier: Sequence[Record], at: datetime | None = None) -> Record:
+    """Record a run, with the hashes that it had in any `earlier` records of format version 1."""
     from quantml.study.recording import identity
 
-    code, trials = identity.code_hashes(study)
-    inputs = identity.data_fingerprints(study)
+    hashes, inputs = identity.identify(study), checksums.by_input(study._sources)
     cut = min((source.cut for source in study._sources if source.cut is not None), default=None)
     record = journal.stamped(
         {
@@ -148,16 +176,19 @@ def add(study: Study, result: Result) -> Record:
             "parameters": study.origin.parameters,
             "as_of": None if cut is None else periods.day_text(cut),
             "day": periods.day_text(periods.today()),
-            "code": code,
-            "trials": trials,
-            "data": identity.digest(inputs),
+            **hashes._asdict(),
+            "data": checksums.combined(inputs),
             "inputs": inputs,
-            "replacements": _replacements(study),
-            "returns": None if study.portfolio is None else identity.digest(study.portfolio.returns),
+            "replacements": _replacements(identity.unpriced(study)),
             "versions": _versions(),
             **_scores(result),
-        }
+        },
+        at,
     )
+    if any(one["format_version"] == 1 for one in earlier):
+        from quantml.study.recording import version1
+
+        record["aliases"] = version1.recognise(study, record, result.backtests, earlier)
     journal.append(store_of(study) / "runs", record["run"], record)
     return record
 
@@ -191,13 +222,14 @@ def _versions() -> dict[str, str]:
 
 def informed(result: Result, record: Record, records: Sequence[Record]) -> Result:
     """A new result with the trials before it, and a note if its date's data has changed."""
+    records = _with_aliases(records, record.get("aliases"))
     return result._with_history(_trials(record, records), _changes(record, records))
 
 
 def _trials(record: Record, records: Sequence[Record]) -> tuple[float, ...]:
     """The latest Sharpe ratio of each distinct trial. One that never left cash has none, and counts as 0.
 
-    Newer releases make no new trial, but other values put in place of an input do.
+    Newer releases and other costs make no new trial, but other values put in place of an input do.
     """
     latest: dict[tuple[str, int], float] = {}
     histories: dict[str, int] = {}
@@ -212,7 +244,10 @@ def _trials(record: Record, records: Sequence[Record]) -> tuple[float, ...]:
 def _changes(record: Record, records: Sequence[Record]) -> list[str]:
     """A sentence if an earlier run for the same date read other data under the same names."""
     for earlier in records:
-        if record["as_of"] == (earlier["as_of"] or earlier["day"]) and earlier["code"] == record["code"]:
+        # An upgrade of Python may have hidden the code of a version-1 record, but not its data.
+        is_namesake = earlier["format_version"] == 1 and journal.have_same_labels(record, earlier)
+        is_same = earlier["code"] == record["code"] or is_namesake
+        if is_same and record["as_of"] == (earlier["as_of"] or earlier["day"]):
             changed = [
                 name for name, digest in record["inputs"].items() if earlier["inputs"].get(name) != digest
             ]

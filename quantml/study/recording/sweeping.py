@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import islice, product
 from typing import Any
@@ -81,10 +82,12 @@ def sweep(
     folder = records.checkpoint_folder(studies[0]) if cluster is None else None
     task = partial(_run, studies, checkpoints=folder, n_jobs=1 if n_jobs == 1 else None)
     finished = parallel_map(task, range(len(studies)), n_jobs=n_jobs, cluster=cluster)
-    done = {}
+    done, earlier, started = {}, records.recorded(studies[0]), datetime.now(UTC)
     with closing(finished), progress(len(studies), "Settings") as advance:
         for position, result in finished:
-            done[position] = result, records.add(studies[position], result)
+            # In the grid's order, whichever ends first: of one strategy's costs, the last one counts.
+            at = started + timedelta(microseconds=position)
+            done[position] = result, records.add(studies[position], result, earlier, at)
             advance()
     results, own = map(list, zip(*(done[position] for position in sorted(done)), strict=True))
     history = [*records.recorded(studies[0]), *own]

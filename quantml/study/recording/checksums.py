@@ -1,0 +1,54 @@
+"""Fingerprints of the data that a study reads. Records of every format version hold the same ones."""
+
+import hashlib
+import pickle
+from collections.abc import Iterable
+from io import BytesIO
+from weakref import WeakKeyDictionary
+from zlib import crc32
+
+import numpy as np
+
+from quantml.facts.table import Facts
+from quantml.features.nodes import Source
+
+_fingerprints: WeakKeyDictionary[Facts, str] = WeakKeyDictionary()
+
+
+def by_input(sources: Iterable[Source]) -> dict[str, str]:
+    """By input, a digest of every row that the study can see."""
+    return {
+        source.text: combined(
+            [fingerprint(facts) for facts in (source.facts, source.exits) if facts is not None]
+        )
+        for source in sorted(sources, key=lambda source: source.text)
+    }
+
+
+def fingerprint(facts: Facts) -> str:
+    """A digest of a table's rows. Checksums run at the speed of memory, and are taken once per table."""
+    if facts not in _fingerprints:
+        columns = (
+            (facts.entity, "<i4"),
+            (facts.period, "<i4"),
+            (facts.known_at, "<i4"),
+            (facts.value, "<f8"),
+        )
+        sums = [crc32(np.ascontiguousarray(column, dtype).data) for column, dtype in columns]
+        entities = None if facts.entities is None else facts.entities.tolist()
+        _fingerprints[facts] = short(repr((facts.freq, entities, len(facts), sums)).encode())
+    return _fingerprints[facts]
+
+
+def combined(digests: list[str] | dict[str, str]) -> str:
+    """One digest of several."""
+    stream = BytesIO()
+    pickler = pickle.Pickler(stream, protocol=4)
+    pickler.fast = True  # no memo: which equal strings are shared must not matter
+    pickler.dump(digests)
+    return short(stream.getvalue())
+
+
+def short(content: bytes) -> str:
+    """A hash of the length that records hold."""
+    return hashlib.sha256(content).hexdigest()[:12]
