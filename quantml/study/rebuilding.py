@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from types import CodeType, FunctionType, MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,8 @@ from quantml.features.nodes import Lens
 from quantml.study import files
 from quantml.study.sandbox import Trial
 from quantml.study.study import Study
-from quantml.walkforward.usercode import is_users
+from quantml.walkforward.usercode import is_users, variables
+from quantml.walkforward.usercode import names_in as names_in
 
 StudySource = files.Builder | str | os.PathLike[str]
 
@@ -120,20 +121,7 @@ def _parts(name: str, value: Any) -> list[tuple[str, Any]]:
         return [(name, value.__func__)]
     if not isinstance(value, FunctionType):
         return [(name, value.__wrapped__)] if callable(value) and hasattr(value, "__wrapped__") else []
-    code, parts = value.__code__, list((value.__kwdefaults__ or {}).items())
-    parts += zip(
-        reversed(code.co_varnames[: code.co_argcount]), reversed(value.__defaults__ or ()), strict=False
-    )
-    for free, cell in zip(code.co_freevars, value.__closure__ or (), strict=True):
-        with suppress(ValueError):  # not bound yet
-            parts.append((free, cell.cell_contents))
-    return parts + [(used, value.__globals__[used]) for used in names_in(code) if used in value.__globals__]
-
-
-def names_in(code: CodeType) -> list[str]:
-    """The global and attribute names that code uses, at any depth."""
-    inner = (name for one in code.co_consts if isinstance(one, CodeType) for name in names_in(one))
-    return [*code.co_names, *inner]
+    return list(variables(value).items())
 
 
 @contextmanager

@@ -1,21 +1,31 @@
 """Code that is the user's own, and so may change between two runs or be absent from a worker."""
 
+import copyreg
 import dis
 import hashlib
 import importlib
+import inspect
+import json
 import pickle
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cache, cached_property
-from io import BytesIO
-from pathlib import Path
+from dataclasses import MISSING, fields, is_dataclass
+from datetime import date
+from enum import Enum
+from functools import cache, cached_property, partial
+from operator import attrgetter
+from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
+from quantml.walkforward.syntax import nested_code, syntax
+
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
-_BOOKKEEPING = {"__dict__", "__weakref__", "__slotnames__", "__module__", "__firstlineno__", "_abc_impl"}
 
 
 def is_users(module: str | None) -> bool:
@@ -66,67 +76,6 @@ def shipped_by_value() -> Iterator[None]:
                 cloudpickle.unregister_pickle_by_value(module)
 
 
-def fingerprint(value: Any) -> str:
-    """A digest of a value, with the code, constants and globals of the user's functions and classes in it."""
-    stream = BytesIO()
-    Describer(stream).dump(value)
-    return hashlib.sha256(stream.getbuffer()).hexdigest()
-
-
-class Describer(pickle.Pickler):
-    """Writes bytes to be hashed, never loaded. They are the same in every process for the same code."""
-
-    def __init__(self, stream: BytesIO) -> None:
-        super().__init__(stream, protocol=4)
-        self.fast = True  # no memo: which equal objects are shared must not matter
-        self.seen: dict[int, tuple[int, Any]] = {}
-
-    def persistent_id(self, value: Any) -> Any:
-        if isinstance(value, FunctionType | type):
-            if id(value) in self.seen:
-                return "again", self.seen[id(value)][0]
-            self.seen[id(value)] = len(self.seen), value
-            return _class(value) if isinstance(value, type) else _function(value)
-        if isinstance(value, CodeType):
-            return value.co_code, value.co_consts, value.co_names, value.co_varnames, value.co_exceptiontable
-        if isinstance(value, ModuleType):
-            return "module", value.__name__
-        if isinstance(value, set | frozenset):
-            return "set", sorted(map(fingerprint, value))
-        if isinstance(value, MappingProxyType):
-            return "mapping", dict(value)
-        if isinstance(value, property):
-            return "property", value.fget, value.fset
-        if isinstance(value, cached_property):
-            return "property", value.func
-        if isinstance(value, staticmethod | classmethod) or hasattr(type(value), "cache_info"):
-            return type(value).__name__, value.__wrapped__
-        return None
-
-
-def _class(kind: type) -> Any:
-    if not is_users(kind.__module__):
-        return kind.__module__, kind.__qualname__
-    members = {name: member for name, member in vars(kind).items() if name not in _BOOKKEEPING}
-    return kind.__qualname__, kind.__bases__, members
-
-
-def _function(function: FunctionType) -> Any:
-    cells = [cell.cell_contents for cell in function.__closure__ or ()]
-    code = function.__code__
-    if not is_users(function.__globals__.get("__name__", function.__module__)):
-        return function.__module__, code.co_qualname, cells  # a decorator's cells hold what it wraps
-    steps = [step for inner in nested_code(code) for step in dis.get_instructions(inner)]
-    names = sorted({name for inner in nested_code(code) for name in inner.co_names})
-    loaded = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
-    used = {
-        name: function.__globals__[name] for name in names if name in loaded & function.__globals__.keys()
-    }
-    imported = [importlib.import_module(step.argval) for step in steps if step.opname == "IMPORT_NAME"]
-    reached = list(_attributes([*used.values(), *cells, *imported], names, set()))
-    return code, function.__defaults__, function.__kwdefaults__, vars(function), cells, used, reached
-
-
 def variables(function: FunctionType) -> dict[str, Any]:
     """By name, the values that a function reads: its defaults, its closure and the globals that it loads."""
     code = function.__code__
@@ -172,19 +121,175 @@ def _operands(code: CodeType, *operations: str) -> list[str]:
     return [step.argval for step in steps if step.opname in operations]
 
 
-def nested_code(code: CodeType) -> Iterator[CodeType]:
-    """This code, and that of each function and class that it defines."""
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from nested_code(constant)
+def fingerprint(value: Any) -> str:
+    """A digest of a value, with the code, constants and globals of the user's functions and classes in it."""
+    return _sha(Hasher()(value).encode())
 
 
-def _attributes(values: list[Any], names: list[str], visited: set[str]) -> Iterator[Any]:
-    """What a function that uses these names can reach in the user's modules among the values."""
-    for module in values:
-        if isinstance(module, ModuleType) and module.__name__ not in visited and is_users(module.__name__):
-            visited.add(module.__name__)
-            members = [vars(module)[name] for name in names if name in vars(module)]
-            yield members
-            yield from _attributes(members, names, visited)
+class Hasher:
+    """Hashes values alike in every process, and remembers those that it has met.
+
+    - A library's class or function is its public name.
+    - A user's class or function is its syntax, and the values of the variables that it reads.
+    - Anything else is what pickle would keep of it. What pickle refuses, such as a lock, raises.
+
+    Run records hold these hashes, so what exists today must keep the hash that it has.
+    """
+
+    def __init__(self) -> None:
+        self._done: dict[int, tuple[str, Any]] = {}  # with the value, so that its id is not used again
+        self._open: list[int] = []
+        self._cycles = 0
+
+    def __call__(self, value: Any) -> str:
+        if isinstance(value, np.number | np.bool_ | np.str_):
+            value = value.item()
+        if value is None or type(value) in (bool, int, float, complex, str, bytes):
+            return ascii(value)
+        if id(value) in self._done:
+            return self._done[id(value)][0]
+        if id(value) in self._open:
+            self._cycles += 1
+            return f"up {len(self._open) - self._open.index(id(value))}"
+        cycles = self._cycles
+        self._open.append(id(value))
+        try:
+            digest = _sha(json.dumps(self._describe(value), sort_keys=True).encode())
+        finally:
+            self._open.pop()
+        if cycles == self._cycles:
+            self._done[id(value)] = digest, value
+        return digest
+
+    def _each(self, named: Mapping[str, Any]) -> dict[str, str]:
+        return {name: self(value) for name, value in named.items()}
+
+    def _name(self, definition: Any) -> str | None:
+        return _public_name(definition)
+
+    def _describe(self, value: Any) -> Any:
+        if isinstance(value, type):
+            return self._class(value)
+        if isinstance(value, FunctionType):
+            return self._function(value)
+        if is_dataclass(value):
+            return self(type(value)), {
+                one.name: self(getattr(value, one.name, None)) for one in fields(value)
+            }
+        if isinstance(value, np.ndarray | pd.Index | pd.Series | pd.DataFrame):
+            return self._table(value)
+        return self._builtin(value) or self._pickled(value)
+
+    def _class(self, kind: type) -> Any:
+        if not is_own(kind):
+            return self._name(kind) or f"{kind.__module__}.{kind.__qualname__}"
+        members = {name: one for name, one in vars(kind).items() if _is_written(name, one)}
+        if is_dataclass(kind):
+            factories = ((one.name, one.default_factory) for one in fields(kind))
+            members["<fields>"] = [(name, None if make is MISSING else make) for name, make in factories]
+        if issubclass(kind, Enum):
+            members = {name: one for name, one in members.items() if not name.startswith("_")}
+        return kind.__name__, self(kind.__bases__), self._each(members)
+
+    def _function(self, function: FunctionType) -> Any:
+        if not is_users(function.__globals__.get("__name__", function.__module__)):
+            # With no public name it is a closure, such as a decorator's, whose cells hold what it wraps.
+            name = None if is_own(function) else self._name(function)
+            cells = [cell.cell_contents for cell in function.__closure__ or ()]
+            code = function.__code__
+            label = syntax(code) if code.co_name == "<lambda>" else code.co_qualname
+            return name or (label, self(cells), self(function.__defaults__))
+        attributes = {name: one for name, one in vars(function).items() if not name.startswith("__")}
+        parts = variables(function), module_members(function), attributes
+        return syntax(function.__code__), *map(self._each, parts)
+
+    def _table(self, table: Any) -> Any:
+        if isinstance(table, pd.DataFrame):
+            return self(table.index), self(table.columns), self(table.to_numpy())
+        if isinstance(table, pd.Series):
+            return self(table.index), self(table.to_numpy())
+        if isinstance(table, pd.MultiIndex):
+            return [self(table.get_level_values(level)) for level in range(table.nlevels)]
+        if isinstance(table, pd.PeriodIndex):
+            return self(table.astype(str))
+        array = np.asarray(table)
+        if array.dtype.kind in "OUT":
+            return array.shape, self(array.ravel().tolist())
+        wide = {"M": "<M8[us]", "m": "<m8[us]", "i": "<i8"}.get(array.dtype.kind, array.dtype)
+        array = np.ascontiguousarray(array, wide)
+        return array.shape, array.dtype.str, _sha(array.reshape(-1).view(np.uint8).data)
+
+    def _builtin(self, value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value).__name__, [self(item) for item in value]
+        if type(value) in (dict, MappingProxyType):
+            return "dict", [(self(key), self(item)) for key, item in value.items()]
+        if isinstance(value, set | frozenset):
+            return "set", sorted(map(self, value))
+        if isinstance(value, Enum):
+            return self(type(value)), value.name, self(value.value)
+        if isinstance(value, date | PurePath | pd.Period | np.datetime64):
+            return type(value).__name__, str(value)
+        if isinstance(value, ModuleType):
+            path = value.__name__.split(".")
+            return "module", [path[0], path[-1]] if path[0] == "quantml" else path
+        if isinstance(value, partial):
+            return "partial", self(value.func), self(value.args), self._each(value.keywords)
+        if isinstance(value, property):
+            return "property", self(value.fget), self(value.fset)
+        if isinstance(value, cached_property):
+            return "property", self(value.func)
+        if isinstance(value, staticmethod | classmethod) or hasattr(type(value), "cache_info"):
+            return "wrapped", self(value.__wrapped__)
+        return None
+
+    def _pickled(self, value: Any) -> Any:
+        reducer = copyreg.dispatch_table.get(type(value))
+        parts: Any = reducer(value) if reducer else value.__reduce_ex__(4)
+        if isinstance(parts, str):  # a compiled function, or a constant such as pd.NA
+            pickle.dumps(value)  # refuses it unless that name finds it
+            is_named = hasattr(value, "__name__") and not isinstance(value, np.ufunc)
+            return "global", (is_named and self._name(value)) or parts
+        return [
+            self(list(part) if isinstance(part, Iterator) else part) for part in parts if part is not None
+        ]
+
+
+def _sha(content: Any) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def is_own(definition: Any) -> bool:
+    """Whether this class or function is the user's."""
+    return is_users(definition.__module__)
+
+
+def _is_written(name: str, member: Any) -> bool:
+    """Whether the user wrote this member of a class, as against Python, dataclasses or scikit-learn."""
+    if name.startswith("__"):
+        function = inspect.unwrap(member) if callable(member) else None
+        code = getattr(function, "__code__", None)
+        is_generated = code is None or code.co_qualname.startswith("__create_fn__") or "annotate" in name
+        return not is_generated and is_own(function)
+    is_request = name.startswith("set_") and name.endswith("_request")
+    is_slot = inspect.ismemberdescriptor(member)
+    return not (is_request or is_slot or name.startswith(("_abc_", "_sklearn_")))
+
+
+def _public_name(definition: Any) -> str | None:
+    """The shortest path from which a library's class or function can be imported, if there is one."""
+    name = getattr(definition, "__qualname__", None) or definition.__name__
+    parts = str(getattr(definition, "__module__", "")).split(".")
+    for depth in range(1, len(parts) + 1):
+        path = ".".join(parts[:depth])
+        module = sys.modules.get(path)
+        with suppress(AttributeError):
+            # A look at its names first, as asking a module for one that it lacks may import or warn.
+            is_listed = name.partition(".")[0] in getattr(module, "__dict__", ())
+            if is_listed and _essence(attrgetter(name)(module)) is _essence(definition):
+                return f"{path.lstrip('_')}.{name}"
+    return None
+
+
+def _essence(definition: Any) -> Any:
+    return definition if isinstance(definition, type) else getattr(definition, "__code__", definition)

@@ -22,7 +22,7 @@ from xgboost import XGBRegressor
 import quantml as qm
 from quantml.study import files
 from quantml.study.predict import track
-from quantml.study.recording.description import Hasher
+from quantml.study.recording.description import StudyHasher
 from quantml.study.recording.identity import identify
 from tests.study import recorded_studies as studies
 
@@ -56,7 +56,7 @@ def data():
 
 
 def hashed(value):
-    return Hasher()(value)
+    return StudyHasher()(value)
 
 
 @pytest.mark.parametrize("name", GOLDEN)
@@ -178,7 +178,7 @@ def test_a_function_is_its_syntax_wherever_it_was_written(tmp_path):
     for source, where in [(SOURCE, "file"), (tidied, "file"), (SOURCE, "cell")]:
         names = defined(source, tmp_path, where)
         assert hashed([names["f"], names["g"]])[:12] == "1f4840307934"
-    script = f"{SOURCE}from {Hasher.__module__} import Hasher\nprint(Hasher()([f, g])[:12])"
+    script = f"{SOURCE}from {StudyHasher.__module__} import StudyHasher\nprint(StudyHasher()([f, g])[:12])"
     assert (
         subprocess.check_output([sys.executable, "-c", script, "word"], text=True).strip() == "1f4840307934"
     )

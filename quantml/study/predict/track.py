@@ -22,7 +22,7 @@ from quantml.models.estimators import is_estimator
 from quantml.study import running
 from quantml.study.forecasters import raw_signals
 from quantml.study.recording import journal, names, records
-from quantml.study.recording.description import Hasher
+from quantml.study.recording.description import StudyHasher
 from quantml.study.recording.journal import Record
 from quantml.study.study import Study
 from quantml.study.table import Table, exit_return
@@ -51,7 +51,7 @@ def _lasting(value: Any) -> Any:
         return names.tag(value)
     if is_dataclass(value) or is_estimator(value):
         with suppress(Exception):  # it holds what cannot be compared
-            return Hasher()(value)
+            return StudyHasher()(value)
     return value
 
 

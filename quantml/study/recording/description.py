@@ -2,29 +2,19 @@
 
 - One of our objects, or an estimator, is its lasting name and the settings that are not at their defaults.
   A field that follows from the others must be declared with `compare=False`, which leaves it out.
-- A library's class or function is its public name.
-- A user's class or function is its syntax, and the values of the variables that it reads.
 - Stored data is its name, so that newer releases change nothing.
-- Anything else is what pickle would keep of it.
+- The rest, the user's own code included, is as in `Hasher`.
 """
 
-import copyreg
-import hashlib
 import inspect
-import json
-import pickle
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import MISSING, fields, is_dataclass
-from datetime import date
-from enum import Enum
-from functools import cache, cached_property, partial
+from functools import cache
 from numbers import Real
-from pathlib import PurePath
-from types import FunctionType, MappingProxyType, ModuleType
+from types import FunctionType
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from quantml.data import Data
 from quantml.facts.table import Facts
@@ -32,8 +22,7 @@ from quantml.features.current import CrossSection
 from quantml.features.nodes import Node, Source, reduce
 from quantml.study.recording import names
 from quantml.study.recording.checksums import fingerprint
-from quantml.study.recording.syntax import syntax
-from quantml.walkforward.usercode import is_users, module_members, variables
+from quantml.walkforward.usercode import Hasher, is_own
 
 _WHERE_STORED = ("inputs", "stored", "cut", "lens", "exits", "store")
 
@@ -64,57 +53,22 @@ def _is_default(value: Any, default: Any) -> bool:
     return value is default or (type(value) is type(default) and repr(value) == repr(default))
 
 
-class Hasher:
-    """Hashes values, and remembers those that it has met. What pickle refuses, such as a lock, raises."""
+class StudyHasher(Hasher):
+    """Leaves out stored data, default settings and the paths of our modules."""
 
-    def __init__(self) -> None:
-        self._done: dict[int, tuple[str, Any]] = {}  # with the value, so that its id is not used again
-        self._open: list[int] = []
-        self._cycles = 0
-
-    def __call__(self, value: Any) -> str:
-        if isinstance(value, np.number | np.bool_ | np.str_):
-            value = value.item()
-        if value is None or type(value) in (bool, int, float, complex, str, bytes):
-            return ascii(value)
-        if id(value) in self._done:
-            return self._done[id(value)][0]
-        if id(value) in self._open:
-            self._cycles += 1
-            return f"up {len(self._open) - self._open.index(id(value))}"
-        cycles = self._cycles
-        self._open.append(id(value))
-        try:
-            digest = _sha(json.dumps(self._describe(value), sort_keys=True).encode())
-        finally:
-            self._open.pop()
-        if cycles == self._cycles:
-            self._done[id(value)] = digest, value
-        return digest
-
-    def _each(self, named: Mapping[str, Any]) -> dict[str, str]:
-        return {name: self(value) for name, value in named.items()}
+    def _name(self, definition: Any) -> str | None:
+        if not names.is_ours(definition):
+            return super()._name(definition)
+        return None if "<" in definition.__qualname__ else f"quantml.{names.tag(definition)}"
 
     def _describe(self, value: Any) -> Any:
-        if isinstance(value, type):
-            return self._class(value)
-        if isinstance(value, FunctionType):
-            return self._function(value)
         if isinstance(value, Node):
             return reduce(value, self._node)
         if isinstance(value, Data | Facts):
             return "data"
         if names.is_ours(type(value)) and (is_dataclass(value) or hasattr(type(value), "_fields")):
             return self(type(value)), self._each(settings(value))
-        if _inherits(value, "BaseEstimator"):
-            return self._estimator(value)
-        if is_dataclass(value):
-            return self(type(value)), {
-                one.name: self(getattr(value, one.name, None)) for one in fields(value)
-            }
-        if isinstance(value, np.ndarray | pd.Index | pd.Series | pd.DataFrame):
-            return self._table(value)
-        return self._builtin(value) or self._pickled(value)
+        return self._estimator(value) if _inherits(value, "BaseEstimator") else super()._describe(value)
 
     def _node(self, node: Node, *inputs: str) -> str:
         own = settings(node)
@@ -140,105 +94,11 @@ class Hasher:
         state = {name: one for name, one in vars(estimator).items() if name not in given}
         is_fitted = any(state[name] is not None for name in state if name.endswith(("_", "_Booster")))
         state.pop("_sklearn_output_config", None)
-        return self(kind), self._each(changed), self._each(state if is_fitted or _is_own(kind) else {})
-
-    def _class(self, kind: type) -> Any:
-        if not _is_own(kind):
-            return names.public_name(kind) or f"{kind.__module__}.{kind.__qualname__}"
-        members = {name: one for name, one in vars(kind).items() if _is_written(name, one)}
-        if is_dataclass(kind):
-            factories = ((one.name, one.default_factory) for one in fields(kind))
-            members["<fields>"] = [(name, None if make is MISSING else make) for name, make in factories]
-        if issubclass(kind, Enum):
-            members = {name: one for name, one in members.items() if not name.startswith("_")}
-        return kind.__name__, self(kind.__bases__), self._each(members)
-
-    def _function(self, function: FunctionType) -> Any:
-        if not is_users(function.__globals__.get("__name__", function.__module__)):
-            # With no public name it is a closure, such as a decorator's, whose cells hold what it wraps.
-            name = None if _is_own(function) else names.public_name(function)
-            cells = [cell.cell_contents for cell in function.__closure__ or ()]
-            code = function.__code__
-            label = syntax(code) if code.co_name == "<lambda>" else code.co_qualname
-            return name or (label, self(cells), self(function.__defaults__))
-        attributes = {name: one for name, one in vars(function).items() if not name.startswith("__")}
-        parts = variables(function), module_members(function), attributes
-        return syntax(function.__code__), *map(self._each, parts)
-
-    def _table(self, table: Any) -> Any:
-        if isinstance(table, pd.DataFrame):
-            return self(table.index), self(table.columns), self(table.to_numpy())
-        if isinstance(table, pd.Series):
-            return self(table.index), self(table.to_numpy())
-        if isinstance(table, pd.MultiIndex):
-            return [self(table.get_level_values(level)) for level in range(table.nlevels)]
-        if isinstance(table, pd.PeriodIndex):
-            return self(table.astype(str))
-        array = np.asarray(table)
-        if array.dtype.kind in "OUT":
-            return array.shape, self(array.ravel().tolist())
-        wide = {"M": "<M8[us]", "m": "<m8[us]", "i": "<i8"}.get(array.dtype.kind, array.dtype)
-        array = np.ascontiguousarray(array, wide)
-        return array.shape, array.dtype.str, _sha(array.reshape(-1).view(np.uint8).data)
-
-    def _builtin(self, value: Any) -> Any:
-        if type(value) in (list, tuple):
-            return type(value).__name__, [self(item) for item in value]
-        if type(value) in (dict, MappingProxyType):
-            return "dict", [(self(key), self(item)) for key, item in value.items()]
-        if isinstance(value, set | frozenset):
-            return "set", sorted(map(self, value))
-        if isinstance(value, Enum):
-            return self(type(value)), value.name, self(value.value)
-        if isinstance(value, date | PurePath | pd.Period | np.datetime64):
-            return type(value).__name__, str(value)
-        if isinstance(value, ModuleType):
-            path = value.__name__.split(".")
-            return "module", [path[0], path[-1]] if path[0] == "quantml" else path
-        if isinstance(value, partial):
-            return "partial", self(value.func), self(value.args), self._each(value.keywords)
-        if isinstance(value, property):
-            return "property", self(value.fget), self(value.fset)
-        if isinstance(value, cached_property):
-            return "property", self(value.func)
-        if isinstance(value, staticmethod | classmethod) or hasattr(type(value), "cache_info"):
-            return "wrapped", self(value.__wrapped__)
-        return None
-
-    def _pickled(self, value: Any) -> Any:
-        reducer = copyreg.dispatch_table.get(type(value))
-        parts: Any = reducer(value) if reducer else value.__reduce_ex__(4)
-        if isinstance(parts, str):  # a compiled function, or a constant such as pd.NA
-            pickle.dumps(value)  # refuses it unless that name finds it
-            is_named = hasattr(value, "__name__") and not isinstance(value, np.ufunc)
-            return "global", (is_named and names.public_name(value)) or parts
-        return [
-            self(list(part) if isinstance(part, Iterator) else part) for part in parts if part is not None
-        ]
-
-
-def _sha(content: Any) -> str:
-    return hashlib.sha256(content).hexdigest()
+        return self(kind), self._each(changed), self._each(state if is_fitted or is_own(kind) else {})
 
 
 def _inherits(value: Any, name: str) -> bool:
     return any(base.__name__ == name for base in type(value).__mro__)
-
-
-def _is_own(definition: Any) -> bool:
-    return is_users(definition.__module__)
-
-
-def _is_written(name: str, member: Any) -> bool:
-    """Whether the user wrote this member of a class, as against Python, dataclasses or scikit-learn."""
-    if name.startswith("__"):
-        function = inspect.unwrap(member) if callable(member) else None
-        code = getattr(function, "__code__", None)
-        is_generated = code is None or code.co_qualname.startswith("__create_fn__") or "annotate" in name
-        return not is_generated and _is_own(function)
-    is_request = name.startswith("set_") and name.endswith("_request")
-    is_slot = inspect.ismemberdescriptor(member)
-    return not (is_request or is_slot or name.startswith(("_abc_", "_sklearn_")))
 
 
 @cache

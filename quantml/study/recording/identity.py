@@ -10,7 +10,7 @@ from uuid import uuid4
 
 from quantml.study.forecasters import Average
 from quantml.study.recording.checksums import short
-from quantml.study.recording.description import Hasher, settings
+from quantml.study.recording.description import StudyHasher, settings
 from quantml.study.study import Study
 
 NOT_SETTINGS = ("models", "title", "origin")
@@ -30,7 +30,7 @@ class Identity(NamedTuple):
 
 def identify(study: Study) -> Identity:
     """The hashes of a study."""
-    hasher = Hasher()
+    hasher = StudyHasher()
 
     def digest(value: Any) -> str:
         try:

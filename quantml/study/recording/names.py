@@ -4,10 +4,7 @@ Run records hold hashes of these names. What we export goes by its public name. 
 a study has a tag here: rename or move it freely, but never change its tag.
 """
 
-import sys
-from contextlib import suppress
 from functools import cache
-from operator import attrgetter
 from typing import Any
 
 from quantml.facts.schedules import Schedule
@@ -56,30 +53,9 @@ def is_ours(definition: Any) -> bool:
 def tag(definition: Any) -> str:
     """The lasting name of one of our classes or functions."""
     tags = _estimator_tags() if hasattr(definition, "get_params") else _TAGS
-    return tags.get(_essence(definition), definition.__qualname__)
+    return tags.get(getattr(definition, "__code__", definition), definition.__qualname__)
 
 
 def original(kind: type) -> type:
     """A class itself, or the library's logit for which ours stands in on some versions of scikit-learn."""
     return kind.__bases__[0] if is_ours(kind) and kind.__name__ == "LogisticRegression" else kind
-
-
-def public_name(definition: Any) -> str | None:
-    """The shortest path from which a library's class or function can be imported, if there is one."""
-    name = getattr(definition, "__qualname__", None) or definition.__name__
-    if is_ours(definition):
-        return None if "<" in name else f"quantml.{tag(definition)}"
-    parts = str(getattr(definition, "__module__", "")).split(".")
-    for depth in range(1, len(parts) + 1):
-        path = ".".join(parts[:depth])
-        module = sys.modules.get(path)
-        with suppress(AttributeError):
-            # A look at its names first, as asking a module for one that it lacks may import or warn.
-            is_listed = name.partition(".")[0] in getattr(module, "__dict__", ())
-            if is_listed and _essence(attrgetter(name)(module)) is _essence(definition):
-                return f"{path.lstrip('_')}.{name}"
-    return None
-
-
-def _essence(definition: Any) -> Any:
-    return definition if isinstance(definition, type) else getattr(definition, "__code__", definition)

@@ -32,8 +32,8 @@ from quantml.study.recording.checksums import fingerprint, short
 from quantml.study.recording.description import settings
 from quantml.study.recording.identity import NOT_SETTINGS, Identity
 from quantml.study.recording.journal import Record, have_same_labels
+from quantml.study.recording.version1_code import CodePickler
 from quantml.study.study import Study
-from quantml.walkforward.usercode import Describer
 
 _STUDY = (
     "features target decide refit universe window portfolio fill benchmark threshold half_life balance tune"
@@ -168,7 +168,7 @@ class _Fields(list[Any]):
 _DEMEAN = _Function("cross_section", "demean")
 
 
-class _Pickler(Describer):
+class _Pickler(CodePickler):
     def persistent_id(self, value: Any) -> Any:
         if isinstance(value, Node):
             return reduce(value, _node)

@@ -11,8 +11,6 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any
 
-from quantml.walkforward.usercode import nested_code
-
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _NO_EFFECT = {"ctx", "kind", "type_comment", "annotation", "returns", "type_params"}
 # Of the function itself. The caller has the values of its defaults, and whatever its decorators made of it.
@@ -123,3 +121,11 @@ def _bytecode(code: Any) -> Any:
         return repr(code)
     names = code.co_names, code.co_varnames, code.co_freevars, code.co_argcount, code.co_kwonlyargcount
     return code.co_code, code.co_exceptiontable, names, [_bytecode(constant) for constant in code.co_consts]
+
+
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    """This code, and that of each function and class that it defines."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested_code(constant)
