@@ -84,6 +84,15 @@ def test_newer_releases_make_no_new_trial_but_a_signal_worked_out_anew_does():
     assert counts == [1, 1, 1, 2]
 
 
+def test_what_a_function_caches_while_it_runs_makes_no_new_trial():
+    def study(data):
+        seen, market = [], data["sample/Mkt"]
+        return replace(trend(data), models={"trend": market.pipe(lambda r: seen.append(len(r)) or r, True)})
+
+    for day in ("2015-12-31", "2016-12-31"):
+        assert len(study(qm.Data().as_of(day)).run().trials) == 1
+
+
 def test_simulated_markets_do_not_share_their_trials():
     for seed in (0, 1):
         assert len(trend(qm.Data().simulate(assets=5, seed=seed), name="sim/market").run().trials) == 1

@@ -127,12 +127,14 @@ def figures(record: Record) -> dict[str, dict[str, Any]]:
 def run(study: Study, *, checkpoints: Any = None, **execution: Any) -> Result:
     """See `Study.run`."""
     from quantml.study import running
+    from quantml.study.recording.identity import identify
 
     folder = checkpoint_folder(study) if checkpoints is None else checkpoints or None
+    hashes = identify(study)  # first, as the user's code may fill caches or draw random numbers as it runs
     result = running.run(study, checkpoints=folder, **execution)
     if all(source.lens is None for source in study._sources):  # hindsight let in on purpose is no trial
         earlier = recorded(study)
-        return informed(result, add(study, result, earlier), earlier)
+        return informed(result, add(study, hashes, result, earlier), earlier)
     return result
 
 
@@ -162,11 +164,13 @@ def runs_of(study: Study, hashes: Identity) -> list[Record]:
     return [record for record in _with_aliases(records, known) if record["code"] == hashes.code]
 
 
-def add(study: Study, result: Result, earlier: Sequence[Record], at: datetime | None = None) -> Record:
+def add(
+    study: Study, hashes: Identity, result: Result, earlier: Sequence[Record], at: datetime | None = None
+) -> Record:
     """Record a run, with the hashes that it had in any `earlier` records of format version 1."""
     from quantml.study.recording import identity
 
-    hashes, inputs = identity.identify(study), checksums.by_input(study._sources)
+    inputs = checksums.by_input(study._sources)
     cut = min((source.cut for source in study._sources if source.cut is not None), default=None)
     record = journal.stamped(
         {

@@ -15,7 +15,7 @@ from quantml.data import Data
 from quantml.errors import InputError
 from quantml.progress import progress
 from quantml.study import files, running
-from quantml.study.recording import journal, records
+from quantml.study.recording import identity, journal, records
 from quantml.study.results.result import Result
 from quantml.study.study import Study
 from quantml.walkforward.parallel import parallel_map
@@ -79,6 +79,7 @@ def sweep(
     """
     function, data, settings = files.load(study), records.require_data(data), _settings(grid)
     studies = [_built(function, data, setting) for setting in settings]  # so that mistakes show at once
+    hashes = [identity.identify(one) for one in studies]
     folder = records.checkpoint_folder(studies[0]) if cluster is None else None
     task = partial(_run, studies, checkpoints=folder, n_jobs=1 if n_jobs == 1 else None)
     finished = parallel_map(task, range(len(studies)), n_jobs=n_jobs, cluster=cluster)
@@ -87,7 +88,7 @@ def sweep(
         for position, result in finished:
             # In the grid's order, whichever ends first: of one strategy's costs, the last one counts.
             at = started + timedelta(microseconds=position)
-            done[position] = result, records.add(studies[position], result, earlier, at)
+            done[position] = result, records.add(studies[position], hashes[position], result, earlier, at)
             advance()
     results, own = map(list, zip(*(done[position] for position in sorted(done)), strict=True))
     history = [*records.recorded(studies[0]), *own]
