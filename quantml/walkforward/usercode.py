@@ -187,6 +187,9 @@ class Hasher:
         if is_dataclass(kind):
             factories = ((one.name, one.default_factory) for one in fields(kind))
             members["<fields>"] = [(name, None if make is MISSING else make) for name, make in factories]
+        if issubclass(kind, tuple) and "_fields" in members:  # Python wrote the rest of a named tuple
+            generated = {"__new__", "_make", "_replace", "_asdict", *members["_fields"]}
+            members = {name: one for name, one in members.items() if name not in generated}
         if issubclass(kind, Enum):
             members = {name: one for name, one in members.items() if not name.startswith("_")}
         return kind.__name__, self(kind.__bases__), self._each(members)

@@ -15,8 +15,9 @@ from types import FunctionType
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import loguniform
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from xgboost import XGBRegressor
 
 import quantml as qm
@@ -132,6 +133,15 @@ def test_an_estimator_is_its_class_and_the_settings_that_are_not_defaults():
     ]
     assert len(set(map(hashed, different))) == len(different)
     assert hashed(XGBRegressor(n_estimators=50, max_depth=2))[:12] == "f2cb425ebbf9"
+
+
+def test_a_random_search_does_not_depend_on_the_global_generator():
+    def search(low):
+        return hashed(RandomizedSearchCV(Ridge(), {"alpha": loguniform(low, 10)}))
+
+    before = search(1)
+    loguniform(1, 10).rvs()
+    assert before == search(1) != search(2)
 
 
 SOURCE = """

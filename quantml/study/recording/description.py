@@ -7,6 +7,7 @@
 """
 
 import inspect
+import sys
 from collections.abc import Mapping
 from dataclasses import MISSING, fields, is_dataclass
 from functools import cache
@@ -68,7 +69,16 @@ class StudyHasher(Hasher):
             return "data"
         if names.is_ours(type(value)) and (is_dataclass(value) or hasattr(type(value), "_fields")):
             return self(type(value)), self._each(settings(value))
+        if _inherits(value, "rv_frozen") and (law := self._scipy_law(value)):
+            return law
         return self._estimator(value) if _inherits(value, "BaseEstimator") else super()._describe(value)
+
+    def _scipy_law(self, frozen: Any) -> Any:
+        """One of SciPy's own distributions, without the global random generator that it holds."""
+        name = frozen.dist.name
+        if type(getattr(sys.modules["scipy.stats"], name, None)) is not type(frozen.dist):
+            return None
+        return "scipy.stats", name, self(frozen.args), self._each(frozen.kwds)
 
     def _node(self, node: Node, *inputs: str) -> str:
         own = settings(node)
