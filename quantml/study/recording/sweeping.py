@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import islice, product
 from typing import Any
@@ -14,7 +15,7 @@ from quantml.data import Data
 from quantml.errors import InputError
 from quantml.progress import progress
 from quantml.study import files, running
-from quantml.study.recording import journal, records
+from quantml.study.recording import identity, journal, records
 from quantml.study.results.result import Result
 from quantml.study.study import Study
 from quantml.walkforward.parallel import parallel_map
@@ -78,18 +79,20 @@ def sweep(
     """
     function, data, settings = files.load(study), records.require_data(data), _settings(grid)
     studies = [_built(function, data, setting) for setting in settings]  # so that mistakes show at once
+    hashes = [identity.identify(one) for one in studies]
     folder = records.checkpoint_folder(studies[0]) if cluster is None else None
     task = partial(_run, studies, checkpoints=folder, n_jobs=1 if n_jobs == 1 else None)
     finished = parallel_map(task, range(len(studies)), n_jobs=n_jobs, cluster=cluster)
-    done = {}
+    done, earlier, started = {}, records.recorded(studies[0]), datetime.now(UTC)
     with closing(finished), progress(len(studies), "Settings") as advance:
         for position, result in finished:
-            done[position] = result, records.add(studies[position], result)
+            # In the grid's order, whichever ends first: of one strategy's costs, the last one counts.
+            at = started + timedelta(microseconds=position)
+            done[position] = result, records.add(studies[position], hashes[position], result, earlier, at)
             advance()
     results, own = map(list, zip(*(done[position] for position in sorted(done)), strict=True))
     history = [*records.recorded(studies[0]), *own]
-    for result, record in zip(results, own, strict=True):
-        records.inform(result, record, history)
+    results = [records.informed(result, record, history) for result, record in zip(results, own, strict=True)]
     return Sweep(_table(settings, results, own), settings, results)
 
 
