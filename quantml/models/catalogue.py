@@ -1,5 +1,6 @@
 """Ready models by name: impute, standardise and estimate, inside a search over the usual grid."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.preprocessing import StandardScaler
 
 from quantml.errors import InputError, UnknownNameError, require_choice, suggest
 from quantml.models.calibration import Calibrated
+from quantml.models.compat import LogisticRegression, reciprocal
 from quantml.models.estimators import SEED
 from quantml.models.recipes import RECIPES, Recipe, svm
 from quantml.models.search import KernelSearch, Pipeline, Search
@@ -17,6 +19,7 @@ from quantml.models.validation import TASKS, neg_brier
 
 _NOT_FOR = {"regression": ("logit", "probit"), "classification": ("ols", "huber", "pls")}
 _SEARCH_SETTINGS = ("cv", "scoring", "n_jobs", "max_rows")
+_SEARCHED = (list, tuple, range, np.ndarray)
 
 
 def model_names(task: str) -> list[str]:
@@ -35,6 +38,7 @@ def model(name: str, task: str, **overrides: Any) -> Any:
     `task` is "regression" or "classification". An override names any setting of the estimator: one value
     fixes it and a list searches it. `cv`, `scoring` and `n_jobs` go to the search. Classifiers also take
     `class_weight`, after which their probabilities are calibrated, and `multiclass` ("ovr" or "ovo").
+    A logit's penalty is given as `C` or as `alpha`, which is 1 / `C`, and is reported as `C`.
 
     >>> ridge = model("ridge", "regression", alpha=[100.0, 0.001])
     >>> ridge.fit([[row] for row in range(20)], range(20)).best_params_
@@ -47,7 +51,7 @@ def model(name: str, task: str, **overrides: Any) -> Any:
     pipeline = _pipeline(recipe, _wrap(recipe, classify, **wrapping))
     pipeline.set_params(**{path: SEED for path in pipeline.get_params() if path.endswith("__random_state")})
     search = {key: overrides.pop(key) for key in _SEARCH_SETTINGS if key in overrides}
-    grid = _configure(name, pipeline, recipe.grid | overrides)
+    grid = _configure(name, pipeline, recipe.grid | _penalty_as_c(recipe, overrides))
     if "max_rows" in search and not recipe.kernel:
         raise InputError(f"max_rows= limits kernel SVMs only. Leave it out for {name!r}.")
     if not grid and not recipe.kernel:
@@ -96,12 +100,27 @@ def _pipeline(recipe: Recipe, estimator: Any) -> Pipeline:
     return Pipeline([*steps, ("model", estimator)]).set_output(transform="pandas")
 
 
+def _penalty_as_c(recipe: Recipe, overrides: dict[str, Any]) -> dict[str, Any]:
+    """The overrides, with a logit's `alpha` turned into `C`."""
+    if "alpha" not in overrides or not isinstance(recipe.estimator, LogisticRegression):
+        return overrides
+    if "C" in overrides:
+        raise InputError("alpha= and C= each set the penalty, as alpha is 1 / C. Give only one.")
+    alpha = overrides["alpha"]
+    alphas = list(alpha) if isinstance(alpha, _SEARCHED) else [alpha]
+    if not all(isinstance(value, Real) and 0 <= float(value) < np.inf for value in alphas):
+        raise InputError(f"alpha must be a number from 0 up, or a list of such numbers, not {alpha!r}.")
+    values = [reciprocal(value) for value in alphas]
+    others = {name: value for name, value in overrides.items() if name != "alpha"}
+    return others | {"C": values if isinstance(alpha, _SEARCHED) else values[0]}
+
+
 def _configure(name: str, pipeline: Pipeline, settings: dict[str, Any]) -> dict[str, list[Any]]:
     """Set the single values, and return the lists as a grid."""
     grid = {}
     for setting, value in settings.items():
         path = find_setting(name, pipeline, setting)
-        if not isinstance(value, list | tuple | range | np.ndarray):
+        if not isinstance(value, _SEARCHED):
             pipeline.set_params(**{path: value})
         elif not len(value):
             raise InputError(f"{setting}= lists no value to search. Give at least one.")

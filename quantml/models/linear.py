@@ -9,12 +9,12 @@ from scipy.special import erfcx, log_ndtr, ndtr
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.decomposition import PCA
-from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC, LinearSVR
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from quantml.errors import InputError
+from quantml.models.compat import LogisticRegression
 from quantml.models.validation import row_weights
 
 _ALMOST_UNPENALISED = 1e4

@@ -10,6 +10,7 @@ from sklearn import linear_model
 from quantml.errors import require_choice
 from quantml.models import linear
 from quantml.models.boosting import XGBoostClassifier, XGBoostRegressor
+from quantml.models.compat import LogisticRegression
 from quantml.models.preparation import DropConstant
 from quantml.models.stepwise import StepwiseClassifier, StepwiseRegressor
 
@@ -38,7 +39,7 @@ _COMPONENTS = [1, 2, 3, 5, 8, 13, 21, 34]
 
 def _ridge(classify: bool) -> Recipe:
     if classify:
-        return Recipe(linear_model.LogisticRegression(solver="newton-cholesky"), {"C": _powers(-6, 2, 9)})
+        return Recipe(LogisticRegression(solver="newton-cholesky"), {"C": _powers(-6, 2, 9)})
     return Recipe(linear_model.Ridge(), {"alpha": _powers(8, -2, 11)})
 
 

@@ -9,7 +9,6 @@
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache, wraps
 from itertools import combinations
 from typing import Any
@@ -19,6 +18,7 @@ from sklearn.base import clone
 from sklearn.utils import _safe_indexing
 
 from quantml.errors import InputError, LookAheadError
+from quantml.models.compat import overridden
 from quantml.models.estimators import children, grids, is_a, is_ours, parts
 from quantml.walkforward.inner import as_splitter, inner_folds
 from quantml.walkforward.rows import Positions
@@ -170,7 +170,7 @@ def _subclass(plain: Any) -> Any:
         if self._window.closed:
             self.__class__ = plain
             return plain.fit(self, X, y, *args, **params)
-        with _overridden(self, _safe_settings(self, X, y, params)):
+        with overridden(self, _safe_settings(self, X, y, params)):
             plain.fit(self, X, y, *args, **params)
         if is_a(self, "BaseSearchCV") and np.isnan(getattr(self, "best_score_", 0.0)):
             raise InputError(
@@ -182,16 +182,6 @@ def _subclass(plain: Any) -> Any:
     if "BaseSVC" in (base.__name__ for base in plain.__mro__):
         members["predict_proba"] = property(_calibrated_method)
     return type(plain.__name__, (_Guarded, plain), members)
-
-
-@contextmanager
-def _overridden(part: Any, settings: dict[str, Any]) -> Iterator[None]:
-    before = {name: getattr(part, name) for name in settings}
-    vars(part).update(settings)
-    try:
-        yield
-    finally:
-        vars(part).update(before)
 
 
 def _safe_settings(part: Any, X: Any, y: Any, params: dict[str, Any]) -> dict[str, Any]:

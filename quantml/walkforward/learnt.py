@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
+from quantml.models.compat import logit_search, logit_settings
 from quantml.models.estimators import grids, is_a, is_estimator, wrapped
 
 # Estimators with a search built in: the plain class in sklearn.linear_model, and the settings chosen.
@@ -17,7 +18,7 @@ _BUILT_IN = {
     "RidgeCV": ("Ridge", ("alpha",)),
     "RidgeClassifierCV": ("RidgeClassifier", ("alpha",)),
     "LassoLarsCV": ("LassoLars", ("alpha",)),
-    "LogisticRegressionCV": ("LogisticRegression", ("C", "l1_ratio")),
+    "LogisticRegressionCV": ("LogisticRegression", ("l1_ratio",)),
     "OrthogonalMatchingPursuitCV": ("OrthogonalMatchingPursuit", ("n_nonzero_coefs",)),
 }
 
@@ -46,12 +47,17 @@ def _searches(fitted: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
 def _built_in_choices(fitted: Any) -> dict[str, Any]:
     names = next((names for kind, (_, names) in _BUILT_IN.items() if is_a(fitted, kind)), ())
     values = {name: np.ravel(getattr(fitted, f"{name}_"))[0] for name in names}
+    if is_a(fitted, "LogisticRegressionCV"):
+        penalty, best, _ = logit_search(fitted)
+        values = {penalty: best, **values}
     return {name: value for name, value in values.items() if value is not None}
 
 
 def _built_in_grid(fitted: Any, name: str, value: Any) -> Any:
     if name not in ("alpha", "C") or is_a(fitted, "LarsCV"):  # nothing lies beyond these
         return []
+    if is_a(fitted, "LogisticRegressionCV"):
+        return logit_search(fitted)[2]
     grid = np.asarray(getattr(fitted, f"{name}s_", getattr(fitted, f"{name}s")))
     return grid[(grid == value).any(axis=1)][0] if grid.ndim == 2 else np.ravel(grid)  # a row per l1_ratio
 
@@ -107,7 +113,7 @@ def _without_search(search: Any, chosen: dict[str, Any]) -> Any:
     plain = next(getattr(linear_model, name)() for kind, (name, _) in _BUILT_IN.items() if is_a(search, kind))
     shared = plain.get_params().keys() - {"precompute"}
     settings = {name: value for name, value in search.get_params().items() if name in shared}
-    return plain.set_params(**{**settings, **chosen})
+    return plain.set_params(**settings | logit_settings(chosen))
 
 
 def _final_step(fitted: Any, columns: Sequence[Any]) -> tuple[Any, list[str] | None, float]:

@@ -23,7 +23,7 @@ class Logits:
     """One model's walk. `solve` gives its solution."""
 
     def __init__(self, linear: Linear, plan: Plan) -> None:
-        self.linear, self.plan, self.C = linear, plan, linear.setting("C")
+        self.linear, self.plan, self.C = linear, plan, linear.inverse_penalties()
         self.solution = Solution.blank(plan, plan.rows.columns)
         self.starts: dict[tuple[int, int], Floats] = {}
 

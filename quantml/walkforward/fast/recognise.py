@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from quantml.models.compat import logit_c
 from quantml.models.estimators import grids
 from quantml.walkforward import splitters
 from quantml.walkforward.inner import as_splitter
@@ -65,7 +66,8 @@ _MODELLED: dict[str, dict[str, Any]] = {
     "ElasticNetCV": _PATH | {"l1_ratio": lambda value: _MIX(value) or _each(_MIX)(value)},
     "LogisticRegression": {
         "C": lambda value: _POSITIVE(value) or _same(value, inf),
-        "solver": _one_of("newton-cholesky", "newton-cg"),
+        "alpha": _number(0),
+        "solver": _one_of("lbfgs", "newton-cholesky", "newton-cg"),
         "tol": _number(0, 1e-4),
         "max_iter": _whole(100),
         "l1_ratio": _number(0, 0),
@@ -114,10 +116,16 @@ class Linear:
 
     def setting(self, name: str, default: float = 0.0) -> np.ndarray:
         """The value that each candidate gives a setting."""
-        fixed = getattr(self.estimator, name, default)
+        return np.array([one.get(name, default) for one in self._settings()], dtype=float)
+
+    def inverse_penalties(self) -> np.ndarray:
+        """Each candidate's `C`, however a logit spells it; NaN where both spellings are given."""
+        return np.array([logit_c(one) for one in self._settings()], dtype=float)
+
+    def _settings(self) -> list[dict[str, Any]]:
+        fixed = {name: getattr(self.estimator, name) for name in _TUNABLE if hasattr(self.estimator, name)}
         candidates = self.tuning.candidates if self.tuning else [{}]
-        named = ({_last_name(path): value for path, value in one.items()} for one in candidates)
-        return np.array([one.get(name, fixed) for one in named], dtype=float)
+        return [fixed | {_last_name(path): value for path, value in one.items()} for one in candidates]
 
 
 def class_name(estimator: Any) -> str:
@@ -181,6 +189,13 @@ def _flattened(model: Any, path: str = "") -> list[tuple[str, Any]]:
 
 def recognise(model: Any) -> Linear | None:
     """The model's description, or None if any part of it is not modelled."""
+    linear = _described(model)
+    if linear and linear.kind == "LogisticRegression" and np.isnan(linear.inverse_penalties()).any():
+        return None
+    return linear
+
+
+def _described(model: Any) -> Linear | None:
     *before, (path, estimator) = _flattened(model)
     searches = [place for place, (_, step) in enumerate(before) if class_name(step) in _SEARCHES]
     steps = [step for place, (_, step) in enumerate(before) if place not in searches]
@@ -216,7 +231,7 @@ def _search(path: str, search: Any, inner_path: str, estimator: Any) -> Tuning |
     from quantml.models.validation import neg_brier
 
     allowed = _MODELLED[class_name(estimator)]
-    tunable = {inner_path + name: allowed[name] for name in _TUNABLE if name in allowed}
+    tunable = {inner_path + name: allowed[name] for name in _TUNABLE if name in allowed and hasattr(estimator, name)}
     tried = [{path + key: value for key, value in one.items()} for one in candidates(search)]
     if not any(tried) or not all(key in tunable and tunable[key](one[key]) for one in tried for key in one):
         return None

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import sklearn
 
 from quantml.facts.periods import Floats, Mask
 from quantml.progress import progress
@@ -28,7 +27,6 @@ BATCH_BYTES = 3e7  # for one array of the samples that are solved together
 _MAX_GROUP = 2048
 _ALWAYS_WIDTH = 150
 _MAX_LOSS = 1e6
-_OLS_DROPS_SMALL_DIRECTIONS = not sklearn.__version__.startswith("1.8.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -214,7 +212,7 @@ class Regressions:
         self, moments: Moments, scale: Floats, growth: Floats, slopes: Floats, sound: Mask
     ) -> None:
         """Solve again, in place, where plain least squares might drop a direction."""
-        cutoff = self.linear.estimator.tol if _OLS_DROPS_SMALL_DIRECTIONS else 0.0
+        cutoff = self.linear.estimator.tol
         spread = moments.spread[:, :-1] / scale[:, :-1] ** 2
         least = np.where(moments.size[:, 1:-1] > 0, spread, np.inf).min(axis=1)
         sound &= growth * spread.sum(axis=1) / least * cutoff**2 < 0.01
