@@ -1,21 +1,200 @@
 """Everything that depends on a library's version or private names.
 
-scikit-learn 1.10 spells a logit's penalty `alpha`, which is 1 / `C`, and deprecates `C`. Ready models keep
-`C` on every version, so that their grids, tables and run identities do not depend on what is installed.
+- Classes are known by where they are published. `is_a` looks only in modules that are already imported, which
+  spares importing all of scikit-learn. A renamed class is then unknown, so callers must fail closed:
+  `unrecognised` says when the guard cannot be sure, and `has_known_default` when a fast path can.
+- scikit-learn 1.10 spells a logit's penalty `alpha`, which is 1 / `C`, and deprecates `C`. Ready models keep
+  `C` on every version, so that their grids, tables and run identities do not depend on what is installed.
 """
 
 import inspect
+import sys
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from math import inf
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-from sklearn import linear_model
+import sklearn
+from sklearn.base import BaseEstimator
+from sklearn.utils import _safe_indexing
 
-LOGIT_HAS_ALPHA = "alpha" in inspect.signature(linear_model.LogisticRegression).parameters
+LOGIT_HAS_ALPHA = tuple(map(int, sklearn.__version__.split(".")[:2])) >= (1, 10)
 _UNSET = "deprecated"
+
+
+def _both(*families: str) -> tuple[str, ...]:
+    return tuple(family + task for family in families for task in ("Regressor", "Classifier"))
+
+
+BOOSTING = _both("GradientBoosting")
+HISTOGRAM_BOOSTING = _both("HistGradientBoosting")
+FORESTS = _both("RandomForest", "ExtraTrees")
+STACKING = _both("Stacking")
+VOTING = _both("Voting")
+RESAMPLERS = _both("Bagging", "AdaBoost")
+TREES = _both("DecisionTree")
+SUPPORT_VECTOR_CLASSIFIERS = ("SVC", "NuSVC")
+SUPPORT_VECTOR_MACHINES = (*SUPPORT_VECTOR_CLASSIFIERS, "SVR", "NuSVR")
+GAUSSIAN_PROCESSES = _both("GaussianProcess")
+SCALERS = ("StandardScaler", "RobustScaler", "MinMaxScaler", "MaxAbsScaler")
+IMPUTERS = ("SimpleImputer", "KNNImputer", "IterativeImputer")
+SEARCHES = ("GridSearchCV", "RandomizedSearchCV", "BaseSearchCV")
+_NETWORKS = _both("MLP")
+_STOCHASTIC = (*_both("SGD", "PassiveAggressive"), "Perceptron")
+EARLY_STOPPERS = (*HISTOGRAM_BOOSTING, *_NETWORKS, *_STOCHASTIC)
+_LINEAR_SEARCHES = (
+    *("LassoCV", "ElasticNetCV", "RidgeCV", "RidgeClassifierCV", "LarsCV", "LassoLarsCV"),
+    *("LogisticRegressionCV", "OrthogonalMatchingPursuitCV", "MultiTaskLassoCV", "MultiTaskElasticNetCV"),
+)
+CROSS_VALIDATORS = (
+    *(*SEARCHES, *_LINEAR_SEARCHES, *STACKING, "TargetEncoder", "RFECV", "SequentialFeatureSelector"),
+    *("CalibratedClassifierCV", "TunedThresholdClassifierCV"),
+)
+_THRESHOLDS = ("TunedThresholdClassifierCV", "FixedThresholdClassifier")
+
+_PUBLISHED = {
+    "sklearn.calibration": ("CalibratedClassifierCV",),
+    "sklearn.compose": ("ColumnTransformer", "TransformedTargetRegressor"),
+    "sklearn.decomposition": ("PCA",),
+    "sklearn.ensemble": (*BOOSTING, *HISTOGRAM_BOOSTING, *FORESTS, *STACKING, *VOTING, *RESAMPLERS),
+    "sklearn.feature_selection": ("RFE", "RFECV", "SelectFromModel", "SequentialFeatureSelector"),
+    "sklearn.frozen": ("FrozenEstimator",),
+    "sklearn.gaussian_process": GAUSSIAN_PROCESSES,
+    "sklearn.impute": IMPUTERS,
+    "sklearn.kernel_ridge": ("KernelRidge",),
+    "sklearn.linear_model": (*_LINEAR_SEARCHES, *_STOCHASTIC),
+    "sklearn.model_selection": ("GridSearchCV", "RandomizedSearchCV", *_THRESHOLDS),
+    "sklearn.model_selection._search": ("BaseSearchCV",),
+    "sklearn.multiclass": ("OneVsOneClassifier", "OneVsRestClassifier", "OutputCodeClassifier"),
+    "sklearn.neural_network": _NETWORKS,
+    "sklearn.pipeline": ("Pipeline", "FeatureUnion"),
+    "sklearn.preprocessing": (*SCALERS, "TargetEncoder"),
+    "sklearn.svm": SUPPORT_VECTOR_MACHINES,
+    "sklearn.tree": TREES,
+    "xgboost": ("XGBModel",),
+    "quantml.models.calibration": ("Calibrated", "CostThreshold"),
+    "quantml.models.linear": ("LinearMarginClassifier", "LinearMarginRegressor"),
+    "quantml.models.preparation": ("Winsorize",),
+}
+_MODULES = {name: module for module, names in _PUBLISHED.items() for name in names}
+
+# Each setting that makes a library's estimator split its rows, and the classes whose use of it is understood.
+_SPLITTING = {
+    "cv": CROSS_VALIDATORS,
+    "early_stopping": EARLY_STOPPERS,
+    "n_iter_no_change": (*BOOSTING, *EARLY_STOPPERS),
+    "validation_fraction": (*BOOSTING, *EARLY_STOPPERS),
+    "probability": SUPPORT_VECTOR_CLASSIFIERS,
+    "early_stopping_rounds": ("XGBModel",),
+}
+_BEING_REMOVED = ("probability",)
+
+# The defaults that the fast paths take for granted, in every version that they were checked against.
+_KNOWN_DEFAULTS: dict[str, tuple[Any, ...]] = {
+    **dict.fromkeys(("add_indicator", "positive", "store_cv_results", "alpha_per_target"), (False,)),
+    **dict.fromkeys(("class_weight", "fill_value", "func", "inverse_func", "gcv_mode"), (None,)),
+    **dict.fromkeys(("C", "penalty", "n_alphas"), (_UNSET,)),
+    "dual": (False, _UNSET),
+    "fit_intercept": (True,),
+    "intercept_scaling": (1, _UNSET),
+    "max_iter": (None,),
+    "missing_values": (np.nan,),
+    "selection": ("cyclic",),
+    "solver": ("auto",),
+    "strategy": ("mean",),
+    "tol": (1e-6, 1e-4),
+    "verbose": (0, False),
+    "warm_start": (False,),
+}
+
+# Modules whose estimators read neither column names nor dates.
+NAMELESS_MODULES = tuple(
+    f"sklearn.{module}"
+    for module in (
+        *("pipeline", "impute._base", "preprocessing._data", "decomposition", "cross_decomposition"),
+        *("linear_model", "svm", "neighbors", "tree", "ensemble._forest", "kernel_ridge"),
+        *("naive_bayes", "discriminant_analysis", "dummy"),
+    )
+)
+# Where fitted ensembles keep their trees: scikit-learn's, ours and XGBoost's.
+TREE_ATTRIBUTES = frozenset({"estimators_", "booster_", "_Booster"})
+SCORER_CLASS = "_Scorer"
+
+
+def is_a(estimator: Any, *names: str) -> bool:
+    """`isinstance` for the classes that are published under these names, without importing any."""
+    lineage = type(estimator).__mro__
+    for name in names:
+        module = sys.modules.get(_MODULES[name])
+        if module is not None and vars(module).get(name) in lineage:
+            return True
+    return False
+
+
+def unrecognised(estimator: Any) -> str | None:
+    """Why it cannot be told how a library's estimator splits or keeps its rows; None if it can."""
+    kind: type = type(estimator)
+    inherited = _library_settings(kind)
+    for setting, understood in _SPLITTING.items():
+        if setting in inherited:
+            if not is_a(estimator, *understood):
+                return f"has the setting {setting}, but is not a class whose use of it is known"
+        elif inherited and setting not in _BEING_REMOVED and is_a(estimator, *understood):
+            return f"lacks the setting {setting}, through which its splits are controlled"
+    cloning = getattr(kind, "__sklearn_clone__", BaseEstimator.__sklearn_clone__)
+    if cloning is not BaseEstimator.__sklearn_clone__ and cloning.__module__.startswith("sklearn."):
+        return "may stay fitted when it is cloned"
+    return None
+
+
+@cache
+def _library_settings(kind: type) -> frozenset[str]:
+    """The constructor's parameters in the nearest of a class's ancestors that is a library's."""
+    bases = [base for base in kind.__mro__ if "__init__" in vars(base)]
+    boosters = [base for base in bases if base.__module__.startswith("xgboost.")]  # they pass settings up
+    nearest = boosters or [base for base in bases if base.__module__.startswith("sklearn.")][:1]
+    return frozenset(
+        name for base in nearest for name in inspect.signature(vars(base)["__init__"]).parameters
+    )
+
+
+def has_known_default(setting: str, value: Any) -> bool:
+    """Whether this is a value that the fast paths take for granted. A new setting or default is not."""
+    return any(same(value, default) for default in _KNOWN_DEFAULTS.get(setting, ()))
+
+
+def same(value: Any, other: Any) -> bool:
+    """Whether two scalar settings are of one type and equal, or both NaN."""
+    return type(value) is type(other) and (value == other or (value != value and other != other))
+
+
+def sets_output(estimator: Any) -> bool:
+    """Whether `set_output` was called on a step."""
+    return hasattr(estimator, "_sklearn_output_config")
+
+
+def take_rows(values: Any, rows: Any) -> Any:
+    """These rows of a frame, an array, a sparse matrix or a list."""
+    return _safe_indexing(values, rows)
+
+
+def intercept(linear: Any) -> Any:
+    """A linear model's intercept. Partial least squares centres X itself, and leaves that out of its own."""
+    centre = getattr(linear, "_x_mean", None)
+    return linear.intercept_ if centre is None else linear.intercept_ - linear.coef_ @ centre
+
+
+@contextmanager
+def quiet_numpy_deprecations() -> Iterator[None]:
+    """Hide NumPy 2.6's warnings about calls inside SciPy 1.18 and statsmodels 0.15."""
+    with warnings.catch_warnings():
+        for message in ("numpy.isfortran is deprecated", "Passing several requirements as one string"):
+            warnings.filterwarnings("ignore", message, DeprecationWarning)
+        yield
 
 
 @contextmanager
@@ -51,7 +230,7 @@ def logit_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def logit_search(fitted: Any) -> tuple[str, float, np.ndarray]:
-    """The name, chosen value and grid of a fitted `LogisticRegressionCV`'s penalty, as its user spelled it."""
+    """The name, chosen value and grid of a `LogisticRegressionCV`'s penalty, as its user spelled it."""
     if not LOGIT_HAS_ALPHA:
         return "C", np.ravel(fitted.C_)[0], fitted.Cs_
     best = np.ravel(fitted.alpha_)[0]
@@ -61,15 +240,25 @@ def logit_search(fitted: Any) -> tuple[str, float, np.ndarray]:
     return "C", grid[np.abs(fitted.alphas_ - best).argmin()], np.asarray(grid)
 
 
-if LOGIT_HAS_ALPHA:
+@cache
+def _logit_class() -> type:
+    from sklearn import linear_model
 
     class LogisticRegression(linear_model.LogisticRegression):
         """scikit-learn's logit, which takes `C` without a warning."""
+
+        __qualname__ = "LogisticRegression"
 
         def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
             """Fit as scikit-learn does."""
             with overridden(self, logit_settings({"C": self.C, "alpha": self.alpha})):
                 return super().fit(X, y, sample_weight)
 
-else:
-    LogisticRegression = linear_model.LogisticRegression  # type: ignore[misc]
+    return LogisticRegression if LOGIT_HAS_ALPHA else linear_model.LogisticRegression
+
+
+def __getattr__(name: str) -> Any:
+    """`LogisticRegression`, the ready models' logit, is made on first use, to spare an import."""
+    if name != "LogisticRegression":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _logit_class()

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Iterator
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 
 from quantml.errors import InputError
+from quantml.models.compat import VOTING, is_a
 
 SEED = 0
 MAX_DEPTH = 40
@@ -20,16 +20,6 @@ def is_estimator(value: Any) -> bool:
     return hasattr(value, "get_params") and not isinstance(value, type)
 
 
-def is_a(estimator: Any, *names: str) -> bool:
-    """`isinstance` by class name, which spares importing every module of scikit-learn."""
-    return not _lineage(estimator.__class__).isdisjoint(names)
-
-
-@cache
-def _lineage(kind: type) -> frozenset[str]:
-    return frozenset(base.__name__ for base in kind.__mro__)
-
-
 def is_ours(estimator: Any) -> bool:
     """Whether the estimator is one of quantml.models, which all cope without a single fold."""
     return any(base.__module__.startswith("quantml.models") for base in type(estimator).__mro__)
@@ -38,7 +28,7 @@ def is_ours(estimator: Any) -> bool:
 def children(value: Any) -> Iterator[Any]:
     """The estimators one level down, in parameters, lists of steps and grids."""
     if is_estimator(value):
-        value = _settings(value)
+        value = settings_of(value)
     if isinstance(value, dict):
         value = list(value.values())
     if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.dtype == object):
@@ -52,8 +42,8 @@ def children(value: Any) -> Iterator[Any]:
 _setting_names: dict[type, list[str]] = {}
 
 
-def _settings(estimator: Any) -> dict[str, Any]:
-    """`get_params` reads the constructor's signature at every call. scikit-learn's own never change."""
+def settings_of(estimator: Any) -> dict[str, Any]:
+    """`get_params(deep=False)`, without reading a scikit-learn constructor's signature at every call."""
     kind = type(estimator)
     if kind in _setting_names:
         return {name: getattr(estimator, name) for name in _setting_names[kind]}
@@ -129,7 +119,7 @@ def weight_keys(model: Any) -> list[str]:
     passes_on = inner is not None and any(one.kind is one.VAR_KEYWORD for one in arguments.values())
     if is_a(model, "CalibratedClassifierCV") and passes_on:
         return sorted({"sample_weight", *weight_keys(inner)})
-    if "sample_weight" in arguments or is_a(model, "VotingClassifier", "VotingRegressor"):
+    if "sample_weight" in arguments or is_a(model, *VOTING):
         return ["sample_weight"]
     # These two take any argument, but refuse it unless metadata routing is on.
     if passes_on and not is_a(model, "OneVsRestClassifier", "OneVsOneClassifier"):

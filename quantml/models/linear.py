@@ -14,7 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from quantml.errors import InputError
-from quantml.models.compat import LogisticRegression
+from quantml.models.compat import LogisticRegression, quiet_numpy_deprecations
 from quantml.models.validation import row_weights
 
 _ALMOST_UNPENALISED = 1e4
@@ -110,7 +110,10 @@ def _probit(rows: np.ndarray, weights: np.ndarray, penalty: float) -> np.ndarray
         index = rows @ estimates
         return (rows.T * (shares * hazard(index) * (hazard(index) + index))) @ rows + np.diag(ridge)
 
-    return minimize(loss, np.zeros(len(ridge)), method="trust-exact", jac=True, hess=curvature, tol=1e-10).x
+    with quiet_numpy_deprecations():
+        return minimize(
+            loss, np.zeros(len(ridge)), method="trust-exact", jac=True, hess=curvature, tol=1e-10
+        ).x
 
 
 def _rank(X: np.ndarray) -> int:

@@ -72,14 +72,16 @@ class ARMA(_Forecast):
     def _forecast(self, values: np.ndarray) -> float:
         from statsmodels.tsa.arima.model import ARIMA
 
+        from quantml.models.compat import quiet_numpy_deprecations
+
         centre, scale = np.nanmean(values), np.nanstd(values)
         path = np.full(self.horizon, centre)
         if np.nanmax(values) > np.nanmin(values):
-            with warnings.catch_warnings():
+            with quiet_numpy_deprecations():
                 # Notes on starting values and flat likelihoods are routine, and would come on every date.
                 warnings.filterwarnings("ignore", module="statsmodels|.*timeseries")
                 fit = ARIMA((values - centre) / scale, order=(self.p, 0, self.q)).fit(cov_type="none")
-            path += scale * fit.forecast(self.horizon)
+                path += scale * fit.forecast(self.horizon)
         return float({"last": path[-1], "sum": path.sum(), "mean": path.mean()}[self.how])
 
 

@@ -14,21 +14,13 @@ from sklearn.base import clone, is_regressor
 
 from quantml.errors import InputError, QuantmlError
 from quantml.facts.periods import Floats, day_text
-from quantml.models.estimators import SEED, is_a, parts, weights_for
+from quantml.models.compat import NAMELESS_MODULES, is_a, sets_output
+from quantml.models.estimators import SEED, parts, weights_for
 from quantml.walkforward import learnt
 from quantml.walkforward.guard import NoFoldsError, guarded, needs_guard
 from quantml.walkforward.plan import NO_FOLDS, SINGLE_CLASS, Plan
 from quantml.walkforward.rows import Positions, Rows
 from quantml.walkforward.window import Window
-
-_NAMELESS = tuple(
-    f"sklearn.{module}"
-    for module in (
-        *("pipeline", "impute._base", "preprocessing._data", "decomposition", "cross_decomposition"),
-        *("linear_model", "svm", "neighbors", "tree", "ensemble._forest", "kernel_ridge"),
-        *("naive_bayes", "discriminant_analysis", "dummy"),
-    )
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,9 +86,7 @@ class Record:
 def takes_arrays(model: Any) -> bool:
     """Whether no part of the model reads names or dates, so that arrays serve it as well as frames."""
     return (is_regressor(model) or hasattr(model, "predict_proba")) and all(
-        type(part).__module__.startswith(_NAMELESS)
-        and not needs_guard(part)
-        and not hasattr(part, "_sklearn_output_config")
+        type(part).__module__.startswith(NAMELESS_MODULES) and not needs_guard(part) and not sets_output(part)
         for part in parts(model)
     )
 

@@ -1,6 +1,6 @@
 """Keep all that an estimator learns inside its training window, in time order.
 
-1. `check` refuses, before any fit, what cannot be made safe.
+1. `check` refuses, before any fit, what cannot be made safe, and a library's class that it cannot place.
 2. `guarded` copies the model, and gives each part that splits its rows a subclass of the same name. That
    leaves parameter paths as they are, so grids keep working, and its `fit` sees the rows before the library
    strips their index.
@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.utils import _safe_indexing
 
 from quantml.errors import InputError, LookAheadError
-from quantml.models.compat import overridden
-from quantml.models.estimators import children, grids, is_a, is_ours, parts
+from quantml.models import compat
+from quantml.models.compat import is_a, overridden, take_rows
+from quantml.models.estimators import children, grids, is_ours, parts
 from quantml.walkforward.inner import as_splitter, inner_folds
 from quantml.walkforward.rows import Positions
 from quantml.walkforward.splitters import Fold
@@ -27,22 +27,15 @@ from quantml.walkforward.window import Window
 
 _EVERY_ROW = "needs an out-of-fold forecast for every row, which forward folds cannot give the earliest."
 _REFUSED = {
-    "_BaseStacking": f"{_EVERY_ROW} Use VotingClassifier or VotingRegressor.",
+    **dict.fromkeys(compat.STACKING, f"{_EVERY_ROW} Use VotingClassifier or VotingRegressor."),
     "TargetEncoder": f"{_EVERY_ROW} Use OneHotEncoder.",
     "FrozenEstimator": "was fitted outside the training window, perhaps on later data. Pass it unfitted.",
 }
 # Wrappers that hand on their rows, or the training rows of their folds, whole and in order.
 _ORDER_KEEPERS = (
-    *(
-        "Pipeline",
-        "FeatureUnion",
-        "ColumnTransformer",
-        "TransformedTargetRegressor",
-        "SelectFromModel",
-        "RFE",
-    ),
-    *("SequentialFeatureSelector", "GridSearchCV", "RandomizedSearchCV", "CalibratedClassifierCV"),
-    *("BaseThresholdClassifier", "OneVsRestClassifier", "_BaseVoting"),
+    *("Pipeline", "FeatureUnion", "ColumnTransformer", "TransformedTargetRegressor", "SelectFromModel"),
+    *("RFE", "SequentialFeatureSelector", "GridSearchCV", "RandomizedSearchCV", "CalibratedClassifierCV"),
+    *("TunedThresholdClassifierCV", "FixedThresholdClassifier", "OneVsRestClassifier", *compat.VOTING),
 )
 
 
@@ -74,6 +67,11 @@ def _refuse(part: Any) -> None:
     for kind, reason in _REFUSED.items():
         if is_a(part, kind):
             raise LookAheadError(f"{name} {reason}")
+    if doubt := compat.unrecognised(part):
+        raise LookAheadError(
+            f"{name} {doubt}, so it might train on later rows. Choose another estimator, or upgrade quantml "
+            "if your scikit-learn or XGBoost is newer than it."
+        )
     if is_a(part, "CalibratedClassifierCV") and part.ensemble is False:
         raise LookAheadError(f"{name} with ensemble=False {_EVERY_ROW} Use ensemble=True.")
     if getattr(part, "prefit", False) is True:
@@ -88,22 +86,24 @@ def _refuse(part: Any) -> None:
 
 
 def _has_cv(part: Any) -> bool:
-    return hasattr(part, "cv") and "cv" in part.get_params(deep=False)
+    return hasattr(part, "cv") and (
+        is_a(part, *compat.CROSS_VALIDATORS) or "cv" in part.get_params(deep=False)
+    )
 
 
 def _stopping_off(part: Any) -> dict[str, Any]:
     """The settings that turn off a library's early stopping on shuffled rows, if it is on."""
-    if is_a(part, "BaseGradientBoosting"):
+    if is_a(part, *compat.BOOSTING):
         return {} if part.n_iter_no_change is None else {"n_iter_no_change": None}
-    if is_a(part, "BaseHistGradientBoosting") and part.validation_fraction is None:
+    if is_a(part, *compat.HISTOGRAM_BOOSTING) and part.validation_fraction is None:
         return {}  # it stops on the training loss
-    if is_a(part, "BaseHistGradientBoosting", "BaseMultilayerPerceptron", "BaseSGD") and part.early_stopping:
+    if is_a(part, *compat.EARLY_STOPPERS) and part.early_stopping:
         return {"early_stopping": False}
     return {}
 
 
 def _shuffles_for_probability(part: Any) -> bool:
-    return is_a(part, "BaseSVC") and getattr(part, "probability", False) is True
+    return is_a(part, *compat.SUPPORT_VECTOR_CLASSIFIERS) and getattr(part, "probability", False) is True
 
 
 def _uses_oob(part: Any) -> bool:
@@ -120,8 +120,8 @@ def _needs_folds(part: Any) -> bool:
 
 def needs_guard(part: Any) -> bool:
     """Whether the part splits its rows, or would if a grid changed its settings."""
-    splitting = ("BaseGradientBoosting", "BaseHistGradientBoosting", "BaseMultilayerPerceptron", "BaseSGD")
-    return is_a(part, *splitting, "BaseSVC", "OneVsOneClassifier") or _needs_folds(part) or _uses_oob(part)
+    splitting = (*compat.BOOSTING, *compat.EARLY_STOPPERS, *compat.SUPPORT_VECTOR_CLASSIFIERS)
+    return is_a(part, *splitting, "OneVsOneClassifier") or _needs_folds(part) or _uses_oob(part)
 
 
 def guarded(model: Any, window: Window) -> Any:
@@ -172,14 +172,14 @@ def _subclass(plain: Any) -> Any:
             return plain.fit(self, X, y, *args, **params)
         with overridden(self, _safe_settings(self, X, y, params)):
             plain.fit(self, X, y, *args, **params)
-        if is_a(self, "BaseSearchCV") and np.isnan(getattr(self, "best_score_", 0.0)):
+        if is_a(self, *compat.SEARCHES) and np.isnan(getattr(self, "best_score_", 0.0)):
             raise InputError(
                 f"{plain.__name__} could score none of its candidates. Set error_score='raise' to see why."
             )
         return self
 
     members = {"fit": fit, "_plain": plain, "__module__": plain.__module__, "__doc__": plain.__doc__}
-    if "BaseSVC" in (base.__name__ for base in plain.__mro__):
+    if is_a(object.__new__(plain), *compat.SUPPORT_VECTOR_CLASSIFIERS):
         members["predict_proba"] = property(_calibrated_method)
     return type(plain.__name__, (_Guarded, plain), members)
 
@@ -209,9 +209,9 @@ def _best_rounds(booster: Any, X: Any, y: Any, params: dict[str, Any]) -> int:
     """The number of trees that does best on the latest purged fold."""
     train, test = _folds(booster, X, y)[-1]
     trial = booster._plain(**booster.get_params())
-    weights = {name: _safe_indexing(values, train) for name, values in params.items() if values is not None}
-    held_out = [(_safe_indexing(X, test), _safe_indexing(y, test))]
-    trial.fit(_safe_indexing(X, train), _safe_indexing(y, train), eval_set=held_out, verbose=False, **weights)
+    weights = {name: take_rows(values, train) for name, values in params.items() if values is not None}
+    held_out = [(take_rows(X, test), take_rows(y, test))]
+    trial.fit(take_rows(X, train), take_rows(y, train), eval_set=held_out, verbose=False, **weights)
     return trial.best_iteration + 1
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from quantml.models.compat import logit_search, logit_settings
-from quantml.models.estimators import grids, is_a, is_estimator, wrapped
+from quantml.models.compat import SUPPORT_VECTOR_CLASSIFIERS, is_a, logit_search, logit_settings
+from quantml.models.estimators import grids, is_estimator, wrapped
 
 # Estimators with a search built in: the plain class in sklearn.linear_model, and the settings chosen.
 _BUILT_IN = {
@@ -153,7 +153,9 @@ def per_feature(fitted: Any, columns: Sequence[Any], classes: Sequence[Any]) -> 
         inputs = _fitting_names(names, matrix.shape[1], last)
         if len(matrix) == 1:
             tables["coefficients"] = dict(zip(inputs, matrix[0].tolist(), strict=True))
-        elif len(matrix) == len(classes) and not is_a(last, "BaseSVC"):  # whose rows are pairs of classes
+        elif len(matrix) == len(classes) and not is_a(
+            last, *SUPPORT_VECTOR_CLASSIFIERS
+        ):  # whose rows are pairs of classes
             labelled = [f"{name} [{label:g}]" for label in classes for name in inputs]
             tables["coefficients"] = dict(zip(labelled, matrix.ravel().tolist(), strict=True))
         tables["kept"] = dict(zip(inputs, (matrix != 0).any(axis=0).tolist(), strict=True))

@@ -21,7 +21,8 @@ from sklearn.base import clone
 
 from quantml.errors import InputError
 from quantml.facts.periods import Days, day_text, to_dates
-from quantml.models.estimators import grids, is_a, parts, seeded, task_of, weight_keys
+from quantml.models.compat import SEARCHES, is_a
+from quantml.models.estimators import grids, parts, seeded, task_of, weight_keys
 from quantml.progress import progress
 from quantml.walkforward import fast as fast_paths
 from quantml.walkforward import guard
@@ -205,7 +206,7 @@ def _one_job_each(model: Any, searches: int) -> Any:
     """A copy that starts no threads or workers of its own. On a cluster, searches may use idle workers."""
     model = clone(model)
     for part in parts(model):
-        if is_a(part, "BaseSearchCV"):
+        if is_a(part, *SEARCHES):
             part.n_jobs = searches
         elif getattr(part, "n_jobs", None) is not None:
             part.n_jobs = 1

@@ -33,6 +33,7 @@ from quantml.errors import InputError
 from quantml.facts.labels import Labels
 from quantml.facts.periods import NEVER, to_dates
 from quantml.models import Interactions
+from quantml.models.compat import LOGIT_HAS_ALPHA, logit_settings
 from quantml.models.estimators import task_of
 from quantml.walkforward import loop
 from quantml.walkforward.fast import moments, regression, solvers
@@ -46,6 +47,12 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*in .* fits")
 
 ALPHAS = [100.0, 3.0, 0.1]
 MSE = "neg_mean_squared_error"
+PENALTY = "alpha" if LOGIT_HAS_ALPHA else "C"
+
+
+def penalties(*cs):
+    """Values of C, in the spelling that the installed scikit-learn prefers."""
+    return [1 / c if LOGIT_HAS_ALPHA else c for c in cs]
 
 
 def prepared(*steps):
@@ -58,7 +65,10 @@ def tight_logit(**settings):
 
 def tuned_logit(scoring):
     return GridSearchCV(
-        prepared(tight_logit()), {"logisticregression__C": [0.02, 1.0]}, cv=2, scoring=scoring
+        prepared(tight_logit()),
+        {f"logisticregression__{PENALTY}": penalties(0.02, 1.0)},
+        cv=2,
+        scoring=scoring,
     )
 
 
@@ -222,7 +232,7 @@ def test_far_more_features_than_rows_are_left_to_the_plain_loop():
 
 @pytest.mark.parametrize("scoring", [None, "roc_auc", "neg_brier_score"])
 def test_logit_searches_choose_alike_under_balanced_weights(scoring):
-    model = prepared(GridSearchCV(tight_logit(), {"C": [1e-3, 0.05, 10]}, cv=2, scoring=scoring))
+    model = prepared(GridSearchCV(tight_logit(), {PENALTY: penalties(1e-3, 0.05, 10)}, cv=2, scoring=scoring))
     assert compare(model, make_rows(entities=3, classify=True), balance=True, half_life=20) == 0
 
 
@@ -249,7 +259,7 @@ def test_a_default_logit_is_within_its_solvers_tolerance():
 def test_a_logit_that_lbfgs_leaves_far_from_its_optimum_is_left_to_it():
     rows = make_rows(classify=True)
     separable = with_column(rows, 0, 2 * rows.labels.value + 0.1 * rows.X[:, 0])
-    assert compare(prepared(LogisticRegression(C=1e6)), separable) == len(FIT_DAYS)
+    assert compare(prepared(LogisticRegression(**logit_settings({"C": 1e6}))), separable) == len(FIT_DAYS)
     assert compare(LogisticRegression(), with_column(rows, 0, 1e4 * rows.X[:, 0])) == len(FIT_DAYS)
 
 

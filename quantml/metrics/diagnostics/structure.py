@@ -10,6 +10,7 @@ import pandas as pd
 
 from quantml.metrics.diagnostics.inputs import INTERCEPT
 from quantml.metrics.diagnostics.parts import NotApplicableError, Parts, take_apart
+from quantml.models.compat import intercept
 
 _ANY_MODEL = "permutation_importance and partial_dependence work for any model."
 
@@ -34,16 +35,10 @@ def coefficients(fitted: Any, *, standardized: bool = False) -> pd.DataFrame:
         )
     names, matrix, shift = parts.inputs(unscale=not standardized)
     scale, level = parts.target_units()
-    intercepts = np.hstack([_intercept(machine) for machine in parts.machines()]) + slopes @ shift
+    intercepts = np.hstack([intercept(machine) for machine in parts.machines()]) + slopes @ shift
     table = np.vstack([intercepts * scale + level, matrix @ slopes.T * scale])
     columns = ["coefficient"] if len(slopes) == 1 else _labels(parts.estimator, len(slopes))
     return pd.DataFrame(table, pd.Index([INTERCEPT, *names], name="feature"), columns)
-
-
-def _intercept(machine: Any) -> Any:
-    # scikit-learn's partial least squares centres X itself, and leaves that out of `intercept_`.
-    centre = getattr(machine, "_x_mean", None)
-    return machine.intercept_ if centre is None else machine.intercept_ - machine.coef_ @ centre
 
 
 def _labels(estimator: Any, count: int) -> list[Any]:

@@ -28,7 +28,6 @@ Tables = dict[str, pd.DataFrame]
 _MOST_MODELS = 3
 _MOST_VALUES = 200_000  # training rows, times features, times the candidates of a search
 _MOST_KERNEL_ROWS = 3000  # a kernel's time grows with the square of the rows or faster
-_KERNELS = ("BaseLibSVM", "KernelRidge", "GaussianProcessRegressor", "GaussianProcessClassifier")
 _MOST_FEATURES = 200  # each costs a forecast of the sample
 _MOST_ROWS, _FEWEST_ROWS = 1000, 20
 _MOST_REPEATS, _SHUFFLES = 5, 60  # many features get fewer shuffles each
@@ -106,12 +105,14 @@ def _chosen_fit(run: Run, known: np.ndarray) -> int:
 
 
 def _require_cheap(run: Run, k: int) -> None:
-    from quantml.models.estimators import is_a, parts
+    from quantml.models.compat import GAUSSIAN_PROCESSES, SUPPORT_VECTOR_MACHINES, is_a
+    from quantml.models.estimators import parts
 
+    kernels = (*SUPPORT_VECTOR_MACHINES, *GAUSSIAN_PROCESSES, "KernelRidge")
     rows, features = int(run.job.plan.size[k]), len(run.job.plan.rows.columns)
     if features > _MOST_FEATURES:
         raise _LeftOutError(f"shuffling each of {features:,} features would be slow")
-    if rows > _MOST_KERNEL_ROWS and any(is_a(part, *_KERNELS) for part in parts(run.job.model)):
+    if rows > _MOST_KERNEL_ROWS and any(is_a(part, *kernels) for part in parts(run.job.model)):
         raise _LeftOutError(f"another fit of a kernel on {rows:,} rows could be slow")
     candidates = _candidates(run.job.model)
     if rows * features * candidates > _MOST_VALUES:

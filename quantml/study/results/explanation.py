@@ -143,11 +143,12 @@ class Explanation:
 
 
 def _may_be_drawn(model: Any) -> bool:
-    from quantml.models.estimators import is_a, parts
+    from quantml.models.compat import RESAMPLERS, SUPPORT_VECTOR_MACHINES, TREES, is_a
+    from quantml.models.estimators import parts
 
     steps = list(parts(model))
-    is_ensemble = any(is_a(step, "BaseBagging", "BaseWeightBoosting") for step in steps)
-    kinds = ("BaseDecisionTree", "BaseLibSVM", "LinearMarginClassifier", "LinearMarginRegressor")
+    is_ensemble = any(is_a(step, *RESAMPLERS) for step in steps)
+    kinds = (*TREES, *SUPPORT_VECTOR_MACHINES, "LinearMarginClassifier", "LinearMarginRegressor")
     return not is_ensemble and any(is_a(step, *kinds) for step in steps)
 
 

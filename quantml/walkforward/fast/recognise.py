@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from quantml.models.compat import logit_c
+from quantml.models.compat import has_known_default, logit_c, same
 from quantml.models.estimators import grids
 from quantml.walkforward import splitters
 from quantml.walkforward.inner import as_splitter
@@ -24,7 +24,7 @@ def _whole(least: int) -> Any:
 
 
 def _one_of(*choices: Any) -> Any:
-    return lambda value: any(_same(value, choice) for choice in choices)
+    return lambda value: any(same(value, choice) for choice in choices)
 
 
 def _each(allowed: Any) -> Any:
@@ -35,10 +35,6 @@ def _anything(value: Any) -> bool:
     return True
 
 
-def _same(value: Any, other: Any) -> bool:
-    return type(value) is type(other) and (value == other or (value != value and other != other))
-
-
 _FLAG, _POSITIVE, _MIX = _one_of(True, False), _number(1e-300), _number(1e-300, 1)
 _HARMLESS = dict.fromkeys(("random_state", "n_jobs", "cv"), _anything) | {"copy": _FLAG, "copy_X": _FLAG}
 _DESCENT = {"tol": _number(0), "max_iter": _whole(1), "precompute": _FLAG}
@@ -47,7 +43,7 @@ _PATH = _DESCENT | {
     "eps": _number(1e-300, 0.999),
     "alphas": lambda value: _whole(1)(value) or _each(_POSITIVE)(value),
 }
-# Each class, with the values that a setting may take besides its default.
+# Each class, with the values that a setting may take besides the defaults that `compat` lists.
 _MODELLED: dict[str, dict[str, Any]] = {
     "Interactions": dict.fromkeys(("columns", "by", "dummies"), _anything),
     "SimpleImputer": {"keep_empty_features": _FLAG},
@@ -65,7 +61,7 @@ _MODELLED: dict[str, dict[str, Any]] = {
     "LassoCV": _PATH,
     "ElasticNetCV": _PATH | {"l1_ratio": lambda value: _MIX(value) or _each(_MIX)(value)},
     "LogisticRegression": {
-        "C": lambda value: _POSITIVE(value) or _same(value, inf),
+        "C": lambda value: _POSITIVE(value) or same(value, inf),
         "alpha": _number(0),
         "solver": _one_of("lbfgs", "newton-cholesky", "newton-cg"),
         "tol": _number(0, 1e-4),
@@ -142,7 +138,8 @@ def modelled(estimator: Any) -> str:
     allowed = _HARMLESS | _MODELLED[name]
     for setting, default in _defaults(estimator.__class__).items():
         value = getattr(estimator, setting)
-        if not _same(value, default) and not (setting in allowed and allowed[setting](value)):
+        usual = same(value, default) and has_known_default(setting, default)
+        if not usual and not (setting in allowed and allowed[setting](value)):
             return ""
     return name
 
@@ -231,7 +228,9 @@ def _search(path: str, search: Any, inner_path: str, estimator: Any) -> Tuning |
     from quantml.models.validation import neg_brier
 
     allowed = _MODELLED[class_name(estimator)]
-    tunable = {inner_path + name: allowed[name] for name in _TUNABLE if name in allowed and hasattr(estimator, name)}
+    tunable = {
+        inner_path + name: allowed[name] for name in _TUNABLE if name in allowed and hasattr(estimator, name)
+    }
     tried = [{path + key: value for key, value in one.items()} for one in candidates(search)]
     if not any(tried) or not all(key in tunable and tunable[key](one[key]) for one in tried for key in one):
         return None

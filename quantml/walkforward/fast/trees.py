@@ -12,7 +12,8 @@ from sklearn.metrics import check_scoring
 from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
 from sklearn.utils.parallel import Parallel, delayed
 
-from quantml.models.estimators import is_a, is_estimator, parts
+from quantml.models.compat import FORESTS, SCORER_CLASS, TREE_ATTRIBUTES, is_a
+from quantml.models.estimators import is_estimator, parts
 from quantml.models.search import Search
 from quantml.models.validation import neg_brier, take
 from quantml.walkforward.fast.recognise import candidates, class_name
@@ -88,18 +89,18 @@ class _SharedCatalogueTrees(Search, _SharedTrees):
 def _first_trees(ensemble: Any, counts: list[int], X: Any) -> Iterator[Any]:
     """For each count, an estimator that forecasts these rows as the ensemble's first trees do."""
     method, totals = "predict_proba" if is_classifier(ensemble) else "predict", None
-    if is_a(ensemble, "BaseForest"):  # its mean is summed once, in the forest's own order, for all counts
+    if is_a(ensemble, *FORESTS):  # its mean is summed once, in the forest's own order, for all counts
         rows, totals, total = np.asarray(X, dtype=np.float32), {}, 0.0
         for count, tree in enumerate(ensemble.estimators_, 1):
             total = total + getattr(tree, method)(rows, check_input=False)
             if count in counts:
                 totals[count] = total
+    (trees,) = vars(ensemble).keys() & TREE_ATTRIBUTES  # if the library moved them, the plain search runs
     for count in counts:
         smaller = copy(ensemble)
         if totals is not None:
             setattr(smaller, method, _answering(method, totals[count] / count))
-        for name in vars(ensemble).keys() & {"estimators_", "booster_", "_Booster"}:
-            setattr(smaller, name, getattr(ensemble, name)[:count])
+        setattr(smaller, trees, getattr(ensemble, trees)[:count])
         yield smaller
 
 
@@ -134,7 +135,7 @@ def _can_share(search: Any) -> bool:
         and (
             isinstance(search.scoring, str | None)
             or search.scoring is neg_brier
-            or class_name(search.scoring) == "_Scorer"
+            or class_name(search.scoring) == SCORER_CLASS
         )
     )
 
