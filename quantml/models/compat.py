@@ -120,6 +120,30 @@ NAMELESS_MODULES = tuple(
         *("naive_bayes", "discriminant_analysis", "dummy"),
     )
 )
+# Where a row's result does not depend on the rest of its batch. scikit-learn tests its own estimators for
+# that, but some elsewhere, such as NMF, solve for the whole batch at once.
+_ROW_WISE_MODULES = (
+    *("quantml.", "xgboost.", "lightgbm.", "catboost."),
+    *(
+        f"sklearn.{module}"
+        for module in (
+            *("pipeline", "compose", "impute", "preprocessing", "model_selection", "feature_selection"),
+            *("linear_model", "svm", "tree", "ensemble", "neighbors", "dummy", "naive_bayes", "isotonic"),
+            *("discriminant_analysis", "gaussian_process", "neural_network", "cross_decomposition"),
+            *("calibration", "multiclass", "multioutput", "frozen", "kernel_ridge", "kernel_approximation"),
+            "random_projection",
+        )
+    ),
+)
+_ROW_WISE_CLASSES = (
+    *("PCA", "IncrementalPCA", "KernelPCA", "TruncatedSVD", "FactorAnalysis", "FastICA"),
+    *("KMeans", "MiniBatchKMeans", "FeatureAgglomeration"),
+)
+# Settings that may hold a function, but never call it on rows to forecast.
+FIT_SETTINGS = frozenset(
+    {"cv", "scoring", "refit", "score_func", "importance_getter", "max_features", "feature_names_out"}
+    | {"objective", "eval_metric", "callbacks", "optimizer"}
+)
 # Where fitted ensembles keep their trees: scikit-learn's, ours and XGBoost's.
 TREE_ATTRIBUTES = frozenset({"estimators_", "booster_", "_Booster"})
 SCORER_CLASS = "_Scorer"
@@ -133,6 +157,14 @@ def is_a(estimator: Any, *names: str) -> bool:
         if module is not None and vars(module).get(name) in lineage:
             return True
     return False
+
+
+def is_row_wise_class(kind: type) -> bool:
+    """Whether this very class is known to treat rows separately, given no function or step that does not."""
+    module = kind.__module__
+    return module.startswith(_ROW_WISE_MODULES) or (
+        module.startswith("sklearn.") and kind.__name__ in _ROW_WISE_CLASSES
+    )
 
 
 def unrecognised(estimator: Any) -> str | None:

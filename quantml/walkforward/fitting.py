@@ -14,10 +14,12 @@ from sklearn.base import clone, is_regressor
 
 from quantml.errors import InputError, QuantmlError
 from quantml.facts.periods import Floats, day_text
+from quantml.models.batches import by_date, is_row_wise, treats_rows_separately
 from quantml.models.compat import NAMELESS_MODULES, is_a, sets_output
 from quantml.models.estimators import SEED, parts, weights_for
 from quantml.walkforward import learnt
 from quantml.walkforward.guard import NoFoldsError, guarded, needs_guard
+from quantml.walkforward.hooks import release
 from quantml.walkforward.plan import NO_FOLDS, SINGLE_CLASS, Plan
 from quantml.walkforward.rows import Positions, Rows
 from quantml.walkforward.window import Window
@@ -36,10 +38,19 @@ class Fit:
     class_shares: Floats | None = None  # undoes balance=True
 
     def predict(self, X: Any) -> Floats:
-        """One column of forecasts, or a column of probabilities for every class."""
+        """One column of forecasts, or a column of probabilities for every class, made date by date."""
         if self.estimator is None:
             return np.tile(self.base_rate, (len(X), 1))
         X = _as_fitted(self.estimator, X)
+        if isinstance(X, np.ndarray) or self._row_wise:  # only a row-wise model `takes_arrays`
+            return self._predict(X)
+        return by_date(self._predict, X, X.index.get_level_values(0))
+
+    @cached_property
+    def _row_wise(self) -> bool:
+        return is_row_wise(self.estimator)
+
+    def _predict(self, X: Any) -> Floats:
         if self.classes is None:
             return np.asarray(self.estimator.predict(X), dtype=float).reshape(len(X), 1)
         chances = np.zeros((len(X), len(self.classes)))
@@ -86,7 +97,10 @@ class Record:
 def takes_arrays(model: Any) -> bool:
     """Whether no part of the model reads names or dates, so that arrays serve it as well as frames."""
     return (is_regressor(model) or hasattr(model, "predict_proba")) and all(
-        type(part).__module__.startswith(NAMELESS_MODULES) and not needs_guard(part) and not sets_output(part)
+        type(part).__module__.startswith(NAMELESS_MODULES)
+        and treats_rows_separately(part)
+        and not needs_guard(part)
+        and not sets_output(part)
         for part in parts(model)
     )
 
@@ -170,10 +184,12 @@ class Job:
         if not splits:
             return _fitted(clone(model), X, y, plan.weights(k))
         window = Window(y.copy(), *plan.timing(k), classify=plan.classes is not None)
+        model = guarded(model, window)
         try:
-            return _fitted(guarded(model, window), X, y, plan.weights(k))
+            return _fitted(model, X, y, plan.weights(k))
         finally:
             window.close()
+            release(model)
 
     def _features(self, which: slice | Positions) -> Any:
         return self.plan.rows.values(which) if self.arrays else self.plan.rows.frame(which)

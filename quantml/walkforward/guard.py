@@ -6,6 +6,7 @@
    strips their index.
 3. That `fit` finds out which rows of the window it was handed, puts purged folds in place of `cv`, turns off
    shuffled early stopping, and calls the library's own `fit`.
+4. A part that may use its whole batch gets held-out rows one date at a time (see `hooks`).
 """
 
 from collections.abc import Iterator
@@ -18,8 +19,10 @@ from sklearn.base import clone
 
 from quantml.errors import InputError, LookAheadError
 from quantml.models import compat
+from quantml.models.batches import is_row_wise, is_step, plain_settings
 from quantml.models.compat import is_a, overridden, take_rows
 from quantml.models.estimators import children, grids, is_ours, parts
+from quantml.walkforward.hooks import Hooks
 from quantml.walkforward.inner import as_splitter, inner_folds
 from quantml.walkforward.rows import Positions
 from quantml.walkforward.splitters import Fold
@@ -36,6 +39,7 @@ _ORDER_KEEPERS = (
     *("Pipeline", "FeatureUnion", "ColumnTransformer", "TransformedTargetRegressor", "SelectFromModel"),
     *("RFE", "SequentialFeatureSelector", "GridSearchCV", "RandomizedSearchCV", "CalibratedClassifierCV"),
     *("TunedThresholdClassifierCV", "FixedThresholdClassifier", "OneVsRestClassifier", *compat.VOTING),
+    *("Calibrated", "CostThreshold"),
 )
 
 
@@ -46,6 +50,7 @@ class NoFoldsError(InputError):
 def check(model: Any) -> list[str]:
     """Refuse a model that would leak. Returns a sentence for each setting that `guarded` will override."""
     notes = []
+    _refuse_bare_steps(model)
     for part in parts(model):
         _refuse(part)
         name = type(part).__name__
@@ -128,6 +133,8 @@ def guarded(model: Any, window: Window) -> Any:
     """An unfitted copy of the model whose inner splits follow the window's dates."""
     model = clone(model)
     _guard(model, window, in_order=True)
+    if not is_row_wise(model):
+        _hook(Hooks(model, window, in_order=True))
     return model
 
 
@@ -138,6 +145,28 @@ def _guard(part: Any, window: Window, in_order: bool) -> None:
         if not isinstance(part, _Guarded):
             part.__class__ = _subclass(part.__class__)
         part._window, part._in_order = window, in_order
+
+
+def _hook(hooks: Hooks) -> None:
+    part, inner = hooks.part, list(children(hooks.part))
+    in_order = hooks.in_order and is_a(part, *_ORDER_KEEPERS)
+    for place, child in enumerate(inner):
+        # A grid may put its steps together in any order.
+        later = inner if grids(part) else inner[place + 1 :] if is_a(part, "Pipeline") else []
+        feeds_folds = hooks.feeds_folds or any(_needs_folds(one) for step in later for one in parts(step))
+        _hook(Hooks(child, hooks.window, in_order, hooks.validated or _needs_folds(part), feeds_folds))
+    if hooks.validated or hooks.feeds_folds:
+        hooks.attach()
+
+
+def _refuse_bare_steps(model: Any) -> None:
+    """A step that is no estimator takes no hooks, so it cannot be kept from a whole fold's rows."""
+    bare = [value for part in parts(model) for value in plain_settings(part) if is_step(value)]
+    if bare and any(map(_needs_folds, parts(model))):
+        raise LookAheadError(
+            f"{type(bare[0]).__name__} has no get_params, so it cannot be given validation rows one date at "
+            "a time. Make it a subclass of sklearn.base.BaseEstimator."
+        )
 
 
 class _Guarded:
@@ -237,6 +266,7 @@ def _folds(part: Any, X: Any, y: Any) -> list[Fold]:
     if not folds and not is_ours(part):
         raise NoFoldsError(f"{name} has too few rows for one purged fold.")
     window.subsets += [rows, *(rows[train] for train, _ in folds)]
+    window.held_out += [rows[test] for _, test in folds]
     return folds
 
 

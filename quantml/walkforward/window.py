@@ -19,6 +19,7 @@ class Window:
     known_at: Days
     classify: bool
     subsets: list[Positions] = field(default_factory=list)
+    held_out: list[Positions] = field(default_factory=list)
     closed: bool = False
 
     def __deepcopy__(self, memo: Any) -> "Window":
@@ -27,26 +28,43 @@ class Window:
     def close(self) -> None:
         """Let go of the rows, which a fitted estimator would otherwise keep alive."""
         self.day = self.known_at = np.empty(0, int)
-        self.y, self.subsets, self.closed = pd.Series(dtype=float), [], True
+        self.y, self.subsets, self.held_out, self.closed = pd.Series(dtype=float), [], [], True
 
     def locate(self, X: Any, y: Any, in_order: bool) -> Positions | None:
         """Which rows these are: by their index, or else as the one known subset whose labels match.
 
         `in_order` vouches that the rows are a known subset, so that their number is enough to tell which.
         """
-        everything = np.arange(len(self.y))
         for given in (y, X):
-            if isinstance(given, pd.Series | pd.DataFrame) and given.index.nlevels == self.y.index.nlevels:
-                found = (
-                    everything if given.index.equals(self.y.index) else self.y.index.get_indexer(given.index)
-                )
-                if (found >= 0).all():
-                    return found
-        sized = [rows for rows in (everything, *self.subsets) if len(rows) == np.shape(X)[0]]
+            if (found := self._by_index(given)) is not None:
+                return found
+        sized = self._sized(X, self.subsets)
         if in_order and (only := _only(sized)) is not None:
             return only
         ranks = _ranks(y)  # wrappers may encode or rescale the labels
         return _only([rows for rows in sized if np.array_equal(_ranks(self.y.to_numpy()[rows]), ranks)])
+
+    def dates(self, X: Any, in_order: bool) -> Positions:
+        """A label for each row, shared only by rows that are certain to be of one date."""
+        if (found := self._by_index(X)) is not None:
+            return self.day[found]
+        sized = self._sized(X, [*self.subsets, *self.held_out]) if in_order else []
+        if not sized:
+            return np.arange(np.shape(X)[0])
+        return np.any(
+            [np.diff(self.day[rows], prepend=self.day[rows[:1]]) for rows in sized], axis=0
+        ).cumsum()
+
+    def _by_index(self, given: Any) -> Positions | None:
+        index = self.y.index
+        if not isinstance(given, pd.Series | pd.DataFrame) or given.index.nlevels != index.nlevels:
+            return None
+        found = np.arange(len(index)) if given.index.equals(index) else index.get_indexer(given.index)
+        return found if (found >= 0).all() else None
+
+    def _sized(self, X: Any, subsets: list[Positions]) -> list[Positions]:
+        """Those of the whole window and the subsets that have as many rows as X."""
+        return [rows for rows in (np.arange(len(self.y)), *subsets) if len(rows) == np.shape(X)[0]]
 
 
 def _only(subsets: list[Positions]) -> Positions | None:

@@ -2,10 +2,11 @@
 
 `fitted` is one estimator, or a mapping from `fitted_at` to estimators. With a mapping each row of X is
 forecast by the latest fit dated on or before it, as in a walk-forward. Earlier rows are left out, as are
-those whose fit is None.
+those whose fit is None. A model that may use its whole batch gets dated rows one date at a time.
 """
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from sklearn.base import is_classifier
 from quantml.errors import InputError, UnknownNameError, require_count, suggest
 from quantml.facts.periods import to_days
 from quantml.metrics.diagnostics.inputs import labelled_rows, numeric_frame
-from quantml.models.estimators import SEED
+from quantml.models.batches import by_date, is_row_wise
+from quantml.models.estimators import SEED, is_estimator
 from quantml.models.validation import row_dates
 
 
@@ -74,6 +76,13 @@ def response(fitted: Any, X: pd.DataFrame) -> np.ndarray:
         if absent := [name for name in fitted.feature_names_in_ if name not in X]:
             raise InputError(f"X lacks {absent[0]!r}, which the model was fitted on. Give all its features.")
         X = X[list(fitted.feature_names_in_)]
+    dates = row_dates(X)
+    if dates is None or (is_estimator(fitted) and is_row_wise(fitted)):
+        return _response(fitted, X)
+    return by_date(partial(_response, fitted), X, dates)
+
+
+def _response(fitted: Any, X: pd.DataFrame) -> np.ndarray:
     if not is_classifier(fitted):
         return np.reshape(fitted.predict(X), (-1, 1))
     return fitted.predict_proba(X) if hasattr(fitted, "predict_proba") else wanted(fitted, fitted.predict(X))

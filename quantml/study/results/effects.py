@@ -30,6 +30,7 @@ _MOST_VALUES = 200_000  # training rows, times features, times the candidates of
 _MOST_KERNEL_ROWS = 3000  # a kernel's time grows with the square of the rows or faster
 _MOST_FEATURES = 200  # each costs a forecast of the sample
 _MOST_ROWS, _FEWEST_ROWS = 1000, 20
+_MOST_DATES = 40  # for a model that forecasts each date in a call of its own
 _MOST_REPEATS, _SHUFFLES = 5, 60  # many features get fewer shuffles each
 _CURVES, _POINTS = 2, 10
 
@@ -63,7 +64,6 @@ def _left_out(reason: str) -> Tables:
 
 
 def _measure(run: Run, outcomes: np.ndarray) -> Tables:
-    from quantml.models.estimators import SEED
     from quantml.study.results.standin import stand_in
 
     plan = run.job.plan
@@ -71,7 +71,7 @@ def _measure(run: Run, outcomes: np.ndarray) -> Tables:
     k = _chosen_fit(run, known)
     _require_cheap(run, k)
     later = known[known >= plan.serves[k]]
-    sample = np.sort(np.random.default_rng(SEED).choice(later, min(len(later), _MOST_ROWS), replace=False))
+    sample = _sample(run, later)
     X = plan.rows.frame(sample)
     y = pd.Series(outcomes[sample - plan.serves[0]], X.index)
     repeats = min(max(_SHUFFLES // X.shape[1], 1), _MOST_REPEATS)
@@ -87,6 +87,20 @@ def _measure(run: Run, outcomes: np.ndarray) -> Tables:
     }
     fitted = stand_in(run.fit_on(int(plan.day[k])))
     return {"effects_basis": pd.DataFrame([basis]), **_effects(fitted, X, y, repeats)}
+
+
+def _sample(run: Run, later: np.ndarray) -> np.ndarray:
+    """A seeded sample of the later rows; of whole dates, if a forecast may depend on the other rows."""
+    from quantml.models.batches import is_row_wise
+    from quantml.models.estimators import SEED
+
+    random = np.random.default_rng(SEED)
+    if is_row_wise(run.job.model):
+        return np.sort(random.choice(later, min(len(later), _MOST_ROWS), replace=False))
+    day = run.job.plan.rows.day[later]
+    days = np.unique(day)
+    count = min(len(days), _MOST_DATES, max(_MOST_ROWS * len(days) // len(later), 2))
+    return later[np.isin(day, random.choice(days, count, replace=False))]
 
 
 def _chosen_fit(run: Run, known: np.ndarray) -> int:

@@ -16,6 +16,10 @@ class _Regressor(BaseEstimator):
     def __init__(self, made: Fit) -> None:
         self.made = made
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """No settings to inspect: the fit itself keeps dates apart where it must."""
+        return {}
+
     def predict(self, X: pd.DataFrame) -> np.ndarray:
         return self.made.forecast(X).to_numpy()
 

@@ -1,0 +1,135 @@
+"""Step in front of an estimator's methods for the length of one fit.
+
+A hook is an attribute of the instance, so the estimator keeps its class and its parameter paths, and grids go
+on working. Clones get hooks of their own. `release` takes them all off again.
+"""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from quantml.models.batches import by_date, treats_rows_separately
+from quantml.models.estimators import children, is_estimator
+from quantml.walkforward.window import Window
+
+_ROW_METHODS = (
+    *("predict", "predict_proba", "predict_log_proba", "decision_function", "score_samples"),
+    *("transform", "inverse_transform"),
+)
+_within_one_date = ContextVar("within_one_date", default=False)
+
+
+@dataclass(eq=False)
+class Hooks:
+    """The hooks on one part of a model, and what they know of its place in it."""
+
+    part: Any
+    window: Window
+    in_order: bool  # its rows are a known subset of the window, in order
+    validated: bool = False  # a part around it scores it on held-out rows
+    feeds_folds: bool = False  # a later step holds out some of the rows that it transforms for training
+    _training: Any = None
+
+    def attach(self) -> None:
+        """Hook the methods that fit and clone. The others wait for the fit, as a grid may yet change them."""
+        self._hook("fit", self._fit)
+        self._hook("__sklearn_clone__", self._clone)
+        if (self.validated or self.feeds_folds) and hasattr(self.part, "fit_transform"):
+            self._hook("fit_transform", self._fit_transform)
+
+    def plain(self, name: str) -> Any:
+        """The part's own method."""
+        owner = next(base for base in type(self.part).__mro__ if name in vars(base))
+        return vars(owner)[name].__get__(self.part, type(self.part))
+
+    def _hook(self, name: str, function: Callable[..., Any]) -> None:
+        vars(self.part)[name] = _Hook(self, name, function)
+
+    def _clone(self) -> Any:
+        twin = clone(unhooked(copy(self.part)))
+        if not self.window.closed:
+            replace(self, part=twin, _training=None).attach()
+        return twin
+
+    def _fit(self, X: Any, y: Any = None, *args: Any, **params: Any) -> Any:
+        if self.window.closed:
+            return unhooked(self.part).fit(X, y, *args, **params)
+        fitted = self.plain("fit")(X, y, *args, **params)
+        if self._hook_rows() and not self.feeds_folds:
+            self._training = X
+        return fitted
+
+    def _fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:
+        if self.feeds_folds and not treats_rows_separately(self.part):
+            self.part.fit(X, y, **params)
+            return self.part.transform(X)
+        values = self.plain("fit_transform")(X, y, **params)
+        self._hook_rows()
+        return values
+
+    def _hook_rows(self) -> bool:
+        """Hook the methods that take rows to forecast or transform, if they need it."""
+        if not (self.validated or self.feeds_folds) or treats_rows_separately(self.part):
+            return False
+        for name in _ROW_METHODS:
+            if hasattr(type(self.part), name) and hasattr(self.part, name):
+                self._hook(name, partial(self._by_date, name))
+        return True
+
+    def _by_date(self, name: str, X: Any, *args: Any, **params: Any) -> Any:
+        method, training, self._training = self.plain(name), self._training, None
+        if X is training or self.window.closed or _within_one_date.get():
+            return method(X, *args, **params)
+        token = _within_one_date.set(True)
+        try:
+            dates = self.window.dates(X, self.in_order)
+            return by_date(lambda rows: method(rows, *args, **params), X, dates)
+        finally:
+            _within_one_date.reset(token)
+
+
+class _Hook:
+    """Stands for a method. Wrappers read its name and signature, to see whether it takes sample weights."""
+
+    def __init__(self, hooks: Hooks, name: str, function: Callable[..., Any]) -> None:
+        self.hooks, self.__name__, self.function = hooks, name, function
+
+    @property
+    def __wrapped__(self) -> Any:
+        return self.hooks.plain(self.__name__)
+
+    def __call__(self, *args: Any, **params: Any) -> Any:
+        return self.function(*args, **params)
+
+
+def unhooked(part: Any) -> Any:
+    """The same estimator, without its own hooks."""
+    for name in [name for name, value in vars(part).items() if isinstance(value, _Hook)]:
+        del vars(part)[name]
+    return part
+
+
+def release(model: Any) -> None:
+    """Take the hooks off a model, and off the fitted copies that its parts hold."""
+    waiting, seen = [model], set()
+    while waiting:
+        value = waiting.pop()
+        if id(value) in seen or isinstance(value, str | int | float | type | None):
+            continue
+        seen.add(id(value))
+        if isinstance(value, dict):
+            waiting += value.values()
+        elif isinstance(value, list | tuple):
+            waiting += value
+        elif isinstance(value, np.ndarray) and value.dtype == object:
+            waiting += np.asarray(value).flat
+        elif hasattr(value, "__dict__") and (is_estimator(value) or hasattr(value, "predict_proba")):
+            unhooked(value)
+            if not is_estimator(value) or next(children(value), None) is not None:  # else it holds no copies
+                waiting += vars(value).values()
