@@ -1,12 +1,17 @@
 """Stepwise selection for linear and logistic models.
 
 1. Start with no feature ("forward", "hybrid") or with all of them ("backward").
-2. Score every model that is one addition or removal away, as the direction allows.
-3. Move to the best if it improves on the present one; otherwise stop.
+2. Make the best single addition, or removal going backward, again and again, whether or not it helps. Two
+   close series may be useless one at a time, and their spread a good forecast.
+3. Keep the model on that path that scores best.
+
+"hybrid" first makes any single addition or removal that helps, and starts over after each gain from the path.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -21,9 +26,69 @@ from quantml.models.validation import folds, row_weights
 
 Subset = tuple[int, ...]
 Loss = Callable[[Subset], float]
+Penalised = Callable[[float, int], float]
 Rows = np.ndarray | slice
 _ALL = slice(None)
 _CRITERIA = ("cp", "aic", "bic", "adjusted_r2", "deviance", "cv")
+
+
+@dataclass(frozen=True)
+class _Walk:
+    """Each direction gives the subsets that it passes through, from the start to the chosen one."""
+
+    loss: Loss
+    penalised: Penalised | None
+    usable: Subset
+    most: int
+    rows: int
+
+    def score(self, subset: Subset) -> float:
+        """The criterion; lower is better."""
+        return self.loss(subset) if self.penalised is None else self.penalised(self.loss(subset), len(subset))
+
+    def forward(self, start: Subset = ()) -> list[Subset]:
+        path, best = [start], 0
+        while (larger := self._additions(path[-1])) and self._may_beat(path[best], len(path[-1]) + 1):
+            path.append(min(larger, key=self.score))
+            if self._beats(path[-1], path[best]):
+                best = len(path) - 1
+            elif 2 * len(path[-1]) >= self.rows:  # Any criterion admires a model that nearly interpolates.
+                break
+        return path[: best + 1]
+
+    def backward(self) -> list[Subset]:
+        path, best = [self.usable], 0
+        while path[-1]:
+            path.append(min(self._removals(path[-1]), key=self.score))
+            if len(path[best]) > self.most or self._beats(path[-1], path[best]):
+                best = len(path) - 1
+        return path[: best + 1]
+
+    def hybrid(self) -> list[Subset]:
+        path: list[Subset] = [()]
+        while True:
+            here = path[-1]
+            nearby = min([*self._removals(here), *self._additions(here)], key=self.score, default=here)
+            onward = [nearby] if self._beats(nearby, here) else self.forward(here)[1:]
+            if not onward:
+                return path
+            path += onward
+
+    def _additions(self, subset: Subset) -> list[Subset]:
+        columns = self.usable if len(subset) < self.most else ()
+        return [tuple(sorted((*subset, column))) for column in columns if column not in subset]
+
+    def _removals(self, subset: Subset) -> list[Subset]:
+        return [subset[:place] + subset[place + 1 :] for place in range(len(subset))]
+
+    def _beats(self, subset: Subset, other: Subset) -> bool:
+        return self.score(subset) < self.score(other) - 1e-9 * abs(self.score(other))
+
+    def _may_beat(self, best: Subset, size: int) -> bool:
+        """False if `size` or more features could not win even by fitting as well as all features do."""
+        if self.penalised is None or len(self.usable) > self.most:
+            return True
+        return self.penalised(self.loss(self.usable), size) < self.score(best)
 
 
 class _Stepwise(BaseEstimator):
@@ -48,47 +113,38 @@ class _Stepwise(BaseEstimator):
             require_count("max_features", self.max_features)
         usable = tuple(np.flatnonzero(np.ptp(X, axis=0) > 1e-12 * np.abs(X).max(axis=0)).tolist())
         most = max(min(self.max_features or len(usable), len(y) - 3), 0)
-        score = cache(self._scorer(rows, X, y, weights, usable))
+        walk = _Walk(*self._criterion(rows, X, y, weights, usable), usable, most, len(y))
+        path = getattr(walk, self.direction)()
         names = getattr(self, "feature_names_in_", [f"x{column}" for column in range(X.shape[1])])
-        chosen = usable if self.direction == "backward" else ()
-        steps = []
-        while moves := self._moves(chosen, usable, most):
-            column = min(moves, key=lambda column: score(moves[column]))
-            if len(chosen) <= most and score(moves[column]) >= score(chosen) - 1e-9 * abs(score(chosen)):
-                break
-            chosen = moves[column]
-            steps.append(("add" if column in chosen else "drop", names[column], score(chosen)))
+        steps = [
+            ("add" if column in after else "drop", names[column], walk.score(after))
+            for before, after in pairwise(path)
+            for column in set(before) ^ set(after)
+        ]
         self.steps_ = pd.DataFrame(steps, columns=["move", "feature", "score"])
-        self.support_ = np.isin(np.arange(X.shape[1]), chosen)
-        return chosen
+        self.support_ = np.isin(np.arange(X.shape[1]), path[-1])
+        return path[-1]
 
-    def _moves(self, chosen: Subset, usable: Subset, most: int) -> dict[int, Subset]:
-        """The subset that results from each column that may be added or removed."""
-        removable = chosen if self.direction != "forward" else ()
-        addable = usable if self.direction != "backward" and len(chosen) < most else ()
-        columns = [*removable, *(column for column in addable if column not in chosen)]
-        return {column: tuple(sorted(set(chosen) ^ {column})) for column in columns}
-
-    def _scorer(self, rows: Any, X: np.ndarray, y: np.ndarray, weights: np.ndarray, usable: Subset) -> Loss:
-        """The criterion as a function of the subset; lower is better."""
+    def _criterion(
+        self, rows: Any, X: np.ndarray, y: np.ndarray, weights: np.ndarray, usable: Subset
+    ) -> tuple[Loss, Penalised | None]:
+        """A subset's loss, and the criterion for a loss and a number of features; None for "cv"."""
         classify, n = is_classifier(self), len(y)
         if self.criterion == "cv":
             splits = folds(self.cv, rows, y, classify=classify)
             losses = [self._loss(X, y, weights, train, test) for train, test in splits]
             tested = sum(len(test) for _, test in splits)
-            return lambda subset: sum(loss(subset) / tested for loss in losses)
-        loss = self._loss(X, y, weights, _ALL, _ALL)
+            return cache(lambda subset: sum(loss(subset) / tested for loss in losses)), None
+        loss = cache(self._loss(X, y, weights, _ALL, _ALL))
         each = len(self.classes_) - 1 if classify else 1  # Parameters that a feature brings.
         if self.criterion == "adjusted_r2":
             total = loss(()) / max(n - 1, 1)
-            return lambda subset: loss(subset) / max(n - 1 - each * len(subset), 1) / total - 1
+            return loss, lambda value, size: value / max(n - 1 - each * size, 1) / total - 1
         if self.criterion == "cp":
             noise = 1.0 if classify else loss(usable) / max(n - 1 - len(usable), 1)
-            return lambda subset: (loss(subset) + 2 * each * len(subset) * noise) / n
+            return loss, lambda value, size: (value + 2 * each * size * noise) / n
         price = {"aic": 2 * each, "bic": np.log(n) * each, "deviance": chdtri(each, 0.05)}[self.criterion]
-        return lambda subset: (
-            (loss(subset) if classify else n * np.log(loss(subset) / n)) + price * len(subset)
-        )
+        return loss, lambda value, size: (value if classify else n * np.log(value / n)) + price * size
 
     def _index(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
@@ -107,7 +163,8 @@ class StepwiseRegressor(RegressorMixin, _Stepwise):
 
     `direction` is "forward", "backward" or "hybrid". `criterion` is "cp", "aic", "bic", "adjusted_r2",
     "deviance" (a feature must pass a likelihood-ratio test at 5%) or "cv". After fitting, `steps_` lists each
-    move with its score (lower is better, so adjusted R² is negated) and `support_` marks the kept columns.
+    move up to the chosen model with its score (lower is better, so adjusted R² is negated), and `support_`
+    marks the kept columns.
 
     >>> X = pd.DataFrame({"a": [1, 2, 3, 4, 5, 6], "b": [1, 0, 0, 0, 0, 1]})
     >>> list(StepwiseRegressor().fit(X, [1.1, 1.9, 3.2, 3.9, 5.1, 5.9]).steps_["feature"])
