@@ -146,6 +146,7 @@ FIT_SETTINGS = frozenset(
 )
 # Where fitted ensembles keep their trees: scikit-learn's, ours and XGBoost's.
 TREE_ATTRIBUTES = frozenset({"estimators_", "booster_", "_Booster"})
+NO_PROBABILITY = _UNSET  # the value of an SVC's `probability` that turns it off without a warning
 SCORER_CLASS = "_Scorer"
 
 

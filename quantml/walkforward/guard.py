@@ -1,16 +1,15 @@
 """Keep all that an estimator learns inside its training window, in time order.
 
 1. `check` refuses, before any fit, what cannot be made safe, and a library's class that it cannot place.
-2. `guarded` copies the model, and gives each part that splits its rows a subclass of the same name. That
-   leaves parameter paths as they are, so grids keep working, and its `fit` sees the rows before the library
-   strips their index.
-3. That `fit` finds out which rows of the window it was handed, puts purged folds in place of `cv`, turns off
+2. `guarded` copies the model, and hooks the `fit` of each part that splits its rows (see `hooks`). The hook
+   sees the rows before the library strips their index.
+3. It finds out which rows of the window it was handed, puts purged folds in place of `cv`, turns off
    shuffled early stopping, and calls the library's own `fit`.
-4. A part that may use its whole batch gets held-out rows one date at a time (see `hooks`).
+4. A part that may use its whole batch gets held-out rows one date at a time.
 """
 
 from collections.abc import Iterator
-from functools import cache, wraps
+from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
@@ -22,7 +21,7 @@ from quantml.models import compat
 from quantml.models.batches import is_row_wise, is_step, plain_settings
 from quantml.models.compat import is_a, overridden, take_rows
 from quantml.models.estimators import children, grids, is_ours, parts
-from quantml.walkforward.hooks import Hooks
+from quantml.walkforward.hooks import Hooks, hooks_on, plain_clone, release
 from quantml.walkforward.inner import as_splitter, inner_folds
 from quantml.walkforward.rows import Positions
 from quantml.walkforward.splitters import Fold
@@ -132,31 +131,25 @@ def needs_guard(part: Any) -> bool:
 def guarded(model: Any, window: Window) -> Any:
     """An unfitted copy of the model whose inner splits follow the window's dates."""
     model = clone(model)
-    _guard(model, window, in_order=True)
-    if not is_row_wise(model):
-        _hook(Hooks(model, window, in_order=True))
+    _guard(Hooks(model, window, _fit, in_order=True), by_date=not is_row_wise(model))
     return model
 
 
-def _guard(part: Any, window: Window, in_order: bool) -> None:
-    for child in children(part):
-        _guard(child, window, in_order and is_a(part, *_ORDER_KEEPERS))
-    if needs_guard(part):
-        if not isinstance(part, _Guarded):
-            part.__class__ = _subclass(part.__class__)
-        part._window, part._in_order = window, in_order
-
-
-def _hook(hooks: Hooks) -> None:
+def _guard(hooks: Hooks, by_date: bool) -> None:
     part, inner = hooks.part, list(children(hooks.part))
     in_order = hooks.in_order and is_a(part, *_ORDER_KEEPERS)
+    validated = hooks.validated or (by_date and _needs_folds(part))
     for place, child in enumerate(inner):
-        # A grid may put its steps together in any order.
-        later = inner if grids(part) else inner[place + 1 :] if is_a(part, "Pipeline") else []
-        feeds_folds = hooks.feeds_folds or any(_needs_folds(one) for step in later for one in parts(step))
-        _hook(Hooks(child, hooks.window, in_order, hooks.validated or _needs_folds(part), feeds_folds))
-    if hooks.validated or hooks.feeds_folds:
+        feeds_folds = hooks.feeds_folds or (by_date and _folds_follow(part, inner, place))
+        _guard(Hooks(child, hooks.window, _fit, in_order, validated, feeds_folds), by_date)
+    if needs_guard(part) or hooks.validated or hooks.feeds_folds:
         hooks.attach()
+
+
+def _folds_follow(part: Any, steps: list[Any], place: int) -> bool:
+    """Whether a step that comes after this one validates. A grid may put its steps together in any order."""
+    later = steps if grids(part) else steps[place + 1 :] if is_a(part, "Pipeline") else []
+    return any(_needs_folds(inner) for step in later for inner in parts(step))
 
 
 def _refuse_bare_steps(model: Any) -> None:
@@ -169,48 +162,16 @@ def _refuse_bare_steps(model: Any) -> None:
         )
 
 
-class _Guarded:
-    """What the subclasses share."""
-
-    _plain: type
-    _window: Window
-    _in_order: bool
-
-    def __sklearn_clone__(self) -> Any:
-        copy = super().__sklearn_clone__()  # type: ignore[misc]
-        if self._window.closed:  # outside the walk-forward, a copy is the library's estimator again
-            copy.__class__ = self._plain
-        else:
-            copy._window, copy._in_order = self._window, self._in_order
-        return copy
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return _blank, (self._plain,), self.__getstate__()
-
-
-def _blank(plain: type) -> Any:
-    return object.__new__(_subclass(plain))
-
-
-@cache
-def _subclass(plain: Any) -> Any:
-    @wraps(plain.fit)  # wrappers read the signature to see whether sample weights are taken
-    def fit(self: Any, X: Any, y: Any = None, *args: Any, **params: Any) -> Any:
-        if self._window.closed:
-            self.__class__ = plain
-            return plain.fit(self, X, y, *args, **params)
-        with overridden(self, _safe_settings(self, X, y, params)):
-            plain.fit(self, X, y, *args, **params)
-        if is_a(self, *compat.SEARCHES) and np.isnan(getattr(self, "best_score_", 0.0)):
-            raise InputError(
-                f"{plain.__name__} could score none of its candidates. Set error_score='raise' to see why."
-            )
-        return self
-
-    members = {"fit": fit, "_plain": plain, "__module__": plain.__module__, "__doc__": plain.__doc__}
-    if is_a(object.__new__(plain), *compat.SUPPORT_VECTOR_CLASSIFIERS):
-        members["predict_proba"] = property(_calibrated_method)
-    return type(plain.__name__, (_Guarded, plain), members)
+def _fit(hooks: Hooks, X: Any, y: Any, *args: Any, **params: Any) -> Any:
+    """The part's own `fit`, with safe settings."""
+    part = hooks.part
+    with overridden(part, _safe_settings(part, X, y, params)):
+        fitted = hooks.plain("fit")(X, y, *args, **params)
+    if is_a(part, *compat.SEARCHES) and np.isnan(getattr(part, "best_score_", 0.0)):
+        raise InputError(
+            f"{type(part).__name__} could score none of its candidates. Set error_score='raise' to see why."
+        )
+    return fitted
 
 
 def _safe_settings(part: Any, X: Any, y: Any, params: dict[str, Any]) -> dict[str, Any]:
@@ -224,45 +185,45 @@ def _safe_settings(part: Any, X: Any, y: Any, params: dict[str, Any]) -> dict[st
     if _shuffles_for_probability(part):
         from sklearn.calibration import CalibratedClassifierCV
 
-        settings["probability"] = part._plain().probability
-        bare = part._plain(**{**part.get_params(deep=False), **settings})
-        part._calibrated = CalibratedClassifierCV(bare, cv=_folds(part, X, y)).fit(X, y, **params)
+        settings["probability"] = compat.NO_PROBABILITY
+        bare = plain_clone(part)
+        vars(bare).update(settings)
+        calibrated = CalibratedClassifierCV(bare, cv=_folds(part, X, y))
+        if not is_row_wise(bare):
+            _guard(replace(hooks_on(part), part=bare, validated=True, lent={}), by_date=True)
+        release(calibrated.fit(X, y, **params))
+        hooks_on(part).lend("predict_proba", calibrated.predict_proba)
     if _stops_on_eval_set(part):
         settings |= {"n_estimators": _best_rounds(part, X, y, params), "early_stopping_rounds": None}
-    if is_a(part, "OneVsOneClassifier") and (rows := part._window.locate(X, y, part._in_order)) is not None:
-        part._window.subsets += [rows[np.isin(y, pair)] for pair in combinations(np.unique(y), 2)]
+    if is_a(part, "OneVsOneClassifier") and (rows := _locate(part, X, y)) is not None:
+        hooks_on(part).window.subsets += [rows[np.isin(y, pair)] for pair in combinations(np.unique(y), 2)]
     return settings
 
 
 def _best_rounds(booster: Any, X: Any, y: Any, params: dict[str, Any]) -> int:
     """The number of trees that does best on the latest purged fold."""
     train, test = _folds(booster, X, y)[-1]
-    trial = booster._plain(**booster.get_params())
+    trial = plain_clone(booster)
     weights = {name: take_rows(values, train) for name, values in params.items() if values is not None}
     held_out = [(take_rows(X, test), take_rows(y, test))]
     trial.fit(take_rows(X, train), take_rows(y, train), eval_set=held_out, verbose=False, **weights)
     return trial.best_iteration + 1
 
 
-def _calibrated_method(part: Any) -> Any:
-    if not _shuffles_for_probability(part):
-        raise AttributeError("predict_proba is not available when probability=False")
-
-    def predict_proba(X: Any) -> Any:
-        return part._calibrated.predict_proba(X)
-
-    return predict_proba
+def _locate(part: Any, X: Any, y: Any) -> Positions | None:
+    hooks = hooks_on(part)
+    return hooks.window.locate(X, y, hooks.in_order)
 
 
 def _folds(part: Any, X: Any, y: Any) -> list[Fold]:
-    window, name = part._window, type(part).__name__
-    rows = window.locate(X, y, part._in_order)
+    window, name = hooks_on(part).window, type(part).__name__
+    rows = _locate(part, X, y)
     if rows is None:
         raise LookAheadError(
             f"{name} sits inside a wrapper that resamples its rows and drops their dates, so its folds "
             "cannot be purged. Put the search outside the wrapper, or make it pass on pandas objects."
         )
-    folds = _feasible(part, rows)
+    folds = _feasible(part, window, rows)
     if not folds and not is_ours(part):
         raise NoFoldsError(f"{name} has too few rows for one purged fold.")
     window.subsets += [rows, *(rows[train] for train, _ in folds)]
@@ -270,15 +231,14 @@ def _folds(part: Any, X: Any, y: Any) -> list[Fold]:
     return folds
 
 
-def _feasible(part: Any, rows: Positions) -> list[Fold]:
+def _feasible(part: Any, window: Window, rows: Positions) -> list[Fold]:
     """The part's folds on these rows, less those too short for the searches nested in it."""
-    window = part._window
     classes = window.y.to_numpy()[rows] if window.classify else None
     folds = inner_folds(getattr(part, "cv", None), window.day[rows], window.known_at[rows], classes)
     if is_a(part, "TunedThresholdClassifierCV") and not part.refit:
         folds = folds[-1:]
     nested = list(_nested_splitters(part))
-    return [fold for fold in folds if all(_feasible(inner, rows[fold[0]]) for inner in nested)]
+    return [fold for fold in folds if all(_feasible(inner, window, rows[fold[0]]) for inner in nested)]
 
 
 def _nested_splitters(part: Any) -> Iterator[Any]:

@@ -4,10 +4,11 @@ A hook is an attribute of the instance, so the estimator keeps its class and its
 on working. Clones get hooks of their own. `release` takes them all off again.
 """
 
+import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -31,9 +32,11 @@ class Hooks:
 
     part: Any
     window: Window
+    fit: Callable[..., Any]  # called with these hooks and the arguments, in place of the part's own
     in_order: bool  # its rows are a known subset of the window, in order
     validated: bool = False  # a part around it scores it on held-out rows
     feeds_folds: bool = False  # a later step holds out some of the rows that it transforms for training
+    lent: dict[str, Any] = field(default_factory=dict)  # other estimators' methods that answer for its own
     _training: Any = None
 
     def attach(self) -> None:
@@ -45,22 +48,27 @@ class Hooks:
 
     def plain(self, name: str) -> Any:
         """The part's own method."""
-        owner = next(base for base in type(self.part).__mro__ if name in vars(base))
-        return vars(owner)[name].__get__(self.part, type(self.part))
+        kind = type(self.part)
+        return inspect.getattr_static(kind, name).__get__(self.part, kind)
+
+    def lend(self, name: str, method: Callable[..., Any]) -> None:
+        """Let another estimator's method answer for the part's. These hooks stay until it is fitted again."""
+        self._hook(name, method)
+        self.lent[name] = method
 
     def _hook(self, name: str, function: Callable[..., Any]) -> None:
         vars(self.part)[name] = _Hook(self, name, function)
 
     def _clone(self) -> Any:
-        twin = clone(unhooked(copy(self.part)))
+        twin = plain_clone(self.part)
         if not self.window.closed:
-            replace(self, part=twin, _training=None).attach()
+            replace(self, part=twin, _training=None, lent={}).attach()
         return twin
 
     def _fit(self, X: Any, y: Any = None, *args: Any, **params: Any) -> Any:
         if self.window.closed:
-            return unhooked(self.part).fit(X, y, *args, **params)
-        fitted = self.plain("fit")(X, y, *args, **params)
+            return _unhooked(self.part).fit(X, y, *args, **params)
+        fitted = self.fit(self, X, y, *args, **params)
         if self._hook_rows() and not self.feeds_folds:
             self._training = X
         return fitted
@@ -83,7 +91,8 @@ class Hooks:
         return True
 
     def _by_date(self, name: str, X: Any, *args: Any, **params: Any) -> Any:
-        method, training, self._training = self.plain(name), self._training, None
+        method = self.lent.get(name) or self.plain(name)
+        training, self._training = self._training, None
         if X is training or self.window.closed or _within_one_date.get():
             return method(X, *args, **params)
         token = _within_one_date.set(True)
@@ -108,8 +117,17 @@ class _Hook:
         return self.function(*args, **params)
 
 
-def unhooked(part: Any) -> Any:
-    """The same estimator, without its own hooks."""
+def hooks_on(part: Any) -> Hooks:
+    """The hooks that were attached to a part."""
+    return vars(part)["fit"].hooks
+
+
+def plain_clone(part: Any) -> Any:
+    """An unfitted copy without hooks of its own. The parts inside it keep theirs."""
+    return clone(_unhooked(copy(part)))
+
+
+def _unhooked(part: Any) -> Any:
     for name in [name for name, value in vars(part).items() if isinstance(value, _Hook)]:
         del vars(part)[name]
     return part
@@ -130,6 +148,7 @@ def release(model: Any) -> None:
         elif isinstance(value, np.ndarray) and value.dtype == object:
             waiting += np.asarray(value).flat
         elif hasattr(value, "__dict__") and (is_estimator(value) or hasattr(value, "predict_proba")):
-            unhooked(value)
+            if not any(isinstance(one, _Hook) and one.hooks.lent for one in vars(value).values()):
+                _unhooked(value)
             if not is_estimator(value) or next(children(value), None) is not None:  # else it holds no copies
                 waiting += vars(value).values()

@@ -14,6 +14,7 @@ from sklearn.feature_selection import RFECV, SelectKBest, f_regression
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier, RidgeCV
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.svm import SVC
 from xgboost import XGBRegressor
 
 import quantml as qm
@@ -81,6 +82,11 @@ class NotingClassifier(RidgeClassifier):
         return super().decision_function(noted(X))
 
 
+class NotingSVC(SVC):
+    def decision_function(self, X):
+        return super().decision_function(noted(X))
+
+
 def search(estimator, grid=None, **settings):
     return ms.GridSearchCV(estimator, grid or {}, cv=2, error_score="raise", **settings)
 
@@ -132,6 +138,7 @@ VALIDATED = {
     "before early stopping": arrays(Noting(), XGBRegressor(n_estimators=3, early_stopping_rounds=1)),
     "before a ready model": make_pipeline(Noting(), qm.model("xgboost", "regression", max_depth=1)),
     "classes: no probabilities": NotingClassifier(),
+    "classes: own probabilities": NotingSVC(probability=True),
     "classes: calibrated": CalibratedClassifierCV(make_pipeline(Noting(), LogisticRegression()), cv=2),
     "classes: our calibration": arrays(qm.models.Calibrated(NotingClassifier())),
     "classes: threshold": qm.models.CostThreshold(make_pipeline(Noting(), LogisticRegression()), cv=2),

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +14,7 @@ from sklearn.ensemble import (
     HistGradientBoostingRegressor,
     RandomForestRegressor,
     StackingRegressor,
+    VotingRegressor,
 )
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.feature_selection import RFECV, SelectFromModel, SequentialFeatureSelector
@@ -210,3 +213,28 @@ def test_refits_between_tuning_dates_keep_the_last_choice(sample, model, plain):
     expected = plain(alpha=chosen.iloc[1]).fit(s.X[:69], s.y[:69]).predict(s.X[70:])
     np.testing.assert_allclose(result.forecasts[-10:], expected)
     np.testing.assert_allclose(result.estimator().predict(s.X[70:]), expected)
+
+
+@pytest.mark.parametrize("name", sorted({*REGRESSORS, *CLASSIFIERS} - {"svc", "catalogue", "dropping"}))
+def test_a_fitted_model_is_plain_scikit_learn(sample, name):
+    s, model = sample(70, 5), (REGRESSORS | CLASSIFIERS)[name]
+    fitted = s.walk(model, s.y if name in REGRESSORS else s.y > 0).estimator()
+    assert type(fitted) is type(model)
+    assert b"quantml" not in pickle.dumps(fitted)
+
+
+def test_copies_that_come_back_from_workers_are_plain_too(sample):
+    s = sample()
+    fitted = s.walk(VotingRegressor([("a", lasso()), ("b", search(lasso()))], n_jobs=2)).estimator()
+    assert fitted.estimators_[0].mse_path_.shape == (3, 2)
+    assert b"quantml" not in pickle.dumps(fitted)
+
+
+def test_an_svc_keeps_its_calibration_until_it_is_fitted_again(sample):
+    s = sample(200)
+    result = s.walk(SVC(probability=True), s.y > 0)
+    kept = pickle.loads(pickle.dumps(result.estimator()))
+    assert type(kept) is SVC
+    np.testing.assert_allclose(kept.predict_proba(s.X[150:])[:, 1], result.forecasts)
+    expected = SVC(probability=True, random_state=0).fit(s.X, s.y < 0).predict_proba(s.X)
+    np.testing.assert_allclose(kept.fit(s.X, s.y < 0).predict_proba(s.X), expected)

@@ -13,7 +13,7 @@ from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
 from sklearn.utils.parallel import Parallel, delayed
 
 from quantml.models.compat import FORESTS, SCORER_CLASS, TREE_ATTRIBUTES, is_a
-from quantml.models.estimators import is_estimator, parts
+from quantml.models.estimators import children, is_estimator, parts, settings_of
 from quantml.models.search import Search
 from quantml.models.validation import neg_brier, take
 from quantml.walkforward.fast.recognise import candidates, class_name
@@ -142,8 +142,20 @@ def _can_share(search: Any) -> bool:
 
 def sharing_trees(model: Any) -> Any:
     """A copy whose searches over the number of trees share their ensembles; None if it has no such search."""
-    model = clone(model)
-    searches = [part for part in parts(model) if _can_share(part)]
-    for search in searches:
-        search.__class__ = _SharedCatalogueTrees if isinstance(search, Search) else _SharedTrees
-    return model if searches else None
+    return _shared(clone(model)) if any(map(_can_share, parts(model))) else None
+
+
+def _shared(value: Any) -> Any:
+    """The value, with a search of ours in the place of each one in it that can share its ensembles."""
+    if isinstance(value, dict):
+        return {key: _shared(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_shared, value))
+    if not is_estimator(value):
+        return value
+    for name, setting in settings_of(value).items():
+        if list(children([setting])):
+            setattr(value, name, _shared(setting))
+    if not _can_share(value):
+        return value
+    return (_SharedCatalogueTrees if isinstance(value, Search) else _SharedTrees)(**settings_of(value))
