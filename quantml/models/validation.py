@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import KFold, StratifiedKFold, TimeSeriesSplit, check_cv
+from sklearn.model_selection import KFold, StratifiedKFold, check_cv
 
 from quantml.errors import InputError, UnknownNameError, require_count, suggest
 from quantml.models.estimators import SEED
+from quantml.models.forward import Fold, forward_blocks, purged_fold
 
 TASKS = ("regression", "classification")
-Fold = tuple[np.ndarray, np.ndarray]
 
 
 def folds(cv: Any, X: Any, y: Any, *, classify: bool) -> list[Fold]:
@@ -58,14 +58,10 @@ def _shuffled(count: int, y: np.ndarray, classify: bool) -> list[Fold]:
     return list(splitter.split(y, y))
 
 
-def _forward(count: int, order: np.ndarray) -> list[Fold]:
-    distinct = np.unique(order[order >= 0])
-    if len(distinct) < 3:
-        return []
-    return [
-        (np.flatnonzero(order < test[0]), np.flatnonzero((order >= test[0]) & (order <= test[-1])))
-        for _, test in TimeSeriesSplit(min(count, len(distinct) - 1)).split(distinct)
-    ]
+def _forward(count: int, day: np.ndarray) -> list[Fold]:
+    """Rows alone do not say when their outcomes are known, so each is taken to end before the next date."""
+    blocks = forward_blocks(np.unique(day[day >= 0]), count)
+    return [purged_fold(day, day, block) for block in blocks] if len(blocks) > 1 else []
 
 
 def neg_brier(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:

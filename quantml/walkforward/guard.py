@@ -21,10 +21,10 @@ from quantml.models import compat
 from quantml.models.batches import is_row_wise, is_step, plain_settings
 from quantml.models.compat import is_a, overridden, take_rows
 from quantml.models.estimators import children, grids, is_ours, parts
+from quantml.models.forward import Fold
 from quantml.walkforward.hooks import Hooks, hooks_on, plain_clone, release
 from quantml.walkforward.inner import as_splitter, inner_folds
 from quantml.walkforward.rows import Positions
-from quantml.walkforward.splitters import Fold
 from quantml.walkforward.window import Window
 
 _EVERY_ROW = "needs an out-of-fold forecast for every row, which forward folds cannot give the earliest."

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from quantml.errors import LookAheadError
 from quantml.facts.periods import Days
-from quantml.walkforward.splitters import Block, DateSplitter, Fold, Forward, HoldOut
+from quantml.models.forward import Block, Fold
+from quantml.walkforward.splitters import DateSplitter, Forward, HoldOut
 
 _LAST_RESORTS = (0.3, 0.5, 0.2, 0.7, 0.1, 0.05)  # shares to hold out when no regular fold can be used
 

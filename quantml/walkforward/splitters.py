@@ -18,7 +18,7 @@ Inside a walk-forward, pass a splitter as an estimator's `cv` and leave `known_a
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import combinations, pairwise
+from itertools import combinations
 from math import comb
 from numbers import Integral, Real
 from typing import Any
@@ -29,12 +29,10 @@ import pandas as pd
 from quantml.errors import InputError, LookAheadError, require_count
 from quantml.facts import periods
 from quantml.facts.periods import Days
-from quantml.walkforward.rows import Positions
+from quantml.models.forward import Block, Fold, blocks_between, forward_blocks, purged_fold
 
 __all__ = ["CombinatorialPurged", "Forward", "HoldOut", "PurgedKFold"]
 
-Fold = tuple[Positions, Positions]
-Block = tuple[int, int]  # the first and last date of a run of test dates
 MAX_FOLDS = 10_000
 
 
@@ -50,8 +48,8 @@ class DateSplitter(ABC):
 
     def fold(self, day: Days, known_at: Days, blocks: list[Block]) -> Fold:
         """Train on the labels known before the test begins."""
-        ((first, last),) = blocks
-        return np.flatnonzero(known_at < first), np.flatnonzero((day >= first) & (day <= last))
+        (block,) = blocks
+        return purged_fold(day, known_at, block)
 
     def folds(self, day: Days, known_at: Days) -> list[Fold]:
         """Training and test positions of each fold. A fold that purging leaves empty is dropped."""
@@ -106,10 +104,6 @@ def _clock(times: pd.Index | pd.Series, what: str) -> Days:
     return periods.to_days(times, what, allow_missing=what == "known_at")
 
 
-def _blocks(dates: Days, edges: Any) -> list[Block]:
-    return [(dates[start], dates[stop - 1]) for start, stop in pairwise(edges) if start < stop]
-
-
 @dataclass(frozen=True, eq=False)
 class Forward(DateSplitter):
     """Expanding folds: each of the last `n_splits` equal blocks of dates is tested on the labels before it.
@@ -123,9 +117,7 @@ class Forward(DateSplitter):
         require_count("n_splits", self.n_splits)
 
     def tests(self, dates: Days) -> list[list[Block]]:
-        size = max(len(dates) // (self.n_splits + 1), 1)
-        count = min(self.n_splits, len(dates) - 1)
-        return [[block] for block in _blocks(dates, range(len(dates) - count * size, len(dates) + 1, size))]
+        return [[block] for block in forward_blocks(dates, self.n_splits)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +134,7 @@ class HoldOut(DateSplitter):
 
     def tests(self, dates: Days) -> list[list[Block]]:
         size = self.test_size if self.test_size >= 1 else max(round(self.test_size * len(dates)), 1)
-        return [[block] for block in _blocks(dates, [max(len(dates) - int(size), 0), len(dates)])]
+        return [[block] for block in blocks_between(dates, [max(len(dates) - int(size), 0), len(dates)])]
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,7 +153,7 @@ class PurgedKFold(DateSplitter):
 
     def tests(self, dates: Days) -> list[list[Block]]:
         edges = np.linspace(0, len(dates), min(self.n_splits, len(dates)) + 1).round().astype(int)
-        return [[block] for block in _blocks(dates, edges)]
+        return [[block] for block in blocks_between(dates, edges)]
 
     def fold(self, day: Days, known_at: Days, blocks: list[Block]) -> Fold:
         train, test = np.ones(len(day), bool), np.zeros(len(day), bool)

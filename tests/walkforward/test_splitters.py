@@ -8,6 +8,7 @@ from sklearn.linear_model import LassoCV, Ridge
 from sklearn.model_selection import TimeSeriesSplit, cross_val_score
 
 from quantml.errors import InputError
+from quantml.models.validation import folds
 from quantml.walkforward.splitters import CombinatorialPurged, Forward, HoldOut, PurgedKFold
 
 
@@ -19,6 +20,14 @@ def test_purging_starts_from_the_beginning_of_the_first_test_label():
     X, known_at = pd.DataFrame(index=range(12)), pd.Series(np.arange(12) + 2)
     assert ([0, 1, 2, 9, 10, 11], [5, 6]) in listed(PurgedKFold(5, known_at=known_at), X)
     assert ([0, 1, 2, 11], [5, 6]) in listed(PurgedKFold(5, embargo=2, known_at=known_at), X)
+
+
+@pytest.mark.parametrize("months", [3, 7, 20, 41])
+def test_a_numeric_cv_on_dated_rows_is_the_forward_splitter(sample, months):
+    s, count = sample(months), min(5, months - 1)
+    expected = [fold for fold in listed(TimeSeriesSplit(count), s.X) if len(fold[0]) > 1]
+    assert [(train.tolist(), test.tolist()) for train, test in folds(5, s.X, s.y, classify=False)] == expected
+    assert listed(Forward(5, known_at=s.day), s.X)[-len(expected) :] == expected
 
 
 def test_an_uneven_panel_is_never_cut_through_a_date():

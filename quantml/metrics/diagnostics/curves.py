@@ -18,7 +18,8 @@ from quantml.metrics.diagnostics.inputs import INTERCEPT, date_order, labelled_r
 from quantml.metrics.diagnostics.structure import coefficients
 from quantml.models import catalogue
 from quantml.models.estimators import SEED
-from quantml.models.validation import Fold, by_label, date_numbers, folds, row_dates
+from quantml.models.forward import Fold
+from quantml.models.validation import by_label, date_numbers, folds, row_dates
 from quantml.walkforward.learnt import settled
 
 
