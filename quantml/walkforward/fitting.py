@@ -17,7 +17,8 @@ from quantml.facts.periods import Floats, day_text
 from quantml.models.batches import by_date, is_row_wise, treats_rows_separately
 from quantml.models.compat import NAMELESS_MODULES, is_a, sets_output
 from quantml.models.estimators import SEED, parts, weights_for
-from quantml.walkforward import learnt
+from quantml.models.inspection import per_feature
+from quantml.models.tuning import choices, settled
 from quantml.walkforward.guard import NoFoldsError, guarded, needs_guard
 from quantml.walkforward.hooks import release
 from quantml.walkforward.plan import NO_FOLDS, SINGLE_CLASS, Plan
@@ -132,7 +133,7 @@ class Job:
             fit = self.fit(model, k)
             yield fit, tuned or fit
             if tuned is None and fit.estimator is not None and k != span[-1]:
-                model, tuned = learnt.settled(fit.estimator), fit
+                model, tuned = settled(fit.estimator), fit
 
     def records(self, span: range) -> list[Record]:
         """Fit, forecast and summarise a tuned fit and those that keep its choices."""
@@ -154,8 +155,8 @@ class Job:
             )
         if fit.estimator is not None:
             seen = [] if fit.classes is None else fit.classes[fit.base_rate > 0].tolist()
-            record.chosen, record.edges = learnt.choices(tuned.estimator)
-            record.tables = learnt.per_feature(fit.estimator, rows.columns, seen)
+            record.chosen, record.edges = choices(tuned.estimator)
+            record.tables = per_feature(fit.estimator, rows.columns, seen)
         return record
 
     def fit(self, model: Any, k: int) -> Fit:
@@ -241,7 +242,7 @@ def _calibrator(fitted: Any) -> Any:
             f"{type(fitted).__name__} has neither predict_proba nor decision_function, so it gives no "
             "probabilities. Choose a classifier that does; for a VotingClassifier, set voting='soft'."
         )
-    return CalibratedClassifierCV(learnt.settled(fitted))
+    return CalibratedClassifierCV(settled(fitted))
 
 
 @contextmanager

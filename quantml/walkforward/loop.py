@@ -23,12 +23,12 @@ from quantml.errors import InputError
 from quantml.facts.periods import Days, day_text, to_dates
 from quantml.models.compat import SEARCHES, is_a
 from quantml.models.estimators import grids, parts, seeded, task_of, weight_keys
+from quantml.models.tuning import settled
 from quantml.progress import progress
 from quantml.walkforward import fast as fast_paths
 from quantml.walkforward import guard
 from quantml.walkforward.checkpoints import checkpointed
 from quantml.walkforward.fitting import Fit, Job, Record, forecast_frame, takes_arrays
-from quantml.walkforward.learnt import settled
 from quantml.walkforward.parallel import MANY, parallel_map, threads_for, worker_count
 from quantml.walkforward.plan import NO_FOLDS, SINGLE_CLASS, Outputs, Plan, make_plan
 from quantml.walkforward.rows import Rows

@@ -18,9 +18,9 @@ import pandas as pd
 from quantml.errors import InputError, require_count
 from quantml.facts.labels import Labels
 from quantml.facts.periods import NEVER, Days, Floats, Mask, day_text
+from quantml.models.forward import Fold
 from quantml.walkforward.inner import inner_folds
 from quantml.walkforward.rows import Positions, Rows
-from quantml.walkforward.splitters import Fold
 
 SINGLE_CLASS = "single class"
 NO_FOLDS = "too short to tune"

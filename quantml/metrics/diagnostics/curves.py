@@ -19,8 +19,8 @@ from quantml.metrics.diagnostics.structure import coefficients
 from quantml.models import catalogue
 from quantml.models.estimators import SEED
 from quantml.models.forward import Fold
+from quantml.models.tuning import settled
 from quantml.models.validation import by_label, date_numbers, folds, row_dates
-from quantml.walkforward.learnt import settled
 
 
 def train_test_error(model: Any, X: Any, y: Any, cv: Any = 5) -> pd.DataFrame:

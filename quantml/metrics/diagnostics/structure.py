@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from quantml.metrics.diagnostics.inputs import INTERCEPT
-from quantml.metrics.diagnostics.parts import NotApplicableError, Parts, take_apart
-from quantml.models.compat import intercept
+from quantml.models.compat import is_a
+from quantml.models.inspection import NotApplicableError, Parts, take_apart
 
 _ANY_MODEL = "permutation_importance and partial_dependence work for any model."
 
@@ -28,15 +28,13 @@ def coefficients(fitted: Any, *, standardized: bool = False) -> pd.DataFrame:
     {'(intercept)': 1.0, 'x': 2.0}
     """
     parts = take_apart(fitted)
-    slopes = np.vstack(parts.attribute("coef_", "coefficients", _ANY_MODEL))
-    if type(parts.estimator).__name__.startswith("OneVsOne") and len(slopes) > 1:
+    slopes = parts.slopes(_ANY_MODEL)
+    if is_a(parts.estimator, "OneVsOneClassifier") and len(slopes) > 1:
         raise NotApplicableError(
             f"One-versus-one models have coefficients for pairs, not classes. {_ANY_MODEL}"
         )
     names, matrix, shift = parts.inputs(unscale=not standardized)
-    scale, level = parts.target_units()
-    intercepts = np.hstack([intercept(machine) for machine in parts.machines()]) + slopes @ shift
-    table = np.vstack([intercepts * scale + level, matrix @ slopes.T * scale])
+    table = np.vstack([parts.intercepts() + slopes @ shift, matrix @ slopes.T])
     columns = ["coefficient"] if len(slopes) == 1 else _labels(parts.estimator, len(slopes))
     return pd.DataFrame(table, pd.Index([INTERCEPT, *names], name="feature"), columns)
 

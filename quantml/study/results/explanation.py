@@ -105,13 +105,14 @@ class Explanation:
         """The tables that need the fitted estimator, which is made again only for a tree or an SVM."""
         if self._run is None:
             return {name: self._saved[name] for name in ("tree", "support_vectors") if name in self._saved}
-        from quantml.metrics.diagnostics import parts, support_vectors, tree_nodes
+        from quantml.metrics.diagnostics import support_vectors, tree_nodes
+        from quantml.models.inspection import NotApplicableError
 
         if not _may_be_drawn(self._run.job.model) or (estimator := self.estimator()) is None:
             return {}
         tables = {}
         for name, read in {"tree": tree_nodes, "support_vectors": support_vectors}.items():
-            with suppress(parts.NotApplicableError):
+            with suppress(NotApplicableError):
                 tables[name] = read(estimator)
         return tables
 

@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 
 from quantml.models.estimators import grids, parts
+from quantml.models.tuning import at_edge, plain_value
 from quantml.walkforward.fast.recognise import Linear, recognise
 from quantml.walkforward.fast.solution import Solution, tuners
-from quantml.walkforward.learnt import at_edge, plain_value
 from quantml.walkforward.plan import Outputs, Plan
 
 Refit = Callable[[Any, list[range]], Outputs]

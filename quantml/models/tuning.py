@@ -1,4 +1,4 @@
-"""Read what a fitted estimator has learnt: its choices, coefficients, importances and kept features."""
+"""The hyperparameters that a fitted model's searches chose, and a copy of it that keeps them."""
 
 from collections.abc import Iterator, Sequence
 from numbers import Real
@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from quantml.models.compat import SUPPORT_VECTOR_CLASSIFIERS, is_a, logit_search, logit_settings
+from quantml.models.compat import is_a, logit_search, logit_settings
 from quantml.models.estimators import grids, is_estimator, wrapped
 
 # Estimators with a search built in: the plain class in sklearn.linear_model, and the settings chosen.
@@ -114,62 +114,3 @@ def _without_search(search: Any, chosen: dict[str, Any]) -> Any:
     shared = plain.get_params().keys() - {"precompute"}
     settings = {name: value for name, value in search.get_params().items() if name in shared}
     return plain.set_params(**settings | logit_settings(chosen))
-
-
-def _final_step(fitted: Any, columns: Sequence[Any]) -> tuple[Any, list[str] | None, float]:
-    """The estimator that forecasts, the names of its inputs if they are known, and the unit of its target."""
-    names: Any = np.array([str(column) for column in columns], dtype=object)
-    unit = 1.0
-    while True:
-        if isinstance(fitted, Pipeline):
-            for _, step in fitted.steps[:-1]:
-                names = _names_out(step, names)
-            fitted = fitted.steps[-1][1]
-        elif inside := wrapped(fitted):
-            names = _names_out(fitted, names) if hasattr(fitted, "get_support") else names
-            scaler: Any = getattr(fitted, "transformer_", None)
-            unit *= scaler.scale_[0] if is_a(scaler, "StandardScaler") and scaler.with_std else 1.0
-            fitted = inside[1]
-        else:
-            return fitted, None if names is None else list(names), unit
-
-
-def _names_out(step: Any, names: Any) -> Any:
-    if names is None or not is_estimator(step):
-        return names
-    try:
-        return step.get_feature_names_out(names)
-    except (AttributeError, ValueError, TypeError):
-        return None
-
-
-def per_feature(fitted: Any, columns: Sequence[Any], classes: Sequence[Any]) -> dict[str, dict[str, float]]:
-    """Coefficients, importances and kept features by name, as far as the estimator has them."""
-    last, names, unit = _final_step(fitted, columns)
-    tables: dict[str, dict[str, float]] = {}
-    coefficients = getattr(last, "coef_", None)
-    if isinstance(coefficients, np.ndarray):
-        matrix = np.atleast_2d(coefficients) * unit
-        inputs = _fitting_names(names, matrix.shape[1], last)
-        if len(matrix) == 1:
-            tables["coefficients"] = dict(zip(inputs, matrix[0].tolist(), strict=True))
-        elif len(matrix) == len(classes) and not is_a(
-            last, *SUPPORT_VECTOR_CLASSIFIERS
-        ):  # whose rows are pairs of classes
-            labelled = [f"{name} [{label:g}]" for label in classes for name in inputs]
-            tables["coefficients"] = dict(zip(labelled, matrix.ravel().tolist(), strict=True))
-        tables["kept"] = dict(zip(inputs, (matrix != 0).any(axis=0).tolist(), strict=True))
-    elif (importances := getattr(last, "feature_importances_", None)) is not None:
-        inputs = _fitting_names(names, len(importances), last)
-        tables["importances"] = dict(zip(inputs, np.asarray(importances).tolist(), strict=True))
-        tables["kept"] = dict.fromkeys(inputs, True)
-    elif names is not None:
-        tables["kept"] = dict.fromkeys(names, True)
-    return tables
-
-
-def _fitting_names(names: list[str] | None, count: int, last: Any) -> list[str]:
-    for known in (names, getattr(last, "feature_names_in_", None)):
-        if known is not None and len(known) == count:
-            return [str(name) for name in known]
-    return [f"x{place}" for place in range(count)]
