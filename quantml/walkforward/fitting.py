@@ -14,21 +14,16 @@ from sklearn.base import clone, is_regressor
 
 from quantml.errors import InputError, QuantmlError
 from quantml.facts.periods import Floats, day_text
-from quantml.models.estimators import SEED, is_a, parts, weights_for
-from quantml.walkforward import learnt
+from quantml.models.batches import by_date, is_row_wise, treats_rows_separately
+from quantml.models.compat import NAMELESS_MODULES, is_a, sets_output
+from quantml.models.estimators import SEED, parts, weights_for
+from quantml.models.inspection import per_feature
+from quantml.models.tuning import choices, settled
 from quantml.walkforward.guard import NoFoldsError, guarded, needs_guard
+from quantml.walkforward.hooks import release
 from quantml.walkforward.plan import NO_FOLDS, SINGLE_CLASS, Plan
 from quantml.walkforward.rows import Positions, Rows
 from quantml.walkforward.window import Window
-
-_NAMELESS = tuple(
-    f"sklearn.{module}"
-    for module in (
-        *("pipeline", "impute._base", "preprocessing._data", "decomposition", "cross_decomposition"),
-        *("linear_model", "svm", "neighbors", "tree", "ensemble._forest", "kernel_ridge"),
-        *("naive_bayes", "discriminant_analysis", "dummy"),
-    )
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +39,19 @@ class Fit:
     class_shares: Floats | None = None  # undoes balance=True
 
     def predict(self, X: Any) -> Floats:
-        """One column of forecasts, or a column of probabilities for every class."""
+        """One column of forecasts, or a column of probabilities for every class, made date by date."""
         if self.estimator is None:
             return np.tile(self.base_rate, (len(X), 1))
         X = _as_fitted(self.estimator, X)
+        if isinstance(X, np.ndarray) or self._row_wise:  # only a row-wise model `takes_arrays`
+            return self._predict(X)
+        return by_date(self._predict, X, X.index.get_level_values(0))
+
+    @cached_property
+    def _row_wise(self) -> bool:
+        return is_row_wise(self.estimator)
+
+    def _predict(self, X: Any) -> Floats:
         if self.classes is None:
             return np.asarray(self.estimator.predict(X), dtype=float).reshape(len(X), 1)
         chances = np.zeros((len(X), len(self.classes)))
@@ -94,9 +98,10 @@ class Record:
 def takes_arrays(model: Any) -> bool:
     """Whether no part of the model reads names or dates, so that arrays serve it as well as frames."""
     return (is_regressor(model) or hasattr(model, "predict_proba")) and all(
-        type(part).__module__.startswith(_NAMELESS)
+        type(part).__module__.startswith(NAMELESS_MODULES)
+        and treats_rows_separately(part)
         and not needs_guard(part)
-        and not hasattr(part, "_sklearn_output_config")
+        and not sets_output(part)
         for part in parts(model)
     )
 
@@ -128,7 +133,7 @@ class Job:
             fit = self.fit(model, k)
             yield fit, tuned or fit
             if tuned is None and fit.estimator is not None and k != span[-1]:
-                model, tuned = learnt.settled(fit.estimator), fit
+                model, tuned = settled(fit.estimator), fit
 
     def records(self, span: range) -> list[Record]:
         """Fit, forecast and summarise a tuned fit and those that keep its choices."""
@@ -150,8 +155,8 @@ class Job:
             )
         if fit.estimator is not None:
             seen = [] if fit.classes is None else fit.classes[fit.base_rate > 0].tolist()
-            record.chosen, record.edges = learnt.choices(tuned.estimator)
-            record.tables = learnt.per_feature(fit.estimator, rows.columns, seen)
+            record.chosen, record.edges = choices(tuned.estimator)
+            record.tables = per_feature(fit.estimator, rows.columns, seen)
         return record
 
     def fit(self, model: Any, k: int) -> Fit:
@@ -180,10 +185,12 @@ class Job:
         if not splits:
             return _fitted(clone(model), X, y, plan.weights(k))
         window = Window(y.copy(), *plan.timing(k), classify=plan.classes is not None)
+        model = guarded(model, window)
         try:
-            return _fitted(guarded(model, window), X, y, plan.weights(k))
+            return _fitted(model, X, y, plan.weights(k))
         finally:
             window.close()
+            release(model)
 
     def _features(self, which: slice | Positions) -> Any:
         return self.plan.rows.values(which) if self.arrays else self.plan.rows.frame(which)
@@ -235,7 +242,7 @@ def _calibrator(fitted: Any) -> Any:
             f"{type(fitted).__name__} has neither predict_proba nor decision_function, so it gives no "
             "probabilities. Choose a classifier that does; for a VotingClassifier, set voting='soft'."
         )
-    return CalibratedClassifierCV(learnt.settled(fitted))
+    return CalibratedClassifierCV(settled(fitted))
 
 
 @contextmanager

@@ -18,8 +18,9 @@ from quantml.metrics.diagnostics.inputs import INTERCEPT, date_order, labelled_r
 from quantml.metrics.diagnostics.structure import coefficients
 from quantml.models import catalogue
 from quantml.models.estimators import SEED
-from quantml.models.validation import Fold, by_label, date_numbers, folds, row_dates
-from quantml.walkforward.learnt import settled
+from quantml.models.forward import Fold
+from quantml.models.tuning import settled
+from quantml.models.validation import by_label, date_numbers, folds, row_dates
 
 
 def train_test_error(model: Any, X: Any, y: Any, cv: Any = 5) -> pd.DataFrame:

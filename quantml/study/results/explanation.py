@@ -105,13 +105,14 @@ class Explanation:
         """The tables that need the fitted estimator, which is made again only for a tree or an SVM."""
         if self._run is None:
             return {name: self._saved[name] for name in ("tree", "support_vectors") if name in self._saved}
-        from quantml.metrics.diagnostics import parts, support_vectors, tree_nodes
+        from quantml.metrics.diagnostics import support_vectors, tree_nodes
+        from quantml.models.inspection import NotApplicableError
 
         if not _may_be_drawn(self._run.job.model) or (estimator := self.estimator()) is None:
             return {}
         tables = {}
         for name, read in {"tree": tree_nodes, "support_vectors": support_vectors}.items():
-            with suppress(parts.NotApplicableError):
+            with suppress(NotApplicableError):
                 tables[name] = read(estimator)
         return tables
 
@@ -143,11 +144,12 @@ class Explanation:
 
 
 def _may_be_drawn(model: Any) -> bool:
-    from quantml.models.estimators import is_a, parts
+    from quantml.models.compat import RESAMPLERS, SUPPORT_VECTOR_MACHINES, TREES, is_a
+    from quantml.models.estimators import parts
 
     steps = list(parts(model))
-    is_ensemble = any(is_a(step, "BaseBagging", "BaseWeightBoosting") for step in steps)
-    kinds = ("BaseDecisionTree", "BaseLibSVM", "LinearMarginClassifier", "LinearMarginRegressor")
+    is_ensemble = any(is_a(step, *RESAMPLERS) for step in steps)
+    kinds = (*TREES, *SUPPORT_VECTOR_MACHINES, "LinearMarginClassifier", "LinearMarginRegressor")
     return not is_ensemble and any(is_a(step, *kinds) for step in steps)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from quantml.models.compat import has_known_default, logit_c, same
 from quantml.models.estimators import grids
 from quantml.walkforward import splitters
 from quantml.walkforward.inner import as_splitter
@@ -23,7 +24,7 @@ def _whole(least: int) -> Any:
 
 
 def _one_of(*choices: Any) -> Any:
-    return lambda value: any(_same(value, choice) for choice in choices)
+    return lambda value: any(same(value, choice) for choice in choices)
 
 
 def _each(allowed: Any) -> Any:
@@ -34,10 +35,6 @@ def _anything(value: Any) -> bool:
     return True
 
 
-def _same(value: Any, other: Any) -> bool:
-    return type(value) is type(other) and (value == other or (value != value and other != other))
-
-
 _FLAG, _POSITIVE, _MIX = _one_of(True, False), _number(1e-300), _number(1e-300, 1)
 _HARMLESS = dict.fromkeys(("random_state", "n_jobs", "cv"), _anything) | {"copy": _FLAG, "copy_X": _FLAG}
 _DESCENT = {"tol": _number(0), "max_iter": _whole(1), "precompute": _FLAG}
@@ -46,7 +43,7 @@ _PATH = _DESCENT | {
     "eps": _number(1e-300, 0.999),
     "alphas": lambda value: _whole(1)(value) or _each(_POSITIVE)(value),
 }
-# Each class, with the values that a setting may take besides its default.
+# Each class, with the values that a setting may take besides the defaults that `compat` lists.
 _MODELLED: dict[str, dict[str, Any]] = {
     "Interactions": dict.fromkeys(("columns", "by", "dummies"), _anything),
     "SimpleImputer": {"keep_empty_features": _FLAG},
@@ -64,8 +61,9 @@ _MODELLED: dict[str, dict[str, Any]] = {
     "LassoCV": _PATH,
     "ElasticNetCV": _PATH | {"l1_ratio": lambda value: _MIX(value) or _each(_MIX)(value)},
     "LogisticRegression": {
-        "C": lambda value: _POSITIVE(value) or _same(value, inf),
-        "solver": _one_of("newton-cholesky", "newton-cg"),
+        "C": lambda value: _POSITIVE(value) or same(value, inf),
+        "alpha": _number(0),
+        "solver": _one_of("lbfgs", "newton-cholesky", "newton-cg"),
         "tol": _number(0, 1e-4),
         "max_iter": _whole(100),
         "l1_ratio": _number(0, 0),
@@ -114,10 +112,16 @@ class Linear:
 
     def setting(self, name: str, default: float = 0.0) -> np.ndarray:
         """The value that each candidate gives a setting."""
-        fixed = getattr(self.estimator, name, default)
+        return np.array([one.get(name, default) for one in self._settings()], dtype=float)
+
+    def inverse_penalties(self) -> np.ndarray:
+        """Each candidate's `C`, however a logit spells it; NaN where both spellings are given."""
+        return np.array([logit_c(one) for one in self._settings()], dtype=float)
+
+    def _settings(self) -> list[dict[str, Any]]:
+        fixed = {name: getattr(self.estimator, name) for name in _TUNABLE if hasattr(self.estimator, name)}
         candidates = self.tuning.candidates if self.tuning else [{}]
-        named = ({_last_name(path): value for path, value in one.items()} for one in candidates)
-        return np.array([one.get(name, fixed) for one in named], dtype=float)
+        return [fixed | {_last_name(path): value for path, value in one.items()} for one in candidates]
 
 
 def class_name(estimator: Any) -> str:
@@ -134,7 +138,8 @@ def modelled(estimator: Any) -> str:
     allowed = _HARMLESS | _MODELLED[name]
     for setting, default in _defaults(estimator.__class__).items():
         value = getattr(estimator, setting)
-        if not _same(value, default) and not (setting in allowed and allowed[setting](value)):
+        usual = same(value, default) and has_known_default(setting, default)
+        if not usual and not (setting in allowed and allowed[setting](value)):
             return ""
     return name
 
@@ -181,6 +186,13 @@ def _flattened(model: Any, path: str = "") -> list[tuple[str, Any]]:
 
 def recognise(model: Any) -> Linear | None:
     """The model's description, or None if any part of it is not modelled."""
+    linear = _described(model)
+    if linear and linear.kind == "LogisticRegression" and np.isnan(linear.inverse_penalties()).any():
+        return None
+    return linear
+
+
+def _described(model: Any) -> Linear | None:
     *before, (path, estimator) = _flattened(model)
     searches = [place for place, (_, step) in enumerate(before) if class_name(step) in _SEARCHES]
     steps = [step for place, (_, step) in enumerate(before) if place not in searches]
@@ -216,7 +228,9 @@ def _search(path: str, search: Any, inner_path: str, estimator: Any) -> Tuning |
     from quantml.models.validation import neg_brier
 
     allowed = _MODELLED[class_name(estimator)]
-    tunable = {inner_path + name: allowed[name] for name in _TUNABLE if name in allowed}
+    tunable = {
+        inner_path + name: allowed[name] for name in _TUNABLE if name in allowed and hasattr(estimator, name)
+    }
     tried = [{path + key: value for key, value in one.items()} for one in candidates(search)]
     if not any(tried) or not all(key in tunable and tunable[key](one[key]) for one in tried for key in one):
         return None
