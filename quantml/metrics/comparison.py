@@ -1,9 +1,7 @@
 """Tests of whether a forecast beats a rival, or chance.
 
-`horizon` is how many dates one outcome spans; the lags follow from it. A panel is tested on its averages by
-date, so entities that move together are not counted as separate evidence. A result has the `estimate`, the
-`statistic`, its `p_value`, the `lags` used and the number of dates `n`. Fewer than four horizons of dates
-give a statistic of NaN.
+A panel is tested on its means by date, so entities that move together are not counted as separate evidence.
+`quantml.metrics.overlap` explains how the tests allow for serial correlation.
 """
 
 from collections.abc import Mapping
@@ -15,7 +13,7 @@ import pandas as pd
 from quantml.errors import require_choice, require_count
 from quantml.facts.periods import Floats
 from quantml.metrics import events, overlap
-from quantml.metrics.rows import Values, date_means, mean, named_columns, ratio, require_between, shared
+from quantml.metrics.rows import Values, date_means, mean, named_columns, require_between, shared
 
 
 def _losses(outcome: Values, forecasts: Mapping[str, Values], loss: str) -> Floats:
@@ -31,35 +29,101 @@ def _losses(outcome: Values, forecasts: Mapping[str, Values], loss: str) -> Floa
     return date_means(index, (events.surprise(np.where(outcome > 0, p, 1 - p)) for p in arrays))
 
 
+def _allows_lags(gain: Floats, horizon: int, lags: int) -> bool:
+    """Whether a textbook test with so many lags can be computed."""
+    require_count("horizon", horizon)
+    require_count("lags", lags, least=0)
+    return len(gain) > lags + 1 and overlap.is_testable(gain, 1)
+
+
+def _newey_west_test(gain: Floats, horizon: int, lags: int) -> pd.Series:
+    """The textbook one-sided test of a mean, with a normal p-value."""
+    if not _allows_lags(gain, horizon, lags):
+        return overlap.untested(mean(gain), lags, len(gain))
+    t = overlap.newey_west_t(gain, 1, lags=lags)
+    return overlap.result(mean(gain), t, overlap.p_value(t, np.inf, 1), lags, len(gain), np.inf)
+
+
 def diebold_mariano(
-    outcome: Values, forecast: Values, benchmark: Values, *, horizon: int = 1, loss: str = "squared"
+    outcome: Values,
+    forecast: Values,
+    benchmark: Values,
+    *,
+    horizon: int = 1,
+    loss: str = "squared",
+    lags: int | None = None,
 ) -> pd.Series:
-    """The two-sided test of equal loss, with Harvey, Leybourne and Newbold's correction for small samples.
+    """Test whether two forecasts have the same expected loss (two-sided).
 
-    `loss` is "squared", "absolute" or "log". The estimate is the benchmark's mean loss less the forecast's,
-    so positive is better. If the forecast's model contains the benchmark's, use `clark_west`.
+    If the forecast's model contains the benchmark's, use `clark_west`.
+
+    Parameters
+    ----------
+    outcome, forecast, benchmark : Series, array or number
+        By date, or by (date, entity). Only the rows that all three hold are used.
+    horizon : int, default 1
+        How many dates one outcome spans.
+    loss : {"squared", "absolute", "log"}, default "squared"
+        Log loss needs outcomes of 0 or 1, and probabilities.
+    lags : int, optional
+        Run the textbook test, usually with ``horizon - 1``: this many autocovariances with equal weights,
+        Harvey, Leybourne and Newbold's correction for ``h = lags + 1``, and Student's t with ``n - 1``
+        degrees of freedom. Newey-West weights take over if that variance is negative. The textbook test
+        rejects too often when forecasts move slowly, so the default is the equal-weighted cosine variance.
+
+    Returns
+    -------
+    Series
+        `estimate` is the benchmark's mean loss less the forecast's, so positive is better. Then the t
+        `statistic`, its `p_value`, the `lags` of serial correlation allowed for, the number of dates `n`
+        and the degrees of freedom `df`. The statistic is NaN if the difference in loss is constant or,
+        without `lags`, with fewer than four horizons of dates.
+
+    Examples
+    --------
+    >>> test = diebold_mariano([1, 2, 3, 4, 5], [1, 2, 3, 4, 4], benchmark=3, lags=0)
+    >>> test[["estimate", "statistic", "df"]].round(2).tolist()
+    [1.8, 2.45, 4.0]
     """
-    from scipy.special import stdtr
-
     own, rival = _losses(outcome, {"forecast": forecast, "benchmark": benchmark}, loss)
     gain, n = overlap.difference(rival, own), len(own)
-    span = overlap.span(gain, horizon)
-    if not overlap.is_testable(gain, horizon):
-        return overlap.verdict(mean(gain), np.nan, np.nan, span - 1, n)
+    if lags is None:
+        # The difference inherits the losses' memory, but its own noise often hides that.
+        memory = overlap.autocorrelation_time(own + rival)
+        return overlap.mean_test(gain, horizon, sides=2, least_memory=memory)
+    if not _allows_lags(gain, horizon, lags):
+        return overlap.untested(mean(gain), lags, n)
     covariances = overlap.autocovariances(gain)
-    variance = 2 * covariances[:span].sum() - covariances[0]
-    if variance <= 0:  # equal weights can give a negative variance; Bartlett's cannot
-        variance = overlap.long_run_variance(gain, span)
-    t = mean(gain) / np.sqrt(variance / n) * np.sqrt((n + 1 - 2 * span + span * (span - 1) / n) / n)
-    freedom = (n - 1) / (2 * span - 1)  # each autocovariance adds noise to the variance
-    return overlap.verdict(mean(gain), t, 2 * stdtr(freedom, -abs(t)), span - 1, n)
+    variance = 2 * covariances[: lags + 1].sum() - covariances[0]
+    if variance <= 0:
+        variance = overlap.newey_west_variance(gain, lags)
+    correction = np.sqrt((n - lags) * (n - lags - 1)) / n
+    t = correction * mean(gain) / np.sqrt(variance / n)
+    return overlap.result(mean(gain), t, overlap.p_value(t, n - 1, 2), lags, n, n - 1)
 
 
-def clark_west(outcome: Values, forecast: Values, benchmark: Values, *, horizon: int = 1) -> pd.Series:
-    """The one-sided test that a model improves on a benchmark that it contains, such as the historical mean.
+def clark_west(
+    outcome: Values, forecast: Values, benchmark: Values, *, horizon: int = 1, lags: int | None = None
+) -> pd.Series:
+    """Test whether a model improves on a benchmark that it contains, such as the historical mean (one-sided).
 
-    The estimate is the fall in mean squared error once the noise of the model's extra parameters is removed.
+    Parameters
+    ----------
+    outcome, forecast, benchmark : Series, array or number
+        By date, or by (date, entity). Only the rows that all three hold are used.
+    horizon : int, default 1
+        How many dates one outcome spans.
+    lags : int, optional
+        Run the textbook test: a Newey-West variance with this many lags, and a normal p-value.
 
+    Returns
+    -------
+    Series
+        As from `diebold_mariano`. `estimate` is the fall in mean squared error once the noise of the
+        model's extra parameters is removed.
+
+    Examples
+    --------
     >>> rng = np.random.default_rng(0)
     >>> signal = rng.normal(size=240)
     >>> test = clark_west(signal + rng.normal(size=240), signal, benchmark=0)
@@ -68,33 +132,63 @@ def clark_west(outcome: Values, forecast: Values, benchmark: Values, *, horizon:
     """
     index, (outcome, own, rival) = shared({"outcome": outcome, "forecast": forecast, "benchmark": benchmark})
     (gain,) = date_means(index, [2 * (outcome - rival) * overlap.difference(own, rival)])
-    return overlap.mean_test(gain, horizon, sides=1)
+    if lags is None:
+        return overlap.mean_test(gain, horizon, sides=1)
+    return _newey_west_test(gain, horizon, lags)
 
 
 def pesaran_timmermann(
-    outcome: Values, forecast: Values, threshold: float | None = None, *, horizon: int = 1
+    outcome: Values,
+    forecast: Values,
+    threshold: float | None = None,
+    *,
+    horizon: int = 1,
+    lags: int | None = None,
 ) -> pd.Series:
-    """The one-sided test that calls on direction are right more often than unrelated calls would be.
+    """Test whether the predicted direction is right more often than chance (one-sided).
 
-    The estimate is the directional accuracy less that of unrelated calls with the same share of ups.
+    Parameters
+    ----------
+    outcome, forecast : Series or array
+        By date, or by (date, entity). An outcome above zero is up.
+    threshold : float, optional
+        A forecast above this predicts up. By default 0.5 for probabilities, and otherwise zero.
+    horizon : int, default 1
+        How many dates one outcome spans.
+    lags : int, optional
+        Use this many lags and a normal p-value. Zero gives the test of 1992, which takes the dates as
+        independent. On a panel the variance is Newey-West.
+
+    Returns
+    -------
+    Series
+        As from `diebold_mariano`. `estimate` is the directional accuracy less that of unrelated
+        predictions with the same share of ups.
     """
-    from scipy.special import ndtr
-
     index, (outcome, forecast) = shared({"outcome": outcome, "forecast": forecast})
     flags = outcome > 0, events.called(outcome, forecast, threshold)
-    event, call = (flag.astype(np.float64) - mean(flag) for flag in flags)
-    gain, events_by_date, calls_by_date = date_means(index, [2 * event * call, event, call])
+    actual, predicted = (flag.astype(np.float64) - mean(flag) for flag in flags)
+    gain, actual, predicted = date_means(index, [2 * actual * predicted, actual, predicted])
     n = len(gain)
-    if n < len(index):
-        return overlap.mean_test(gain, horizon, sides=1)
-    span = overlap.span(events_by_date, horizon)
-    if not (overlap.is_testable(event, horizon) and overlap.is_testable(call, horizon)):
-        return overlap.verdict(mean(gain), np.nan, np.nan, span - 1, n)
-    # The variance of a covariance between unrelated series; with one term, this is the test of 1992.
-    terms = overlap.autocovariances(events_by_date)[:span] * overlap.autocovariances(calls_by_date)[:span]
-    variance = max(2 * terms.sum() - terms[0], terms[0])
-    z = ratio(mean(gain), 2 * np.sqrt(variance / n))
-    return overlap.verdict(mean(gain), z, ndtr(-z), span - 1, n)
+    if n < len(index) or overlap.is_flat(actual) or overlap.is_flat(predicted):
+        if lags is None:
+            return overlap.mean_test(gain, horizon, sides=1)
+        return _newey_west_test(gain, horizon, lags)
+    if lags is None:
+        # A few predictions that all came true show no spread of their own, however likely that was.
+        require_count("horizon", horizon)
+        reach = round(overlap.autocorrelation_time(actual, horizon)) - 1
+        return overlap.mean_test(gain, horizon, sides=1, least_error=_chance_error(actual, predicted, reach))
+    if not _allows_lags(actual, horizon, lags):
+        return overlap.untested(mean(gain), lags, n)
+    z = mean(gain) / _chance_error(actual, predicted, lags)
+    return overlap.result(mean(gain), z, overlap.p_value(z, np.inf, 1), lags, n, np.inf)
+
+
+def _chance_error(actual: Floats, predicted: Floats, lags: int) -> float:
+    """The standard error of twice the covariance of two unrelated series, by Bartlett's formula."""
+    terms = (overlap.autocovariances(actual) * overlap.autocovariances(predicted))[: lags + 1]
+    return float(2 * np.sqrt(max(2 * terms.sum() - terms[0], terms[0]) / len(actual)))
 
 
 def model_confidence_set(
@@ -107,9 +201,29 @@ def model_confidence_set(
     draws: int = 1000,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """Hansen, Lunde and Nason's set of models that holds the best one with probability `level`.
+    """Find Hansen, Lunde and Nason's set of models that holds the best one with probability `level`.
 
-    `forecasts` has a column per model. By model: the mean `loss`, `p_value` and whether it is `included`.
+    The worst model is dropped while the largest t statistic of any pair's difference in loss is significant.
+    Its distribution comes from a rotation test, since a block bootstrap rejects too often in short samples.
+
+    Parameters
+    ----------
+    outcome : Series or array
+        By date, or by (date, entity).
+    forecasts : DataFrame or dict
+        A column per model.
+    horizon, loss
+        As in `diebold_mariano`.
+    level : float, default 0.9
+        The confidence level.
+    draws, seed : int
+        The number of random rotations, and their seed.
+
+    Returns
+    -------
+    DataFrame
+        By model: the mean `loss`, the `p_value` and whether it is `included`. With fewer than four horizons
+        of dates, the p-values are NaN and every model is included.
     """
     require_between("level", level, 0, 1)
     require_count("horizon", horizon)
@@ -134,16 +248,22 @@ def model_confidence_set(
 
 def _confidence(losses: Floats, horizon: int, draws: int, seed: int) -> Floats:
     """The p-value of each of these distinct models."""
-    from arch.bootstrap import MCS
-    from scipy.special import ndtri
-
-    if len(losses) == 1:
-        return np.ones(1)
-    width = max(overlap.block_length(gap, horizon) for gap in losses - losses.mean(axis=0))
-    test = MCS(losses.T, size=0.1, reps=draws, block_size=width, bootstrap="circular", seed=seed)
-    test.compute()
-    # The bootstrap takes its variances as known, which rejects too often when the blocks are few. So each
-    # p-value goes back to the normal score of one pair of models, and through the law of a Newey-West t.
-    pairs = len(losses) * (len(losses) - 1) / 2
-    scores = -ndtri((1 - (1 - test.pvalues["Pvalue"].sort_index().to_numpy()) ** (1 / pairs)) / 2)
-    return np.array([1 - (1 - 2 * overlap.upper_tail(z, width, losses.shape[1])) ** pairs for z in scores])
+    common = losses.mean(axis=0)
+    gaps = losses - common
+    memory = max(overlap.autocorrelation_time(series, horizon) for series in (common, *gaps))
+    terms = overlap.cosine_terms(gaps, memory)
+    pairs = np.nan_to_num(overlap.unit_length(terms[:, None] - terms))
+    left, dropped = list(range(len(losses))), []
+    while len(left) > 1:
+        deficits = pairs[..., 0][np.ix_(left, left)].max(axis=1)
+        dropped.append((left.pop(deficits.argmax()), deficits.max()))
+    # Putting the models back, best first, lets each round's simulated maximum build on the last.
+    directions = overlap.random_directions(terms.shape[1], draws, seed)
+    largest, p_values = np.zeros(draws), np.ones(len(losses))
+    for model, deficit in reversed(dropped):
+        largest = np.maximum(largest, np.abs(pairs[model, left] @ directions).max(axis=0))
+        p_values[model] = overlap.share_above(largest, deficit)
+        left.append(model)
+    worst_first = left[::-1]
+    p_values[worst_first] = np.maximum.accumulate(p_values[worst_first])
+    return p_values

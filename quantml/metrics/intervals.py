@@ -1,22 +1,21 @@
-"""Block-bootstrap intervals for a score, or for its difference from a benchmark's.
+"""Confidence intervals for a score, or for its difference from a benchmark's.
 
-1. Write the score's error as a mean over dates of each date's influence on it. A panel's rows are summed by
-   date here, once, so that a draw costs the same for one entity as for thousands.
-2. Resample that series in circular blocks, whose length follows from `horizon`.
-3. Divide each draw by its own standard error, and take the quantile of the absolute values: the symmetric
-   studentised bootstrap, which Ledoit and Wolf (2008) apply to Sharpe ratios.
-
-A result has the `estimate` and the bounds `low` and `high`, which are NaN with under four horizons of dates.
+1. Write the score's error as a mean over dates of each date's influence on it (the delta method). A panel's
+   rows are summed by date, so entities that move together are not counted as separate evidence.
+2. Take that mean's standard error and degrees of freedom from `quantml.metrics.overlap`.
+3. For a yes-or-no outcome, allow for as much memory as the outcome has, and more if one class is rare.
+   Hundreds of months may hold only a few recessions, and the influence series alone does not show that.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from quantml.errors import require_count
-from quantml.facts.periods import Floats
+from quantml.facts.periods import Days, Floats
 from quantml.metrics import events, overlap
 from quantml.metrics.history import by_period, year_length
 from quantml.metrics.ranks import centred_ranks
@@ -26,10 +25,21 @@ from quantml.metrics.rows import Values, date_codes, mean, ratio, require_betwee
 _CELLS = 1_000_000  # blocks drawn at a time, which bounds the memory
 
 
+class _Score(NamedTuple):
+    """A score, each row's influence on it, and the forecast as the score sees it."""
+
+    estimate: float
+    influence: Floats
+    forecast: Floats
+
+
 @dataclass(frozen=True)
-class _Bootstrap:
+class _Method:
+    """The settings that every interval takes."""
+
     horizon: int
     level: float
+    block_size: int | None
     draws: int
     seed: int
 
@@ -37,12 +47,26 @@ class _Bootstrap:
         require_count("horizon", self.horizon)
         require_between("level", self.level, 0, 1)
         require_count("draws", self.draws)
+        if self.block_size is not None:
+            require_count("block_size", self.block_size)
 
-    def margin(self, influence: Floats) -> float:
-        """Half the width of the interval for the mean of this centred series."""
+    def margin(self, influence: Floats, memory: float = 1) -> float:
+        """Half the width of the interval for the mean of a centred series with at least this memory."""
+        from scipy.special import stdtrit
+
         if np.isnan(influence).any() or not overlap.is_testable(influence, self.horizon):
             return np.nan
-        n, width = len(influence), overlap.block_length(influence, self.horizon)
+        if self.block_size is not None:
+            return self._bootstrap_margin(influence, self.block_size)
+        memory = overlap.autocorrelation_time(influence, max(self.horizon, memory))
+        error, df = overlap.standard_error(influence, memory)
+        return float(-stdtrit(df, (1 - self.level) / 2) * error)
+
+    def _bootstrap_margin(self, influence: Floats, width: int) -> float:
+        """The symmetric studentised circular block bootstrap of Ledoit and Wolf (2008)."""
+        n = len(influence)
+        if n < overlap.FEWEST_SPANS * width:
+            return np.nan
         running = np.concatenate([[0], influence, influence[:width]]).cumsum()
         blocks, count = (running[width : width + n] - running[:n]) / width, n // width
         rng, batch, scores = np.random.default_rng(self.seed), max(1, _CELLS // count), []
@@ -60,31 +84,57 @@ def _interval(estimate: float, low: float, high: float) -> pd.Series:
     return pd.Series({"estimate": estimate, "low": low, "high": high})
 
 
+def _memories(codes: Days, outcome: Floats, forecast: Floats) -> tuple[float, float]:
+    """The memory of the outcome, and of the slower of it and the forecast, both scaled up for a rare class.
+
+    A score of two classes is about as precise as a mean over twice the dates that the rarer class fills.
+    """
+    rows, positives = np.bincount(codes), np.bincount(codes, outcome > 0)
+    if not 0 < positives.sum() < len(outcome):
+        return 1, 1
+    filled = min(counts.sum() ** 2 / (counts @ counts) for counts in (positives, rows - positives))
+    rarity = max(1, len(rows) / (2 * filled))
+    memory = overlap.autocorrelation_time(positives / rows)
+    slower = overlap.autocorrelation_time(np.bincount(codes, forecast) / rows, memory)
+    return rarity * memory, rarity * slower
+
+
 def _forecast_interval(
-    score: Callable[[Floats, Floats], tuple[float, Floats]],
+    score: Callable[[Floats, Floats], _Score],
     outcome: Values,
     forecast: Values,
     benchmark: Values,
-    bootstrap: _Bootstrap,
+    method: _Method,
+    chance: float | None = None,
 ) -> pd.Series:
-    """The interval for a score between 0 and 1, or for a difference of two."""
+    """The interval for a score between 0 and 1, or for a difference of two.
+
+    A score's level depends on how far a slow forecast happened to swing in the sample, so its bounds allow
+    for the forecast's memory too. A useless forecast scores `chance` however it swings, so the bound that
+    faces `chance` does not.
+    """
     from scipy.special import expit, logit
 
     rival = {} if benchmark is None else {"benchmark": benchmark}
     index, (outcome, *forecasts) = shared({"outcome": outcome, "forecast": forecast, **rival})
-    estimate, influence = score(outcome, forecasts[0])
+    estimate, influence, scored = score(outcome, forecasts[0])
     if rival:
-        other, its_influence = score(outcome, forecasts[1])
-        estimate, influence = estimate - other, overlap.difference(influence, its_influence)
+        other = score(outcome, forecasts[1])
+        estimate, influence = estimate - other.estimate, overlap.difference(influence, other.influence)
     codes, dates = date_codes(index)
-    margin = bootstrap.margin(np.bincount(codes, influence) * ratio(len(dates), len(index)))
+    influence = np.bincount(codes, influence) * ratio(len(dates), len(index))
+    memory, slower = _memories(codes, outcome, scored)
+    near = method.margin(influence, memory)
     if rival:
-        return _interval(estimate, max(estimate - margin, -1), min(estimate + margin, 1))
-    margin = ratio(margin, estimate * (1 - estimate))  # in log odds, where the error is nearer to symmetric
-    return _interval(estimate, expit(logit(estimate) - margin), expit(logit(estimate) + margin))
+        return _interval(estimate, max(estimate - near, -1), min(estimate + near, 1))
+    far = max(near, method.margin(influence, slower))
+    below = near if chance is not None and estimate >= chance else far
+    above = near if chance is not None and estimate < chance else far
+    steps = ratio(np.array([-below, above]), estimate * (1 - estimate))
+    return _interval(estimate, *expit(logit(estimate) + steps))  # errors are more symmetric in log odds
 
 
-def _auc(outcome: Floats, forecast: Floats) -> tuple[float, Floats]:
+def _auc(outcome: Floats, forecast: Floats) -> _Score:
     """The AUC, and each row's influence on it, from the share of its own pairs that are in order."""
     event, n = outcome > 0, len(outcome)
     ranks, influence, estimate = centred_ranks(forecast), np.empty(n), events.area(event, forecast)
@@ -92,14 +142,14 @@ def _auc(outcome: Floats, forecast: Floats) -> tuple[float, Floats]:
         size = np.count_nonzero(rows)
         in_order = 0.5 + sign * ratio(ranks[rows] - centred_ranks(forecast[rows]), 2 * (n - size))
         influence[rows] = (in_order - estimate) * ratio(n, size)
-    return estimate, influence
+    return _Score(estimate, influence, ranks)
 
 
-def _brier(outcome: Floats, forecast: Floats) -> tuple[float, Floats]:
+def _brier(outcome: Floats, forecast: Floats) -> _Score:
     events.require_binary(outcome)
     events.require_probability(forecast, "The forecast or benchmark")
     losses = (forecast - (outcome > 0)) ** 2
-    return mean(losses), losses - mean(losses)
+    return _Score(mean(losses), losses - mean(losses), forecast)
 
 
 def sharpe_influence(excess: Floats) -> tuple[float, Floats]:
@@ -116,11 +166,36 @@ def auc_interval(
     *,
     horizon: int = 1,
     level: float = 0.95,
+    block_size: int | None = None,
     draws: int = 2000,
     seed: int = 0,
 ) -> pd.Series:
-    """The interval for the AUC, or with a `benchmark` forecast for the AUC less the benchmark's."""
-    return _forecast_interval(_auc, outcome, forecast, benchmark, _Bootstrap(horizon, level, draws, seed))
+    """Return a confidence interval for the area under the ROC curve.
+
+    Parameters
+    ----------
+    outcome, forecast : Series or array
+        By date, or by (date, entity). An outcome above zero is the event.
+    benchmark : Series, array or number, optional
+        Another forecast. The interval is then for the forecast's AUC less the benchmark's.
+    horizon : int, default 1
+        How many dates one outcome spans.
+    level : float, default 0.95
+        The confidence level.
+    block_size : int, optional
+        Use a studentised block bootstrap with blocks of this many dates. The default, the equal-weighted
+        cosine variance, is more reliable in short samples.
+    draws, seed : int
+        The bootstrap's number of samples and its seed. They matter only with `block_size`.
+
+    Returns
+    -------
+    Series
+        The `estimate`, `low` and `high`. The bounds are NaN with fewer than four horizons, or blocks, of
+        dates.
+    """
+    method = _Method(horizon, level, block_size, draws, seed)
+    return _forecast_interval(_auc, outcome, forecast, benchmark, method, chance=0.5)
 
 
 def brier_interval(
@@ -130,11 +205,29 @@ def brier_interval(
     *,
     horizon: int = 1,
     level: float = 0.95,
+    block_size: int | None = None,
     draws: int = 2000,
     seed: int = 0,
 ) -> pd.Series:
-    """The interval for the Brier score, or for it less a `benchmark` forecast's, where negative is better."""
-    return _forecast_interval(_brier, outcome, forecast, benchmark, _Bootstrap(horizon, level, draws, seed))
+    """Return a confidence interval for the Brier score.
+
+    Parameters
+    ----------
+    outcome, forecast : Series or array
+        Outcomes of 0 or 1 and their probabilities, by date or by (date, entity).
+    benchmark : Series, array or number, optional
+        Another forecast. The interval is then for the forecast's score less the benchmark's, where negative
+        is better.
+    horizon, level, block_size, draws, seed
+        As in `auc_interval`.
+
+    Returns
+    -------
+    Series
+        The `estimate`, `low` and `high`.
+    """
+    method = _Method(horizon, level, block_size, draws, seed)
+    return _forecast_interval(_brier, outcome, forecast, benchmark, method)
 
 
 def sharpe_interval(
@@ -144,11 +237,31 @@ def sharpe_interval(
     cash: Values = None,
     horizon: int = 1,
     level: float = 0.95,
+    block_size: int | None = None,
     draws: int = 2000,
     seed: int = 0,
     periods_per_year: float | None = None,
 ) -> pd.Series:
-    """The interval for the Sharpe ratio a year, or for it less that of the `benchmark` returns."""
+    """Return a confidence interval for the annualised Sharpe ratio.
+
+    Parameters
+    ----------
+    returns : Series or array
+        Simple returns as decimals, by period.
+    benchmark : Series or array, optional
+        Other returns. The interval is then for the Sharpe ratio less the benchmark's, on the shared periods.
+    cash : Series or number, optional
+        The risk-free return of each period.
+    horizon, level, block_size, draws, seed
+        As in `auc_interval`.
+    periods_per_year : float, optional
+        By default, inferred from the index.
+
+    Returns
+    -------
+    Series
+        The `estimate`, `low` and `high`.
+    """
     rival = {} if benchmark is None else {"benchmark": benchmark}
     table = by_period({"returns": returns, **rival, "cash": 0.0 if cash is None else cash})
     *series, riskless = table.dropna().to_numpy().T
@@ -156,7 +269,7 @@ def sharpe_interval(
     if rival:
         other, its_influence = sharpe_influence(series[1] - riskless)
         estimate, influence = estimate - other, overlap.difference(influence, its_influence)
-    margin = _Bootstrap(horizon, level, draws, seed).margin(influence)
+    margin = _Method(horizon, level, block_size, draws, seed).margin(influence)
     return (
         _interval(estimate, estimate - margin, estimate + margin)
         * year_length(table.index, periods_per_year) ** 0.5

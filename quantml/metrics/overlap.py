@@ -1,4 +1,17 @@
-"""Inference about the mean of a series whose neighbouring values overlap or persist."""
+"""Inference about the mean of a series whose neighbouring values overlap or persist.
+
+Tests and intervals use the equal-weighted cosine (EWC) variance of Lazarus, Lewis, Stock and Watson (2018):
+
+1. Measure the series' memory: how many dates carry as much information as one independent observation.
+2. Take its discrete cosine transform. The first term is the mean. The next few are close to independent
+   normal draws with the same variance as the mean, and are centred on zero whatever the mean is.
+3. Keep 0.4 n^(2/3) of those, as the authors advise, but at most one for every two independent observations.
+   Memory makes the faster cosines too small, so scale each up by what an AR(1) with that memory would lose.
+4. Their mean square is the variance, and the statistic follows Student's t with one degree of freedom each.
+
+The limit and the scaling in step 3 are our additions, for outcomes that overlap. Newey-West t statistics are
+here too, because papers report them. In short samples they overstate the evidence.
+"""
 
 import numpy as np
 import pandas as pd
@@ -8,6 +21,7 @@ from quantml.facts.periods import Floats
 from quantml.metrics.rows import mean, ratio
 
 FEWEST_SPANS = 4  # with fewer non-overlapping stretches than this, no variance can be trusted
+_RESULT = pd.Index(["estimate", "statistic", "p_value", "lags", "n", "df"])
 
 
 def autocovariances(values: Floats) -> Floats:
@@ -26,6 +40,97 @@ def difference(first: Floats, second: Floats) -> Floats:
     """One series less another; exactly zero if they differ only by rounding, which a test would magnify."""
     gap = first - second
     return gap if np.abs(gap).max(initial=0) > 1e-10 * np.abs(first).max(initial=0) else 0 * gap
+
+
+def is_testable(values: Floats, horizon: int) -> bool:
+    """Whether the series varies and is long enough to show by how much."""
+    require_count("horizon", horizon)
+    return len(values) >= FEWEST_SPANS * horizon and not is_flat(values)
+
+
+def autocorrelation_time(values: Floats, at_least: float = 1) -> float:
+    """The series' memory: the sum of its autocorrelations over all lags, both ways. White noise has 1.
+
+    The sum stops at the first pair of lags that adds nothing (Geyer's rule), and is scaled up for what
+    subtracting the sample mean took from each term.
+    """
+    if is_flat(values):
+        return at_least
+    n, covariances = len(values), autocovariances(values)
+    pairs = covariances[: n // 2 * 2].reshape(-1, 2).sum(axis=1)
+    count = int(np.append(pairs > 0, False).argmin())
+    total = 2 * pairs[:count].sum() / covariances[0] - 1
+    return max(at_least, float(total * (1 + (4 * count - 1) / n)))
+
+
+def cosine_terms(values: Floats, memory: float) -> Floats:
+    """Along the last axis: the mean, then a term per degree of freedom, each with the mean's variance."""
+    from scipy.fft import dct
+
+    n = values.shape[-1]
+    memory = min(memory, n)
+    df = max(1, int(min(0.4 * n ** (2 / 3), n / (2 * memory))))
+    shortfall = 1 + (memory**2 - 1) * np.sin(np.pi * np.arange(df + 1) / (2 * n)) ** 2
+    return dct(values, norm="ortho")[..., : df + 1] * np.sqrt(shortfall / n)
+
+
+def standard_error(values: Floats, memory: float) -> tuple[float, int]:
+    """The EWC standard error of the mean, and its degrees of freedom."""
+    terms = cosine_terms(values, memory)[1:]
+    return mean(terms**2) ** 0.5, len(terms)
+
+
+def mean_test(
+    values: Floats, horizon: int, *, sides: int, least_memory: float = 1, least_error: float = 0
+) -> pd.Series:
+    """Test that the mean is zero, against its being above zero (one side) or either way (two).
+
+    A caller that knows more than the series shows can set a floor under its memory or its standard error.
+    """
+    if not is_testable(values, horizon):
+        return untested(mean(values), horizon - 1, len(values))
+    memory = autocorrelation_time(values, max(horizon, least_memory))
+    error, df = standard_error(values, memory)
+    t = ratio(mean(values), max(error, least_error))
+    return result(mean(values), t, p_value(t, df, sides), round(memory) - 1, len(values), df)
+
+
+def p_value(t: float, df: float, sides: int) -> float:
+    """The chance of a t statistic above this one (one side) or further from zero (two)."""
+    from scipy.special import stdtr
+
+    return float(sides * stdtr(df, -abs(t) if sides == 2 else -t))
+
+
+def result(estimate: float, statistic: float, p_value: float, lags: int, n: int, df: float) -> pd.Series:
+    """A test's result. `n` counts dates, and `df` is infinite for a normal statistic."""
+    values = [estimate, statistic, p_value, lags, n, df]
+    return pd.Series(np.array(values, dtype=float), _RESULT.copy())
+
+
+def untested(estimate: float, lags: int, n: int) -> pd.Series:
+    """The result for a sample that is too short or too uniform to test."""
+    return result(estimate, np.nan, np.nan, lags, n, np.nan)
+
+
+def unit_length(terms: Floats) -> Floats:
+    """Each vector along the last axis over its length. Of `cosine_terms`, the first entry then ranks as t."""
+    return ratio(terms, np.linalg.norm(terms, axis=-1, keepdims=True))
+
+
+def random_directions(size: int, draws: int, seed: int) -> Floats:
+    """Unit vectors, as entry by draw, for a rotation test of several means at once.
+
+    Where the means are zero, the first of the `cosine_terms` is distributed like any other direction among
+    them. So projecting every series on one random direction draws all their statistics under the null, with
+    their correlation and with the noise in their standard errors, which a block bootstrap leaves out.
+    """
+    return unit_length(np.random.default_rng(seed).normal(size=(draws, size))).T
+
+
+def share_above(simulated: Floats, observed: float) -> float:
+    """A simulated p-value. The observed statistic counts as a draw, so it is never zero."""
+    return (1 + np.count_nonzero(simulated >= observed)) / (1 + len(simulated))
 
 
 def span(values: Floats, horizon: int) -> int:
@@ -49,11 +154,6 @@ def span(values: Floats, horizon: int) -> int:
     return max(horizon, min(horizon + extra, n // (2 * FEWEST_SPANS)))
 
 
-def is_testable(values: Floats, horizon: int) -> bool:
-    """Whether the series varies and is long enough to show by how much."""
-    return len(values) >= FEWEST_SPANS * horizon and not is_flat(values)
-
-
 def bandwidth(values: Floats, horizon: int) -> int:
     """One more than the lags of a Newey-West variance.
 
@@ -64,43 +164,15 @@ def bandwidth(values: Floats, horizon: int) -> int:
     return max(1, min(lags + 1, n // 3))
 
 
-def block_length(values: Floats, horizon: int) -> int:
-    """A bootstrap's block: long enough for a memory too faint to detect, while six fit in the sample."""
-    n = len(values)
-    return max(1, min(max(bandwidth(values, horizon), int(1.3 * n**0.5)), n // 6))
+def newey_west_variance(values: Floats, lags: int) -> float:
+    """Newey and West's estimate of the long-run variance."""
+    covariances = autocovariances(values)[: lags + 1]
+    return float(2 * covariances @ (1 - np.arange(lags + 1) / (lags + 1)) - covariances[0])
 
 
-def long_run_variance(values: Floats, width: int) -> float:
-    """Newey and West's estimate, with `width - 1` lags."""
-    covariances = autocovariances(values)[:width]
-    return float(2 * covariances @ (1 - np.arange(width) / width) - covariances[0])
-
-
-def newey_west_t(values: Floats, horizon: int) -> float:
-    """The mean over its Newey-West standard error."""
-    width = bandwidth(values, horizon)
+def newey_west_t(values: Floats, horizon: int, *, lags: int | None = None) -> float:
+    """The mean over its Newey-West standard error, by default with lags that follow the horizon."""
     if not is_testable(values, horizon):
         return np.nan
-    return ratio(mean(values), np.sqrt(long_run_variance(values, width) / len(values)))
-
-
-def upper_tail(t: float, width: int, n: int) -> float:
-    """The chance of a Newey-West t above this one, allowing for the bias and noise of its standard error.
-
-    With b = width / n, the variance is short by a factor 1 - b and has 3 / 2b degrees of freedom.
-    """
-    from scipy.special import stdtr
-
-    return float(stdtr(1.5 * n / width, -t * np.sqrt(1 - width / n))) if n > width else np.nan
-
-
-def mean_test(values: Floats, horizon: int, *, sides: int) -> pd.Series:
-    """Test that the mean is zero, against its being above zero (one side) or either way (two)."""
-    t, width = newey_west_t(values, horizon), bandwidth(values, horizon)
-    p_value = sides * upper_tail(abs(t) if sides == 2 else t, width, len(values))
-    return verdict(mean(values), t, p_value, width - 1, len(values))
-
-
-def verdict(estimate: float, statistic: float, p_value: float, lags: int, n: int) -> pd.Series:
-    """A test's result. `n` counts dates."""
-    return pd.Series({"estimate": estimate, "statistic": statistic, "p_value": p_value, "lags": lags, "n": n})
+    lags = bandwidth(values, horizon) - 1 if lags is None else lags
+    return ratio(mean(values), np.sqrt(newey_west_variance(values, lags) / len(values)))

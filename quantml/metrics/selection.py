@@ -29,17 +29,16 @@ def _normal_score(values: Floats, bar: float, horizon: int) -> float:
     from scipy.special import ndtri
 
     estimate, influence = sharpe_influence(values)
-    require_count("horizon", horizon)
-    if np.isnan(estimate) or not overlap.is_testable(values, horizon):
+    if not overlap.is_testable(values, horizon) or np.isnan(estimate):
         return np.nan
     z, n = (values - values.mean()) / values.std(), len(values)
     variance = max(1 - mean(z**3) * estimate + (mean(z**4) - 1) / 4 * estimate**2, 0)
     score = ratio(estimate - bar, np.sqrt(variance / (n - 1)))
     if overlap.span(influence, horizon) == 1:
         return score
-    width = overlap.bandwidth(influence, horizon)
-    t = score * ratio(influence.var(), overlap.long_run_variance(influence, width)) ** 0.5
-    return -ndtri(overlap.upper_tail(t, width, n))
+    error, df = overlap.standard_error(influence, overlap.autocorrelation_time(influence, horizon))
+    t = ratio(estimate - bar, error)
+    return float(np.sign(t) * -ndtri(overlap.p_value(abs(t), df, 1)))
 
 
 def probabilistic_sharpe(
@@ -50,7 +49,28 @@ def probabilistic_sharpe(
     horizon: int = 1,
     periods_per_year: float | None = None,
 ) -> float:
-    """Bailey and López de Prado's confidence, from 0 to 1, that the Sharpe ratio a year is `above` a bar."""
+    """Return Bailey and López de Prado's confidence, from 0 to 1, that the Sharpe ratio exceeds a level.
+
+    It allows for skewness and kurtosis, and for serial correlation where the returns show any.
+
+    Parameters
+    ----------
+    returns : Series or array
+        Simple returns as decimals, by period.
+    cash : Series or number, optional
+        The risk-free return of each period.
+    above : float, default 0
+        The annualised Sharpe ratio to beat.
+    horizon : int, default 1
+        How many periods one return spans.
+    periods_per_year : float, optional
+        By default, inferred from the index.
+
+    Returns
+    -------
+    float
+        NaN with fewer than four horizons of returns.
+    """
     from scipy.special import ndtr
 
     require_between("above", above, -np.inf, np.inf)
@@ -66,10 +86,20 @@ def deflated_sharpe(
     horizon: int = 1,
     periods_per_year: float | None = None,
 ) -> float:
-    """The confidence, from 0 to 1, that the Sharpe ratio beats the best of as many unskilled trials.
+    """Return the confidence, from 0 to 1, that the Sharpe ratio beats the best of as many unskilled trials.
 
-    `trials` is the Sharpe ratio a year of everything tried, this strategy included. A bare count takes the
-    trials as independent, which sets a higher bar than is needed when they are alike.
+    Parameters
+    ----------
+    returns, cash, horizon, periods_per_year
+        As in `probabilistic_sharpe`.
+    trials : int or iterable of float
+        The annualised Sharpe ratio of everything tried, this strategy included. A bare count takes the trials
+        as independent, which sets a higher bar than is needed when they are alike.
+
+    Returns
+    -------
+    float
+        NaN with fewer than four horizons of returns.
     """
     from scipy.special import ndtr
 
@@ -104,11 +134,24 @@ def _gains(returns: Any, over: Values, what: str) -> Floats:
 def overfitting_probability(
     returns: Any, cash: Values = None, *, blocks: int = 16, horizon: int = 1
 ) -> float:
-    """The probability of backtest overfitting of Bailey, Borwein, López de Prado and Zhu.
+    """Return the probability of backtest overfitting of Bailey, Borwein, López de Prado and Zhu.
 
-    `returns` has a column for each strategy tried. History is cut into `blocks`. Over every way to take half
-    of them, this is how often the best Sharpe ratio in that half is below the median in the other; at the
-    median counts half. It is near 0.5 when the strategies differ only by luck.
+    History is cut into blocks. Over every way to take half of them, this is how often the best Sharpe ratio
+    in that half is below the median in the other; at the median counts half.
+
+    Parameters
+    ----------
+    returns : DataFrame or dict
+        A column for each strategy tried.
+    cash, horizon
+        As in `probabilistic_sharpe`.
+    blocks : int, default 16
+        An even number, up to 20.
+
+    Returns
+    -------
+    float
+        Near 0.5 when the strategies differ only by luck. NaN for one strategy, or for too few returns.
     """
     require_count("blocks", blocks, least=2)
     require_count("horizon", horizon)
@@ -139,23 +182,43 @@ def _sharpes(moments: Floats) -> Floats:
 
 
 def spa(returns: Any, benchmark: Values, *, horizon: int = 1, draws: int = 1000, seed: int = 0) -> pd.Series:
-    """Hansen's test of superior predictive ability: does the best of these strategies beat the benchmark?
+    """Test whether the best of several strategies beats a benchmark: Hansen's superior predictive ability.
 
-    `returns` has a column for each strategy tried; for forecasts, pass minus their losses. The `estimate` is
-    the highest mean return a period over the benchmark's, and the `statistic` the highest Newey-West t.
+    The distribution of the largest t statistic comes from a rotation test, since a block bootstrap rejects
+    too often in short samples. As in Hansen's consistent p-value, it leaves out clearly worse strategies.
+
+    Parameters
+    ----------
+    returns : DataFrame or dict
+        A column for each strategy tried. For forecasts, pass minus their losses.
+    benchmark : Series, array or number
+        The returns to beat.
+    horizon : int, default 1
+        How many periods one return spans.
+    draws, seed : int
+        The number of random rotations, and their seed.
+
+    Returns
+    -------
+    Series
+        As from `diebold_mariano`. `estimate` is the highest mean return per period over the benchmark's, and
+        `statistic` the highest t.
     """
-    from arch.bootstrap import SPA
+    from scipy.special import ndtr, stdtr
 
-    require_count("horizon", horizon)
     require_count("draws", draws)
     gains = _gains(returns, benchmark, "benchmark").T
     best, n = max(mean(gain) for gain in gains), gains.shape[1]
     risky = [gain for gain in gains if overlap.is_testable(gain, horizon) and deviation(gain)]
     if not risky:
-        return overlap.verdict(best, np.nan, np.nan, horizon - 1, n)
-    width = max(overlap.block_length(gain, horizon) for gain in risky)
-    losses = -np.column_stack(risky)
-    test = SPA(np.zeros(n), losses, block_size=width, reps=draws, bootstrap="circular", seed=seed)
-    test.compute()
-    t = max(mean(gain) / np.sqrt(overlap.long_run_variance(gain, width) / n) for gain in risky)
-    return overlap.verdict(best, t, test.pvalues["consistent"], width - 1, n)
+        return overlap.untested(best, horizon - 1, n)
+    memory = max(overlap.autocorrelation_time(gain, horizon) for gain in risky)
+    terms = overlap.cosine_terms(np.array(risky), memory)
+    t, df = ratio(terms[:, 0], np.sqrt(np.mean(terms[:, 1:] ** 2, axis=1))), terms.shape[1] - 1
+    if np.isnan(t).any():
+        return overlap.untested(best, horizon - 1, n)
+    contends = (stdtr(df, t) > ndtr(-np.sqrt(2 * np.log(np.log(n))))) | (t == t.max())
+    units = overlap.unit_length(terms[contends])
+    largest = (units @ overlap.random_directions(df + 1, draws, seed)).max(axis=0)
+    p_value = overlap.share_above(largest, units[:, 0].max())
+    return overlap.result(best, t.max(), p_value, round(memory) - 1, n, df)

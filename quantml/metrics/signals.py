@@ -68,20 +68,31 @@ def _ics(scores: Floats, gains: Floats) -> Floats:
 
 def _summary(ics: Floats, horizon: int) -> dict[str, float]:
     ics = ics[~np.isnan(ics)]
-    test = mean_test(ics, horizon, sides=2)
     return {
         "mean": mean(ics),
         "std": deviation(ics),
-        "t": test["statistic"],
-        "p_value": test["p_value"],
+        "t": newey_west_t(ics, horizon),
+        "p_value": mean_test(ics, horizon, sides=2)["p_value"],
         "share_positive": mean(ics > 0),
         "n": len(ics),
     }
 
 
 def rank_ic(signal: Panel, returns: Panel) -> pd.Series:
-    """Spearman's correlation of signal and return on each date; NaN where either is the same for all.
+    """Return the rank information coefficient: Spearman's correlation of signal and return on each date.
 
+    Parameters
+    ----------
+    signal, returns : DataFrame or Series
+        Date by entity, or indexed by (date, entity). The return beside a signal is the one earned after it.
+
+    Returns
+    -------
+    Series
+        By date. NaN where the signal or the return is the same for every entity.
+
+    Examples
+    --------
     >>> signal = pd.DataFrame({"A": [1], "B": [2], "C": [3]}, pd.to_datetime(["2024-01-31"]))
     >>> rank_ic(signal, signal * -0.01).tolist()
     [-1.0]
@@ -91,14 +102,41 @@ def rank_ic(signal: Panel, returns: Panel) -> pd.Series:
 
 
 def ic_summary(signal: Panel, returns: Panel, *, horizon: int = 1) -> pd.Series:
-    """The rank IC's `mean`, `std`, Newey-West `t`, two-sided `p_value`, `share_positive` and dates `n`."""
+    """Summarise the rank IC over the dates on which it is defined.
+
+    Parameters
+    ----------
+    signal, returns : DataFrame or Series
+        As in `rank_ic`.
+    horizon : int, default 1
+        How many dates one return spans.
+
+    Returns
+    -------
+    Series
+        The `mean`, `std`, Newey-West `t`, two-sided `p_value`, `share_positive` and number of dates `n`.
+        The p-value uses the equal-weighted cosine variance, so it is more reliable than the t.
+    """
     return pd.Series(_summary(_ics(*_grids(signal, returns)[1:]), horizon))
 
 
 def ic_decay(
     signal: Panel, returns: Panel, lags: Iterable[int] = range(12), *, horizon: int = 1
 ) -> pd.DataFrame:
-    """`ic_summary` by `lag`: each signal against the returns that many of its dates later."""
+    """Summarise the rank IC of each signal against later and later returns.
+
+    Parameters
+    ----------
+    signal, returns, horizon
+        As in `ic_summary`.
+    lags : iterable of int, default range(12)
+        By how many of the signal's dates the returns are later.
+
+    Returns
+    -------
+    DataFrame
+        A row of `ic_summary` for each `lag`.
+    """
     if not isinstance(lags, Iterable):
         raise InputError(f"lags must list the lags, as in range(12), not be {lags!r}.")
     _, scores, gains = _grids(signal, returns)
@@ -154,10 +192,22 @@ def _quantile_returns(dates: pd.Index, scores: Floats, gains: Floats, quantiles:
 
 
 def quantile_returns(signal: Panel, returns: Panel, quantiles: int = 5) -> pd.DataFrame:
-    """By date, the mean return of each quantile from 1 (lowest signal) up, and the top less bottom `spread`.
+    """Return the mean return of each quantile of the signal, by date.
 
-    Entities whose tie spans several quantiles count in each, in proportion. A date on which all are tied has
-    a spread of zero, and is flagged in the column `tied`.
+    Entities whose tie spans several quantiles count in each, in proportion.
+
+    Parameters
+    ----------
+    signal, returns : DataFrame or Series
+        As in `rank_ic`.
+    quantiles : int, default 5
+        How many groups to form on each date.
+
+    Returns
+    -------
+    DataFrame
+        Date by quantile, from 1 (lowest signal) up, then the top less bottom `spread`. A date on which all
+        signals are equal has a spread of zero, and is flagged in the column `tied`.
     """
     return _quantile_returns(*_grids(signal, returns), quantiles)
 
@@ -180,11 +230,22 @@ def _turnover(scores: Floats, quantiles: int) -> Floats:
 
 
 def quantile_table(signal: Panel, returns: Panel, quantiles: int = 5, *, horizon: int = 1) -> pd.DataFrame:
-    """A row for each quantile and for the `spread`, summing up `quantile_returns` over `n` dates.
+    """Summarise `quantile_returns` over all dates.
 
-    Columns: the `mean` return, its Newey-West `t`, `hit_rate` (the share of the quantile's entities whose
-    return is up; for the spread, of dates), and `turnover` (the share of members that are new on a date; for
-    the spread, the mean of its two ends).
+    Parameters
+    ----------
+    signal, returns, quantiles
+        As in `quantile_returns`.
+    horizon : int, default 1
+        How many dates one return spans.
+
+    Returns
+    -------
+    DataFrame
+        A row for each quantile and for the `spread`. Columns: the `mean` return, its Newey-West `t`,
+        `hit_rate` (the share of the quantile's entities whose return is up; for the spread, of dates),
+        `turnover` (the share of members that are new on a date; for the spread, the mean of its two ends)
+        and the number of dates `n`.
     """
     dates, scores, gains = _grids(signal, returns)
     earned = _quantile_returns(dates, scores, gains, quantiles).drop(columns="tied")

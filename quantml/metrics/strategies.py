@@ -22,8 +22,25 @@ def factor_alpha(
 ) -> pd.DataFrame:
     """Regress returns over `cash` on factor returns, such as Fama and French's, all as decimals.
 
-    Rows: `alpha` (a year) and each factor. Columns: `estimate`, its Newey-West `t`, the two-sided `p_value`
-    and `n`. Leave `cash` out for a long-short spread, which is an excess return already.
+    Parameters
+    ----------
+    returns : Series or array
+        Simple returns, by period.
+    factors : DataFrame or dict
+        A column per factor, without the risk-free rate.
+    cash : Series or number, optional
+        The risk-free return. Leave it out for a long-short spread, which is an excess return already.
+    horizon : int, default 1
+        How many periods one return spans.
+    periods_per_year : float, optional
+        By default, inferred from the index.
+
+    Returns
+    -------
+    DataFrame
+        Rows: the annualised `alpha` and each factor. Columns: `estimate`, its Newey-West `t`, the two-sided
+        `p_value` and `n`. The p-value uses the equal-weighted cosine variance, so it is more reliable than
+        the t.
     """
     from statsmodels.regression.linear_model import OLS
 
@@ -45,15 +62,31 @@ def factor_alpha(
         width = overlap.bandwidth(fit.resid, horizon)
         if overlap.is_testable(fit.resid, horizon) and deviation(fit.resid):
             result["t"] = fit.get_robustcov_results("HAC", maxlags=width - 1).tvalues
-            result["p_value"] = [2 * overlap.upper_tail(abs(t), width, n) for t in result["t"]]
+            # Each row's mean is a coefficient, and its spread is each period's influence on it.
+            series = fit.params[:, None] + n * np.linalg.pinv(design) * fit.resid
+            result["p_value"] = [overlap.mean_test(row, horizon, sides=2)["p_value"] for row in series]
     return result.assign(n=n)
 
 
 def break_even_cost(gross_returns: Values, turnover: Values, benchmark: Values = None) -> float:
-    """The cost, in basis points of each unit traded, that would take away the mean return over `benchmark`.
+    """Return the cost, in basis points of each unit traded, that would take away the mean excess return.
 
-    `turnover` is buys plus sells over wealth, by date. Negative means that the strategy loses even for free.
+    Parameters
+    ----------
+    gross_returns : Series or array
+        Returns before costs, by period.
+    turnover : Series or array
+        Buys plus sells over wealth, by date.
+    benchmark : Series or number, optional
+        The returns to beat. By default, zero.
 
+    Returns
+    -------
+    float
+        Negative if the strategy loses even without costs.
+
+    Examples
+    --------
     >>> round(break_even_cost([0.002, 0.004], turnover=[1.0, 0.5]), 6)
     40.0
     """
@@ -65,9 +98,21 @@ def break_even_cost(gross_returns: Values, turnover: Values, benchmark: Values =
 def certainty_equivalent_gain(
     returns: Values, benchmark: Values, risk_aversion: float = 3.0, *, periods_per_year: float | None = None
 ) -> float:
-    """The fee a year that a mean-variance investor would pay to swap the benchmark for this.
+    """Return the annual fee that a mean-variance investor would pay to swap the benchmark for the strategy.
 
-    Each is worth its mean return less half of `risk_aversion` times its variance.
+    Parameters
+    ----------
+    returns, benchmark : Series or array
+        Simple returns as decimals, compared on the periods that both hold.
+    risk_aversion : float, default 3
+        Each side is worth its mean return less half of this times its variance.
+    periods_per_year : float, optional
+        By default, inferred from the index.
+
+    Returns
+    -------
+    float
+        A decimal: 0.01 is 1% a year.
     """
     require_between("risk_aversion", risk_aversion, 0, np.inf)
     table = by_period({"returns": returns, "benchmark": benchmark})
@@ -76,11 +121,24 @@ def certainty_equivalent_gain(
 
 
 def constant_mix(weights: Values, returns: Values, cash: Values = None) -> pd.Series:
-    """The returns of always holding a strategy's average exposure, with the rest in cash, free of costs.
+    """Return what holding a strategy's average exposure would have earned, with the rest in cash.
 
-    A strategy that cannot beat this has no timing skill. `weights` has a row per period, and a gap is zero.
-    With a frame of `returns`, each asset is held at its own mean weight; with one series, such as the market,
-    that is held at the mean total weight. The result has every period on which all the returns are known.
+    A strategy that cannot beat this has no timing skill. No costs are charged.
+
+    Parameters
+    ----------
+    weights : DataFrame or Series
+        A row per period. A missing weight counts as zero.
+    returns : DataFrame or Series
+        With a column per asset, each is held at its own mean weight. One series, such as the market, is held
+        at the mean total weight.
+    cash : Series or number, optional
+        The risk-free return of each period.
+
+    Returns
+    -------
+    Series
+        By period, wherever all the returns are known.
     """
     held = pd.DataFrame(weights)
     average = pd.Series(ratio(np.nansum(numbers(held, "weights"), axis=0), len(held)), held.columns)

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from pytest import approx
+from scipy import stats
 
 from quantml import metrics as m
 from quantml.errors import InputError
@@ -38,6 +39,15 @@ def test_the_t_is_newey_wests_with_lags_that_follow_the_horizon(market):
     for horizon, lags in [(1, 3), (4, 9)]:
         fit = sm.OLS(ics, np.ones(60)).fit(cov_type="HAC", cov_kwds={"maxlags": lags})
         assert m.ic_summary(*market, horizon=horizon)["t"] == approx(fit.tvalues[0])
+
+
+def test_the_p_value_is_that_of_the_cosine_variance(market):
+    ics = m.rank_ic(*market).to_numpy()
+    cosines = np.cos(np.pi * np.outer(np.arange(60) + 0.5, [1, 2]) / 60)  # one for every two horizons
+    rho = (12 - 1) / (12 + 1)
+    spectrum = (1 - rho) ** 2 / (1 + rho**2 - 2 * rho * np.cos(np.pi * np.array([1, 2]) / 60))
+    t = ics.mean() / np.sqrt(np.mean(2 / 60 * (ics @ cosines) ** 2 / spectrum) / 60)
+    assert m.ic_summary(*market, horizon=12)["p_value"] == approx(2 * stats.t.sf(abs(t), 2))
 
 
 def test_decay_finds_the_lag_at_which_a_signal_pays(market):

@@ -40,7 +40,7 @@ answers = {
         "information_ratio": empyrical.excess_sharpe(a, b) * 12**0.5,
     },
     "first_year": stats.monthly_returns(a).iloc[0].tolist(),
-    "diebold_mariano": dm_test(*(summed[name].tolist() for name in "acb"), h=3, harvey_correction=True)[0],
+    "diebold_mariano": dm_test(*(summed[name].tolist() for name in "acb"), h=3, harvey_correction=True),
     "overfitting": probability_of_backtest_overfitting(table.to_numpy(), n_blocks=16).pbo,
 }
 (here / "peers.json").write_text(json.dumps(answers, indent=2) + "\n", encoding="utf-8")
