@@ -8,13 +8,14 @@ import dis
 from contextlib import suppress
 from copy import copy
 from functools import partial
-from types import CellType, CodeType, FunctionType, MethodType
+from types import CellType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from quantml.walkforward.usercode import is_users
+from quantml.execution.syntax import nested_code
+from quantml.execution.usercode import is_users
 
 
 def bound(value: Any) -> Any:
@@ -62,7 +63,7 @@ class _Binder:
 
     def _function(self, function: FunctionType) -> FunctionType:
         code, outer = function.__code__, dict(function.__globals__)
-        steps = _instructions(code)
+        steps = [step for inner in nested_code(code) for step in dis.get_instructions(inner)]
         assigned = {step.argval for step in steps if step.opname == "STORE_DEREF"}
         old = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         cells = {name: CellType() for name in old if name not in assigned and _is_filled(old[name])}
@@ -91,8 +92,3 @@ def _is_filled(cell: CellType) -> bool:
     with suppress(ValueError):
         return cell.cell_contents is cell.cell_contents
     return False
-
-
-def _instructions(code: CodeType) -> list[dis.Instruction]:
-    inner = (step for one in code.co_consts if isinstance(one, CodeType) for step in _instructions(one))
-    return [*dis.get_instructions(code), *inner]

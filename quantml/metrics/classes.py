@@ -72,9 +72,9 @@ def mean_roc_auc(actual: Days, probabilities: Floats, versus: str) -> float:
     """The mean AUC over the classes that occur, each against the rest or against each other one."""
     member = {k: actual == k for k in np.flatnonzero(np.bincount(actual))}
     if versus == "rest":
-        return mean([events.area(member[k], probabilities[k]) for k in member])
+        return mean([events.roc_auc(member[k], probabilities[k]) for k in member])
     both = ((k, member[k] | member[other]) for k, other in permutations(member, 2))
-    return mean([events.area(member[k][rows], probabilities[k][rows]) for k, rows in both])
+    return mean([events.roc_auc(member[k][rows], probabilities[k][rows]) for k, rows in both])
 
 
 def brier_losses(actual: Days, probabilities: Floats) -> Floats:
@@ -85,7 +85,7 @@ def brier_losses(actual: Days, probabilities: Floats) -> Floats:
 
 def log_losses(actual: Days, probabilities: Floats) -> Floats:
     """Each row's log loss."""
-    return events.surprise(probabilities[actual, np.arange(len(actual))])
+    return events.log_loss(probabilities[actual, np.arange(len(actual))])
 
 
 def auc(outcome: Values, forecast: Values, versus: str = "rest") -> float:
@@ -111,7 +111,7 @@ def auc(outcome: Values, forecast: Values, versus: str = "rest") -> float:
     if _by_class(forecast):
         return mean_roc_auc(*_probabilities(outcome, forecast)[1:], versus)
     outcome, forecast = events.pair(outcome, forecast)
-    return events.area(outcome > 0, forecast)
+    return events.roc_auc(outcome > 0, forecast)
 
 
 def brier(outcome: Values, forecast: Values) -> float:
@@ -192,7 +192,7 @@ def confusion_matrix(outcome: Values, forecast: Values, threshold: float | None 
     else:
         outcome, forecast = events.pair(outcome, forecast)
         classes, actual = pd.Index([0, 1]), (outcome > 0).astype(np.intp)
-        predicted = events.called(outcome, forecast, threshold)
+        predicted = events.predicted(outcome, forecast, threshold)
     size = len(classes)
     counts = np.bincount(actual * size + predicted, minlength=size**2).reshape(size, size)
     return pd.DataFrame(counts, classes.rename("outcome"), classes.rename("forecast"))
@@ -205,7 +205,11 @@ def one_vs_rest(actual: Days, probabilities: Floats) -> pd.DataFrame:
     for k, probability in enumerate(probabilities):
         event = actual == k
         rows.append(
-            {"auc": events.area(event, probability), **events.rates(event, predicted == k), "n": event.sum()}
+            {
+                "auc": events.roc_auc(event, probability),
+                **events.rates(event, predicted == k),
+                "n": event.sum(),
+            }
         )
     return pd.DataFrame(rows).drop(columns=["directional_accuracy", "always_up"])
 

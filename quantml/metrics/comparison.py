@@ -26,7 +26,7 @@ def _losses(outcome: Values, forecasts: Mapping[str, Values], loss: str) -> Floa
     events.require_binary(outcome)
     for what, forecast in zip(forecasts, arrays, strict=True):
         events.require_probability(forecast, what)
-    return date_means(index, (events.surprise(np.where(outcome > 0, p, 1 - p)) for p in arrays))
+    return date_means(index, (events.log_loss(np.where(outcome > 0, p, 1 - p)) for p in arrays))
 
 
 def _allows_lags(gain: Floats, horizon: int, lags: int) -> bool:
@@ -166,7 +166,7 @@ def pesaran_timmermann(
         predictions with the same share of ups.
     """
     index, (outcome, forecast) = shared({"outcome": outcome, "forecast": forecast})
-    flags = outcome > 0, events.called(outcome, forecast, threshold)
+    flags = outcome > 0, events.predicted(outcome, forecast, threshold)
     actual, predicted = (flag.astype(np.float64) - mean(flag) for flag in flags)
     gain, actual, predicted = date_means(index, [2 * actual * predicted, actual, predicted])
     n = len(gain)

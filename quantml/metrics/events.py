@@ -44,7 +44,7 @@ def require_probability(forecast: Floats, what: str, remedy: str = "Pass probabi
         raise InputError(f"{what} holds {forecast[outside][0]:g}, which is not between 0 and 1. {remedy}")
 
 
-def called(outcome: Floats, forecast: Floats, threshold: float | None) -> Mask:
+def predicted(outcome: Floats, forecast: Floats, threshold: float | None) -> Mask:
     """Where the forecast predicts the event."""
     if threshold is None:
         signed = (outcome < 0).any() and (forecast < 0).any()
@@ -84,7 +84,7 @@ def rates(event: Mask, predicted: Mask) -> dict[str, float]:
 
 def _rate(name: str, outcome: Values, forecast: Values, threshold: float | None) -> float:
     outcome, forecast = pair(outcome, forecast)
-    return rates(outcome > 0, called(outcome, forecast, threshold))[name]
+    return rates(outcome > 0, predicted(outcome, forecast, threshold))[name]
 
 
 def hit_rate(outcome: Values, forecast: Values, threshold: float | None = None) -> float:
@@ -197,7 +197,7 @@ def always_up(outcome: Values) -> float:
     return mean(shared({"outcome": outcome})[1][0] > 0)
 
 
-def area(event: Mask, forecast: Floats) -> float:
+def roc_auc(event: Mask, forecast: Floats) -> float:
     """The chance that an event has a higher forecast than a non-event, a tie counting half."""
     yes, no = np.sort(forecast[event]), np.sort(forecast[~event])
     if not len(no):
@@ -208,7 +208,7 @@ def area(event: Mask, forecast: Floats) -> float:
     return ratio(2 * below.sum() + ties.sum(), 2 * len(yes) * len(no))
 
 
-def surprise(probability: Floats) -> Floats:
+def log_loss(probability: Floats) -> Floats:
     """The log loss of each row, from the probability that was given to what happened."""
     return -np.log(np.clip(probability, MIN_PROBABILITY, 1))
 

@@ -137,7 +137,7 @@ def _forecast_interval(
 def _auc(outcome: Floats, forecast: Floats) -> _Score:
     """The AUC, and each row's influence on it, from the share of its own pairs that are in order."""
     event, n = outcome > 0, len(outcome)
-    ranks, influence, estimate = centred_ranks(forecast), np.empty(n), events.area(event, forecast)
+    ranks, influence, estimate = centred_ranks(forecast), np.empty(n), events.roc_auc(event, forecast)
     for rows, sign in ((event, 1), (~event, -1)):
         size = np.count_nonzero(rows)
         in_order = 0.5 + sign * ratio(ranks[rows] - centred_ranks(forecast[rows]), 2 * (n - size))

@@ -111,7 +111,7 @@ def _timeline(
     return (
         index[order],
         outcome[order] > 0,
-        events.called(outcome, forecast, threshold)[order],
+        events.predicted(outcome, forecast, threshold)[order],
         forecast[order],
     )
 

@@ -9,7 +9,7 @@ import pandas as pd
 from quantml.errors import InputError, UnknownNameError, require_choice, require_count, suggest
 from quantml.facts.periods import Days, Floats
 from quantml.metrics import classes, events
-from quantml.metrics.overlap import mean_test
+from quantml.metrics.overlap import newey_west_t
 from quantml.metrics.ranks import centred_ranks, correlation, denoise, rounding_error
 from quantml.metrics.rows import Values, date_codes, mean, named_columns, ratio, require_between, shared
 
@@ -127,7 +127,7 @@ def _scores(
                 row = _amount_scores(outcome, forecast, forecasts["benchmark"])
             forecast = denoise(forecast, tolerance, dates, signed=task == "regression")
         predicted = forecast > (0.0 if name in signals else cutoff)
-        rows.append(row | {"auc": events.area(event, forecast)} | events.rates(event, predicted))
+        rows.append(row | {"auc": events.roc_auc(event, forecast)} | events.rates(event, predicted))
         denoised.append(forecast)
     table = pd.DataFrame(rows, pd.Index(list(forecasts), name="model")).reindex(columns=_COLUMNS[task])
     if dates is not None:
@@ -151,7 +151,7 @@ def _amount_scores(outcome: Floats, forecast: Floats, benchmark: Floats) -> dict
 
 def _probability_scores(outcome: Floats, forecast: Floats, benchmark: Floats) -> dict[str, float]:
     scores = _amount_scores(outcome, forecast, benchmark)
-    log_loss = mean(events.surprise(np.where(outcome, forecast, 1 - forecast)))
+    log_loss = mean(events.log_loss(np.where(outcome, forecast, 1 - forecast)))
     return {"brier": scores["rmse"] ** 2, "log_loss": log_loss, "brier_skill": scores["oos_r2"]}
 
 
@@ -163,7 +163,7 @@ def _rank_scores(dates: Days, outcome: Floats, forecasts: list[Floats], horizon:
         ranks = centred_ranks(outcome[rows])
         ics[:, date] = [correlation(centred_ranks(forecast[rows]), ranks) for forecast in forecasts]
     defined = [ic[~np.isnan(ic)] for ic in ics]
-    return np.array([(mean(ic), mean_test(ic, horizon, sides=2)["statistic"]) for ic in defined])
+    return np.array([(mean(ic), newey_west_t(ic, horizon)) for ic in defined])
 
 
 def _class_scores(outcomes: Values, forecasts: pd.DataFrame, benchmark: Any) -> pd.DataFrame:

@@ -218,10 +218,10 @@ class Forecasting:
             raise InputError("Intervals need two classes or an amount. With more classes, see the p-values.")
         return self._by_model(self._intervals)
 
-    def auc_interval(self, model: str, level: float = 0.95, draws: int = 2000) -> pd.Series:
+    def auc_interval(self, model: str, level: float = 0.95) -> pd.Series:
         """The `estimate`, `low` and `high` of a model's AUC."""
         inputs = (self.scored.outcomes, self.scored.forecasts[model])
-        return self._bounded(metrics.auc_interval(*inputs, horizon=self.horizon, level=level, draws=draws))
+        return self._bounded(metrics.auc_interval(*inputs, horizon=self.horizon, level=level))
 
     def _bounded(self, interval: pd.Series) -> pd.Series:
         """The interval, or its estimate alone if there are too few episodes."""

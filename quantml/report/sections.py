@@ -77,7 +77,7 @@ def _tests(forecasting: Forecasting) -> list[Block]:
         evidence = pd.concat([forecasting.intervals, evidence], axis=1)
     note = (
         "A p-value is the chance of a result this extreme if there were no real difference. Only the "
-        "confidence set allows for the other models. Any ranges are 95% block-bootstrap intervals. "
+        "confidence set allows for the other models. Any ranges are 95% confidence intervals. "
         f"All allow for outcomes that reach {counted(forecasting.horizon, 'decision date')} ahead."
     )
     return side_by_side("Is it luck?", _best_first(evidence, forecasting.ranking), note)
@@ -196,7 +196,7 @@ def portfolio(traded: Trading, plots: Plots, ranking: list[str], episodes: int |
     note = "The break-even cost is against cash if a strategy is market neutral or has no benchmark."
     blocks += side_by_side("Costs and exposure", traded.costs.loc[ranking], note)
     evidence = traded.evidence.loc[ranking]
-    note = f"Ranges are 95% block-bootstrap intervals, each for one strategy alone. {_selection(traded)}"
+    note = f"Ranges are 95% confidence intervals, each for one strategy alone. {_selection(traded)}"
     if episodes is not None:
         evidence = evidence.drop(columns=evidence.filter(regex="_(low|high|sharpe)$").columns)
         note = f"No test is shown: a lead would rest on {counted(episodes, 'episode')}, which are too few."

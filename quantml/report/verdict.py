@@ -17,7 +17,6 @@ _LUCK = {
     False: "but that could be luck",
     None: "on too few dates to test",
 }
-_MOST_DRAWS = 50_000
 
 
 class Tile(NamedTuple):
@@ -103,7 +102,7 @@ def _forecast_evidence(forecasting: Forecasting, model: str, trials: int) -> tup
     tried = f"{trials} models tried" if trials == len(forecasting.models) else counted(trials, "trial")
     allowing = "" if trials == 1 else f", allowing for {tried}"
     if forecasting.measure == "auc":
-        low, high = forecasting.auc_interval(model, 1 - _LEVEL / trials, _draws(trials))[["low", "high"]]
+        low, high = forecasting.auc_interval(model, 1 - _LEVEL / trials)[["low", "high"]]
         text = f"The 95% interval for the AUC is {_range(low, high)}{allowing}."
         return untested if np.isnan(low) else (_LUCK[bool(low > 0.5)], text)
     if forecasting.measure == "rank_ic":
@@ -114,11 +113,6 @@ def _forecast_evidence(forecasting: Forecasting, model: str, trials: int) -> tup
     if np.isnan(p_value):
         return untested
     return _LUCK[bool(p_value < _LEVEL)], f"{test} gives {_p(min(p_value, 1))}{allowing}."
-
-
-def _draws(trials: int) -> int:
-    """Enough bootstrap draws to reach the further tail that many trials call for."""
-    return min(2000 * trials, _MOST_DRAWS)
 
 
 def _accuracy(forecasting: Forecasting, model: str) -> list[str]:
@@ -206,7 +200,7 @@ def _sharpe_evidence(traded: Trading, model: str) -> tuple[str, list[str]]:
     """
     count, benchmark = traded.trial_count, traded.benchmark_for(model)
     low, high = metrics.sharpe_interval(
-        traded.returns[model], benchmark, cash=traded.cash, level=1 - _LEVEL / count, draws=_draws(count)
+        traded.returns[model], benchmark, cash=traded.cash, level=1 - _LEVEL / count
     )[["low", "high"]]
     deflated = traded.deflated_sharpe(model)
     if np.isnan(low + deflated):

@@ -60,11 +60,7 @@ def sentences(study: Study, table: Table, runs: Mapping[str, Any], backtests: Ma
         *table.notes,
         *untraded_members(study, table, above=0.01),
         *_stopped_returns(study, table),
-        *(
-            [f"The last {provisional:,} outcomes are provisional, and are scored as they stand."]
-            if provisional
-            else []
-        ),
+        *([f"The last {provisional:,} outcomes are provisional, and are not scored."] if provisional else []),
         *(f"{', '.join(names)}: {note}" for note, names in _grouped(by_model).items()),
         *shared,
         *(

@@ -18,13 +18,12 @@ import numpy as np
 
 from quantml.data import Data
 from quantml.errors import InputError
+from quantml.execution.usercode import is_users, variables
 from quantml.facts.table import Facts
 from quantml.features.nodes import Lens
 from quantml.study import files
 from quantml.study.sandbox import Trial
 from quantml.study.study import Study
-from quantml.walkforward.usercode import is_users, variables
-from quantml.walkforward.usercode import names_in as names_in
 
 StudySource = files.Builder | str | os.PathLike[str]
 

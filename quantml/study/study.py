@@ -41,7 +41,7 @@ class Study:
     portfolio: how each model's forecasts are traded.
     fill: "next_close" or "same_close", which must be named for monthly and slower returns.
     benchmark: a number or a feature to beat, in place of the training window's mean or base rate.
-    threshold: the probability above which a classifier calls the event.
+    threshold: the probability above which the event is predicted, if the target is yes or no.
     half_life, balance, tune: as in `qm.walk_forward`.
     title: the report's heading.
     """

@@ -20,9 +20,9 @@ from zipfile import BadZipFile
 import numpy as np
 
 from quantml.errors import StoreError
+from quantml.execution.usercode import fingerprint
 from quantml.facts.files import atomic
 from quantml.walkforward.fitting import Job, Record
-from quantml.walkforward.usercode import fingerprint
 
 SAVE_EVERY = 5.0  # seconds
 KEEP_SECONDS = 30 * 86_400  # for the files of a run that was never resumed

@@ -118,7 +118,7 @@ def _here(
 def _on_local_workers(
     function: Callable[[Any], T], pending: Pending, workers: int
 ) -> Iterator[tuple[int, T]]:
-    from quantml.walkforward.usercode import shipped_by_value
+    from quantml.execution.usercode import shipped_by_value
 
     global _warm_until
     _warm_until = 0.0
@@ -142,8 +142,8 @@ def _on_local_workers(
 def _on_cluster(function: Callable[[Any], T], pending: Pending, address: str) -> Iterator[tuple[int, T]]:
     if find_spec("distributed") is None:
         raise InputError("A cluster needs Dask. Install it: pip install 'dask[distributed]'.")
+    from quantml.execution.usercode import shipped_by_value
     from quantml.walkforward.cluster import connected
-    from quantml.walkforward.usercode import shipped_by_value
 
     with shipped_by_value(), connected(address, function) as (backend, shipped, threads):
         yield from _spread(shipped, pending, backend, -1, fan_out=2 * len(pending) <= threads)

@@ -38,7 +38,9 @@ def recession(models, **options):
 def fitted():
     grid = {"max_depth": [1, 2, 3], "max_features": [None, 1.0], "criterion": ["gini"]}
     models = {
-        "lasso": make_pipeline(StandardScaler(), LogisticRegression(l1_ratio=1, solver="liblinear")),
+        "lasso": make_pipeline(
+            StandardScaler(), LogisticRegression(l1_ratio=1, solver="saga", random_state=0, tol=1e-2)
+        ),
         "tree": GridSearchCV(DecisionTreeClassifier(), grid, cv=2, scoring="neg_brier_score"),
         "svm": make_pipeline(StandardScaler(), SVC()),
         "mean": qm.Average("lasso", "tree"),

@@ -80,9 +80,10 @@ def test_one_fit_is_made_again_and_judged_only_on_a_repeatable_sample_of_later_r
     Square.trained.clear()
     Square.asked.clear()
     result.save(tmp_path)
-    assert "a seeded sample of 25 of the" in said(result)
+    assert "a seeded sample of 24 of the" in said(result)
     (trained,) = Square.trained
-    assert all(len(dates) == 25 and dates.min() > trained.max() for dates in Square.asked)
+    assert all(dates.nunique() == 1 and dates[0] > trained.max() for dates in Square.asked)
+    assert len({dates[0] for dates in Square.asked}) == 3  # whole dates of eight firms
     pd.testing.assert_frame_equal(result.forecasts, forecasts)
     curve = result._shown("square")["partial_dependence"]["forecast"]
     assert list(curve.index.unique("feature")) == ["x1"]
@@ -114,14 +115,21 @@ def test_every_candidate_of_nested_searches_counts_towards_the_cost():
 
 class Fussy(Square):
     def predict(self, X):
-        if X.index.get_level_values(0).nunique() > 1:
-            raise RuntimeError("One date at a time.")
+        if X["x1"].duplicated().any():
+            raise RuntimeError("No ties.")
         return super().predict(X)
 
 
 class Gappy(Square):
+    """Has no forecast for a row that differs from the first that it saw under the same label."""
+
+    seen = {}
+
+    def original(self, X):
+        return all(self.seen.setdefault(label, value) == value for label, value in X["x1"].items())
+
     def predict(self, X):
-        return super().predict(X) * (1 if X.index.get_level_values(0).nunique() == 1 else np.nan)
+        return super().predict(X) * (1 if self.original(X) else np.nan)
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import pytest
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 
+from quantml.execution.usercode import fingerprint
 from quantml.walkforward import checkpoints
-from quantml.walkforward.usercode import fingerprint
 
 SOURCE = """
 import os
@@ -115,7 +115,7 @@ def test_a_helper_module_is_part_of_the_code(tmp_path, monkeypatch):
 
 def test_the_same_code_has_the_same_fingerprint_in_another_process():
     script = (
-        "from quantml.walkforward.usercode import fingerprint\n"
+        "from quantml.execution.usercode import fingerprint\n"
         "class A:\n    def f(self, x):\n        return x in {'a', 'b', 'c', 'd'}\n"
         "print(fingerprint(A()))"
     )

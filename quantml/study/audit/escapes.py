@@ -13,12 +13,12 @@ from typing import Any
 import pandas as pd
 
 from quantml.data import Data
+from quantml.execution.usercode import is_users, names_in
 from quantml.features.feature import Feature
 from quantml.study.audit.findings import Finding
-from quantml.study.rebuilding import names_in, surroundings
+from quantml.study.rebuilding import surroundings
 from quantml.study.sandbox import Watched
 from quantml.study.study import Study
-from quantml.walkforward.usercode import is_users
 
 _opened: ContextVar[dict[str, None] | None] = ContextVar("opened", default=None)
 # These reach files and databases from compiled code, where no hook sees them.

@@ -147,6 +147,7 @@ def _outcomes(study: Study, table: Table, index: pd.Index, scheduled: Days) -> I
         grid = Grid(days, entities, slot[rows] - slot[rows[0]], entity[rows])
         outcome = study.target.outcome(Clock(grid, days, days, study.fill, exit_return(study)))
         is_settled = (outcome.whole_at < NEVER) & (outcome.settled_at <= table.calendar.now)
+        is_settled &= outcome.ends_at <= table.settled_until
         yield pd.Series(np.where(is_settled, outcome.values(LAST_DAY), np.nan), index[rows])
 
 

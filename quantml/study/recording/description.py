@@ -18,12 +18,12 @@ from typing import Any
 import numpy as np
 
 from quantml.data import Data
+from quantml.execution.usercode import Hasher, is_own
 from quantml.facts.table import Facts
 from quantml.features.current import CrossSection
 from quantml.features.nodes import Node, Source, reduce
 from quantml.study.recording import names
 from quantml.study.recording.checksums import fingerprint
-from quantml.walkforward.usercode import Hasher, is_own
 
 _WHERE_STORED = ("inputs", "stored", "cut", "lens", "exits", "store")
 

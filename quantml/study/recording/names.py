@@ -15,6 +15,7 @@ _TAGS: dict[Any, str] = {
     nodes.Source: "Source",
     operators.Pointwise: "Pointwise",
     operators.Lag: "Lag",
+    operators.ForwardFill: "ForwardFill",
     operators.Rolling: "Rolling",
     operators.Ewm: "Ewm",
     operators.Resample: "Resample",

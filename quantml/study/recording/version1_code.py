@@ -10,8 +10,8 @@ from io import BytesIO
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
-from quantml.walkforward.syntax import nested_code
-from quantml.walkforward.usercode import is_users
+from quantml.execution.syntax import nested_code
+from quantml.execution.usercode import is_users
 
 _BOOKKEEPING = {"__dict__", "__weakref__", "__slotnames__", "__module__", "__firstlineno__", "_abc_impl"}
 

@@ -85,7 +85,13 @@ class Result:
         Of its `fits`, `flagged` forecast a base rate, and `at_edge` chose a setting at the edge of a grid.
         """
         given = self._forecasting
-        tables = [self.scores[list(dict.fromkeys([given.measure, "auc"]))]]
+        tables = [
+            self.scores[
+                list(
+                    dict.fromkeys([given.measure, "rmse" if given.is_amount and not given.signals else "auc"])
+                )
+            ]
+        ]
         if self._trading is not None:
             tables.append(self.performance[["cagr", "sharpe", "max_drawdown"]])
         if len(self.folds):

@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from quantml.walkforward.syntax import nested_code, syntax
+from quantml.execution.syntax import nested_code, syntax
 
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
