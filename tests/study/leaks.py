@@ -243,8 +243,8 @@ def scaler_fitted_beforehand(data):
     )
 
 
-@proved("forecast", "ols")
-def step_that_scales_a_whole_year_of_rows(data):
+@honest
+def step_that_scales_its_batch(data):
     demean = FunctionTransformer(lambda X: X - X.mean())
     return timing(data, models={"ols": make_pipeline(demean, LinearRegression())})
 

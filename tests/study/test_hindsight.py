@@ -14,6 +14,7 @@ import quantml as qm
 from quantml.cli.main import main
 from quantml.errors import InputError
 from quantml.models.estimators import SEED
+from quantml.study.table import Table
 from tests.study.leaks import MARKET, stocks, timing
 
 STRATEGIES = Path(__file__).parents[2] / "strategies"
@@ -29,7 +30,9 @@ def rmse(forecasts, outcomes):
     return np.sqrt(((forecasts - outcomes) ** 2).mean())
 
 
-def test_the_recession_logit_gains_what_an_independent_calculation_found(reference):
+def test_the_recession_logit_gains_what_an_independent_calculation_found(reference, monkeypatch):
+    """That calculation scores all 543 months, the last of which are provisional."""
+    monkeypatch.setattr(Table, "provisional", property(lambda self: self.outcomes[self.start :] > 1))
     data, macro = qm.Data(), reference / "macro"
     data.import_files(*(macro / f"alfred/{n}.csv.gz" for n in ("GS10", "TB3MS", "PAYEMS", "UNRATE", "HOUST")))
     data.import_files(macro / "french/F-F_Research_Data_Factors_CSV.zip")

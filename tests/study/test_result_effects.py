@@ -123,7 +123,7 @@ class Fussy(Square):
 class Gappy(Square):
     """Has no forecast for a row that differs from the first that it saw under the same label."""
 
-    seen = {}
+    seen = {}  # noqa: RUF012
 
     def original(self, X):
         return all(self.seen.setdefault(label, value) == value for label, value in X["x1"].items())

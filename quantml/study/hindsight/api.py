@@ -138,7 +138,7 @@ def _compared(results: dict[str, Result], days: Days, skipped: dict[str, str]) -
 
 def _is_scored(result: Result) -> Mask:
     parts = (result.outcomes, result.benchmark, result.forecasts)
-    return ~np.isnan(np.column_stack(parts)).any(axis=1)
+    return ~np.isnan(np.column_stack(parts)).any(axis=1) & ~result.provisional.to_numpy()
 
 
 def _scheduled(result: Result, days: Days) -> Days:

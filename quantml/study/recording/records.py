@@ -14,6 +14,7 @@ from uuid import uuid4
 
 import pandas as pd
 
+import quantml
 from quantml.data import Data
 from quantml.errors import InputError, UnknownNameError
 from quantml.facts import periods
@@ -214,9 +215,7 @@ def _scores(result: Result) -> dict[str, Any]:
 
 
 def _versions() -> dict[str, str]:
-    versions = {"python": python_version()}
-    with suppress(PackageNotFoundError):  # a checkout that was never installed
-        versions["quantml"] = version("quantml")
+    versions = {"python": python_version(), "quantml": quantml.__version__}
     for library in _LIBRARIES:
         with suppress(PackageNotFoundError):
             loaded = getattr(sys.modules.get(library), "__version__", None)
