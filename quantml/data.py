@@ -15,6 +15,7 @@ from quantml.errors import InputError, UnknownNameError, suggest
 from quantml.facts import periods
 from quantml.facts.build import with_evident_kind
 from quantml.facts.frames import from_pandas
+from quantml.facts.quotes import CalendarCodes, with_calendar
 from quantml.facts.returns import require_return_facts
 from quantml.facts.store import Change, Store
 from quantml.facts.table import Facts
@@ -79,6 +80,7 @@ class Data:
         *,
         kind: str = "series",
         exits: str | None = None,
+        calendar: CalendarCodes | None = None,
         replace: bool = False,
     ) -> Change:
         """Store your own facts: columns `period`, `known_at`, `value` and, for a panel, `entity`.
@@ -92,11 +94,13 @@ class Data:
             that lists only its changes is read as a membership unasked. Returns are simple and in decimals:
             percentages and prices are refused.
         exits: for returns, the name of the stored delisting returns, each in its entity's last period.
+        calendar: an exchange-calendars code such as "XTKS", or a dict of them by entity. Without one, an
+            entity's trading days are those on which it has a value.
         replace: put this history in place of the stored one, where adding it would rewrite the past.
         """
         if exits is not None:
             self._facts(exits)
-        facts = from_pandas(name, frame, freq, kind, exits)
+        facts = with_calendar(name, from_pandas(name, frame, freq, kind, exits), calendar)
         if kind == "returns":
             require_return_facts(name, facts)
         [change] = self._store.add({name: facts}, replace=replace)

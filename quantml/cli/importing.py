@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from quantml.cli.options import AsOfOption, DataOption, ReplaceOption
+from quantml.errors import InputError
 
 
 def _option(flag: str, metavar: str, help: str) -> Any:
@@ -49,15 +50,26 @@ def import_files(
     ] = None,
     wide: Annotated[bool, typer.Option("--wide", help="The columns are the entities of one panel.")] = False,
     sheet: Annotated[str | None, _option("--sheet", "SHEET", "The sheet of a workbook.")] = None,
+    calendar: Annotated[
+        list[str] | None,
+        _option("--calendar", "CODE", "An exchange's calendar, as XTKS; or by entity, repeated: N225=XTKS."),
+    ] = None,
     replace: ReplaceOption = False,
     data: DataOption = None,
 ) -> None:
     """Store files or folders, saying what was understood and when each value is known."""
-    options = {**locals(), "columns": tuple(columns or ())}
+    options = {**locals(), "columns": tuple(columns or ()), "calendar": _calendar(calendar or [])}
     from quantml.facts.store import Store
     from quantml.sources import importing
 
     print(importing.import_files(Store(options.pop("data")), options.pop("paths"), **options))
+
+
+def _calendar(codes: list[str]) -> str | dict[str, str] | None:
+    by_entity = dict(code.rsplit("=", 1) for code in codes if "=" in code)
+    if len(codes) > 1 and len(by_entity) < len(codes):
+        raise InputError("--calendar takes one code for all, or ENTITY=CODE once for each entity.")
+    return by_entity or next(iter(codes), None)
 
 
 def check(

@@ -1,12 +1,12 @@
 """Which close a decision is filled at. Targets and backtests share this one rule."""
 
-from functools import cache
 from typing import Literal
 
 import numpy as np
 
+from quantml.clock.calendar import LONGEST_CLOSURE, WEEKDAYS, TradingCalendar
 from quantml.errors import InputError, require_choice
-from quantml.facts.periods import Days, end_of, freq_name, start_of, through_weekend
+from quantml.facts.periods import Days, end_of, freq_name, start_of
 
 Fill = Literal["next_close", "same_close"]
 
@@ -23,60 +23,39 @@ def resolve_fill(fill: str | None, freq: str) -> Fill:
     return "same_close" if fill == "same_close" else "next_close"
 
 
-def fill_positions(decided_at: Days, closes: Days, freq: str, fill: Fill) -> Days:
+def fill_positions(
+    decided_at: Days, closes: Days, freq: str, fill: Fill, calendar: TradingCalendar = WEEKDAYS
+) -> Days:
     """For each decision, the position in `closes` of the close at which it trades.
 
     A position taken at close i first earns return i + 1. So -1 is the close before the first return,
     anything lower is earlier still, and `len(closes)` is a close that the returns do not reach.
-    `closes` are the sorted dates of the returns. Slower returns are matched by period, so a month dated
-    on its last trading day and one dated on its last calendar day give the same answer.
+
+    `closes` are the sorted dates of the returns, and `calendar` gives the trading days that they do not
+    show. Slower returns are matched by period, so a month dated on its last trading day and one dated on
+    its last calendar day give the same answer.
     """
     if freq == "D":
-        known = np.concatenate([session_before(closes[:1]), closes])
-        position = np.searchsorted(known, decided_at, side="right") - 1
-        if fill == "next_close":
-            return np.where(decided_at < session_before(known[:1]), -2, position)
-        return np.where(decided_at > through_weekend(closes[-1]), len(closes), position - 1)
+        return _daily_fills(decided_at, closes, fill, calendar)
     known = np.concatenate([start_of(closes[:1], freq) - 1, end_of(closes, freq)])
-    day = decided_at if fill == "same_close" else _next_session(decided_at, closes, freq)
+    day = decided_at if fill == "same_close" else _next_session(decided_at, closes, freq, calendar)
     position = np.searchsorted(known, day) - 1
     return np.where(end_of(day, freq) < known[0], -2, position)
 
 
-def session_before(days: Days) -> Days:
-    """The trading day before each day, for where the returns do not show it."""
-    return _shift(days, -1)
+def _daily_fills(decided_at: Days, closes: Days, fill: Fill, calendar: TradingCalendar) -> Days:
+    known = np.concatenate([calendar.last_session(closes[:1] - 1), closes])
+    following = np.searchsorted(known, decided_at, side="right") - 1
+    if fill == "next_close":
+        return np.where(decided_at < calendar.last_session(known[:1] - 1), -2, following)
+    is_halted = (following >= 0) & (decided_at - known[following] > LONGEST_CLOSURE)
+    return np.where(is_halted | (decided_at > calendar.shut_until(closes[-1:])), following, following - 1)
 
 
-def _next_session(decided_at: Days, closes: Days, freq: str) -> Days:
+def _next_session(decided_at: Days, closes: Days, freq: str, calendar: TradingCalendar) -> Days:
     """A day in the first period whose close is still to come. A period's last trading day is its close."""
-    following = _shift(decided_at, 1)
+    following = calendar.next_session(decided_at)
     # A return dated before its period's end shows when that period closed, unless it is dated at the start.
     stamp = closes[np.maximum(np.searchsorted(closes, decided_at, side="right") - 1, 0)]
     closed = (stamp <= decided_at) & (stamp - start_of(stamp, freq) >= 4)
     return np.where(closed, np.maximum(following, end_of(stamp, freq) + 1), following)
-
-
-def _shift(days: Days, step: int) -> Days:
-    """One trading day later or earlier. Counting a holiday that a market lacks only makes a fill later."""
-    dates = np.asarray(days).astype("datetime64[D]")
-    years = dates.astype("datetime64[Y]").astype(int) + 1970
-    holidays = _holidays(years.min() - 1, years.max() + 1) if years.size else np.empty(0, dates.dtype)
-    return np.busday_offset(dates, step, "backward" if step > 0 else "forward", holidays=holidays).astype(int)
-
-
-@cache
-def _holidays(first_year: int, last_year: int) -> np.ndarray:
-    """The regular US market holidays."""
-    from pandas.tseries import holiday as us
-
-    rules = [us.USMartinLutherKingJr, us.USPresidentsDay, us.GoodFriday, us.USMemorialDay, us.USLaborDay]
-    rules += [
-        us.USThanksgivingDay,
-        us.Holiday("New Year", month=1, day=1, observance=us.sunday_to_monday),
-        us.Holiday("Juneteenth", month=6, day=19, observance=us.nearest_workday, start_date="2022"),
-        us.Holiday("Independence", month=7, day=4, observance=us.nearest_workday),
-        us.Holiday("Christmas", month=12, day=25, observance=us.nearest_workday),
-    ]
-    span = f"{first_year}-01-01", f"{last_year}-12-31"
-    return np.concatenate([rule.dates(*span).to_numpy("datetime64[D]") for rule in rules])

@@ -19,7 +19,7 @@ Mask = NDArray[np.bool_]
 FIRST_DAY = -100_000  # in 1696; with LAST_DAY, inside the range of every pandas date type
 LAST_DAY = 100_000  # in 2243
 NEVER = 1_000_000  # later than any date; -NEVER is earlier than any
-LONG_WEEKEND = 3  # days for which a market may stay shut after a close
+LONGEST_HALT = 365  # days between two prices; after a longer gap the ticker may be another firm's
 
 FREQ_NAMES = {"D": "daily", "W": "weekly", "M": "monthly", "Q": "quarterly", "Y": "yearly"}
 _MAX_AGE = {"D": 10, "W": 35, "M": 135, "Q": 275, "Y": 640}
@@ -189,12 +189,6 @@ def start_of(days: Any, freq: str) -> Days:
     return period_end(period_number(days, freq) - 1, freq) + 1
 
 
-def through_weekend(days: Any) -> Days:
-    """Move Fridays and Saturdays on to Sunday, as no close falls in between."""
-    days = np.asarray(days)
-    return days + np.array([0, 2, 1, 0, 0, 0, 0], dtype=np.int32)[days % 7]
-
-
 def infer_freq(days: Days, what: str = "dates") -> str:
     """The frequency of these dates, from their usual spacing."""
     days = np.unique(days)
@@ -214,12 +208,3 @@ def index_freq(index: pd.Index, what: str = "dates") -> str:
     if isinstance(index, pd.PeriodIndex) and index.freqstr in _SPELLINGS:
         return parse_freq(index.freqstr)
     return infer_freq(to_days(index, what), what)
-
-
-def periods_per_year(index: pd.Index, what: str = "dates") -> float:
-    """The steps of this index in a year: 252 trading days, 365 if weekends trade too, 26 fortnights."""
-    freq, days = index_freq(index, what), to_days(index, what)
-    if freq == "D":
-        return 365 if (days % 7 == _WEEKS.index("W-SUN")).mean() > 0.1 else PER_YEAR["D"]
-    steps = np.diff(np.unique(period_number(days, freq)))
-    return PER_YEAR[freq[0]] / (int(np.sort(steps)[(len(steps) - 1) // 2]) if len(steps) else 1)

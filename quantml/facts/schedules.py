@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from quantml.clock.calendar import WEEKDAYS
 from quantml.errors import InputError, require_count
 from quantml.facts import periods
 from quantml.facts.periods import Days
@@ -26,7 +27,7 @@ class Schedule:
         first, final = periods.period_number([self.start, max(last, self.start)], self.freq)
         days = periods.period_end(np.arange(first, final + 1), self.freq)
         if self.freq == "D":
-            days = days[np.is_busday(days.astype("datetime64[D]"))]
+            days = days[WEEKDAYS.in_week(days)]
         return days[days <= last][:: self.every].astype(np.int32)
 
     def __repr__(self) -> str:

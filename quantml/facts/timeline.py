@@ -6,29 +6,42 @@ from functools import cached_property
 
 import numpy as np
 
+from quantml.clock.calendar import LONG_WEEKEND, WEEKDAYS, TradingCalendar, weekday
 from quantml.facts import periods
-from quantml.facts.periods import NEVER, Days, Floats
+from quantml.facts.periods import NEVER, Days, Floats, Mask
+from quantml.facts.quotes import named_calendars
 from quantml.facts.table import Facts, same_as_previous
+from quantml.facts.views import View
 
 _TABLE_CELLS = 1 << 22  # a look-up table of this size is cheap whatever is asked
-_SUNDAY = 3  # day 0 is a Thursday
+_SUNDAY = 6
 
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """One vintage as a matrix of entity by period. `period` holds every trading day, or every period."""
+    """One vintage as a matrix of entity by period. `period` holds every trading day, or every period.
+
+    `open` marks each entity's own trading days. It is None if all entities have all of them.
+    """
 
     period: Days
     values: Floats
+    open: Mask | None = None
 
-    def on(self, period: Days) -> Floats:
-        """The values on another axis of periods."""
+    def on(self, period: Days) -> "Block":
+        """The block on another axis of periods."""
         if len(period) == len(self.period) and (period == self.period).all():
-            return self.values
-        out = np.full((len(self.values), len(period)), np.nan)
+            return self
         _, here, there = np.intersect1d(self.period, period, assume_unique=True, return_indices=True)
-        out[:, there] = self.values[:, here]
-        return out
+
+        def moved(matrix: np.ndarray, absent: float) -> np.ndarray:
+            out = np.full((len(matrix), len(period)), absent, dtype=matrix.dtype)
+            out[:, there] = matrix[:, here]
+            return out
+
+        return Block(
+            period, moved(self.values, np.nan), None if self.open is None else moved(self.open, False)
+        )
 
 
 def full_axis(period: Days, freq: str) -> Days:
@@ -77,8 +90,26 @@ def backdate(facts: Facts, lag: int) -> Facts:
 class Timeline:
     """Questions about one table of facts, asked for many days at once."""
 
-    def __init__(self, facts: Facts) -> None:
-        self.facts = facts
+    def __init__(self, facts: Facts, view: View | None = None) -> None:
+        self.facts, self.view = facts, view
+
+    @cached_property
+    def calendars(self) -> dict[TradingCalendar, Days]:
+        """The named calendars of a daily table that holds more than its changes, with their entities."""
+        is_daily = self.facts.freq == "D" and self.facts.info.kind not in ("membership", "state")
+        return named_calendars(self.facts) if is_daily else {}
+
+    def axis(self, period: Days) -> Days:
+        """Every period or trading day from the first of these to the last."""
+        axis = full_axis(period, self.facts.freq)
+        for calendar, entities in self.calendars.items():
+            own = period if len(entities) == self.facts.width else self._periods_of(entities, axis)
+            if len(own):
+                axis = np.union1d(axis, calendar.sessions(int(own.min()), int(own.max())))
+        return axis
+
+    def _periods_of(self, entities: Days, among: Days) -> Days:
+        return np.intersect1d(full_axis(self.facts.period[np.isin(self.facts.entity, entities)], "D"), among)
 
     @cached_property
     def releases(self) -> Facts:
@@ -93,10 +124,15 @@ class Timeline:
     def vintage(self, day: int) -> Block:
         """What stood at the end of `day`."""
         facts = self.facts.take(self.facts.in_force(day))
-        axis = full_axis(facts.period, facts.freq)
+        axis = self.axis(facts.period)
         values = np.full((facts.width, len(axis)), np.nan)
         values[facts.entity, positions(axis, facts.period)] = facts.value
-        return Block(axis, values)
+        if facts.freq != "D" or len(facts) == values.size:
+            return Block(axis, values)
+        is_open = ~np.isnan(values)
+        for calendar, entities in self.calendars.items():
+            is_open[entities] |= np.isin(axis, calendar.sessions(int(axis[0]), int(axis[-1])))
+        return Block(axis, values, is_open)
 
     def reach(self, days: Days, *, idle: bool = False) -> Days:
         """Entity by sorted day: the end of the latest period that had a value, or -NEVER.
@@ -112,8 +148,14 @@ class Timeline:
         if not idle:
             return reach
         ahead = reach.max(axis=0, initial=-NEVER)
-        limit = np.maximum(self._until_next(ahead), ahead + periods.LONG_WEEKEND * (facts.freq == "D"))
-        return np.where(row >= 0, np.minimum(self._covered(row, days), limit), reach)
+        limit = np.maximum(self._until_next(ahead), ahead + LONG_WEEKEND * (facts.freq == "D"))
+        if self.view is not None:
+            days = self.view.complete_through(days)
+            limit = np.where(self.view.is_at_close(ahead), np.maximum(limit, days), limit)
+        covered = np.minimum(self._covered(row, days), limit)
+        for calendar, entities in self.calendars.items():
+            covered[entities] = np.maximum(covered[entities], calendar.shut_until(reach[entities]))
+        return np.where(row >= 0, covered, reach)
 
     def finder(self, days: Days, questions: int) -> Callable[[Days, Days], Days]:
         """A function from entities and positions in sorted `days` to the rows of latest values, or -1.
@@ -171,14 +213,14 @@ class Timeline:
     def _until_next(self, period: Days) -> Days:
         """The eve of the earliest day on which the next period could end."""
         if self.facts.freq == "D":
-            return np.where(period < self._weekends_from, periods.through_weekend(period), period)
+            return np.where(period < self._weekends_from, WEEKDAYS.shut_until(period), period)
         return period + 6 * (self.facts.freq[0] == "W")
 
     @cached_property
     def _weekends_from(self) -> int:
         """The first Sunday that had a value, as did its Saturday: from then on, weekends are awaited."""
         axis = full_axis(self.facts.period, "D")
-        return int(axis[1:][(axis[1:] % 7 == _SUNDAY) & (np.diff(axis) == 1)].min(initial=NEVER))
+        return int(axis[1:][(weekday(axis[1:]) == _SUNDAY) & (np.diff(axis) == 1)].min(initial=NEVER))
 
     def _covered(self, row: Days, day: Days) -> Days:
         """A value that is known at its close cannot be late. Any other is awaited until it would be stale."""
@@ -220,7 +262,12 @@ class Timeline:
         )  # a weekend close is a surprise too
         row = np.flatnonzero(same_as_previous(facts.entity) & ~facts.is_revision & late)
         known_at = facts.known_at[row]
-        return np.unique(known_at[facts.period[row] <= self._covered(row - 1, known_at - 1)])
+        eve = known_at - 1 if self.view is None else self.view.complete_through(known_at - 1)
+        covered = self._covered(row - 1, eve)
+        for calendar, entities in self.calendars.items():
+            ours = np.isin(facts.entity[row], entities)
+            covered[ours] = np.maximum(covered[ours], calendar.shut_until(facts.period[row[ours] - 1]))
+        return np.unique(known_at[facts.period[row] <= covered])
 
     @cached_property
     def _opened(self) -> tuple[Days, Days]:

@@ -15,9 +15,11 @@ import pandas as pd
 
 from quantml.errors import InputError, LookAheadError
 from quantml.facts import periods
-from quantml.facts.periods import NEVER, Days, Floats
+from quantml.facts.periods import NEVER, Days, Floats, Mask
 from quantml.facts.table import Facts, entity_positions, union_entities
 from quantml.facts.timeline import Block, Timeline, backdate, first_vintage, full_axis
+from quantml.facts.views import View
+from quantml.features import windows
 
 T = TypeVar("T")
 Lens = Callable[[str, Facts], Facts]
@@ -92,10 +94,23 @@ class Node:
                 axis = np.intersect1d(axis, block.period, assume_unique=True)
             else:
                 axis = full_axis(np.concatenate([axis, block.period]), str(self.freq))
-        aligned = [self.align(node, b.on(axis), np.nan) for node, b in zip(self.inputs, blocks, strict=True)]
+        blocks = tuple(block.on(axis) for block in blocks)
+        aligned = [self.align(node, b.values, np.nan) for node, b in zip(self.inputs, blocks, strict=True)]
         if not len(axis):
             return Block(axis, np.empty((max(map(len, aligned)), 0)))
-        return Block(axis, self.apply(*aligned))
+        is_open = self._shared_days(blocks)
+        if self.depth():
+            return Block(axis, windows.along(is_open, self.apply, *aligned), is_open)
+        return Block(axis, self.apply(*aligned), is_open)
+
+    def _shared_days(self, blocks: tuple[Block, ...]) -> Mask | None:
+        """Entity by day: the trading days of every input."""
+        pairs = zip(self.inputs, blocks, strict=True)
+        masks = [self.align(node, block.open, False) for node, block in pairs if block.open is not None]
+        if not masks:
+            return None
+        shape = (1 if self.entities is None else len(self.entities), len(blocks[0].period))
+        return np.broadcast_to(masks[0] if len(masks) == 1 else np.logical_and(*masks), shape)
 
     def align(self, node: Node, values: np.ndarray, absent: float) -> np.ndarray:
         """An input's rows in the order of this node's entities."""
@@ -113,7 +128,7 @@ class Node:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Source(Node):
-    """Named facts: first backdated by `lag`, then seen through `lens`, then cut off after the day `cut`."""
+    """Named facts: backdated by `lag`, then seen through `lens` and `view`, then cut off after day `cut`."""
 
     name: str
     stored: Facts
@@ -122,6 +137,7 @@ class Source(Node):
     lag: int | None = None
     exits: Facts | None = None
     store: Path | None = None
+    view: View | None = None
 
     @cached_property
     def uncut(self) -> Facts:
@@ -130,11 +146,12 @@ class Source(Node):
 
     @cached_property
     def facts(self) -> Facts:
-        return self.uncut if self.cut is None else self.uncut.until(self.cut)
+        facts = self.uncut if self.view is None else self.view.apply(self.uncut)
+        return facts if self.cut is None else facts.until(self.cut)
 
     @cached_property
     def timeline(self) -> Timeline:
-        return Timeline(self.facts)
+        return Timeline(self.facts, self.view)
 
     @cached_property
     def freq(self) -> str:
@@ -146,7 +163,9 @@ class Source(Node):
 
     @cached_property
     def key(self) -> bytes:
-        return repr((id(self.stored), self.cut, id(self.lens), self.lag)).encode()
+        return repr(
+            (id(self.stored), self.cut, id(self.lens), self.lag, self.view and self.view.key)
+        ).encode()
 
     @cached_property
     def first_vintage(self) -> int | None:

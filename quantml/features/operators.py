@@ -175,7 +175,9 @@ class Resample(Node):
         else:
             result = getattr(groups, self.stat)()
         axis = full_axis(ends, self.to)
-        return Block(axis, Block(result.index.to_numpy(), result.to_numpy(dtype=np.float64).T).on(axis))
+        return Block(
+            axis, Block(result.index.to_numpy(), result.to_numpy(dtype=np.float64).T).on(axis).values
+        )
 
     def _cut_short(self, present: pd.DataFrame, period: Days, ends: Days) -> pd.DataFrame:
         """Where returns run from a slower period's start and then stop, so that an exit's loss is kept."""
@@ -221,7 +223,8 @@ class Pipe(Node):
         except Exception as error:
             error.add_note(f"Raised by {self.text} on the vintage of {periods.day_text(day)}.")
             raise
-        return Block(block.period, self._matrix(result, index))
+        values = self._matrix(result, index)
+        return Block(block.period, values, None if block.open is None else block.open | ~np.isnan(values))
 
     def _matrix(self, result: Any, index: pd.Index) -> Floats:
         kind = pd.Series if self.entities is None else pd.DataFrame
@@ -253,7 +256,8 @@ def vintage_within_reach(node: Node, block: Block, day: int) -> Block:
         return block
     within = block.period <= reach_of(node, np.array([day]))
     end = within.any(axis=0).sum()
-    return Block(block.period[:end], np.where(within, block.values, np.nan)[:, :end])
+    is_open = None if block.open is None else (block.open & within)[:, :end]
+    return Block(block.period[:end], np.where(within, block.values, np.nan)[:, :end], is_open)
 
 
 def to_pandas(node: Node, block: Block) -> Any:

@@ -15,9 +15,10 @@ from quantml.facts.periods import Days, Floats
 from quantml.features import cross_section
 from quantml.features.feature import Feature, node_of
 from quantml.features.grid import Grid
-from quantml.features.labelling import Clock, Outcome, ahead_outcome, return_outcome
+from quantml.features.labelling import Clock, Outcome
 from quantml.features.nodes import Node
 from quantml.features.operators import POINTWISE, Pointwise
+from quantml.features.outcomes import ahead_outcome, return_outcome
 from quantml.features.traded import returns_node
 
 _MOST_YEARS = 100  # the longest horizon
@@ -67,8 +68,8 @@ class ForwardReturn:
         if self.excess is None:
             return own
         other = return_outcome(self.excess, self.n, clock, calendar_of=self.node)
-        whole_at = np.maximum(own.whole_at, other.whole_at)
-        return Outcome(own.ends_at, whole_at, own.settled_at, lambda day: own.values(day) - other.values(day))
+        less_other = own.wrap(lambda values: lambda day: values(day) - other.values(day))
+        return replace(less_other, whole_at=np.maximum(own.whole_at, other.whole_at))
 
 
 class Step(NamedTuple):
@@ -87,10 +88,11 @@ class Step(NamedTuple):
         if self.levels:
             return outcome.map(lambda values: POINTWISE[f"({{}} {self.name} {{}})"](values, *self.levels))
         operator = cross_section.demean if self.name == "demean" else _centred_rank
-        values = outcome.map(partial(cross_section.by_date, operator, grid.bounds)).values
+        across = outcome.map(partial(cross_section.by_date, operator, grid.bounds))
         # No label is known until all that it is compared with are.
         ends_at, whole_at = (_last_of_date(grid, days) for days in (outcome.ends_at, outcome.whole_at))
-        return Outcome(ends_at, whole_at, outcome.settled_at, values)
+        interim = across.interim and across.interim._replace(until=_last_of_date(grid, across.interim.until))
+        return replace(across, ends_at=ends_at, whole_at=whole_at, interim=interim)
 
 
 def _centred_rank(values: Floats) -> Floats:

@@ -1,30 +1,24 @@
-"""Returns as something to trade: their latest vintage, their delistings, and who can be bought."""
+"""A feature of returns as something to trade: its closes, its market, and who can be bought."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
+from quantml.clock.calendar import LONG_WEEKEND, WEEKDAYS, TradingCalendar
 from quantml.errors import InputError
 from quantml.facts import periods
 from quantml.facts.periods import LAST_DAY, NEVER, Days, Mask
+from quantml.facts.quotes import Quotes, named_calendars
 from quantml.facts.table import entity_positions
-from quantml.facts.timeline import Block, full_axis, positions
+from quantml.facts.timeline import positions
 from quantml.features import vintages
-from quantml.features.feature import Feature, node_of
+from quantml.features.feature import node_of
 from quantml.features.grid import Grid
+from quantml.features.market import Market
 from quantml.features.nodes import Node, Source, sources
-from quantml.features.operators import reach_of
-
-
-@dataclass(frozen=True, eq=False)
-class Traded:
-    """Simple returns dated at their closes, and the date of each entity's delisting return."""
-
-    returns: pd.Series | pd.DataFrame
-    exits: pd.Series | None
-    freq: str
+from quantml.features.operators import vintage_within_reach
 
 
 def returns_node(feature: object, role: str) -> Node:
@@ -42,107 +36,170 @@ def returns_node(feature: object, role: str) -> Node:
     return node
 
 
-def traded(feature: Feature) -> Traded:
-    """The latest vintage of a feature of returns."""
-    node = returns_node(feature, "A portfolio")
-    returns = feature.as_of()
-    returns.index = periods.to_dates(close_days(node, periods.to_days(returns.index)), "date")
-    day = exit_days(node)
-    exits = None
-    if node.entities is not None and (day < NEVER).any():
-        exits = pd.Series(periods.to_dates(day), node.entities).dropna()
-        exits = exits[exits.index.isin(returns.columns)]
-    return Traded(returns, exits, str(node.freq))
+@dataclass(frozen=True, eq=False)
+class Traded:
+    """What a run asks of one expression of returns. Each answer is worked out once.
 
-
-def closes(node: Node) -> Days:
-    """The end of every period that the returns have reached."""
-    if isinstance(node, Source) and not node.timeline.withdraws:
-        return full_axis(node.facts.period, node.freq)
-    axis = vintages.vintage(node, LAST_DAY).period
-    return axis[axis <= reach_of(node, np.array([LAST_DAY])).max(initial=-NEVER)]
-
-
-def close_days(node: Node, ends: Days, beside: Sequence[Source] = ()) -> Days:
-    """The day on which each of these periods closed: its end, or the last trading day if returns came then.
-
-    Market data `beside` the returns, which stands for the same close, is waited for.
+    `is_bare` marks returns that came as a plain frame, in which nothing says that a gap is a closure.
     """
-    if node.freq == "D" or not len(ends):
-        return ends
-    close = np.full(len(ends), -NEVER, dtype=ends.dtype)
-    for source in [*sources(node), *(one for one in beside if one.stored.info.timing == "close")]:
-        if source.freq == node.freq:
-            facts = source.facts.take(source.facts.known_at <= source.facts.period)
-            slot = np.minimum(positions(ends, facts.period), len(ends) - 1)
-            np.maximum.at(close, slot, np.where(ends[slot] == facts.period, facts.known_at, -NEVER))
-    return np.where(close >= ends - _slack(node), close, ends)
+
+    node: Node
+    is_bare: bool = False
+
+    @property
+    def freq(self) -> str:
+        return str(self.node.freq)
+
+    @cached_property
+    def ends(self) -> Days:
+        """The end of every period that the returns have reached."""
+        node = self.node
+        if isinstance(node, Source) and not node.timeline.withdraws:
+            return node.timeline.axis(node.facts.period)
+        return self.market.ends
+
+    @cached_property
+    def thin_days(self) -> Days:
+        """The days on which almost none of a daily panel is quoted, and on which nothing is decided."""
+        panels = [
+            one for one in sources(self.node) if one.entities is not None and one.freq == self.freq == "D"
+        ]
+        return np.unique(
+            np.concatenate([np.empty(0, np.int32), *(Quotes(one.facts).thin_days for one in panels)])
+        )
+
+    @cached_property
+    def calendars(self) -> dict[TradingCalendar, Days]:
+        """Each exchange calendar that was named, with the positions of its assets."""
+        node = self.node
+        for source in sources(node):
+            if named := named_calendars(source.facts):
+                if node.entities is None:
+                    return named
+                if source.entities is not None:
+                    position = entity_positions(node.entities, source.entities)
+                    return {calendar: position[group] for calendar, group in named.items()}
+        return {}
+
+    @cached_property
+    def calendar(self) -> TradingCalendar:
+        """The trading days that the returns do not show: before them, after them, and inside a month."""
+        if len(self.calendars) == 1:
+            [(calendar, assets)] = self.calendars.items()
+            if self.node.entities is None or len(assets) == len(self.node.entities):
+                return calendar
+        return TradingCalendar.from_days(self.ends) if self.freq == "D" else WEEKDAYS
+
+    @cached_property
+    def market(self) -> Market:
+        """The latest vintage."""
+        return self._market_on(LAST_DAY)
+
+    def market_on(self, day: int) -> Market:
+        """A vintage that serves for `day`: the latest, unless something was rewritten since."""
+        days = np.unique([day, LAST_DAY])
+        is_same = len(vintages.epochs([self.node], days, idle=self.node.entities is not None)) == 1
+        return self.market if is_same else self._market_on(day)
+
+    def _market_on(self, day: int) -> Market:
+        block = vintage_within_reach(self.node, vintages.vintage(self.node, day), day)
+        asset, period, _ = self.exits
+        found = np.isin(period, block.period)
+        exits = asset[found], np.searchsorted(block.period, period[found])
+        calendar = (
+            self.calendar if self.calendars or self.freq != "D" else TradingCalendar.from_days(block.period)
+        )
+        return Market(self.node.entities, self.freq, block.period, block.values, exits, calendar)
+
+    def close_days(self, beside: Sequence[Source] = ()) -> Days:
+        """The day on which each period closed: its end, or the last trading day if returns came then.
+
+        Market data `beside` the returns, which stands for the same close, is waited for.
+        """
+        ends = self.ends
+        if self.freq == "D" or not len(ends):
+            return ends
+        close = np.full(len(ends), -NEVER, dtype=ends.dtype)
+        for source in [*sources(self.node), *(one for one in beside if one.stored.info.timing == "close")]:
+            if source.freq == self.freq:
+                facts = source.facts.take(source.facts.known_at <= source.facts.period)
+                slot = np.minimum(positions(ends, facts.period), len(ends) - 1)
+                np.maximum.at(close, slot, np.where(ends[slot] == facts.period, facts.known_at, -NEVER))
+        return np.where(close >= ends - self._slack, close, ends)
+
+    @property
+    def _slack(self) -> int:
+        """How long before its end a period may close."""
+        return {"D": 0, "W": 2}.get(self.freq[0], LONG_WEEKEND)
+
+    @cached_property
+    def exits(self) -> tuple[Days, Days, Days]:
+        """Of each delisting: the asset's position, the end of its last period, and the day known."""
+        node = self.node
+        found: list[tuple[Days, ...]] = [(np.empty(0, np.int32),) * 3]
+        for source in sources(node):
+            if source.exits is not None and source.exits.entities is not None and node.entities is not None:
+                exits = source.exits.take(source.exits.in_force(LAST_DAY))
+                asset = entity_positions(node.entities, source.exits.entities)[exits.entity]
+                ours = asset >= 0
+                found.append(
+                    (asset[ours], periods.end_of(exits.period[ours], self.freq), exits.known_at[ours])
+                )
+        asset, period, known_at = map(np.concatenate, zip(*found, strict=True))
+        return asset, period, known_at
+
+    def is_delisted(self, asset: Days, period: Days, day: Days) -> Mask:
+        """Whether each asset's return of `period` was known on `day` to be its last. All broadcast."""
+        found = np.zeros(np.broadcast_shapes(asset.shape, period.shape), dtype=bool)
+        waiting = self.exits
+        while len(waiting[0]):  # once for each time that an id can delist
+            _, first = np.unique(waiting[0], return_index=True)
+            table = np.full((2, len(self.node.entities) + 1), NEVER, dtype=np.int32)  # type: ignore[arg-type]
+            table[:, waiting[0][first]] = waiting[1][first], waiting[2][first]
+            found |= (period == table[0][asset]) & (table[1][asset] <= day)
+            waiting = tuple(np.delete(column, first) for column in waiting)  # type: ignore[assignment]
+        return found
+
+    def eligible(self, grid: Grid) -> Mask:
+        """The rows whose asset had a return at its market's latest close, and was not delisted at it.
+
+        Without a calendar, a daily asset's market counts as shut for as long as its last return is fresh.
+        """
+        period, asset = vintages.latest(self.node, grid)[1], grid.positions_in(self.node.entities)
+        close = self._latest_close(grid, period)
+        if self.freq != "D" or self.is_bare:
+            alive = period == close[grid.date]
+        else:
+            alive = period > -NEVER
+            for calendar, assets in self.calendars.items():
+                due = calendar.last_session(np.where(close > periods.FIRST_DAY, close, grid.days))
+                alive &= (period >= due[grid.date]) | ~np.isin(asset, assets)
+        return alive & ~self.is_delisted(asset, period, grid.day) if len(self.exits[0]) else alive
+
+    def _latest_close(self, grid: Grid, period: Days) -> Days:
+        """Each day's latest period. A few exits that come early do not close it for the rest."""
+
+        def last(period: Days) -> Days:
+            close = np.full(len(grid.days), -NEVER + 1, dtype=np.int32)
+            np.maximum.at(close, grid.date, period)
+            return close
+
+        newest = last(period)
+        if (newest <= grid.days + self._slack).all():
+            return newest
+        is_early = period > grid.day + self._slack
+        closed = last(np.where(is_early, np.int32(-NEVER), period))
+        early, waiting = (
+            np.bincount(grid.date, rows, len(closed)) for rows in (is_early, period == closed[grid.date])
+        )
+        return np.where(early > waiting, newest, closed)
 
 
-def _slack(node: Node) -> int:
-    return {"D": 0, "W": 2}.get(str(node.freq)[0], periods.LONG_WEEKEND)
+class Markets:
+    """The returns of one run, so that labels, rows and trades share one `Traded` for each expression."""
 
+    def __init__(self) -> None:
+        self._traded: dict[bytes, Traded] = {}
 
-def exit_days(node: Node) -> Days:
-    """The end of the period that holds each entity's delisting return, or NEVER."""
-    day = np.full(1 if node.entities is None else len(node.entities), NEVER, dtype=np.int32)
-    for entity, period, _ in _exits(node):
-        day[entity] = period
-    return day
-
-
-def unexplained_stops(node: Node, block: Block) -> Mask:
-    """Entity by period: the first gap after a return, unless that return was a delisting."""
-    gaps = np.isnan(block.values)
-    stops = np.zeros_like(gaps)
-    stops[:, 1:] = gaps[:, 1:] & ~gaps[:, :-1] & (block.period[:-1] != exit_days(node)[:, None])
-    return stops
-
-
-def _exits(node: Node) -> list[tuple[Days, Days, Days]]:
-    """For each source with delistings: the entities' positions, the periods' ends and the days known."""
-    found = []
-    for source in sources(node):
-        if source.exits is not None and source.exits.entities is not None and node.entities is not None:
-            exits = source.exits.take(source.exits.in_force(LAST_DAY))
-            entity = entity_positions(node.entities, source.exits.entities)[exits.entity]
-            ours = entity >= 0
-            found.append(
-                (entity[ours], periods.end_of(exits.period[ours], str(node.freq)), exits.known_at[ours])
-            )
-    return found
-
-
-def eligible(node: Node, grid: Grid) -> Mask:
-    """The rows whose asset had a return at the decision's latest close, and was not delisted at it."""
-    _, period = vintages.latest(node, grid)
-    close = _latest_close(node, grid, period)
-    alive = period == close[grid.date]
-    own = grid.positions_in(node.entities)
-    for entity, ends, known_at in _exits(node):
-        for column in np.unique(ends):
-            dead = np.full(len(node.entities if node.entities is not None else [0]), NEVER, dtype=np.int32)
-            dead[entity[ends == column]] = known_at[ends == column]
-            for date in np.flatnonzero(close == column):
-                rows = slice(grid.bounds[date], grid.bounds[date + 1])
-                alive[rows] &= dead[own[rows]] > grid.days[date]
-    return alive
-
-
-def _latest_close(node: Node, grid: Grid, period: Days) -> Days:
-    """Each day's latest period. A few returns that come early, at an exit, do not close it for the rest."""
-
-    def last(period: Days) -> Days:
-        close = np.full(len(grid.days), -NEVER + 1, dtype=np.int32)
-        np.maximum.at(close, grid.date, period)
-        return close
-
-    newest = last(period)
-    if (newest <= grid.days + _slack(node)).all():
-        return newest
-    is_early = period > grid.day + _slack(node)
-    closed = last(np.where(is_early, np.int32(-NEVER), period))
-    early, waiting = (
-        np.bincount(grid.date, rows, len(closed)) for rows in (is_early, period == closed[grid.date])
-    )
-    return np.where(early > waiting, newest, closed)
+    def of(self, node: Node, *, is_bare: bool = False) -> Traded:
+        return self._traded.setdefault(node.key, Traded(node, is_bare))

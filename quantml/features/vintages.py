@@ -19,7 +19,7 @@ from itertools import pairwise
 import numpy as np
 
 from quantml.facts import periods
-from quantml.facts.periods import NEVER, Days, Floats
+from quantml.facts.periods import NEVER, Days, Floats, Mask
 from quantml.facts.table import entity_positions
 from quantml.facts.timeline import Block, positions
 from quantml.features.grid import Grid
@@ -111,10 +111,23 @@ def _by_epochs(root: Node, grid: Grid, entity: Days, reach: Days, oldest: Days, 
             continue
         block = vintage(root, int(grid.days[run.stop - 1]))
         column = positions(block.period, reach[rows] + 1)  # counted from 1, so that 0 can stand for none
+        if block.open is not None and len(block.period):  # inputs may have last met before their reach
+            _step_back(column, entity[rows], block.open)
         ends = np.append([-NEVER], block.period).astype(np.int32)[column]
         fresh = ends >= oldest[rows]
         if fresh.any():
             yield rows, np.where(fresh, block.values[entity[rows], column - 1], np.nan), ends
+
+
+def _step_back(column: Days, entity: Days, is_open: Mask) -> None:
+    """Move each column, counted from 1, back to its entity's last trading day."""
+    shut = np.flatnonzero((column > 0) & ~is_open[entity, column - 1])
+    if len(shut):
+        own, row = np.unique(entity[shut], return_inverse=True)
+        last = np.maximum.accumulate(
+            is_open[own] * np.arange(1, is_open.shape[1] + 1, dtype=np.int32), axis=1
+        )
+        column[shut] = last[row, column[shut] - 1]
 
 
 def _tail_length(root: Node) -> int:

@@ -1,14 +1,34 @@
 """Statistics over trailing windows, along the last axis of a matrix."""
 
+from collections.abc import Callable
 from typing import Any
 
 import bottleneck as bn
 import numpy as np
 import pandas as pd
 
-from quantml.facts.periods import Floats
+from quantml.facts.periods import Floats, Mask
 
 _CHUNK = 1 << 16  # cells that stay in the processor's cache through every pass
+
+
+def along(is_open: Mask | None, function: Callable[..., Floats], *inputs: Floats) -> Floats:
+    """A function along each entity's own trading days, which `is_open` marks. Other days get no value."""
+    out = function(*inputs)
+    if is_open is None:
+        return out
+    out = np.where(is_open, out, np.nan)
+    reopens = (is_open[:, 1:] & ~is_open[:, :-1]).sum(axis=1) + is_open[:, 0]
+    if len(rows := np.flatnonzero(reopens > 1)):  # only these need their days moved together
+        own = is_open[rows]
+        front = np.arange(own.shape[1]) < own.sum(axis=1, keepdims=True)
+        packed = [np.full(own.shape, np.nan) for _ in inputs]
+        for new, old in zip(packed, inputs, strict=True):
+            new[front] = np.broadcast_to(old, is_open.shape)[rows][own]
+        part = np.full(own.shape, np.nan)
+        part[own] = function(*packed)[front]
+        out[rows] = part
+    return out
 
 
 def shift(values: Floats, n: int, fill: float = np.nan) -> Floats:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from quantml.clock.calendar import periods_per_year as calendar_year
 from quantml.errors import InputError
 from quantml.facts import periods
 from quantml.metrics.rows import Values, aligned, column, require_between, require_unique
@@ -71,4 +72,4 @@ def year_length(index: pd.Index, periods_per_year: float | None) -> float:
             "The returns have no dates, so they cannot be annualised. Index them by date, or pass "
             "periods_per_year=, such as 12 for months."
         )
-    return periods.periods_per_year(index, "returns")
+    return calendar_year(index, "returns")

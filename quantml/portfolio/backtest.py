@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from quantml.clock.calendar import periods_per_year
 from quantml.errors import InputError
 from quantml.facts import periods
 from quantml.facts.fills import resolve_fill
@@ -80,7 +81,7 @@ def backtest(
     start, assets, values = fills[0], market.columns, market.to_numpy()
     closes, labels = calendar.closes[start:], calendar.labels
     accrues = borrow_bps is not None or financing_bps is not None
-    per_period = BASIS_POINT / (periods.periods_per_year(labels) if accrues else 1)
+    per_period = BASIS_POINT / (periods_per_year(labels) if accrues else 1)
 
     def schedule(value: Any, what: str, unit: float) -> Any:
         return None if value is None else _schedule(value, what, unit, closes, assets)

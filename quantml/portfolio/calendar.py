@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from quantml.clock.calendar import LONG_WEEKEND, TradingCalendar
 from quantml.errors import InputError
 from quantml.facts import periods
-from quantml.facts.fills import Fill, fill_positions, session_before
+from quantml.facts.fills import Fill, fill_positions
 from quantml.facts.periods import Days, Floats
 from quantml.portfolio.align import Dated, at_period_starts, dated, require_returns
 from quantml.portfolio.cash import Cash, plausible_rates
 
-_LONGEST_STEP = periods.LONG_WEEKEND + 1  # days from one close to the next across a weekend and a holiday
+_LONGEST_STEP = LONG_WEEKEND + 1  # days from one close to the next across a weekend and a holiday
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,9 @@ class Calendar:
             freq = periods.infer_freq(np.append(nearby, table.days), what)
         first = table.days[:1]
         if freq == "D":
-            eve = np.append(session_before(first), nearby[nearby < first]).max()
+            eve = np.append(
+                TradingCalendar.from_days(table.days).last_session(first - 1), nearby[nearby < first]
+            ).max()
         else:
             eve = periods.start_of(first, freq)[0] - 1
         return cls(_every_period(table, freq, what), freq, eve)

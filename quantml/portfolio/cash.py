@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from quantml.clock.calendar import periods_per_year
 from quantml.errors import InputError
 from quantml.facts import periods
 from quantml.facts.periods import Floats
@@ -53,7 +54,7 @@ def plausible_rates(cash: Dated, freq: str, max_rate: float) -> Floats:
     if (rates == -1).any():
         day = periods.period_text(cash.days[(rates == -1).argmax()], freq)
         raise InputError(f"cash loses 100% in {day}, so it looks like a yield in percent. Give decimals.")
-    per_year = int(periods.periods_per_year(periods.to_periods(cash.days[:1], freq)))
+    per_year = int(periods_per_year(periods.to_periods(cash.days[:1], freq)))
     limit = (1 + max_rate) ** (1 / per_year) - 1
     if not (rates > limit).any():
         return rates

@@ -11,7 +11,7 @@ from quantml.facts import periods
 from quantml.facts.fills import resolve_fill
 from quantml.facts.periods import Days
 from quantml.features.feature import Feature
-from quantml.features.traded import traded
+from quantml.features.traded import Traded, returns_node
 from quantml.portfolio import align
 from quantml.portfolio.align import Table
 from quantml.portfolio.backtest import backtest, check_missing, exit_closes
@@ -99,8 +99,8 @@ class Portfolio:
         """The returns and their delistings."""
         if not isinstance(self.returns, Feature):
             return tidy(self.returns, "returns"), self.exits
-        market = traded(self.returns)
-        return market.returns, market.exits if self.exits is None else self.exits
+        returns, exits = _from_feature(self.returns)
+        return returns, exits if self.exits is None else self.exits
 
     def _calendar(self, decisions: pd.Index) -> Calendar:
         return Calendar.of(self._market[0], "returns", periods.to_days(decisions))
@@ -138,11 +138,23 @@ class Portfolio:
         return replace(result, tied=sized.tied, targets=sized.weights, _caveats=caveats)
 
 
+def _from_feature(feature: Feature) -> tuple[Table, pd.Series | None]:
+    """The latest vintage of returns dated at their closes, and the date of each asset's delisting return."""
+    traded, returns = Traded(returns_node(feature, "A portfolio")), feature.as_of()
+    position = np.searchsorted(traded.ends, periods.to_days(returns.index))
+    returns.index = periods.to_dates(traded.close_days()[position], "date")
+    asset, period, _ = traded.exits
+    if not len(asset):
+        return returns, None
+    exits = pd.Series(periods.to_dates(period), traded.node.entities[asset])  # type: ignore[index]
+    return returns, exits[exits.index.isin(returns.columns) & ~exits.index.duplicated(keep="last")]
+
+
 def _as_series(cash: Any) -> Any:
     """Cash, with a feature replaced by its returns."""
     if isinstance(cash, Cash):
         return replace(cash, returns=_as_series(cash.returns))
-    return traded(cash).returns if isinstance(cash, Feature) else cash
+    return _from_feature(cash)[0] if isinstance(cash, Feature) else cash
 
 
 def _latest_closes(calendar: Calendar, decisions: pd.Index) -> Days:

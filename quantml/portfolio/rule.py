@@ -14,7 +14,7 @@ from quantml.facts import periods
 from quantml.facts.periods import Floats
 from quantml.features.feature import Feature
 from quantml.features.nodes import sources
-from quantml.features.traded import close_days, returns_node
+from quantml.features.traded import Traded, returns_node
 from quantml.features.vintages import epochs
 from quantml.portfolio import align
 from quantml.portfolio.align import Table
@@ -112,13 +112,14 @@ def return_histories(returns: Input, decisions: pd.Index) -> Iterator[tuple[slic
         yield slice(None), returns
         return
     node = returns_node(returns, "VolatilityTarget")
+    traded = Traded(node)
     late = [one.facts.known_at[one.facts.known_at > one.facts.period] for one in sources(node)]
     starts = [run.start for run in epochs([node], days)]
     for first, last in pairwise(np.union1d([*starts, len(days)], days.searchsorted(np.concatenate(late)))):
         history = returns.as_of(periods.day_text(days[last - 1]))
         if len(history) > 1:
             history = history if history.ndim == 1 else history.reindex(columns=node.entities)
-            closes = close_days(node, periods.to_days(history.index))
+            closes = traded.close_days()[np.searchsorted(traded.ends, periods.to_days(history.index))]
             yield slice(first, last), history.set_axis(periods.to_dates(closes))
 
 

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from quantml.clock.calendar import periods_per_year
 from quantml.errors import InputError, require_count
 from quantml.facts import periods
 from quantml.facts.periods import Floats, Mask
@@ -260,7 +261,7 @@ class VolatilityTarget(Rule):
             recent = returns[max(end - self.window, 0) : end, target != 0]
             if fresh[row] and end >= self.window and not np.isnan(recent).all():
                 risk[row] = (np.nan_to_num(recent) @ target[target != 0]).std(ddof=1)
-        return risk * np.sqrt(periods.periods_per_year(frame.index))
+        return risk * np.sqrt(periods_per_year(frame.index))
 
 
 @dataclass(frozen=True, eq=False)

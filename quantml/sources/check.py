@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from quantml.clock.calendar import TradingCalendar
 from quantml.facts import periods
 from quantml.facts.periods import NEVER, Days, Floats
+from quantml.facts.quotes import Quotes
 from quantml.facts.table import Facts, same_as_previous
 
 _STALE_RUN = {"D": 10, "W": 8, "M": 12, "Q": 8, "Y": 5}
@@ -24,9 +26,10 @@ class Check:
     stale: runs of one `value` from `first` to `last`, longest first.
     jumps: returns, or else changes, over 10 robust deviations from their entity's median, largest first.
     revisions: the `first` and `latest` value of each revised period, largest `change` first.
+    thin_days: the days on which almost none of a daily panel is quoted, and how many `entities` are.
     survivors_only: whether this is a panel from which nobody ever leaves.
 
-    For a panel, the last four frames have an `entity` column.
+    For a panel, gaps, stale, jumps and revisions have an `entity` column.
     """
 
     summary: str
@@ -35,6 +38,7 @@ class Check:
     stale: pd.DataFrame
     jumps: pd.DataFrame
     revisions: pd.DataFrame
+    thin_days: pd.DataFrame
     survivors_only: bool
 
     def __repr__(self) -> str:
@@ -47,6 +51,8 @@ class Check:
             _section("Suspicious jumps", self.jumps),
             _section("Revisions", self.revisions, f" periods, by {sizes.median():.4g} at the median"),
         ]
+        if len(self.thin_days):
+            parts.append(_section("Thin days", self.thin_days, ", which are no trading days for the rest"))
         if self.survivors_only:
             parts.append(
                 "Survivorship: nobody ever dies or leaves in this panel. If it holds firms, they were "
@@ -79,6 +85,7 @@ def check(name: str, facts: Facts) -> Check:
         _stale(moving),
         _jumps(moving),
         _revisions(facts),
+        _thin_days(moving),
         survivors_only,
     )
 
@@ -129,13 +136,10 @@ def _gaps(facts: Facts) -> pd.DataFrame:
     rows = np.flatnonzero(same_as_previous(facts.entity)[1:] & (steps > 1))
     missing = steps[rows] - 1
     if facts.freq == "D":
-        days = facts.period.astype("datetime64[D]")
-        missing = np.busday_count(days[rows] + np.timedelta64(1, "D"), days[rows + 1])
+        busy = Quotes(facts).main_days
+        days, week = facts.period.astype("datetime64[D]"), TradingCalendar.from_days(busy).weekmask
+        missing = np.busday_count(days[rows] + 1, days[rows + 1], week)
         # A short break is a holiday, unless most of a panel traded through it.
-        calendar, counts = np.unique(facts.period, return_counts=True)
-        busy = calendar[
-            counts > pd.Series(counts).rolling(11, center=True, min_periods=1).max().to_numpy() / 2
-        ]
         skipped = np.searchsorted(busy, facts.period[rows + 1]) > np.searchsorted(
             busy, facts.period[rows], "right"
         )
@@ -144,6 +148,12 @@ def _gaps(facts: Facts) -> pd.DataFrame:
     return _frame(
         facts, rows, missing, after=_periods(facts, rows), before=_periods(facts, rows + 1), missing=missing
     )
+
+
+def _thin_days(facts: Facts) -> pd.DataFrame:
+    days = Quotes(facts).thin_days if facts.freq == "D" else np.empty(0, int)
+    counts = np.unique(facts.period[np.isin(facts.period, days)], return_counts=True)[1]
+    return pd.DataFrame({"day": periods.to_periods(days, "D"), "entities": counts})
 
 
 def _stale(facts: Facts) -> pd.DataFrame:

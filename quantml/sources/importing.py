@@ -10,6 +10,7 @@ from typing import Any
 
 from quantml.errors import InputError, require_choice
 from quantml.facts import periods
+from quantml.facts.quotes import with_calendar
 from quantml.facts.store import Change, Store
 from quantml.facts.table import Facts
 from quantml.sources import fred as fred_api
@@ -77,6 +78,7 @@ def import_files(
     readings, skipped = _read_all([Path(path).expanduser() for path in paths], chosen, store)
     turns = [reading.facts[nber.TURNS] for _, reading in readings if nber.TURNS in reading.facts]
     joined = join([one for one in readings if nber.TURNS not in one[1].facts], chosen.name, store, replace)
+    joined = {name: with_calendar(name, facts, chosen.calendar) for name, facts in joined.items()}
     if turns:
         joined[nber.TURNS] = _chronology(turns, store, replace)
     changes = store.add(joined, replace=replace)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from quantml.errors import InputError, require_choice
 from quantml.facts import periods
+from quantml.facts.quotes import CalendarCodes
 from quantml.facts.table import Facts
 
 KINDS = ("returns", "adjusted", "raw", "market", "membership")
@@ -27,6 +28,7 @@ class Options:
     columns: the only value columns to read.
     wide: the columns are the entities of one panel.
     sheet: the sheet of a workbook.
+    calendar: an exchange-calendars code such as "XTKS", or a dict of them by entity.
     as_prefix: `name` is a prefix even for one series. Set when several files are read together.
     """
 
@@ -44,6 +46,7 @@ class Options:
     columns: tuple[str, ...] = ()
     wide: bool = False
     sheet: str | None = None
+    calendar: CalendarCodes | None = None
     as_prefix: bool = False
 
     def __post_init__(self) -> None:

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from quantml.facts import periods
-from quantml.features import current, traded, vintages
+from quantml.features import current
 from quantml.features.grid import Grid
+from quantml.features.market import Break
 from quantml.features.nodes import Source, sources
-from quantml.study.calendar import traded_returns
 from quantml.study.study import Study
 from quantml.study.table import Table, exit_return
 
@@ -73,7 +73,7 @@ def sentences(study: Study, table: Table, runs: Mapping[str, Any], backtests: Ma
 
 def untraded_members(study: Study, table: Table, above: float) -> Iterator[str]:
     """For each membership in the universe, the share of members that the returns lack, if above a limit."""
-    markets = [node for node in traded_returns(study) if node.entities is not None]
+    markets = [one for one in table.calendar.traded if one.node.entities is not None]
     if study.universe is None or not markets or table.start == len(table.grid):
         return
     days = table.grid.days[table.grid.date[table.start] :]
@@ -81,7 +81,7 @@ def untraded_members(study: Study, table: Table, above: float) -> Iterator[str]:
         if source.stored.info.kind == "membership" and source.entities is not None:
             grid = Grid.full(days[:: len(days) // _SAMPLED_DATES + 1], source.entities)
             grid = grid.keep(current.members(source, grid))
-            absent = ~traded.eligible(markets[0], grid)
+            absent = ~markets[0].eligible(grid)
             if absent.sum() > above * len(grid):
                 commonest = np.argsort(-np.bincount(grid.entity[absent]), kind="stable")
                 named = source.entities[commonest[: min(3, len(np.unique(grid.entity[absent])))]]
@@ -96,15 +96,20 @@ def _stopped_returns(study: Study, table: Table) -> list[str]:
     node, grid = study.target.returns, table.grid
     if node is None or node.entities is None:
         return []
-    block = vintages.vintage(node, periods.LAST_DAY)
+    market = table.calendar.markets.of(node).market
     last = table.outcome.ends_at.max(initial=0, where=table.outcome.ends_at < periods.NEVER)
-    stops = traded.unexplained_stops(node, block)[:, (block.period > grid.days[0]) & (block.period <= last)]
-    count = np.count_nonzero(stops[np.bincount(grid.positions_in(node.entities), minlength=len(stops)) > 0])
-    note = (
-        f"Halts and exits with no delisting return: {count:,}. Outcomes take the first missing return as "
-        f"{exit_return(study):g}, and the rest as 0."
+    gaps = market.gaps.take(market.gaps.kind != Break.DELISTING)
+    is_sampled = np.bincount(grid.positions_in(node.entities), minlength=len(market.returns)) > 0
+    began = market.ends[gaps.start]
+    counts = np.bincount(
+        gaps.kind[is_sampled[gaps.asset] & (began > grid.days[0]) & (began <= last)], None, 3
     )
-    return [note] if count else []
+    notes = {
+        Break.STOP: "Returns that stop for good with no delisting return: {:,}. Outcomes take the first "
+        f"missing return as {exit_return(study):g}, and the rest as 0.",
+        Break.HALT: "Halts: {:,}. Outcomes take the first return after each as the whole move across it.",
+    }
+    return [note.format(counts[kind]) for kind, note in notes.items() if counts[kind]]
 
 
 def _grouped(notes: Mapping[str, list[str]]) -> dict[str, list[str]]:

@@ -11,6 +11,7 @@ from quantml.errors import InputError
 from quantml.facts.periods import NEVER
 from quantml.models.estimators import task_of
 from quantml.study import assumptions, captions
+from quantml.study.calendar import as_seen
 from quantml.study.forecasters import Average, raw_signals
 from quantml.study.results.result import Result
 from quantml.study.study import Study
@@ -29,6 +30,7 @@ class Forecasts:
 
 def run(study: Study, **execution: Any) -> Result:
     """See `Study.run`."""
+    study = as_seen(study)
     table = build_table(study)
     return conclude(study, table, forecast(study, table, **execution))
 

@@ -68,7 +68,7 @@ class Watched(Source):
     @cached_property
     def timeline(self) -> Timeline:
         self.trial.has_read = True
-        return Timeline(self.facts)
+        return Timeline(self.facts, self.view)
 
 
 class _Overlay(Store):

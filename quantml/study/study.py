@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from copy import copy
 from dataclasses import KW_ONLY, dataclass, field, fields, is_dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -114,9 +115,10 @@ class Study:
 
     def frame(self) -> pd.DataFrame:
         """The features as first seen and the latest `outcome`, by `decided_at` (and `entity`)."""
+        from quantml.study.calendar import as_seen
         from quantml.study.table import build_table
 
-        table = build_table(self)
+        table = build_table(as_seen(self))
         return table.features.assign(outcome=table.outcomes)
 
     @property
@@ -159,3 +161,16 @@ def features_in(value: Any) -> Iterator[Feature]:
     elif is_dataclass(value) and not isinstance(value, type | Target):
         for one in fields(value):
             yield from features_in(getattr(value, one.name))
+
+
+def map_features(value: Any, change: Callable[[Feature], Feature]) -> Any:
+    """The same value with each feature that `features_in` finds changed."""
+    if isinstance(value, Feature):
+        return change(value)
+    if isinstance(value, dict):
+        return {name: map_features(item, change) for name, item in value.items()}
+    if next(features_in(value), None) is None:
+        return value
+    changed = copy(value)
+    vars(changed).update({one.name: map_features(getattr(value, one.name), change) for one in fields(value)})
+    return changed

@@ -16,11 +16,12 @@ from quantml.facts import periods
 from quantml.facts.periods import LAST_DAY, NEVER, Days, Floats
 from quantml.facts.schedules import Schedule
 from quantml.facts.table import union_entities
-from quantml.features import current, traded
+from quantml.features import current
 from quantml.features.grid import Grid
 from quantml.features.labelling import Clock, Outcome, labels, settled_until
 from quantml.features.nodes import Node, require_vintage, sources
-from quantml.study.calendar import Calendar, require_days, traded_returns
+from quantml.study.calendar import Timetable, require_days
+from quantml.study.closes import Closes
 from quantml.study.study import Study
 from quantml.walkforward.rows import Rows
 
@@ -38,7 +39,7 @@ class Table:
     outcome: Outcome
     fit_days: Days
     start: int
-    calendar: Calendar
+    calendar: Timetable
     notes: list[str]
     decisions_spanned: int | None
     settled_until: int
@@ -73,18 +74,18 @@ class Table:
         return max(int(np.median(spans[inside])), 1) if inside.any() else max(len(first), 1)
 
 
-def build_table(study: Study, calendar: Calendar | None = None) -> Table:
+def build_table(study: Study, calendar: Timetable | None = None) -> Table:
     """Everything that a study needs before any model is fitted."""
-    calendar = calendar or Calendar.of(study)
+    calendar = calendar or Timetable.of(study)
     days = calendar.days(study.decide, "decide")
     require_days(days, study.decide, "decide", calendar)
-    grid, X, given, notes = read_rows(study, days)
+    grid, X, given, notes = read_rows(study, days, calendar)
     refits = None if study.refit is None else calendar.days(study.refit, "refit")
     if refits is not None:
         require_days(refits, study.refit, "refit", calendar)
     checks = grid.days if refits is None else np.union1d(grid.days, refits)
     decisions = calendar.continued(study.decide, grid.days)
-    outcome = study.target.outcome(Clock(grid, decisions, checks, study.fill, exit_return(study)))
+    outcome = study.target.outcome(clock(study, calendar, grid, decisions, checks))
     fit_days = _benchmark_days(study, grid, outcome) if refits is None else refits
     if len(fit_days):
         require_vintage(int(fit_days[0]), *study.target.nodes)
@@ -98,17 +99,25 @@ def build_table(study: Study, calendar: Calendar | None = None) -> Table:
     )
 
 
+def clock(study: Study, timetable: Timetable, grid: Grid, decisions: Days, checks: Days) -> Clock:
+    """The timing of a study's labels on these rows."""
+    is_mixed = timetable.same_close and Closes(timetable.uncut, decisions, decisions).is_mixed
+    return Clock(grid, decisions, checks, study.fill, exit_return(study), timetable.markets, int(is_mixed))
+
+
 def exit_return(study: Study) -> float:
     """What outcomes book where returns stop unexplained: the portfolio's `missing=` number, else nothing."""
     missing = "raise" if study.portfolio is None else study.portfolio.missing
     return 0.0 if isinstance(missing, str) else float(missing)
 
 
-def read_rows(study: Study, days: Days) -> tuple[Grid, Floats, dict[str, Floats], list[str]]:
+def read_rows(
+    study: Study, days: Days, timetable: Timetable
+) -> tuple[Grid, Floats, dict[str, Floats], list[str]]:
     """The rows on these days, their features, the given forecasts, and notes on dates left out."""
     given = study._given
     names, nodes = [*study.features, *given], [*(f.node for f in study.features.values()), *given.values()]
-    grid = sample(study, days, dict(zip(names, nodes, strict=True)))
+    grid = sample(study, days, dict(zip(names, nodes, strict=True)), timetable)
     values = np.empty((len(grid), len(nodes)))
     present = np.empty((len(nodes), len(days)), dtype=bool)
     for column, read in current.read(nodes, grid):
@@ -120,7 +129,7 @@ def read_rows(study: Study, days: Days) -> tuple[Grid, Floats, dict[str, Floats]
     return grid, values[rows, :width], dict(zip(given, values[rows, width:].T, strict=True)), notes
 
 
-def sample(study: Study, days: Days, nodes: dict[str, Node]) -> Grid:
+def sample(study: Study, days: Days, nodes: dict[str, Node], timetable: Timetable | None = None) -> Grid:
     """Who is in the study on each day, which depends on nothing later."""
     if study.universe is not None:
         nodes = {**nodes, "universe": study.universe.node}
@@ -133,7 +142,7 @@ def sample(study: Study, days: Days, nodes: dict[str, Node]) -> Grid:
         grid = Grid.full(days, None)
     else:
         grid = Grid.full(days, union_entities(n.entities for n in [*study.target.nodes, *nodes.values()]))
-        grid = _alive(study, grid, list(nodes.values()))
+        grid = _alive(study, grid, list(nodes.values()), timetable or Timetable.of(study))
     if study.universe is not None:
         grid = grid.keep(current.members(study.universe.node, grid))
     if not len(grid):
@@ -144,18 +153,19 @@ def sample(study: Study, days: Days, nodes: dict[str, Node]) -> Grid:
     return grid
 
 
-def _alive(study: Study, grid: Grid, nodes: list[Node]) -> Grid:
+def _alive(study: Study, grid: Grid, nodes: list[Node], timetable: Timetable) -> Grid:
     """Entities that traded at the latest close or, where nothing is traded, that have any fresh data."""
     mortal = [
         source
         for source in sources(*study.target.nodes)
         if source.exits is not None or source.stored.info.kind == "returns"
     ]
-    markets = {node.key: node for node in traded_returns(study) or mortal if node.entities is not None}
-    for node in markets.values():
-        grid = grid.keep(traded.eligible(node, grid))
-    for node in list(markets.values())[:1]:  # weights must carry the ids of the returns: 7, not "7"
-        grid = grid.spelt_as(node.entities)
+    traded = dict.fromkeys(timetable.traded or map(timetable.markets.of, mortal))
+    markets = [one for one in traded if one.node.entities is not None]
+    for market in markets:
+        grid = grid.keep(market.eligible(grid))
+    if markets:  # weights must carry the ids of the returns: 7, not "7"
+        grid = grid.spelt_as(markets[0].node.entities)
     return grid if markets else grid.keep(current.has_fresh_data([*study.target.nodes, *nodes], grid))
 
 

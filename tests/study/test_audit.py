@@ -11,7 +11,7 @@ from sklearn.linear_model import LinearRegression, Ridge
 import quantml as qm
 from quantml.cli.main import main
 from quantml.errors import InputError
-from quantml.study.calendar import Calendar
+from quantml.study.calendar import Timetable
 from tests.study import leaks
 from tests.study.leaks import HONEST, LEAKS, stocks, stored, timing
 
@@ -118,7 +118,7 @@ def test_a_fill_before_its_decision_is_proved(data, monkeypatch):
         daily = data["sample/sp500/returns"].as_of()
         return timing(data, portfolio=qm.Portfolio(daily[daily.index.day < 27], qm.sizing.Switch()))
 
-    monkeypatch.setattr(Calendar, "_at_closes", lambda self, days, schedule: days)  # as if they stayed put
+    monkeypatch.setattr(Timetable, "at_closes", lambda self, days, schedule: days)  # as if they stayed put
     [leak] = qm.audit(study, data).leaks
     assert "on 2009-12-31 is filled at the earlier close of 2009-12-24" in leak.message
 

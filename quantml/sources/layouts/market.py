@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from quantml.clock.calendar import WEEKDAYS
 from quantml.errors import InputError
 from quantml.facts import periods
 from quantml.facts.periods import Floats
@@ -85,7 +86,7 @@ def _closed_facts(
     today = periods.today()
     end = periods.end_of(today, records.freq)
     is_open = (records.period >= periods.start_of(today, records.freq)) & (records.period <= end)
-    is_open &= timing.known_at is None and end > periods.through_weekend(today)
+    is_open &= timing.known_at is None and end > WEEKDAYS.shut_until(today)
     records.remarks.extend(["The period under way has no close yet, and is left out."] * bool(is_open.any()))
     fields = {}
     for name, (values, info) in columns.items():
@@ -155,7 +156,7 @@ def _shows_a_split(records: Records, close: str, returns: Floats) -> bool:
 
 
 def _changes(records: Records, column: str, scale: Floats | float = 1, extra: Floats | float = 0) -> Floats:
-    """(level + extra) * scale over the entity's last level, less 1. No return spans a gap that goes stale."""
+    """(level + extra) * scale over the entity's last level, less 1. A return spans a halt of up to a year."""
     level = records.values[column]
     wrong = (level < 0) | np.isinf(level)
     twice = records.follows & same_as_previous(records.period)
@@ -169,11 +170,19 @@ def _changes(records: Records, column: str, scale: Floats | float = 1, extra: Fl
             )
     rows = np.flatnonzero(level > 0)  # vendors write 0 for no price
     now, before = rows[1:], rows[:-1]
-    linked = records.period[now] - records.period[before] <= periods.max_age(records.freq)
+    longest = max(periods.LONGEST_HALT, periods.max_age(records.freq))
+    linked = records.period[now] - records.period[before] <= longest
+    is_same = np.ones(len(now), bool)
     if records.entity is not None:
-        linked &= records.entity.codes[now] == records.entity.codes[before]
+        is_same &= records.entity.codes[now] == records.entity.codes[before]
+    if len(apart := now[is_same & ~linked]):
+        remark = (
+            f"No return spans a gap of over a year, as the ticker may have passed to another firm: "
+            f"{len(apart):,}, such as the one before {_describe(records, int(apart[0]))}."
+        )
+        records.remarks.extend([remark] * (remark not in records.remarks))
     changes = np.full(len(level), np.nan)
-    changes[now] = np.where(linked, ((level + extra) * scale)[now] / level[before] - 1, np.nan)
+    changes[now] = np.where(linked & is_same, ((level + extra) * scale)[now] / level[before] - 1, np.nan)
     return changes
 
 

@@ -11,6 +11,7 @@ from zlib import crc32
 import numpy as np
 import pandas as pd
 
+from quantml.clock.calendar import WEEKDAYS
 from quantml.errors import InputError, require_choice
 from quantml.facts import periods
 from quantml.facts.build import from_columns
@@ -43,7 +44,7 @@ def calendar(start: Any, count: int, freq: str) -> Calendar:
     freq = periods.parse_freq(freq)
     require_choice("freq", freq, ("M", "D"))
     days = np.arange(np.datetime64("1700-01-01"), _LAST_DAY + np.timedelta64(1, "D"))
-    closes = days[np.is_busday(days)].astype(np.int32)
+    closes = days[WEEKDAYS.in_week(days.astype(int))].astype(np.int32)
     if freq == "M":
         closes = np.unique(periods.end_of(closes, "M"))
     if start is not None:
@@ -68,7 +69,7 @@ class World:
         self.clock, self.seed, self.exits = clock, seed, exits
         self.shape = (seats, len(clock.months))
         may_leave = np.full(len(clock.months), bool(delistings))
-        may_leave[-1] &= periods.through_weekend(clock.closes[-1]) >= clock.months[-1]
+        may_leave[-1] &= WEEKDAYS.shut_until(clock.closes[-1]) >= clock.months[-1]
         self.merger_rate = _MERGER_RATE * may_leave
         self._live(may_leave)
         self.listed = np.column_stack([np.ones(seats, bool), self.left[:, :-1]])

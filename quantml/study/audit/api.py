@@ -32,6 +32,7 @@ from quantml.study.audit.forecasts import Walk
 from quantml.study.audit.settings import other_choices, tuning
 from quantml.study.audit.suspicions import suspicions
 from quantml.study.audit.timing import timing_leaks
+from quantml.study.calendar import as_seen
 from quantml.study.rebuilding import Rebuilder, StudySource, rebuilder
 from quantml.study.sandbox import Trial
 from quantml.study.study import Study
@@ -75,6 +76,7 @@ def audit(
         with escapes.watching() as opened:
             full, trial = builder.first()
             reads = trial.has_read or bool(trial.added)
+            full = as_seen(full)
             table = build_table(full)
         if table.start == len(table.grid):
             raise InputError("No refit is dated on or before a decision, so there is nothing to audit.")
@@ -193,7 +195,7 @@ class _Auditor:
     @cached_property
     def _unrepeatable(self) -> set[tuple[str, str]]:
         """What differs even with nothing cut off, where a difference is no proof."""
-        chance = self._unfitted(FIRST_DAY, self.builder.build()[0], int(self.original.days[-1]))
+        chance = self._unfitted(FIRST_DAY, as_seen(self.builder.build()[0]), int(self.original.days[-1]))
         self._doubt_chance(chance)
         return {(one.kind, one.name) for one in chance}
 
@@ -203,7 +205,7 @@ class _Auditor:
             rebuilt, trial = self.builder.build(cut)
             if self.reads and not (trial.has_read or trial.added):
                 self._doubt("cache", _CACHED)
-            return compare(rebuilt, cut)
+            return compare(as_seen(rebuilt), cut)
         except Exception as error:
             self.failures[cut] = f"{type(error).__name__}: {error}"
             return []

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from quantml.clock.calendar import LONGEST_CLOSURE, WEEKDAYS
 from quantml.facts import periods
-from quantml.facts.fills import fill_positions, resolve_fill, session_before
+from quantml.facts.fills import fill_positions, resolve_fill
 from quantml.facts.periods import NEVER, Days
-from quantml.features import traded
 from quantml.features.nodes import Node, reduce, sources
 from quantml.features.operators import Lag
+from quantml.features.traded import Traded
 from quantml.study.audit.findings import Finding, found
 from quantml.study.calendar import traded_returns
 from quantml.study.study import Study
@@ -51,12 +52,21 @@ def _early_fills(study: Study, days: Days) -> Iterator[Finding]:
     calendar = study.portfolio._calendar(periods.to_dates(days))
     fills = calendar.fills(days, resolve_fill(study.fill, calendar.freq))
     filled_at = np.append(calendar.closes, [NEVER])[np.minimum(fills, len(calendar.closes))]
-    for row in np.flatnonzero(filled_at < session_before(days + 1))[:1]:
+    for row in np.flatnonzero(
+        filled_at < np.minimum(WEEKDAYS.last_session(days), _last_close(calendar.closes, days))
+    )[:1]:
         message = (
             f"The decision {{where}} is filled at the earlier close of {periods.day_text(filled_at[row])}. "
             "Use fill='next_close'."
         )
         yield found("timing", "fill", message, days[row])
+
+
+def _last_close(closes: Days, days: Days) -> Days:
+    """A daily market's own last close, which its holidays may put before New York's."""
+    if len(closes) < 2 or periods.infer_freq(closes) != "D":
+        return days
+    return np.maximum(closes[np.searchsorted(closes, days, side="right") - 1], days - LONGEST_CLOSURE)
 
 
 def _known_returns(node: Node, days: Days, fill: str | None) -> Iterator[Finding]:
@@ -68,7 +78,7 @@ def _known_returns(node: Node, days: Days, fill: str | None) -> Iterator[Finding
     lag, freq = reduce(node, delay), str(node.freq)
     if not lag or any(source.freq != freq for source in sources(node)):
         return
-    closes = traded.closes(node)
+    closes = Traded(node).ends
     earned = fill_positions(days, closes, freq, resolve_fill(fill, freq)) + 1
     ends = closes[np.clip(earned - lag, 0, len(closes) - 1)]
     for row in np.flatnonzero((earned >= lag) & (earned < len(closes)) & (ends <= days))[:1]:

@@ -14,6 +14,7 @@ from quantml.errors import InputError, require_choice
 from quantml.facts import periods
 from quantml.facts.periods import LAST_DAY, Days, Mask
 from quantml.study import running
+from quantml.study.calendar import as_seen
 from quantml.study.hindsight.lenses import Careless
 from quantml.study.hindsight.result import Hindsight
 from quantml.study.hindsight.shortcuts import SHORTCUTS, Setup
@@ -65,7 +66,7 @@ def hindsight(
     for name in chosen:
         require_choice("shortcuts", name, SHORTCUTS)
     with rebuilder(study, data) as builder:
-        honest = builder.first()[0]
+        honest = as_seen(builder.first()[0])
         until = LAST_DAY if builder.data._cut is None else builder.data._cut
         step = _run(Setup(Careless(until)), honest, None, n_jobs)
         days = step.table.calendar.days(honest.decide, "decide")

@@ -19,7 +19,7 @@ from quantml.features.nodes import Source, sources
 from quantml.features.targets import Ahead, Target
 from quantml.portfolio.portfolio import Portfolio
 from quantml.study.audit.features import candidates
-from quantml.study.calendar import traded_returns
+from quantml.study.calendar import as_seen, traded_returns
 from quantml.study.hindsight.lenses import Careless, final_members, without_lag
 from quantml.study.rebuilding import Rebuilder
 from quantml.study.study import Study, features_in
@@ -54,7 +54,7 @@ class Setup:
             study = replace(study, universe=alive if study.universe is None else study.universe & alive)
         if study.portfolio is not None:
             study = replace(study, portfolio=self._portfolio(study.portfolio))
-        return replace(study, fill="same_close") if self.same_close else study
+        return as_seen(replace(study, fill="same_close") if self.same_close else study)
 
     def table(self, study: Study) -> Table:
         """Its table. Unpurged, a fit trains on every earlier row, whose outcome may lie ahead of it."""

@@ -13,54 +13,47 @@ import pandas as pd
 
 from quantml.errors import InputError
 from quantml.facts import periods
-from quantml.facts.fills import session_before
 from quantml.facts.periods import NEVER, Days, Floats
 from quantml.facts.schedules import schedule_days, unending
-from quantml.features import traded
 from quantml.features.grid import Grid
 from quantml.features.labelling import Outcome
-from quantml.features.nodes import with_sources
 from quantml.portfolio import sizing
 from quantml.portfolio.rule import Rule
 from quantml.study import running
-from quantml.study.calendar import Calendar, traded_returns
+from quantml.study.calendar import YEAR, Timetable, decision_closes
 from quantml.study.forecasters import Average
 from quantml.study.study import Study
 from quantml.study.table import Table, build_table, read_rows
 from quantml.walkforward.rows import Rows
 
-_YEAR = 370  # days: the furthest that a scheduled date can move back to its close
-
 
 @dataclass(frozen=True, eq=False)
-class LiveCalendar(Calendar):
-    """A calendar that knows when the next closes fall, as the backtest will.
+class LiveCalendar(Timetable):
+    """A timetable that knows when the next closes fall, as the backtest will.
 
     Under same-close fills, a month that ends on a Sunday is then decided and refitted on its last Friday.
     """
 
     @classmethod
     def on(cls, study: Study, day: int) -> "LiveCalendar":
-        """The calendar of a study that can see up to `day`."""
-        own, closes = Calendar.of(study), None
-        for returns in traded_returns(study)[:1]:
-            uncut = with_sources(returns, lambda source: replace(source, cut=None))
-            ends = traded.closes(uncut)
-            closes = traded.close_days(uncut, ends, beside=study._sources)
-            last = ends[-1] if len(ends) else day
-            later = np.arange(last + 1, max(last, day) + _YEAR)
-            expected = session_before(later + 1) if own.freq == "D" else periods.end_of(later, own.freq)
-            closes = np.union1d(closes, expected[expected > last]).astype(np.int32)
-        return cls(day, day, closes, own.freq, own.same_close)
+        """The timetable of a study that can see up to `day`."""
+        own = replace(cls.of(study), now=day, data_end=day)
+        if not own.traded:
+            return own
+        traded = own.uncut
+        last = int(traded.ends[-1]) if len(traded.ends) else day
+        later = traded.calendar.sessions(last + 1, max(last, day) + YEAR)
+        closes = np.union1d(decision_closes(traded, study), periods.end_of(later, own.freq))
+        return replace(own, closes=closes.astype(np.int32))
 
     def days(self, schedule: Any, what: str) -> Days:
         """The schedule's days up to now."""
-        days = self._at_closes(schedule_days(schedule, self.now + _YEAR, what), schedule)
+        days = self.at_closes(schedule_days(schedule, self.now + YEAR, what), schedule)
         return days[days <= self.now]
 
     def decided_at(self, decide: Any) -> int:
         """Today, unless today is a scheduled decision that the backtest moves back to its close."""
-        moved = self._at_closes(np.array([self.now]), decide)
+        moved = self.at_closes(np.array([self.now]), decide)
         is_scheduled = self.now in schedule_days(unending(decide), self.now)
         return int(moved[0]) if is_scheduled and len(moved) else self.now
 
@@ -72,7 +65,7 @@ def table_until(study: Study, calendar: LiveCalendar) -> Table:
     later = later[later > table.grid.days[-1]]
     notes: list[str] = []
     if len(later):
-        grid, X, given, notes = read_rows(study, later)
+        grid, X, given, notes = read_rows(study, later, calendar)
         table = _extended(table, grid, X, given)
     if table.grid.day[-1] != day:
         cause = notes[-1] if notes else "No entity is in the universe on that day."

@@ -13,6 +13,7 @@ from quantml.facts import periods
 from quantml.facts.schedules import Schedule, unending
 from quantml.features.feature import Feature
 from quantml.study import files, running
+from quantml.study.calendar import as_seen
 from quantml.study.forecasters import Average
 from quantml.study.predict import attribution, freshness, live, track
 from quantml.study.predict import holdings as held
@@ -61,7 +62,7 @@ def predict(
         raise InputError(
             "The study has no portfolio=, so it makes no trades. Add one, or leave out the holdings."
         )
-    hashes, chosen = identity.identify(whole), _only(whole, model)
+    hashes, chosen = identity.identify(whole), as_seen(_only(whole, model))
     calendar = live.LiveCalendar.on(chosen, day)
     calendar = replace(calendar, now=calendar.decided_at(chosen.decide))
     freshness.require_fresh(chosen, calendar.now)

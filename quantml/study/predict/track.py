@@ -17,7 +17,6 @@ from quantml.facts.periods import LAST_DAY, NEVER, Days
 from quantml.facts.schedules import unending
 from quantml.facts.table import entity_positions
 from quantml.features.grid import Grid
-from quantml.features.labelling import Clock
 from quantml.models.estimators import is_estimator
 from quantml.study import running
 from quantml.study.forecasters import raw_signals
@@ -25,7 +24,7 @@ from quantml.study.recording import journal, names, records
 from quantml.study.recording.description import StudyHasher
 from quantml.study.recording.journal import Record
 from quantml.study.study import Study
-from quantml.study.table import Table, exit_return
+from quantml.study.table import Table, clock
 
 _FORMAT_VERSION = 1  # of an entry
 
@@ -145,7 +144,7 @@ def _outcomes(study: Study, table: Table, index: pd.Index, scheduled: Days) -> I
         rows = np.flatnonzero(counted & (delay == shift))
         days = scheduled[slot[rows[0]] :] + shift
         grid = Grid(days, entities, slot[rows] - slot[rows[0]], entity[rows])
-        outcome = study.target.outcome(Clock(grid, days, days, study.fill, exit_return(study)))
+        outcome = study.target.outcome(clock(study, table.calendar, grid, days, days))
         is_settled = (outcome.whole_at < NEVER) & (outcome.settled_at <= table.calendar.now)
         is_settled &= outcome.ends_at <= table.settled_until
         yield pd.Series(np.where(is_settled, outcome.values(LAST_DAY), np.nan), index[rows])

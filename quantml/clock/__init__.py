@@ -1,0 +1,1 @@
+"""Time: periods, schedules, trading calendars and fills."""
