@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from quantml.clock import periods
 from quantml.errors import InputError, UnknownNameError, suggest
-from quantml.facts import periods
 from quantml.facts.build import with_evident_kind
 from quantml.facts.frames import from_pandas
 from quantml.facts.quotes import CalendarCodes, with_calendar

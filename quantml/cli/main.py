@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from quantml import __version__
-from quantml.cli import browsing, fetching, importing, predicting, proving, records, running
+from quantml.cli import browse, fetch, imports, predict, proof, records, run
 from quantml.errors import explain
 
 app = typer.Typer(
@@ -37,18 +37,18 @@ def _options(
     """The options that come before a command."""
 
 
-app.command("demo")(running.demo)
-app.command("new")(running.new)
-app.command("run")(running.run)
-app.command("audit")(proving.audit)
-app.command("hindsight")(proving.hindsight)
-app.command("predict")(predicting.predict)
+app.command("demo")(run.demo)
+app.command("new")(run.new)
+app.command("run")(run.run)
+app.command("audit")(proof.audit)
+app.command("hindsight")(proof.hindsight)
+app.command("predict")(predict.predict)
 app.command("runs")(records.runs)
-app.command("list")(browsing.list_names)
-app.command("show")(browsing.show)
-app.command("fetch")(fetching.fetch)
-app.command("import")(importing.import_files)
-app.command("check")(importing.check)
+app.command("list")(browse.list_names)
+app.command("show")(browse.show)
+app.command("fetch")(fetch.fetch)
+app.command("import")(imports.import_files)
+app.command("check")(imports.check)
 
 
 def main() -> None:

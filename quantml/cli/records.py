@@ -14,7 +14,7 @@ def runs(
     data: DataOption = None,
 ) -> None:
     """List the recorded runs, or put the named ones side by side."""
-    from quantml.study.recording import records
+    from quantml.records import runs as records
 
     store = open_data(data)
     if ids:

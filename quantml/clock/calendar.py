@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from quantml.clock import periods
+from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError, suggest
-from quantml.facts import periods
-from quantml.facts.periods import Days, Floats, Mask
 
 LONG_WEEKEND = 3  # days for which a market is often shut after a close
 LONGEST_CLOSURE = periods.max_age("D")  # days; an asset that goes unquoted for longer is halted, or gone

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from quantml.clock import periods
+from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError
-from quantml.facts import periods
-from quantml.facts.periods import Days, Floats, Mask
 from quantml.facts.table import Facts, Info, entity_positions, same_as_previous, sort_keys, union_entities
 
 

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from quantml.clock import periods
+from quantml.clock.periods import Floats
 from quantml.errors import InputError
-from quantml.facts import periods
 from quantml.facts.build import from_columns, from_matrix, from_spells
-from quantml.facts.periods import Floats
 from quantml.facts.table import Facts, Info
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from quantml.facts.periods import Days, Floats
+from quantml.clock.periods import Days, Floats
 
 
 @dataclass(frozen=True, eq=False)

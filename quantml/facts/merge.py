@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
+from quantml.clock import periods
+from quantml.clock.periods import NEVER, Days, Floats
 from quantml.errors import InputError
-from quantml.facts import periods
 from quantml.facts.build import same_values, stack, with_entities
-from quantml.facts.periods import NEVER, Days, Floats
 from quantml.facts.table import Facts, Info, require_same_shape, sort_keys, union_entities
 
 _REMEDY = "To put the new history in its place, pass --replace (replace=True in Python); or use another name."

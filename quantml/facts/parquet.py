@@ -17,8 +17,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from quantml.clock.periods import Days, Floats
 from quantml.errors import StoreError
-from quantml.facts.periods import Days, Floats
 from quantml.facts.table import Facts, Info
 
 FORMAT_VERSION = 1

@@ -8,10 +8,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from quantml.clock import periods
 from quantml.clock.calendar import LONGEST_CLOSURE, TradingCalendar, weekday
+from quantml.clock.periods import Days, Mask
 from quantml.errors import InputError, UnknownNameError, suggest
-from quantml.facts import periods
-from quantml.facts.periods import Days, Mask
 from quantml.facts.table import Facts, same_as_previous
 
 CalendarCodes = str | Mapping[object, str]

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from quantml.clock.periods import Floats, Mask
 from quantml.errors import InputError
-from quantml.facts.periods import Floats, Mask
 from quantml.facts.table import Facts
 
 _LONG_HISTORY = 12  # values: enough to judge one entity apart from the rest of its panel

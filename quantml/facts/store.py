@@ -13,8 +13,9 @@ from urllib.parse import quote, unquote
 
 from filelock import FileLock
 
+from quantml.clock import periods
 from quantml.errors import InputError, StoreError, UnknownNameError, suggest
-from quantml.facts import parquet, periods
+from quantml.facts import parquet
 from quantml.facts.files import atomic, flush
 from quantml.facts.merge import count_news, merge, overwrite
 from quantml.facts.table import Facts

@@ -10,9 +10,9 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from quantml.clock import periods
+from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError, require_choice
-from quantml.facts import periods
-from quantml.facts.periods import Days, Floats, Mask
 
 KINDS = ("series", "returns", "price", "membership", "state")
 TIMINGS = ("published", "download", "close", "assumed")

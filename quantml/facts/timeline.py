@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from quantml.clock import periods
 from quantml.clock.calendar import LONG_WEEKEND, WEEKDAYS, TradingCalendar, weekday
-from quantml.facts import periods
-from quantml.facts.periods import NEVER, Days, Floats, Mask
+from quantml.clock.periods import NEVER, Days, Floats, Mask
 from quantml.facts.quotes import named_calendars
 from quantml.facts.table import Facts, same_as_previous
 from quantml.facts.views import View

@@ -6,7 +6,7 @@ from hashlib import blake2b
 
 import numpy as np
 
-from quantml.facts.periods import NEVER, Days, Mask
+from quantml.clock.periods import NEVER, Days, Mask
 from quantml.facts.table import Facts
 
 

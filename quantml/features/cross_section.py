@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from quantml.facts.periods import Days, Floats
+from quantml.clock.periods import Days, Floats
 
 
 def _ranks(values: Floats) -> tuple[Days, Days]:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from quantml.clock.periods import Floats, Mask
 from quantml.errors import InputError
-from quantml.facts.periods import Floats, Mask
 from quantml.features import cross_section, vintages
 from quantml.features.grid import Grid
 from quantml.features.nodes import Node, Source, fold, require_vintage, sources, walk

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 import pandas as pd
 
+from quantml.clock import periods
+from quantml.clock.schedules import Schedule
 from quantml.errors import InputError, LookAheadError, require_count
 from quantml.execution.binding import bound
-from quantml.facts import periods
-from quantml.facts.schedules import Schedule
 from quantml.facts.table import union_entities
 from quantml.features import cross_section, vintages
 from quantml.features.current import (

@@ -8,9 +8,9 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from quantml.clock import periods
+from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError
-from quantml.facts import periods
-from quantml.facts.periods import Days, Floats, Mask
 from quantml.facts.table import entity_positions
 
 

@@ -20,9 +20,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from quantml.clock import periods
 from quantml.clock.calendar import LONGEST_CLOSURE, WEEKDAYS, TradingCalendar
-from quantml.facts import periods
-from quantml.facts.periods import Days, Floats, Mask
+from quantml.clock.periods import Days, Floats, Mask
 from quantml.features import windows
 
 _CELLS = 1 << 21  # compounded at a time

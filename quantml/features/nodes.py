@@ -13,9 +13,9 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
+from quantml.clock import periods
+from quantml.clock.periods import NEVER, Days, Floats, Mask
 from quantml.errors import InputError, LookAheadError
-from quantml.facts import periods
-from quantml.facts.periods import NEVER, Days, Floats, Mask
 from quantml.facts.table import Facts, entity_positions, union_entities
 from quantml.facts.timeline import Block, Timeline, backdate, first_vintage, full_axis
 from quantml.facts.views import View

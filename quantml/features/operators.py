@@ -9,9 +9,9 @@ import bottleneck as bn
 import numpy as np
 import pandas as pd
 
+from quantml.clock import periods
+from quantml.clock.periods import NEVER, Days, Floats
 from quantml.errors import InputError
-from quantml.facts import periods
-from quantml.facts.periods import NEVER, Days, Floats
 from quantml.facts.timeline import Block, full_axis
 from quantml.features import windows
 from quantml.features.nodes import Node, reduce

@@ -4,14 +4,14 @@ from functools import partial
 
 import numpy as np
 
+from quantml.clock import periods
+from quantml.clock.fills import fill_positions, resolve_fill
+from quantml.clock.periods import LAST_DAY, NEVER, Days, Floats, Mask
 from quantml.errors import InputError
-from quantml.facts import periods
-from quantml.facts.fills import fill_positions, resolve_fill
-from quantml.facts.periods import LAST_DAY, NEVER, Days, Floats, Mask
 from quantml.facts.timeline import Block, positions
 from quantml.features import vintages, windows
 from quantml.features.grid import Grid
-from quantml.features.labelling import Clock, Interim, Outcome
+from quantml.features.labels import Clock, Interim, Outcome
 from quantml.features.market import Break, find_gaps, patience
 from quantml.features.nodes import Node, with_lag
 from quantml.features.operators import reach_of

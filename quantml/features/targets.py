@@ -9,13 +9,13 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from quantml.clock import periods
+from quantml.clock.periods import Days, Floats
 from quantml.errors import InputError, require_choice, require_count
-from quantml.facts import periods
-from quantml.facts.periods import Days, Floats
 from quantml.features import cross_section
 from quantml.features.feature import Feature, node_of
 from quantml.features.grid import Grid
-from quantml.features.labelling import Clock, Outcome
+from quantml.features.labels import Clock, Outcome
 from quantml.features.nodes import Node
 from quantml.features.operators import POINTWISE, Pointwise
 from quantml.features.outcomes import ahead_outcome, return_outcome

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
+from quantml.clock import periods
 from quantml.clock.calendar import LONG_WEEKEND, WEEKDAYS, TradingCalendar
+from quantml.clock.periods import LAST_DAY, NEVER, Days, Mask
 from quantml.errors import InputError
-from quantml.facts import periods
-from quantml.facts.periods import LAST_DAY, NEVER, Days, Mask
 from quantml.facts.quotes import Quotes, named_calendars
 from quantml.facts.table import entity_positions
 from quantml.facts.timeline import positions

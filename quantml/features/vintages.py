@@ -18,8 +18,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from quantml.facts import periods
-from quantml.facts.periods import NEVER, Days, Floats, Mask
+from quantml.clock import periods
+from quantml.clock.periods import NEVER, Days, Floats, Mask
 from quantml.facts.table import entity_positions
 from quantml.facts.timeline import Block, positions
 from quantml.features.grid import Grid

@@ -7,7 +7,7 @@ import bottleneck as bn
 import numpy as np
 import pandas as pd
 
-from quantml.facts.periods import Floats, Mask
+from quantml.clock.periods import Floats, Mask
 
 _CHUNK = 1 << 16  # cells that stay in the processor's cache through every pass
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from quantml.clock.periods import Days, Floats
 from quantml.errors import InputError, require_choice
-from quantml.facts.periods import Days, Floats
 from quantml.metrics import events
 from quantml.metrics.rows import Values, column, mean, named_columns, numbers, shared
 

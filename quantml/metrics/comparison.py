@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from quantml.clock.periods import Floats
 from quantml.errors import require_choice, require_count
-from quantml.facts.periods import Floats
 from quantml.metrics import events, overlap
 from quantml.metrics.rows import Values, date_means, mean, named_columns, require_between, shared
 

@@ -7,8 +7,8 @@ The event is an outcome above zero: class 1, or a return that is up. It is predi
 import numpy as np
 import pandas as pd
 
+from quantml.clock.periods import Floats, Mask
 from quantml.errors import InputError, require_count
-from quantml.facts.periods import Floats, Mask
 from quantml.metrics.ranks import rounding_error
 from quantml.metrics.rows import Values, mean, ratio, require_between, shared
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from quantml.clock import periods
 from quantml.clock.calendar import periods_per_year as calendar_year
 from quantml.errors import InputError
-from quantml.facts import periods
 from quantml.metrics.rows import Values, aligned, column, require_between, require_unique
 
 

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from quantml.clock.periods import Days, Floats
 from quantml.errors import require_count
-from quantml.facts.periods import Days, Floats
 from quantml.metrics import events, overlap
 from quantml.metrics.history import by_period, year_length
 from quantml.metrics.ranks import centred_ranks

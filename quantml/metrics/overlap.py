@@ -16,8 +16,8 @@ here too, because papers report them. In short samples they overstate the eviden
 import numpy as np
 import pandas as pd
 
+from quantml.clock.periods import Floats
 from quantml.errors import require_count
-from quantml.facts.periods import Floats
 from quantml.metrics.rows import mean, ratio
 
 FEWEST_SPANS = 4  # with fewer non-overlapping stretches than this, no variance can be trusted

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from quantml.facts.periods import Days, Floats
+from quantml.clock.periods import Days, Floats
 from quantml.metrics.rows import mean
 
 _ROUNDING = 1e-13  # as a share of the outcomes' size: some hundreds of units in the last place

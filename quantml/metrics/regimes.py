@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from quantml.clock import periods
+from quantml.clock.periods import Floats, Mask
 from quantml.errors import InputError, require_choice, require_count
-from quantml.facts import periods
-from quantml.facts.periods import Floats, Mask
 from quantml.metrics import events
 from quantml.metrics.history import is_dated
 from quantml.metrics.rows import Values, comparable, date_codes, require_unique, shared

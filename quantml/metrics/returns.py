@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from quantml.clock.periods import Floats, to_days, to_periods
 from quantml.errors import InputError, UnknownNameError
-from quantml.facts.periods import Floats, to_days, to_periods
 from quantml.metrics.history import by_period, is_dated, year_length
 from quantml.metrics.rows import Values, mean, named_columns, ratio, require_between
 from quantml.metrics.scoring import with_benchmark

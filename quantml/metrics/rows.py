@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from quantml.clock.periods import Days, Floats, to_dates, to_days
 from quantml.errors import InputError
-from quantml.facts.periods import Days, Floats, to_dates, to_days
 
 Values = Any  # a Series, a list or an array
 

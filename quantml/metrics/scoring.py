@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from quantml.clock.periods import Days, Floats
 from quantml.errors import InputError, UnknownNameError, require_choice, require_count, suggest
-from quantml.facts.periods import Days, Floats
 from quantml.metrics import classes, events
 from quantml.metrics.overlap import newey_west_t
 from quantml.metrics.ranks import centred_ranks, correlation, denoise, rounding_error

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from quantml.clock.periods import Floats
 from quantml.errors import InputError, require_count
-from quantml.facts.periods import Floats
 from quantml.metrics import overlap
 from quantml.metrics.history import by_period
 from quantml.metrics.intervals import sharpe_influence

@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from quantml.clock.periods import Days, Floats
 from quantml.errors import InputError, require_count
-from quantml.facts.periods import Days, Floats
 from quantml.metrics.overlap import mean_test, newey_west_t
 from quantml.metrics.ranks import centred_ranks, correlation, sort_with_ties
 from quantml.metrics.returns import deviation

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from quantml.clock import periods
+from quantml.clock.periods import Days, Floats
 from quantml.errors import InputError, suggest
-from quantml.facts import periods
-from quantml.facts.periods import Days, Floats
 from quantml.facts.returns import require_simple_returns
 
 Table = pd.Series | pd.DataFrame

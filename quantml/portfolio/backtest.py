@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from quantml.clock import periods
 from quantml.clock.calendar import periods_per_year
+from quantml.clock.fills import resolve_fill
+from quantml.clock.periods import NEVER, Days, Floats
 from quantml.errors import InputError
-from quantml.facts import periods
-from quantml.facts.fills import resolve_fill
-from quantml.facts.periods import NEVER, Days, Floats
 from quantml.portfolio import align
 from quantml.portfolio.align import Dated, Table
 from quantml.portfolio.calendar import Calendar, cash_returns

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from quantml.clock import periods
 from quantml.clock.calendar import LONG_WEEKEND, TradingCalendar
+from quantml.clock.fills import Fill, fill_positions
+from quantml.clock.periods import Days, Floats
 from quantml.errors import InputError
-from quantml.facts import periods
-from quantml.facts.fills import Fill, fill_positions
-from quantml.facts.periods import Days, Floats
 from quantml.portfolio.align import Dated, at_period_starts, dated, require_returns
 from quantml.portfolio.cash import Cash, plausible_rates
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from quantml.clock import periods
 from quantml.clock.calendar import periods_per_year
+from quantml.clock.periods import Floats
 from quantml.errors import InputError
-from quantml.facts import periods
-from quantml.facts.periods import Floats
 from quantml.portfolio.align import Dated, require_number
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ side. They are taken in blocks that fit the processor's cache.
 
 import numpy as np
 
-from quantml.facts.periods import Days, Floats
+from quantml.clock.periods import Days, Floats
 from quantml.portfolio.plan import Path, Plan
 
 _BLOCK = 100_000  # cells of targets

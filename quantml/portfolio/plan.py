@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from quantml.facts.periods import Days, Floats
+from quantml.clock.periods import Days, Floats
 
 EVENTS = ("delisted", "exit_assumed", "frozen", "sold_stale", "unfilled")
 

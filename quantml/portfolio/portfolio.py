@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from quantml.facts import periods
-from quantml.facts.fills import resolve_fill
-from quantml.facts.periods import Days
+from quantml.clock import periods
+from quantml.clock.fills import resolve_fill
+from quantml.clock.periods import Days
 from quantml.features.feature import Feature
 from quantml.features.traded import Traded, returns_node
 from quantml.portfolio import align

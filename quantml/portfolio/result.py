@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from quantml.clock.fills import Fill
+from quantml.clock.periods import Floats, max_age
 from quantml.errors import InputError
-from quantml.facts.fills import Fill
-from quantml.facts.periods import Floats, max_age
 from quantml.portfolio.plan import EVENTS, Path, Plan
 from quantml.portfolio.simulator import Detail, Simulator
 

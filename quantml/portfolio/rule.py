@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
+from quantml.clock import periods
+from quantml.clock.periods import Floats
 from quantml.errors import InputError, LookAheadError
-from quantml.facts import periods
-from quantml.facts.periods import Floats
 from quantml.features.feature import Feature
 from quantml.features.nodes import sources
 from quantml.features.traded import Traded, returns_node

@@ -16,8 +16,8 @@ from typing import Literal
 
 import numpy as np
 
+from quantml.clock.periods import Floats, Mask, max_age, period_text
 from quantml.errors import InputError
-from quantml.facts.periods import Floats, Mask, max_age, period_text
 from quantml.portfolio.plan import Path, Plan, Schedule
 
 Detail = Literal["weights", "trades", "contributions"]

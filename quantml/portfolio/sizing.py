@@ -17,10 +17,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from quantml.clock import periods
 from quantml.clock.calendar import periods_per_year
+from quantml.clock.periods import Floats, Mask
 from quantml.errors import InputError, require_count
-from quantml.facts import periods
-from quantml.facts.periods import Floats, Mask
 from quantml.portfolio import align
 from quantml.portfolio.align import Table, require_number
 from quantml.portfolio.rule import (

@@ -12,9 +12,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from quantml.clock import periods
+from quantml.clock.periods import NEVER, Days, Floats, Mask
 from quantml.errors import InputError
-from quantml.facts import periods
-from quantml.facts.periods import NEVER, Days, Floats, Mask
 
 Where = Callable[[int], str]  # a row's place in its file, for a message
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from quantml.clock import periods
 from quantml.clock.calendar import TradingCalendar
-from quantml.facts import periods
-from quantml.facts.periods import NEVER, Days, Floats
+from quantml.clock.periods import NEVER, Days, Floats
 from quantml.facts.quotes import Quotes
 from quantml.facts.table import Facts, same_as_previous
 

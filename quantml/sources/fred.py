@@ -18,8 +18,9 @@ import numpy as np
 import pandas as pd
 import requests
 
+from quantml.clock import periods
 from quantml.errors import FetchError, InputError, UnknownNameError, suggest
-from quantml.facts import build, periods
+from quantml.facts import build
 from quantml.facts.store import Store
 from quantml.facts.table import Facts, Info
 from quantml.sources import web

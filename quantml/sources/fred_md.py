@@ -9,10 +9,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from quantml.clock import periods
+from quantml.clock.periods import Days, Floats
 from quantml.errors import FetchError, InputError
-from quantml.facts import build, periods
+from quantml.facts import build
 from quantml.facts.merge import merge
-from quantml.facts.periods import Days, Floats
 from quantml.facts.store import Store
 from quantml.facts.table import Facts, Info
 from quantml.sources import cells, web

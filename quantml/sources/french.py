@@ -7,9 +7,10 @@ from itertools import pairwise
 
 import numpy as np
 
+from quantml.clock import periods
+from quantml.clock.periods import Floats
 from quantml.errors import InputError, UnknownNameError
-from quantml.facts import build, periods
-from quantml.facts.periods import Floats
+from quantml.facts import build
 from quantml.facts.store import Store
 from quantml.facts.table import Facts, Info
 from quantml.sources import cells, web

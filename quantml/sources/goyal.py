@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from quantml.clock import periods
 from quantml.errors import InputError
-from quantml.facts import build, periods
+from quantml.facts import build
 from quantml.facts.store import Store
 from quantml.facts.table import Facts, Info
 from quantml.sources import cells, web

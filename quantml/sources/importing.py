@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from quantml.clock import periods
 from quantml.errors import InputError, require_choice
-from quantml.facts import periods
 from quantml.facts.quotes import with_calendar
 from quantml.facts.store import Change, Store
 from quantml.facts.table import Facts

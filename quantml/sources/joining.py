@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from quantml.clock import periods
+from quantml.clock.periods import NEVER
 from quantml.errors import InputError
-from quantml.facts import periods
 from quantml.facts.build import stack
 from quantml.facts.merge import RewriteError, merge
 from quantml.facts.parquet import DamagedError
-from quantml.facts.periods import NEVER
 from quantml.facts.store import Store
 from quantml.facts.table import Facts, require_same_shape
 from quantml.sources.options import Reading, is_whole_name

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from quantml.clock import periods
+from quantml.clock.periods import NEVER
 from quantml.errors import InputError
-from quantml.facts import periods
 from quantml.facts.build import from_columns, from_vintages
-from quantml.facts.periods import NEVER
 from quantml.facts.table import Facts, Info
 
 NAME = "nber/recession"

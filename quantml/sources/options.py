@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from quantml.clock import periods
 from quantml.errors import InputError, require_choice
-from quantml.facts import periods
 from quantml.facts.quotes import CalendarCodes
 from quantml.facts.table import Facts
 

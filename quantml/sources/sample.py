@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from quantml.facts import periods
+from quantml.clock import periods
 from quantml.facts.build import from_columns
 from quantml.facts.table import Facts, Info
 

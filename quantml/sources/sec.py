@@ -19,9 +19,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from quantml.clock import periods
+from quantml.clock.periods import NEVER, Days
 from quantml.errors import FetchError, UnknownNameError
-from quantml.facts import build, periods
-from quantml.facts.periods import NEVER, Days
+from quantml.facts import build
 from quantml.facts.store import Store
 from quantml.facts.table import Facts, Info
 from quantml.sources import web

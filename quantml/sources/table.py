@@ -12,9 +12,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from quantml.clock import periods
+from quantml.clock.periods import NEVER, Days, Floats
 from quantml.errors import InputError, suggest
-from quantml.facts import periods
-from quantml.facts.periods import NEVER, Days, Floats
 from quantml.sources import cells
 from quantml.sources.options import NotDataError, Options
 

@@ -1,1 +1,1 @@
-"""Studies and their results, the audit, hindsight and run records."""
+"""The study as users meet it: as an object, as a file and as a sweep."""

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from quantml.data import Data
+from quantml.engine.spec import Origin
 from quantml.errors import InputError, explain
-from quantml.study.study import Origin, Study
+from quantml.study.study import Study
 
 Builder = Callable[..., Study]
 

@@ -1,176 +1,97 @@
-"""The study: features, a target, models and two schedules."""
+"""`Study`: a specification that can be run."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from copy import copy
-from dataclasses import KW_ONLY, dataclass, field, fields, is_dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
 
 import pandas as pd
 
-from quantml.errors import InputError, require_choice, require_count
-from quantml.features.feature import Feature, node_of
-from quantml.features.nodes import Node, Source, sources
-from quantml.features.targets import Target
-from quantml.portfolio.portfolio import Portfolio
-from quantml.study.forecasters import Average, Forecast, check_models, given_feature, require_piped
+from quantml.engine.dataset import build_dataset
+from quantml.engine.spec import Spec
+from quantml.engine.timetable import as_seen
 
 if TYPE_CHECKING:
-    from quantml.study.results.result import Result
-
-
-class Origin(NamedTuple):
-    """The name of the file that built a study, and the parameters that it was given."""
-
-    file: str | None
-    parameters: Mapping[str, Any]
+    from quantml.results.result import Result
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Study:
+class Study(Spec):
     """What to forecast, from what, with which models, and when.
 
-    features: names and features. Each row holds them as first seen on its decision date.
-    target: from `qm.ahead` or `qm.forward_return`. If it is a panel, so is the study.
-    models: names and scikit-learn estimators. A feature serves as a raw signal with no fitting,
+    Parameters
+    ----------
+    features : dict of Feature
+        By name. Each row holds them as first seen on its decision date.
+    target : Target
+        From `qm.ahead` or `qm.forward_return`. If it is a panel, so is the study.
+    models : dict
+        By name, scikit-learn estimators. A feature serves as a raw signal with no fitting,
         `qm.Forecast(feature)` as a forecast in the target's units, and `qm.Average` combines other models.
-    decide: a schedule or dates, on each of which there is a row (for each entity).
-    refit: a schedule or dates. Forecasts start at the first; a study that fits nothing needs none.
-    universe: a true-or-false feature that picks each date's entities.
-    window: how many decision dates with usable labels a fit trains on; by default, all.
-    portfolio: how each model's forecasts are traded.
-    fill: "next_close" or "same_close", which must be named for monthly and slower returns.
-    benchmark: a number or a feature to beat, in place of the training window's mean or base rate.
-    threshold: the probability above which the event is predicted, if the target is yes or no.
-    half_life, balance, tune: as in `qm.walk_forward`.
-    title: the report's heading.
+    decide : Schedule or dates
+        The decision dates. Each has a row, or one for each entity.
+    refit : Schedule or dates, optional
+        The dates of fits. Forecasts start at the first; a study that fits nothing needs none.
+    universe : Feature, optional
+        True for the entities that are in the study on each date.
+    window : int, optional
+        How many decision dates with usable labels a fit trains on; by default, all.
+    portfolio : Portfolio, optional
+        How each model's forecasts are traded.
+    fill : {"next_close", "same_close"}, optional
+        The close at which a decision trades. It must be named for monthly and slower returns.
+    benchmark : float or Feature, optional
+        The forecast to beat, in place of the training window's mean or base rate.
+    threshold : float
+        The probability above which the event is predicted, if the target is yes or no.
+    half_life, balance, tune
+        Sample weights, and a slower schedule for hyperparameter searches, as in `qm.walk_forward`.
+    title : str
+        The report's heading.
+
+    Examples
+    --------
+    >>> import quantml as qm
+    >>> market = qm.Data()["sample/Mkt"]
+    >>> models, decide = {"trend": market.compound(12)}, qm.month_ends("1990", "1999")
+    >>> len(qm.Study({}, qm.forward_return(market), models, decide, fill="same_close").run().forecasts)
+    120
     """
 
-    features: Mapping[str, Feature]
-    target: Target
-    models: Mapping[str, Any]
-    decide: Any
-    refit: Any = None
-    _: KW_ONLY
-    universe: Feature | None = None
-    window: int | None = None
-    portfolio: Portfolio | None = None
-    fill: str | None = None
-    benchmark: Feature | float | None = None
-    threshold: float = 0.5
-    half_life: float | None = None
-    balance: bool = False
-    tune: Any = None
-    title: str = "Study"
-    origin: Origin = field(default_factory=lambda: Origin(None, {}), init=False)
-
-    def __post_init__(self) -> None:
-        for argument in ("features", "models"):
-            named = getattr(self, argument)
-            if not isinstance(named, Mapping) or not all(isinstance(name, str) for name in named):
-                raise InputError(f"{argument}= takes a dict keyed by names, such as {{'name': ...}}.")
-            object.__setattr__(self, argument, dict(named))
-        for name, feature in self.features.items():
-            require_piped(feature, f"features[{name!r}]")
-            node_of(feature, f"features[{name!r}]")
-        if not isinstance(self.target, Target):
-            raise TypeError(
-                f"target= takes qm.ahead(feature, n) or qm.forward_return(returns, n), not {self.target!r}."
-            )
-        check_models(self.models)
-        if self.estimators and (not self.features or self.refit is None):
-            raise InputError(
-                f"The model {next(iter(self.estimators))!r} needs features= and a refit= schedule."
-            )
-        self._check_options()
-
-    def _check_options(self) -> None:
-        if self.universe is not None:
-            node_of(self.universe, "universe=")
-        if not isinstance(self.benchmark, int | float | None):
-            require_piped(self.benchmark, "benchmark=")
-            node_of(self.benchmark, "benchmark=")
-        if self.portfolio is not None and not isinstance(self.portfolio, Portfolio):
-            raise InputError(f"portfolio= takes a qm.Portfolio, not a {type(self.portfolio).__name__}.")
-        if self.window is not None:
-            require_count("window", self.window)
-        if self.fill is not None:
-            require_choice("fill", self.fill, ("next_close", "same_close"))
-        if not 0 < self.threshold < 1:
-            raise InputError(f"threshold={self.threshold!r} must be a probability between 0 and 1.")
-
     def run(
-        self, *, n_jobs: int | None = None, cluster: str | None = None, checkpoints: Any = None
+        self,
+        *,
+        n_jobs: int | None = None,
+        cluster: str | None = None,
+        checkpoints: str | os.PathLike[str] | Literal[False] | None = None,
     ) -> Result:
         """Walk every model forward, score it beside the benchmark, and trade it if there is a portfolio.
 
-        The run is recorded in the store, for `qm.runs` and the deflated Sharpe. `n_jobs` and `cluster` are as
-        in `qm.walk_forward`. An interrupted run resumes from `checkpoints`: by default a folder in the store,
-        and none if False.
+        The run is recorded in the store, for `qm.runs` and the deflated Sharpe ratio.
+
+        Parameters
+        ----------
+        n_jobs, cluster
+            The processes or the Dask cluster to fit on, as in `qm.walk_forward`.
+        checkpoints : path or False, optional
+            The folder from which an interrupted run resumes. By default it is in the store.
+
+        Returns
+        -------
+        Result
         """
-        from quantml.study.recording.records import run
+        from quantml.records.runs import run
 
         return run(self, n_jobs=n_jobs, cluster=cluster, checkpoints=checkpoints)
 
     def frame(self) -> pd.DataFrame:
-        """The features as first seen and the latest `outcome`, by `decided_at` (and `entity`)."""
-        from quantml.study.calendar import as_seen
-        from quantml.study.table import build_table
+        """Return the features as first seen and the latest `outcome`, without fitting anything.
 
-        table = build_table(as_seen(self))
-        return table.features.assign(outcome=table.outcomes)
-
-    @property
-    def estimators(self) -> dict[str, Any]:
-        """The models that are fitted."""
-        unfitted = Feature | Forecast | Average
-        return {name: model for name, model in self.models.items() if not isinstance(model, unfitted)}
-
-    @property
-    def _given(self) -> dict[str, Node]:
-        """The forecasts that come straight from features, the benchmark included."""
-        candidates = {**self.models, "benchmark": self.benchmark}
-        found = {name: given_feature(model) for name, model in candidates.items()}
-        return {name: feature.node for name, feature in found.items() if feature is not None}
-
-    @property
-    def _sources(self) -> list[Source]:
-        """Every table of facts that the study names."""
-        return sources(*self.target.nodes, *(feature.node for feature in features_in(self)))
-
-    def __repr__(self) -> str:
-        lines = {
-            "target": self.target.text,
-            "features": ", ".join(self.features),
-            "models": ", ".join(self.models),
-            "decide": self.decide,
-            "refit": self.refit,
-            "universe": None if self.universe is None else self.universe.node.text,
-        }
-        shown = (f"  {name}: {str(value)[:200]}" for name, value in lines.items() if value is not None)
-        return "\n".join([f"<Study {self.title!r}>", *shown])
-
-
-def features_in(value: Any) -> Iterator[Feature]:
-    if isinstance(value, Feature):
-        yield value
-    elif isinstance(value, dict):
-        for item in value.values():
-            yield from features_in(item)
-    elif is_dataclass(value) and not isinstance(value, type | Target):
-        for one in fields(value):
-            yield from features_in(getattr(value, one.name))
-
-
-def map_features(value: Any, change: Callable[[Feature], Feature]) -> Any:
-    """The same value with each feature that `features_in` finds changed."""
-    if isinstance(value, Feature):
-        return change(value)
-    if isinstance(value, dict):
-        return {name: map_features(item, change) for name, item in value.items()}
-    if next(features_in(value), None) is None:
-        return value
-    changed = copy(value)
-    vars(changed).update({one.name: map_features(getattr(value, one.name), change) for one in fields(value)})
-    return changed
+        Returns
+        -------
+        DataFrame
+            Indexed by `decided_at`, and by `entity` for a panel.
+        """
+        dataset = build_dataset(as_seen(self))
+        return dataset.features.assign(outcome=dataset.outcomes)

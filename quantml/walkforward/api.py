@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from quantml.facts import periods
-from quantml.facts.schedules import schedule_days
+from quantml.clock import periods
+from quantml.clock.schedules import schedule_days
 from quantml.models.estimators import task_of
 from quantml.walkforward import loop
 from quantml.walkforward.fitting import reported

@@ -12,8 +12,8 @@ import pandas as pd
 from sklearn import config_context
 from sklearn.base import clone, is_regressor
 
+from quantml.clock.periods import Floats, day_text
 from quantml.errors import InputError, QuantmlError
-from quantml.facts.periods import Floats, day_text
 from quantml.models.batches import by_date, is_row_wise, treats_rows_separately
 from quantml.models.compat import NAMELESS_MODULES, is_a, sets_output
 from quantml.models.estimators import SEED, parts, weights_for

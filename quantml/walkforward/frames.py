@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_complex_dtype, is_numeric_dtype
 
+from quantml.clock import periods
+from quantml.clock.periods import NEVER, Days, Floats
 from quantml.errors import InputError, LookAheadError
-from quantml.facts import periods
 from quantml.facts.labels import Labels
-from quantml.facts.periods import NEVER, Days, Floats
 from quantml.walkforward.rows import Positions, Rows
 
 

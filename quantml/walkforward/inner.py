@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from quantml.clock.periods import Days
 from quantml.errors import LookAheadError
-from quantml.facts.periods import Days
 from quantml.models.forward import Block, Fold
 from quantml.walkforward.splitters import DateSplitter, Forward, HoldOut
 

@@ -19,17 +19,17 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
+from quantml.clock.periods import Days, day_text, to_dates
 from quantml.errors import InputError
-from quantml.facts.periods import Days, day_text, to_dates
+from quantml.execution.parallel import MANY, parallel_map, threads_for, worker_count
+from quantml.execution.progress import progress
 from quantml.models.compat import SEARCHES, is_a
 from quantml.models.estimators import grids, parts, seeded, task_of, weight_keys
 from quantml.models.tuning import settled
-from quantml.progress import progress
 from quantml.walkforward import fast as fast_paths
 from quantml.walkforward import guard
 from quantml.walkforward.checkpoints import checkpointed
 from quantml.walkforward.fitting import Fit, Job, Record, forecast_frame, takes_arrays
-from quantml.walkforward.parallel import MANY, parallel_map, threads_for, worker_count
 from quantml.walkforward.plan import NO_FOLDS, SINGLE_CLASS, Outputs, Plan, make_plan
 from quantml.walkforward.rows import Rows
 

@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from quantml.clock.periods import NEVER, Days, Floats, Mask, day_text
 from quantml.errors import InputError, require_count
 from quantml.facts.labels import Labels
-from quantml.facts.periods import NEVER, Days, Floats, Mask, day_text
 from quantml.models.forward import Fold
 from quantml.walkforward.inner import inner_folds
 from quantml.walkforward.rows import Positions, Rows

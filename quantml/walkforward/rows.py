@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from quantml.clock.periods import Days, day_text
 from quantml.facts.labels import Labels
-from quantml.facts.periods import Days, day_text
 
 Positions = NDArray[np.integer[Any]]
 _BLOCK = 2048

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import KFold
 
+from quantml.clock.periods import NEVER, Floats
 from quantml.errors import InputError
+from quantml.execution.parallel import parallel_map
 from quantml.facts.labels import Labels
-from quantml.facts.periods import NEVER, Floats
 from quantml.models.estimators import SEED, seeded, task_of
 from quantml.walkforward import guard
 from quantml.walkforward.fitting import Job, forecast_frame
-from quantml.walkforward.parallel import parallel_map
 from quantml.walkforward.plan import find_classes, whole_plan
 from quantml.walkforward.rows import Positions, Rows
 

@@ -26,9 +26,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from quantml.clock import periods
+from quantml.clock.periods import Days
 from quantml.errors import InputError, LookAheadError, require_count
-from quantml.facts import periods
-from quantml.facts.periods import Days
 from quantml.models.forward import Block, Fold, blocks_between, forward_blocks, purged_fold
 
 __all__ = ["CombinatorialPurged", "Forward", "HoldOut", "PurgedKFold"]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from quantml.facts.periods import Days
+from quantml.clock.periods import Days
 from quantml.walkforward.rows import Positions
 
 

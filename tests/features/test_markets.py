@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import quantml as qm
+from quantml.engine.dataset import build_dataset
 from quantml.errors import InputError
-from quantml.study.table import build_table
 from tests.markets import DAYS, random_listings, store
 
 
@@ -57,7 +57,7 @@ def test_rows_features_and_labels_depend_on_nothing_later(seed, tmp_path):
         features = {"sum": r.rolling(5).sum(), "month": r.resample("M").compound().fillna(0)}
         target = [qm.forward_return(r, 2), qm.forward_return(r).rank(), qm.ahead(r, 7, "sum")][seed % 3]
         decide = pd.date_range("2021-02-05", cut if until else "2021-09-24", freq="W-FRI")
-        table = build_table(
+        table = build_dataset(
             qm.Study(features, target, {"m": r}, decide, decide, portfolio=study(r).portfolio)
         )
         days = table.fit_days[table.fit_days <= (cut - pd.Timestamp(0)).days][-4:]
@@ -94,7 +94,7 @@ def test_a_fit_sees_a_halt_as_a_stop_until_it_ends():
     table.loc["2021-02-10":"2021-04-13", "HALT"], table.loc["2021-04-14", "HALT"] = np.nan, 0.5
     data.add("t/r", table, kind="returns")
     r, decide = data["t/r"], qm.month_ends("2021")
-    built = build_table(
+    built = build_dataset(
         qm.Study({}, qm.forward_return(r), {"m": r}, decide, decide, portfolio=study(r).portfolio)
     )
     seen = [built.rows.labels.as_of(day)[1] for day in built.fit_days[1:4]]

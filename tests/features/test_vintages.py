@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import quantml as qm
-from quantml.facts import periods
+from quantml.clock import periods
 from quantml.features.current import read_one
 from quantml.features.grid import Grid
 from tests.histories import FREQUENCIES, STEPS, expression, history, rewritten_after, vintage

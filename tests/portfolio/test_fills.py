@@ -1,7 +1,7 @@
 import pytest
 
-from quantml.facts.fills import fill_positions
-from quantml.facts.periods import to_days
+from quantml.clock.fills import fill_positions
+from quantml.clock.periods import to_days
 
 CLOSES = {
     "D": ["2024-01-10", "2024-01-11", "2024-01-12"],

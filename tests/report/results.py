@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import quantml as qm
-from quantml.study.results import reporting
+from quantml.results import views
 
 
 def made(
@@ -80,7 +80,7 @@ def _traded(scores, gains, days):
 
 def verdict(result):
     """The first screen's sentences, without drawing anything."""
-    content = reporting.page(result)
+    content = views.page(result)
     said = [text for one in content.findings for text in (one.headline, *one.sentences)]
     return " ".join([content.warning, *said, *content.caveats])
 

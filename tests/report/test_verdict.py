@@ -11,7 +11,7 @@ from sklearn.metrics import confusion_matrix, recall_score, roc_auc_score
 
 import quantml as qm
 from quantml.metrics.regimes import count_episodes
-from quantml.study.results import reporting
+from quantml.results import views
 from tests.report.results import made, verdict, words
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -111,7 +111,7 @@ def test_a_regression_on_yes_or_no_predicts_the_event_above_the_threshold(no):
         lambda one: one.luck.forecasts[["pesaran_timmermann_p"]],
     ):
         pd.testing.assert_frame_equal(view(linear), view(classifier))
-    assert "Classification" in reporting.page(linear).sections
+    assert "Classification" in views.page(linear).sections
     assert "base rate" in verdict(linear)
 
 
@@ -180,7 +180,7 @@ def test_the_heading_gives_the_dates_of_a_backtest_that_is_shorter_than_the_deci
     backtest = qm.backtest(pd.Series(1.0, returns.index), returns, fill="same_close")
     short = dataclasses.replace(whole, backtests={"m0": backtest}, passive=backtest)
     first, last = backtest.returns.index[[0, -1]].date
-    for heading in (repr(short).split("\n\n")[0], reporting.page(short).subtitle):
+    for heading in (repr(short).split("\n\n")[0], views.page(short).subtitle):
         assert f"but returns from {first} to {last}" in " ".join(heading.split())
     assert f"From {first} to {last} it earned" in verdict(short)
     assert "but returns" not in repr(whole)
@@ -208,7 +208,7 @@ def test_an_amount_that_is_always_positive_boasts_no_accuracy():
     result = made(trade=False)
     positive = dataclasses.replace(result, outcomes=result.outcomes + 1, forecasts=result.forecasts + 1)
     assert "accuracy" not in repr(positive) + verdict(positive)
-    assert not reporting.page(positive).sections["Direction"]
+    assert not views.page(positive).sections["Direction"]
 
 
 def test_labels_say_one_thing_each(tmp_path):

@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, urlsplit
 import pandas as pd
 import pytest
 
-from quantml.facts import periods
+from quantml.clock import periods
 from quantml.facts.store import Store
 from quantml.sources import registry, web
 

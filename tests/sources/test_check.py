@@ -1,7 +1,8 @@
 import numpy as np
 import pandas as pd
 
-from quantml.facts import build, periods
+from quantml.clock import periods
+from quantml.facts import build
 from quantml.facts.table import Info
 from quantml.sources.check import check
 

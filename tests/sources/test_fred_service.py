@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from quantml.cli.main import main
+from quantml.clock import periods
 from quantml.errors import FetchError, InputError, UnknownNameError
-from quantml.facts import periods
 from quantml.facts.store import Store
 from quantml.sources import fred, web
 from quantml.sources.importing import read_file

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from quantml.clock import periods
 from quantml.errors import InputError
-from quantml.facts import periods
 from quantml.facts.store import Store
 from quantml.sources import packing
 from quantml.sources.importing import import_files

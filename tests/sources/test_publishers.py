@@ -8,8 +8,8 @@ import zipfile
 import pandas as pd
 import pytest
 
+from quantml.clock import periods
 from quantml.errors import FetchError, InputError, UnknownNameError
-from quantml.facts import periods
 from quantml.facts.store import Store
 from quantml.sources import french
 from quantml.sources.importing import import_files, read_file

@@ -3,8 +3,8 @@ import json
 
 import pytest
 
+from quantml.clock import periods
 from quantml.errors import FetchError, InputError, UnknownNameError
-from quantml.facts import periods
 from quantml.facts.store import Store
 from quantml.sources.importing import import_files, read_file
 from quantml.sources.upload import Options, Upload

@@ -2,8 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from quantml.clock import periods
 from quantml.errors import InputError, UnknownNameError
-from quantml.facts import build, periods
+from quantml.facts import build
 from quantml.sources import sim
 
 

@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import quantml as qm
-from quantml.facts import periods
+from quantml.clock import periods
 
 RUN_ON, LIVE_ON = "2014-12-31", ("2014-12-31", "2015-01-31")
 SPAN = 6

@@ -10,7 +10,7 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 import quantml as qm
-from quantml.study import running
+from quantml.engine import run as running
 
 
 def recession(models, **options):

@@ -10,8 +10,8 @@ from sklearn.linear_model import LinearRegression, Ridge
 
 import quantml as qm
 from quantml.cli.main import main
+from quantml.engine.timetable import Timetable
 from quantml.errors import InputError
-from quantml.study.calendar import Timetable
 from tests.study import leaks
 from tests.study.leaks import HONEST, LEAKS, stocks, stored, timing
 

@@ -12,9 +12,9 @@ from sklearn.model_selection import KFold, cross_val_predict
 
 import quantml as qm
 from quantml.cli.main import main
+from quantml.engine.dataset import Dataset
 from quantml.errors import InputError
 from quantml.models.estimators import SEED
-from quantml.study.table import Table
 from tests.study.leaks import MARKET, stocks, timing
 
 STRATEGIES = Path(__file__).parents[2] / "strategies"
@@ -32,7 +32,7 @@ def rmse(forecasts, outcomes):
 
 def test_the_recession_logit_gains_what_an_independent_calculation_found(reference, monkeypatch):
     """That calculation scores all 543 months, the last of which are provisional."""
-    monkeypatch.setattr(Table, "provisional", property(lambda self: self.outcomes[self.start :] > 1))
+    monkeypatch.setattr(Dataset, "provisional", property(lambda self: self.outcomes[self.start :] > 1))
     data, macro = qm.Data(), reference / "macro"
     data.import_files(*(macro / f"alfred/{n}.csv.gz" for n in ("GS10", "TB3MS", "PAYEMS", "UNRATE", "HOUST")))
     data.import_files(macro / "french/F-F_Research_Data_Factors_CSV.zip")

@@ -5,7 +5,7 @@ import pytest
 
 import quantml as qm
 from quantml.errors import InputError
-from quantml.study.predict import holdings
+from quantml.live import holdings
 
 KNOWN = {name: name for name in ("AAPL", "NA", "BRK.B")}
 

@@ -21,10 +21,10 @@ from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from xgboost import XGBRegressor
 
 import quantml as qm
+from quantml.live import track
+from quantml.records.description import StudyHasher
+from quantml.records.identity import identify
 from quantml.study import files
-from quantml.study.predict import track
-from quantml.study.recording.description import StudyHasher
-from quantml.study.recording.identity import identify
 from tests.study import recorded_studies as studies
 
 VERSION_1 = Path(__file__).with_name("records_v1")

@@ -14,8 +14,8 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.tree import DecisionTreeRegressor
 
 import quantml as qm
+from quantml.clock import periods
 from quantml.errors import InputError
-from quantml.facts import periods
 
 MONTHS = pd.date_range("2020-01-31", periods=12, freq="ME")
 SIZING = qm.sizing.Scale(-0.02, 0.02)

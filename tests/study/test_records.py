@@ -13,8 +13,8 @@ from typer.testing import CliRunner
 
 import quantml as qm
 from quantml.cli.main import app
+from quantml.engine import run as running
 from quantml.errors import InputError
-from quantml.study import running
 
 MONTHS = pd.date_range("2018-01-31", periods=48, freq="ME")
 RETURNS = pd.Series(np.random.default_rng(0).normal(0.01, 0.04, 48), MONTHS)

@@ -9,9 +9,9 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 
 import quantml as qm
 from quantml import metrics
+from quantml.engine import run as running
 from quantml.errors import InputError, UnknownNameError
-from quantml.study import running
-from quantml.study.results import reporting
+from quantml.results import views
 from tests.report.results import first_screen, made, sections, words
 from tests.study.result_studies import fitted, recession, simulated
 
@@ -59,7 +59,7 @@ def test_simulated_data_and_a_named_benchmark_are_on_the_first_screen(tmp_path):
 
 def test_a_running_base_rate_has_no_auc_and_the_report_says_why():
     def note(result):
-        return next(one for one in reporting.page(result).sections["Forecasts"] if one.note).note
+        return next(one for one in views.page(result).sections["Forecasts"] if one.note).note
 
     yearly = dataclasses.replace(recession({"logit": LogisticRegression()}), refit=qm.year_ends("1979"))
     default = running.run(yearly)

@@ -12,9 +12,9 @@ from sklearn.svm import SVR
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import quantml as qm
+from quantml.engine import run as running
 from quantml.report.blocks import Chart, Notes
-from quantml.study import running
-from quantml.study.results import effects, reporting
+from quantml.results import effects, views
 from tests.report.results import words
 from tests.study.result_studies import fitted, recession, simulated
 
@@ -40,7 +40,7 @@ def study_of(**models):
 
 def said(result):
     """The captions and notes of the models' section, without drawing anything."""
-    blocks = reporting.page(result).sections["Models"]
+    blocks = views.page(result).sections["Models"]
     captions = [one.note for one in blocks if isinstance(one, Chart)]
     return " ".join(captions + [text for one in blocks if isinstance(one, Notes) for text in one.sentences])
 

@@ -10,9 +10,9 @@ import pytest
 from pandas.testing import assert_frame_equal, assert_series_equal
 
 import quantml as qm
+from quantml.engine import run as running
 from quantml.errors import InputError, StoreError
-from quantml.study import running
-from quantml.study.results import saving
+from quantml.results import storage
 from tests.report.results import made, words
 from tests.study.result_studies import fitted, simulated
 
@@ -26,7 +26,7 @@ def contents(folder):
 
 @pytest.mark.parametrize("make", [fitted, lambda: running.run(simulated())], ids=["series", "panel"])
 def test_a_loaded_result_has_the_same_tables_and_the_same_report(make, tmp_path, monkeypatch):
-    monkeypatch.setattr(saving, "_CELLS", 400)  # so that tables are written in several parts
+    monkeypatch.setattr(storage, "_CELLS", 400)  # so that tables are written in several parts
     result = dataclasses.replace(make(), trials=(0.1, np.float64(0.2), 0.3, 0.4, 0.5))
     loaded = qm.Result.load(result.save(tmp_path / "out"))
     for name in ("forecasts", "features", "folds", "inputs", "scores", "performance", "comparison"):
@@ -82,7 +82,7 @@ def test_a_failed_save_leaves_the_old_result_whole(tmp_path, monkeypatch):
     def full(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(saving, "flush", full)
+    monkeypatch.setattr(storage, "flush", full)
     with pytest.raises(StoreError, match="No space left"):
         made(dates=24).save(tmp_path)
     assert contents(tmp_path) == before

@@ -29,9 +29,9 @@ from sklearn.svm import LinearSVC
 from xgboost import XGBRegressor
 
 import quantml as qm
+from quantml.clock.periods import NEVER, to_dates
 from quantml.errors import InputError
 from quantml.facts.labels import Labels
-from quantml.facts.periods import NEVER, to_dates
 from quantml.models import Interactions
 from quantml.models.compat import LOGIT_HAS_ALPHA, logit_settings
 from quantml.models.estimators import task_of

@@ -17,9 +17,9 @@ from sklearn.svm import LinearSVC
 from xgboost import XGBClassifier
 
 import quantml as qm
+from quantml.clock.periods import NEVER
 from quantml.errors import InputError, LookAheadError
 from quantml.facts.labels import Labels
-from quantml.facts.periods import NEVER
 from quantml.walkforward import loop
 from quantml.walkforward.frames import rows_from_frames
 from quantml.walkforward.plan import make_plan

@@ -19,8 +19,8 @@ from sklearn.preprocessing import FunctionTransformer
 from threadpoolctl import threadpool_info
 
 from quantml.errors import InputError, QuantmlError
-from quantml.walkforward import cluster, parallel
-from quantml.walkforward.parallel import parallel_map
+from quantml.execution import cluster, parallel
+from quantml.execution.parallel import parallel_map
 
 pytestmark = pytest.mark.xdist_group("workers")
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
@@ -76,7 +76,7 @@ def test_ctrl_c_stops_the_run_and_leaves_no_process(tmp_path):
     script = (
         "import signal, time\n"
         "from contextlib import closing\n"
-        "from quantml.walkforward.parallel import parallel_map\n"
+        "from quantml.execution.parallel import parallel_map\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "try:\n"
         "    with closing(parallel_map(time.sleep, [0, 600, 600, 600], n_jobs=2)) as results:\n"

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from quantml import progress as bars
+from quantml.execution import progress as bars
 
 
 class Terminal(io.StringIO):

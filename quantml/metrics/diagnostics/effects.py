@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
+from quantml.clock.periods import to_days
 from quantml.errors import InputError, UnknownNameError, require_count, suggest
-from quantml.facts.periods import to_days
 from quantml.metrics.diagnostics.inputs import labelled_rows, numeric_frame
 from quantml.models.batches import by_date, is_row_wise
 from quantml.models.estimators import SEED, is_estimator

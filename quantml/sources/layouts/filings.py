@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from quantml.clock import periods
 from quantml.errors import InputError
-from quantml.facts import build, periods
+from quantml.facts import build
 from quantml.facts.table import Facts, Info
 from quantml.sources.layouts.records import fiscal_ends, known_column
 from quantml.sources.options import Options, Reading

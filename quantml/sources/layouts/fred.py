@@ -6,9 +6,10 @@ from collections import defaultdict
 import numpy as np
 import pandas as pd
 
+from quantml.clock import periods
+from quantml.clock.periods import NEVER, Floats
 from quantml.errors import InputError
-from quantml.facts import build, periods
-from quantml.facts.periods import NEVER, Floats
+from quantml.facts import build
 from quantml.facts.table import Facts, Info
 from quantml.sources.layouts.market import ADJUSTED, PRICES, RETURNS
 from quantml.sources.layouts.records import ENTITIES, date_column, value_columns

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from quantml.clock import periods
 from quantml.clock.calendar import WEEKDAYS
+from quantml.clock.periods import Floats
 from quantml.errors import InputError
-from quantml.facts import periods
-from quantml.facts.periods import Floats
 from quantml.facts.table import Facts, same_as_previous
 from quantml.sources.layouts.records import Records
 from quantml.sources.layouts.timing import Timing

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from quantml.clock import periods
+from quantml.clock.periods import NEVER, Days
 from quantml.errors import InputError
-from quantml.facts import build, periods
-from quantml.facts.periods import NEVER, Days
+from quantml.facts import build
 from quantml.facts.table import Info
 from quantml.sources import cells
 from quantml.sources.layouts.records import ENTITIES, date_column, entity_column

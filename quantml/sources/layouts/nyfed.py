@@ -1,6 +1,6 @@
 """The New York Fed's workbook of yield-curve recession probabilities."""
 
-from quantml.facts import periods
+from quantml.clock import periods
 from quantml.sources.layouts.timing import undated
 from quantml.sources.options import Options, Reading
 from quantml.sources.table import key

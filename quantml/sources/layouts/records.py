@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from quantml.clock import periods
+from quantml.clock.periods import Days, Floats
 from quantml.errors import InputError
-from quantml.facts import periods
-from quantml.facts.periods import Days, Floats
 from quantml.facts.table import same_as_previous
 from quantml.sources import cells
 from quantml.sources.options import NotDataError

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from quantml.clock import periods
+from quantml.clock.periods import NEVER, Mask
 from quantml.errors import InputError
-from quantml.facts import periods
-from quantml.facts.periods import NEVER, Mask
 from quantml.facts.table import Facts, Info
 from quantml.sources import cells
 from quantml.sources.layouts import market

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from quantml.facts import build, periods
-from quantml.facts.periods import Days, Floats
+from quantml.clock import periods
+from quantml.clock.periods import Days, Floats
+from quantml.facts import build
 from quantml.facts.table import Facts, Info
 from quantml.sources.options import Options
 

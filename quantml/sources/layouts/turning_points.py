@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from quantml.clock import periods
+from quantml.clock.periods import NEVER
 from quantml.errors import InputError
-from quantml.facts import periods
-from quantml.facts.periods import NEVER
 from quantml.sources import cells, nber
 from quantml.sources.options import Options, Reading
 from quantml.sources.table import Table, key

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from quantml.facts import periods
+from quantml.clock import periods
+from quantml.clock.periods import Floats
 from quantml.facts.build import from_columns
-from quantml.facts.periods import Floats
 from quantml.facts.table import Facts
 from quantml.sources.sim.economy import SECTORS, sectors
 from quantml.sources.sim.world import World, simulated

@@ -11,11 +11,11 @@ from zlib import crc32
 import numpy as np
 import pandas as pd
 
+from quantml.clock import periods
 from quantml.clock.calendar import WEEKDAYS
+from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError, require_choice
-from quantml.facts import periods
 from quantml.facts.build import from_columns
-from quantml.facts.periods import Days, Floats, Mask
 from quantml.facts.table import Facts, Info
 
 PERSISTENCE = 0.97  # from one month to the next, of everything that moves slowly

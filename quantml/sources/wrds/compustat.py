@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from quantml.clock import periods
 from quantml.errors import InputError
-from quantml.facts import periods
 from quantml.facts.build import from_columns
 from quantml.facts.table import Facts, Info
 from quantml.sources.wrds import spells

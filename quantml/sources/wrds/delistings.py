@@ -7,7 +7,7 @@ stock file's return has it `included` already; and whether it is `imputed`.
 import numpy as np
 import pandas as pd
 
-from quantml.facts.periods import NEVER
+from quantml.clock.periods import NEVER
 from quantml.sources.wrds.securities import NASDAQ
 
 # For a stock dropped for poor performance with no return recorded: Shumway (1997), Shumway and Warther (1999)

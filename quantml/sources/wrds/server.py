@@ -9,8 +9,8 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import csv
 
+from quantml.clock import periods
 from quantml.errors import FetchError
-from quantml.facts import periods
 from quantml.sources.offline import require_online
 from quantml.sources.wrds.columns import DATES, TEXTS
 

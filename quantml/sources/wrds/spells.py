@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from quantml.clock.periods import NEVER
 from quantml.facts.build import from_columns
-from quantml.facts.periods import NEVER
 from quantml.facts.table import Facts, Info
 
 

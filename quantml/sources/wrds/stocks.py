@@ -13,8 +13,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from quantml.clock import periods
 from quantml.errors import InputError
-from quantml.facts import periods
 from quantml.facts.build import from_columns
 from quantml.facts.table import Facts, Info, same_as_previous, sort_keys
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from quantml.facts.periods import Floats
-from quantml.progress import progress
+from quantml.clock.periods import Floats
+from quantml.execution.progress import progress
 from quantml.walkforward.fast.recognise import Linear
 from quantml.walkforward.fast.solution import Solution, best, deviation, tuners
 from quantml.walkforward.plan import Plan

@@ -15,7 +15,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 from sklearn.base import clone
 
-from quantml.facts.periods import Floats
+from quantml.clock.periods import Floats
 from quantml.walkforward.fast.recognise import Linear
 from quantml.walkforward.fast.samples import Entries, Samples, gathered
 from quantml.walkforward.plan import Plan

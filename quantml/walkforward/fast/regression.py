@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from quantml.facts.periods import Floats, Mask
-from quantml.progress import progress
+from quantml.clock.periods import Floats, Mask
+from quantml.execution.progress import progress
 from quantml.walkforward.fast import solvers
 from quantml.walkforward.fast.moments import BLOCK, Features, Moments, Totals, blocks, spread_out
 from quantml.walkforward.fast.recognise import Linear

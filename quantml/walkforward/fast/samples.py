@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from quantml.facts.periods import NEVER, Mask
+from quantml.clock.periods import NEVER, Mask
 from quantml.walkforward.inner import inner_folds
 from quantml.walkforward.plan import Plan
 from quantml.walkforward.rows import Positions

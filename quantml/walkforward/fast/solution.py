@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from quantml.facts.periods import Floats, Mask
+from quantml.clock.periods import Floats, Mask
 from quantml.walkforward.plan import Plan
 from quantml.walkforward.rows import Positions
 

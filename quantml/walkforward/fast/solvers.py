@@ -7,7 +7,7 @@ import numpy as np
 from sklearn import config_context
 from sklearn.linear_model import enet_path
 
-from quantml.facts.periods import Floats, Mask
+from quantml.clock.periods import Floats, Mask
 from quantml.walkforward.fast.moments import Moments
 
 MAX_GROWTH = 1e7  # rounding errors that grow by less than this leave eight digits

@@ -1,6 +1,6 @@
 """Facts as small dictionaries, to compare with worked answers."""
 
-from quantml.facts import periods
+from quantml.clock import periods
 
 
 def in_period(facts, period):

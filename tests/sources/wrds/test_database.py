@@ -8,8 +8,8 @@ import psycopg
 import pytest
 from pytest import approx
 
+from quantml.clock import periods
 from quantml.errors import FetchError, UnknownNameError
-from quantml.facts import periods
 from quantml.facts.store import Store
 from quantml.sources import registry, wrds
 from quantml.sources.wrds import server

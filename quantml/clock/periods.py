@@ -1,0 +1,211 @@
+"""The calendar. A date is a count of days since 1970-01-01, and a period is named by its last day.
+
+A frequency is one of "D" (trading days), "W-MON" to "W-SUN" (weeks ending on that day), "M", "Q", "Y".
+"""
+
+from datetime import date
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from quantml.errors import InputError
+
+Days = NDArray[np.integer[Any]]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+DateLike = str | int | date | np.datetime64 | pd.Period
+
+FIRST_DAY = -100_000  # in 1696; with LAST_DAY, inside the range of every pandas date type
+LAST_DAY = 100_000  # in 2243
+NEVER = 1_000_000  # later than any date; -NEVER is earlier than any
+LONGEST_HALT = 365  # days between two prices; after a longer gap the ticker may be another firm's
+
+FREQ_NAMES = {"D": "daily", "W": "weekly", "M": "monthly", "Q": "quarterly", "Y": "yearly"}
+_MAX_AGE = {"D": 10, "W": 35, "M": 135, "Q": 275, "Y": 640}
+PER_YEAR = {"D": 252, "W": 52, "M": 12, "Q": 4, "Y": 1}
+_MONTHS = {"M": 1, "Q": 3, "Y": 12}
+_WEEKS = tuple(f"W-{day}" for day in ("THU", "FRI", "SAT", "SUN", "MON", "TUE", "WED"))  # day 0 is a Thursday
+_SPELLINGS = {
+    **{freq: freq for freq in (*FREQ_NAMES, *_WEEKS)},
+    **{name.upper(): freq for freq, name in FREQ_NAMES.items()},
+    **{"B": "D", "ME": "M", "MS": "M", "QE": "Q", "QS": "Q", "Q-DEC": "Q"},
+    **{"A": "Y", "YE": "Y", "YS": "Y", "Y-DEC": "Y", "ANNUAL": "Y"},
+}
+_TICKS_A_DAY = {unit: 86_400 * 1000**power for power, unit in enumerate(("s", "ms", "us", "ns"))}
+_UNIT = pd.to_datetime(["2000-01-01"]).unit  # what this pandas gives the user's own dates
+
+
+def parse_freq(text: str, days: Days | None = None) -> str:
+    """The frequency that `text` spells. A bare "W" ends on the commonest weekday of `days`, else Friday."""
+    freq = _SPELLINGS.get(str(text).upper())
+    if freq is None:
+        raise InputError(
+            f"The frequency {text!r} is unknown. Use 'D', 'W', 'M', 'Q' or 'Y'; the clock runs in whole days."
+        )
+    if freq != "W":
+        return freq
+    return "W-FRI" if days is None or not len(days) else _WEEKS[np.bincount(days % 7).argmax()]
+
+
+def freq_name(freq: str) -> str:
+    """The frequency in words."""
+    return FREQ_NAMES[freq[0]] + (f" ({freq})" if freq[0] == "W" else "")
+
+
+def max_age(freq: str) -> int:
+    """Days after a period's end at which its value goes stale."""
+    return _MAX_AGE[freq[0]]
+
+
+def today() -> int:
+    """Today's local date."""
+    return (date.today() - date(1970, 1, 1)).days
+
+
+def to_days(dates: Any, what: str = "dates", *, allow_missing: bool = False, intraday: bool = True) -> Days:
+    """Dates, date strings or periods (taken at their end) as days. A zone-aware stamp keeps its local date.
+
+    A missing date is an error, or NEVER with `allow_missing`. With `intraday=False`, two different times
+    on one day are an error.
+    """
+    stamps = _stamps(dates if isinstance(dates, pd.Index) else pd.Index(dates, copy=False), what)
+    days, missing = stamps.asi8 // _TICKS_A_DAY[stamps.unit], np.isnat(stamps.values)
+    if missing.any() and not allow_missing:
+        raise InputError(f"{what} has no date in row {missing.argmax() + 1}. Fill it in or drop the row.")
+    outside = ~missing & ((days < FIRST_DAY) | (days > LAST_DAY))
+    if outside.any():
+        raise InputError(f"{what} holds {stamps[outside][0]}, outside the years 1697 to 2242. Correct it.")
+    if not intraday and not stamps.is_normalized:
+        _refuse_intraday(stamps.dropna().unique(), what)
+    return np.where(missing, NEVER, days).astype(np.int32)
+
+
+def _stamps(index: pd.Index, what: str) -> pd.DatetimeIndex:
+    """Naive local time stamps."""
+    if isinstance(index, pd.DatetimeIndex):
+        return index if index.tz is None else index.tz_localize(None)
+    codes, distinct = index.factorize()
+    if isinstance(distinct, pd.PeriodIndex) and not distinct.freqstr.endswith(("h", "min", "s")):
+        parsed = distinct.to_timestamp(how="end").normalize()
+    else:
+        parsed = pd.DatetimeIndex([_stamp(value, what) for value in distinct])
+    return parsed.take(codes, allow_fill=True, fill_value=pd.NaT)
+
+
+def _stamp(value: object, what: str) -> pd.Timestamp:
+    """One date. Text must start with the year, since 01/02/2024 has two readings."""
+    if isinstance(value, pd.Period):
+        return value.end_time.normalize() if value.freqstr[0] in FREQ_NAMES else value.start_time
+    text = str(value).strip()
+    try:
+        if isinstance(value, date | np.datetime64):
+            return pd.Timestamp(value).tz_localize(None)
+        if len(text) == 6 and text.isdigit():
+            text = f"{text[:4]}-{text[4:]}"
+        if len(text) >= 4 and text[:4].isdigit():
+            partial = len(text) < 8  # a year, quarter or month stands for its last day
+            return pd.Period(text).end_time.normalize() if partial else pd.Timestamp(text).tz_localize(None)
+    except ValueError:
+        pass
+    raise InputError(f"{what} holds {value!r}, which is not a date. Write dates year first, as 2024-01-31.")
+
+
+def _refuse_intraday(stamps: pd.DatetimeIndex, what: str) -> None:
+    repeated = stamps.normalize().duplicated()
+    if repeated.any():
+        raise InputError(
+            f"{what} holds several times on {stamps[repeated][0].date()}. The clock runs in whole days and "
+            "cannot order events within one, so intraday data is refused. Keep one value a day: the close."
+        )
+
+
+def to_day(when: Any, what: str = "date") -> int:
+    """One date as a day. A year, quarter or month stands for its last day."""
+    return int(to_days([when], what)[0])
+
+
+def to_dates(days: Any, name: str | None = None) -> pd.DatetimeIndex:
+    """Days as pandas dates; NEVER and -NEVER become NaT."""
+    days = np.asarray(days, dtype=np.int64)
+    dates = np.where(np.abs(days) >= NEVER, np.datetime64("NaT", "D"), days.view("datetime64[D]"))
+    return pd.DatetimeIndex(dates.astype(f"datetime64[{_UNIT}]"), name=name)
+
+
+def to_periods(days: Any, freq: str) -> pd.PeriodIndex:
+    """The pandas periods that hold these days."""
+    return to_dates(days, "period").to_period(freq)
+
+
+def day_text(day: Any) -> str:
+    """A day as 2024-01-31."""
+    return str(np.datetime64(int(day), "D"))
+
+
+def period_texts(days: Any, freq: str) -> list[str]:
+    """The periods that hold these days, as 2024-01 or 2024Q1; a week is named by its last day."""
+    return list(to_periods(days, "D" if freq[0] == "W" else freq).astype(str))
+
+
+def period_text(day: Any, freq: str) -> str:
+    """`period_texts` for one day."""
+    return period_texts([day], freq)[0]
+
+
+def period_number(days: Any, freq: str) -> Days:
+    """Number the periods that hold these days, so that neighbours differ by one (calendar days for "D")."""
+    days = np.asarray(days)
+    if freq == "D":
+        return days
+    if freq[0] == "W":
+        return (days - _WEEKS.index(freq) + 6) // 7
+    low, high = (int(days.min()), int(days.max())) if days.size else (0, 0)
+    if days.size > high - low + 1:  # NumPy's calendar is slow: convert each day of the range once
+        return period_number(np.arange(low, high + 1), freq)[days - low]
+    return days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int32) // _MONTHS[freq]
+
+
+def period_end(numbers: Any, freq: str) -> Days:
+    """The last day of each numbered period."""
+    numbers = np.asarray(numbers)
+    if freq == "D":
+        return numbers
+    if freq[0] == "W":
+        return numbers * 7 + _WEEKS.index(freq)
+    low, high = (int(numbers.min()), int(numbers.max())) if numbers.size else (0, 0)
+    if numbers.size > high - low + 1:
+        return period_end(np.arange(low, high + 1), freq)[numbers - low]
+    following = ((numbers + 1) * _MONTHS[freq]).astype("datetime64[M]")
+    return following.astype("datetime64[D]").astype(np.int32) - 1
+
+
+def end_of(days: Any, freq: str) -> Days:
+    """The last day of the period that holds each day."""
+    return period_end(period_number(days, freq), freq)
+
+
+def start_of(days: Any, freq: str) -> Days:
+    """The first day of the period that holds each day."""
+    return period_end(period_number(days, freq) - 1, freq) + 1
+
+
+def infer_freq(days: Days, what: str = "dates") -> str:
+    """The frequency of these dates, from their usual spacing."""
+    days = np.unique(days)
+    if len(days) < 2:
+        raise InputError(
+            f"{what} has fewer than two dates, so its frequency is unknown. Give more, or name it."
+        )
+    gap = np.quantile(np.diff(days), 0.5, method="lower")
+    for freq, shortest in (("Y", 350), ("Q", 80), ("M", 25), ("W", 6)):
+        if gap >= shortest:
+            return parse_freq(freq, days)
+    return "D"
+
+
+def index_freq(index: pd.Index, what: str = "dates") -> str:
+    """The frequency of a pandas index: the one that it carries, else the one that its spacing shows."""
+    if isinstance(index, pd.PeriodIndex) and index.freqstr in _SPELLINGS:
+        return parse_freq(index.freqstr)
+    return infer_freq(to_days(index, what), what)

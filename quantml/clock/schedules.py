@@ -1,0 +1,95 @@
+"""Schedules: the dates on which a study decides or refits."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from quantml.clock import periods
+from quantml.clock.calendar import WEEKDAYS
+from quantml.clock.periods import DateLike, Days
+from quantml.errors import InputError, require_count
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Every `every`-th period end from `start` to `end`, or to the end of the data if `end` is None."""
+
+    freq: str
+    start: int
+    end: int | None = None
+    every: int = 1
+
+    def days(self, until: int) -> Days:
+        """The schedule's days, up to and including `until`."""
+        last = until if self.end is None else min(until, self.end)
+        first, final = periods.period_number([self.start, max(last, self.start)], self.freq)
+        days = periods.period_end(np.arange(first, final + 1), self.freq)
+        if self.freq == "D":
+            days = days[WEEKDAYS.in_week(days)]
+        return days[days <= last][:: self.every].astype(np.int32)
+
+    def __repr__(self) -> str:
+        end = "the end of the data" if self.end is None else periods.day_text(self.end)
+        step = "" if self.every == 1 else f", one date in {self.every}"
+        return f"<{periods.freq_name(self.freq)} from {periods.day_text(self.start)} to {end}{step}>"
+
+
+Dates = Schedule | DateLike | Iterable[DateLike]
+
+
+def schedule_days(schedule: Any, until: int, what: str = "dates") -> Days:
+    """The sorted, distinct days of a schedule, or of any collection of dates, up to `until`."""
+    if isinstance(schedule, Schedule):
+        return schedule.days(until)
+    days = np.unique(periods.to_days(schedule if pd.api.types.is_list_like(schedule) else [schedule], what))
+    return days[days <= until]
+
+
+def unending(schedule: Any) -> Any:
+    """A schedule without its end; given dates as they are."""
+    return replace(schedule, end=None) if isinstance(schedule, Schedule) else schedule
+
+
+def _schedule(freq: str, start: Any, end: Any, every: int) -> Schedule:
+    require_count("every", every)
+    first, text = periods.to_day(start, "start"), str(start).strip()
+    if isinstance(start, pd.Period):
+        first = periods.to_day(start.start_time)
+    elif len(text) < 8:  # "1962" starts with its January
+        first = int(periods.start_of(first, "Y" if len(text) == 4 else "Q" if "Q" in text.upper() else "M"))
+    last = None if end is None else periods.to_day(end, "end")
+    if last is not None and last < first:
+        raise InputError(f"The schedule ends ({end}) before it starts ({start}). Swap the two.")
+    return Schedule(freq, first, last, every)
+
+
+def business_days(start: Any, end: Any = None, *, every: int = 1) -> Schedule:
+    """Mondays to Fridays from `start` to `end`. A study that trades daily returns skips their holidays."""
+    return _schedule("D", start, end, every)
+
+
+def week_ends(start: Any, end: Any = None, *, every: int = 1) -> Schedule:
+    """Fridays from `start` to `end`, or to the end of the data."""
+    return _schedule("W-FRI", start, end, every)
+
+
+def month_ends(start: Any, end: Any = None, *, every: int = 1) -> Schedule:
+    """The last calendar day of each month from `start` to `end`, or to the end of the data.
+
+    >>> month_ends("1962", "1970")
+    <monthly from 1962-01-01 to 1970-12-31>
+    """
+    return _schedule("M", start, end, every)
+
+
+def quarter_ends(start: Any, end: Any = None, *, every: int = 1) -> Schedule:
+    """The last day of each calendar quarter from `start` to `end`, or to the end of the data."""
+    return _schedule("Q", start, end, every)
+
+
+def year_ends(start: Any, end: Any = None, *, every: int = 1) -> Schedule:
+    """Each 31 December from `start` to `end`, or to the end of the data."""
+    return _schedule("Y", start, end, every)

@@ -1,0 +1,1 @@
+"""From a specification to a result: the dataset, the forecasts, the trades and the assumptions."""

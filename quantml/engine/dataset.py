@@ -1,0 +1,204 @@
+"""From a study to the table that its models walk over.
+
+1. Take the decision dates, and on each the entities that could be traded and are in the universe.
+2. Read each feature's latest value on those rows, and drop the dates on which some are still warming up.
+3. Date each row's label, and follow its revisions from fit to fit.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from quantml.clock import periods
+from quantml.clock.periods import LAST_DAY, NEVER, Days, Floats
+from quantml.clock.schedules import Schedule
+from quantml.engine.closes import Closes
+from quantml.engine.spec import Spec
+from quantml.engine.timetable import Timetable, require_days
+from quantml.errors import InputError
+from quantml.facts.table import union_entities
+from quantml.features import current
+from quantml.features.grid import Grid
+from quantml.features.labels import Clock, Outcome, labels, settled_until
+from quantml.features.nodes import Node, require_vintage, sources
+from quantml.walkforward.rows import Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """`rows` are what the estimators see, and `given` the forecasts that come straight from features.
+
+    Forecasts are made for the rows from `start` on. `notes` are sentences for the report.
+    """
+
+    grid: Grid
+    rows: Rows
+    given: dict[str, Floats]
+    outcome: Outcome
+    fit_days: Days
+    start: int
+    timetable: Timetable
+    notes: list[str]
+    decisions_spanned: int | None
+    settled_until: int
+
+    @property
+    def features(self) -> pd.DataFrame:
+        """The features as first seen."""
+        return pd.DataFrame(self.rows.X, self.rows.index, list(self.rows.columns), copy=False)
+
+    @cached_property
+    def outcomes(self) -> pd.Series:
+        """Each row's outcome in the latest vintage; missing until its window is whole."""
+        values = np.where(self.outcome.whole_at < NEVER, self.outcome.values(LAST_DAY), np.nan)
+        return pd.Series(values, self.rows.index, name="outcome")
+
+    @property
+    def provisional(self) -> pd.Series:
+        """Which forecast rows have an outcome that has not settled yet."""
+        is_young = (self.outcome.settled_at > self.timetable.now) | (
+            self.outcome.ends_at > self.settled_until
+        )
+        unsettled = self.outcomes.notna() & is_young
+        return unsettled.iloc[self.start :].rename("provisional")
+
+    @property
+    def horizon(self) -> int:
+        """How many decision dates one outcome spans, and so how far neighbouring errors overlap."""
+        if self.decisions_spanned is not None:
+            return self.decisions_spanned
+        first = self.grid.bounds[:-1][np.diff(self.grid.bounds) > 0]
+        ends = self.outcome.ends_at[first]
+        spans = np.searchsorted(self.grid.days, ends, side="right") - 1 - self.grid.date[first]
+        inside = ends <= self.grid.days[-1]
+        return max(int(np.median(spans[inside])), 1) if inside.any() else max(len(first), 1)
+
+
+def build_dataset(study: Spec, timetable: Timetable | None = None) -> Dataset:
+    """Everything that a study needs before any model is fitted."""
+    timetable = timetable or Timetable.of(study)
+    days = timetable.days(study.decide, "decide")
+    require_days(days, study.decide, "decide", timetable)
+    grid, X, given, notes = read_rows(study, days, timetable)
+    refits = None if study.refit is None else timetable.days(study.refit, "refit")
+    if refits is not None:
+        require_days(refits, study.refit, "refit", timetable)
+    checks = grid.days if refits is None else np.union1d(grid.days, refits)
+    decisions = timetable.continued(study.decide, grid.days)
+    outcome = study.target.outcome(clock(study, timetable, grid, decisions, checks))
+    fit_days = _benchmark_days(study, grid, outcome) if refits is None else refits
+    if len(fit_days):
+        require_vintage(int(fit_days[0]), *study.target.nodes)
+    rows = Rows(
+        grid.day, X, list(study.features), grid.index(), labels(outcome, study.target.nodes, fit_days)
+    )
+    start = 0 if refits is None else int(np.searchsorted(grid.day, refits[0]))
+    settled = settled_until(study.target.nodes, timetable.now)
+    return Dataset(
+        grid, rows, given, outcome, fit_days, start, timetable, notes, study.target.decisions, settled
+    )
+
+
+def clock(study: Spec, timetable: Timetable, grid: Grid, decisions: Days, checks: Days) -> Clock:
+    """The timing of a study's labels on these rows."""
+    is_mixed = timetable.same_close and Closes(timetable.uncut, decisions, decisions).is_mixed
+    return Clock(grid, decisions, checks, study.fill, exit_return(study), timetable.markets, int(is_mixed))
+
+
+def exit_return(study: Spec) -> float:
+    """What outcomes book where returns stop unexplained: the portfolio's `missing=` number, else nothing."""
+    missing = "raise" if study.portfolio is None else study.portfolio.missing
+    return 0.0 if isinstance(missing, str) else float(missing)
+
+
+def read_rows(
+    study: Spec, days: Days, timetable: Timetable
+) -> tuple[Grid, Floats, dict[str, Floats], list[str]]:
+    """The rows on these days, their features, the given forecasts, and notes on dates left out."""
+    given = study.given
+    names, nodes = [*study.features, *given], [*(f.node for f in study.features.values()), *given.values()]
+    grid = sample(study, days, dict(zip(names, nodes, strict=True)), timetable)
+    values = np.empty((len(grid), len(nodes)))
+    present = np.empty((len(nodes), len(days)), dtype=bool)
+    for column, read in current.read(nodes, grid):
+        values[:, column], present[column] = read, grid.any_on_date(~np.isnan(read))
+    first, last, notes = _usable_dates(names, present, days, isinstance(study.decide, Schedule))
+    rows = slice(grid.bounds[first], grid.bounds[last])
+    grid = Grid(days[first:last], grid.entities, grid.date[rows] - first, grid.entity[rows])
+    width = len(study.features)
+    return grid, values[rows, :width], dict(zip(given, values[rows, width:].T, strict=True)), notes
+
+
+def sample(study: Spec, days: Days, nodes: dict[str, Node], timetable: Timetable | None = None) -> Grid:
+    """Who is in the study on each day, which depends on nothing later."""
+    if study.universe is not None:
+        nodes = {**nodes, "universe": study.universe.node}
+    if all(node.entities is None for node in study.target.nodes):
+        for name in (name for name, node in nodes.items() if node.entities is not None):
+            raise InputError(
+                f"{name!r} is a panel, but the target {study.target.text} is a single series. Forecast a "
+                "panel too, or reduce the panel to one series before storing it."
+            )
+        grid = Grid.full(days, None)
+    else:
+        grid = Grid.full(days, union_entities(n.entities for n in [*study.target.nodes, *nodes.values()]))
+        grid = _alive(study, grid, list(nodes.values()), timetable or Timetable.of(study))
+    if study.universe is not None:
+        grid = grid.keep(current.members(study.universe.node, grid))
+    if not len(grid):
+        raise InputError(
+            f"No entity is in the study from {periods.day_text(days[0])} to {periods.day_text(days[-1])}. "
+            "Check the dates, and that the universe, the features and the returns use the same ids."
+        )
+    return grid
+
+
+def _alive(study: Spec, grid: Grid, nodes: list[Node], timetable: Timetable) -> Grid:
+    """Entities that traded at the latest close or, where nothing is traded, that have any fresh data."""
+    mortal = [
+        source
+        for source in sources(*study.target.nodes)
+        if source.exits is not None or source.stored.info.kind == "returns"
+    ]
+    traded = dict.fromkeys(timetable.traded or map(timetable.markets.of, mortal))
+    markets = [one for one in traded if one.node.entities is not None]
+    for market in markets:
+        grid = grid.keep(market.eligible(grid))
+    if markets:  # weights must carry the ids of the returns: 7, not "7"
+        grid = grid.spelt_as(markets[0].node.entities)
+    return grid if markets else grid.keep(current.has_fresh_data([*study.target.nodes, *nodes], grid))
+
+
+def _usable_dates(
+    names: list[str], present: np.ndarray, days: Days, trim: bool
+) -> tuple[int, int, list[str]]:
+    """The span of dates from the first on which every feature has a value to (with `trim`) the last."""
+    complete = np.flatnonzero(present.all(axis=0))
+    if not len(complete):
+        name = names[int(present.sum(axis=1).argmin())]
+        raise InputError(
+            f"On no date from {periods.day_text(days[0])} to {periods.day_text(days[-1])} does every "
+            f"feature have a value; {name!r} has one on {present.sum(axis=1).min()} dates. Check its "
+            "periods, its window and its entities against the others', or leave it out."
+        )
+    first, last = int(complete[0]), int(complete[-1]) + 1 if trim else len(days)
+    notes = []
+    if first:
+        late = names[int(present[:, first - 1].argmin())]
+        notes.append(f"Rows start on {periods.day_text(days[first])}, once {late} has a value.")
+    if last < len(days):
+        early = names[int(present[:, last].argmin())]
+        notes.append(
+            f"Rows end on {periods.day_text(days[last - 1])}, after which {early} has no fresh value."
+        )
+    return first, last, notes
+
+
+def _benchmark_days(study: Spec, grid: Grid, outcome: Outcome) -> Days:
+    """With nothing to fit, the benchmark is updated at the first decision of each month that has labels."""
+    has_label = ~np.isnan(outcome.values(LAST_DAY))
+    vintage_days = (source.first_vintage or -NEVER for source in sources(*study.target.nodes))
+    days = grid.days[grid.days >= max(outcome.usable_at[has_label].min(initial=NEVER), *vintage_days)]
+    return days[np.unique(periods.period_number(days, "M"), return_index=True)[1]]

@@ -1,0 +1,137 @@
+"""The specification of a study: features, a target, models and two schedules."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from copy import copy
+from dataclasses import KW_ONLY, dataclass, field, fields, is_dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from quantml.clock.fills import Fill
+from quantml.clock.schedules import Dates
+from quantml.engine.forecasters import Average, Forecast, check_models, given_feature, require_piped
+from quantml.errors import InputError, require_choice, require_count
+from quantml.features.feature import Feature, node_of
+from quantml.features.nodes import Node, Source, sources
+from quantml.features.targets import Target
+from quantml.portfolio.portfolio import Portfolio
+
+
+class Origin(NamedTuple):
+    """The name of the file that built a study, and the parameters that it was given."""
+
+    file: str | None
+    parameters: Mapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Spec:
+    """A study's settings, checked, and the data that they name. `qm.Study` describes each."""
+
+    features: Mapping[str, Feature]
+    target: Target
+    models: Mapping[str, Any]
+    decide: Dates
+    refit: Dates | None = None
+    _: KW_ONLY
+    universe: Feature | None = None
+    window: int | None = None
+    portfolio: Portfolio | None = None
+    fill: Fill | None = None
+    benchmark: Feature | float | None = None
+    threshold: float = 0.5
+    half_life: float | None = None
+    balance: bool = False
+    tune: Dates | None = None
+    title: str = "Study"
+    origin: Origin = field(default_factory=lambda: Origin(None, {}), init=False)
+
+    def __post_init__(self) -> None:
+        for argument in ("features", "models"):
+            named = getattr(self, argument)
+            if not isinstance(named, Mapping) or not all(isinstance(name, str) for name in named):
+                raise InputError(f"{argument}= takes a dict keyed by names, such as {{'name': ...}}.")
+            object.__setattr__(self, argument, dict(named))
+        for name, feature in self.features.items():
+            require_piped(feature, f"features[{name!r}]")
+            node_of(feature, f"features[{name!r}]")
+        if not isinstance(self.target, Target):
+            raise TypeError(
+                f"target= takes qm.ahead(feature, n) or qm.forward_return(returns, n), not {self.target!r}."
+            )
+        check_models(self.models)
+        if self.estimators and (not self.features or self.refit is None):
+            raise InputError(
+                f"The model {next(iter(self.estimators))!r} needs features= and a refit= schedule."
+            )
+        self._check_options()
+
+    def _check_options(self) -> None:
+        if self.universe is not None:
+            node_of(self.universe, "universe=")
+        if not isinstance(self.benchmark, int | float | None):
+            require_piped(self.benchmark, "benchmark=")
+            node_of(self.benchmark, "benchmark=")
+        if self.portfolio is not None and not isinstance(self.portfolio, Portfolio):
+            raise InputError(f"portfolio= takes a qm.Portfolio, not a {type(self.portfolio).__name__}.")
+        if self.window is not None:
+            require_count("window", self.window)
+        if self.fill is not None:
+            require_choice("fill", self.fill, ("next_close", "same_close"))
+        if not 0 < self.threshold < 1:
+            raise InputError(f"threshold={self.threshold!r} must be a probability between 0 and 1.")
+
+    @property
+    def estimators(self) -> dict[str, Any]:
+        """The models that are fitted."""
+        unfitted = Feature | Forecast | Average
+        return {name: model for name, model in self.models.items() if not isinstance(model, unfitted)}
+
+    @property
+    def given(self) -> dict[str, Node]:
+        """The forecasts that come straight from features, the benchmark included."""
+        candidates = {**self.models, "benchmark": self.benchmark}
+        found = {name: given_feature(model) for name, model in candidates.items()}
+        return {name: feature.node for name, feature in found.items() if feature is not None}
+
+    @cached_property
+    def sources(self) -> list[Source]:
+        """Every table of facts that the study names."""
+        return sources(*self.target.nodes, *(feature.node for feature in features_in(self)))
+
+    def __repr__(self) -> str:
+        lines = {
+            "target": self.target.text,
+            "features": ", ".join(self.features),
+            "models": ", ".join(self.models),
+            "decide": self.decide,
+            "refit": self.refit,
+            "universe": None if self.universe is None else self.universe.node.text,
+        }
+        shown = (f"  {name}: {str(value)[:200]}" for name, value in lines.items() if value is not None)
+        return "\n".join([f"<Study {self.title!r}>", *shown])
+
+
+def features_in(value: Any) -> Iterator[Feature]:
+    if isinstance(value, Feature):
+        yield value
+    elif isinstance(value, dict):
+        for item in value.values():
+            yield from features_in(item)
+    elif is_dataclass(value) and not isinstance(value, type | Target):
+        for one in fields(value):
+            yield from features_in(getattr(value, one.name))
+
+
+def map_features(value: Any, change: Callable[[Feature], Feature]) -> Any:
+    """The same value with each feature that `features_in` finds changed."""
+    if isinstance(value, Feature):
+        return change(value)
+    if isinstance(value, dict):
+        return {name: map_features(item, change) for name, item in value.items()}
+    if next(features_in(value), None) is None:
+        return value
+    changed = copy(value)
+    vars(changed).update({one.name: map_features(getattr(value, one.name), change) for one in fields(value)})
+    return changed

@@ -1,0 +1,212 @@
+"""Why the latest forecast is what it is: its drivers, its change since the last decision, and drift."""
+
+import warnings
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from quantml.clock.periods import Floats
+from quantml.engine.dataset import Dataset
+from quantml.engine.forecasters import Average
+from quantml.engine.run import Forecasts
+from quantml.engine.spec import Spec
+from quantml.facts.table import Facts
+from quantml.features import current
+from quantml.features.grid import Grid
+from quantml.features.nodes import Source, sources, with_sources
+from quantml.live.decision import on_day, rows_on
+from quantml.walkforward.fitting import Fit
+
+RECENT = 12  # decisions that are compared with the training rows
+_EXACT = 6  # up to this many inputs, every order is taken
+_EVALUATIONS = 64  # about as many as are spent on more inputs
+_SAMPLE = 200_000  # training rows that are enough for a median or a mean
+
+
+@dataclass(frozen=True, eq=False)
+class Forecaster:
+    """Every model as it stood on `day`, as a function of the features followed by the given forecasts."""
+
+    study: Spec
+    table: Dataset
+    forecasts: Forecasts
+    day: int
+
+    @cached_property
+    def given(self) -> list[str]:
+        """The models that come straight from features."""
+        return [name for name in self.table.given if name != "benchmark"]
+
+    @cached_property
+    def fitted_at(self) -> int | None:
+        """The latest scheduled fit, if there has been one."""
+        days = self.table.fit_days[self.table.fit_days <= self.day]
+        return int(days[-1]) if len(days) else None
+
+    @cached_property
+    def fits(self) -> dict[str, Fit]:
+        """Each estimator's fit."""
+        return {name: run.fit_on(self.day) for name, run in self.forecasts.runs.items()}
+
+    @cached_property
+    def _weights(self) -> dict[str, Floats | None]:
+        by_model = self.forecasts.by_model
+        return {
+            name: model._weights(np.stack([by_model[part] for part in model.names]), self.table.rows, day)
+            for name, model in self.study.models.items()
+            if isinstance(model, Average) and model.how == "discounted"
+            if (day := self.fitted_at) is not None
+        }
+
+    def inputs(self, rows: slice) -> Floats:
+        """The inputs on some rows of the table."""
+        return np.column_stack(
+            [self.table.rows.X[rows], *(self.table.given[name][rows] for name in self.given)]
+        )
+
+    def __call__(self, inputs: Floats, rows: slice) -> Floats:
+        """Row by column of the combined forecasts, had these rows held these inputs."""
+        table, width, out = self.table.rows, len(self.study.features), {}
+        for name, model in self.study.models.items():
+            if name in self.fits:
+                X = pd.DataFrame(inputs[:, :width].copy(), table.index[rows], table.columns)
+                out[name] = self.fits[name].forecast(X).to_numpy()
+            elif not isinstance(model, Average):
+                out[name] = inputs[:, [width + self.given.index(name)]]
+            elif model.how == "discounted":
+                out[name] = np.average([out[part] for part in model.names], 0, self._weights.get(name))
+            else:
+                out[name] = model.combine(np.stack([out[part] for part in model.names]), table, table.day[:0])
+        return np.hstack(list(out.values()))
+
+    @cached_property
+    def training(self) -> Floats:
+        """A sample of the inputs over the fit's window or, with nothing fitted, over all decisions."""
+        first, last = 0, len(self.table.grid)
+        for run in list(self.forecasts.runs.values())[:1]:
+            first, last = run.job.plan.start[-1], run.job.plan.stop[-1]
+        return self.inputs(slice(first, last, (last - first) // _SAMPLE + 1))
+
+    @property
+    def names(self) -> list[str]:
+        """The inputs' names."""
+        taken = self.study.features
+        return [*taken, *(f"{name} (model)" if name in taken else name for name in self.given)]
+
+
+def drivers(now: Forecaster, forecasts: pd.DataFrame) -> pd.DataFrame:
+    """Shapley values: each input's mean effect as the inputs move, in turn, from their medians to today."""
+    rows = rows_on(now.table, now.day)
+    inputs, medians = now.inputs(rows), pd.DataFrame(now.training).median().to_numpy()
+    count = inputs.shape[1]
+
+    @cache
+    def value(moved: frozenset[int]) -> Floats:
+        if len(moved) == count:
+            return forecasts.to_numpy()
+        return now(np.where(np.isin(np.arange(count), list(moved)), inputs, medians), rows)
+
+    orders, effects = _orders(count), np.zeros((count, *forecasts.shape))
+    for order in orders:
+        for step, column in enumerate(order):
+            effects[column] += value(frozenset(order[: step + 1])) - value(frozenset(order[:step]))
+    base = "baseline" if "baseline" not in now.names else "baseline (forecast)"
+    return _long([base, *now.names], [value(frozenset()), *effects / len(orders)], forecasts)
+
+
+def _orders(count: int) -> list[Any]:
+    """Every order of a few inputs, else seeded ones and their reverses: exact for pairwise effects."""
+    if count <= _EXACT:
+        return list(permutations(range(count)))
+    rng = np.random.default_rng(0)
+    drawn = [rng.permutation(count).tolist() for _ in range(max(_EVALUATIONS // (2 * count), 1))]
+    return [*drawn, *(order[::-1] for order in drawn)]
+
+
+def change(then: Forecaster, now: Forecaster, combined: pd.DataFrame) -> pd.DataFrame:
+    """The last forecast, moved in three steps to today's, for the entities that have both.
+
+    1. `revisions`: the old fit, on the periods known then, at today's values.
+    2. `new_data`: the old fit on today's features.
+    3. `refitting`: the new fit in place of the old.
+    """
+    table = now.table
+    old_rows, rows = rows_on(table, then.day), rows_on(table, now.day)
+    previous, forecast = on_day(combined, table, then.day).to_numpy(), on_day(combined, table, now.day)
+    seen, restated = then.inputs(old_rows), _restated(then, now.day)
+    revisions = np.zeros_like(previous)
+    if restated is not None:
+        revisions = then(np.where(np.isnan(restated), seen, restated), old_rows) - then(seen, old_rows)
+    refitting = np.zeros(forecast.shape)
+    if then.fitted_at != now.fitted_at:
+        refitting = now(now.inputs(rows), rows) - then(now.inputs(rows), rows)
+    _, before, after = np.intersect1d(
+        table.grid.entity[old_rows], table.grid.entity[rows], return_indices=True
+    )
+    forecast, previous, revisions = forecast.iloc[after], previous[before], revisions[before]
+    new_data = forecast.to_numpy() - previous - revisions - refitting[after]
+    parts = [previous, new_data, revisions, refitting[after], forecast.to_numpy()]
+    return _long(["previous", "new_data", "revisions", "refitting", "forecast"], parts, forecast)
+
+
+def _restated(then: Forecaster, day: int) -> Floats | None:
+    """The last decision's inputs as revised by `day`, with no new period; None if nothing was revised."""
+    study, grid, rows = then.study, then.table.grid, rows_on(then.table, then.day)
+    nodes = [*(feature.node for feature in study.features.values()), *(study.given[n] for n in then.given)]
+    changed = {
+        source.key: replace(source, stored=facts, cut=None, lens=None, lag=None)
+        for source in sources(*nodes)
+        if (facts := _revised(source, then.day, day)) is not None
+    }
+    if not changed:
+        return None
+    nodes = [with_sources(node, lambda source: changed.get(source.key, source)) for node in nodes]
+    entity = grid.entity[rows]
+    values = dict(
+        current.read(nodes, Grid(np.array([then.day]), grid.entities, np.zeros_like(entity), entity))
+    )
+    return np.column_stack([values[position] for position in range(len(nodes))])
+
+
+def _revised(source: Source, before: int, day: int) -> Facts | None:
+    """The periods published by `before`, at their values on `day`."""
+    facts = source.facts
+    if not (facts.is_revision & (facts.known_at > before) & (facts.known_at <= day)).any():
+        return None
+    released = facts.take(~facts.is_revision & (facts.known_at <= before))
+    values = facts.lookup(released.entity, released.period, day)
+    return replace(released, value=values).take(~np.isnan(values))
+
+
+def _long(names: list[str], parts: list[Floats], like: pd.DataFrame) -> pd.DataFrame:
+    """Matrices shaped like one decision's forecasts, as columns by model, any class and any entity."""
+    index = like.columns.to_frame(index=False).set_axis(["model", "class"][: like.columns.nlevels], axis=1)
+    if like.index.nlevels > 1:
+        index = index.merge(pd.DataFrame({"entity": like.index.get_level_values(1)}), how="cross")
+    labels = pd.MultiIndex.from_frame(index) if index.shape[1] > 1 else pd.Index(index["model"])
+    return pd.DataFrame(np.column_stack([part.T.ravel() for part in parts]), labels, names)
+
+
+def drift(now: Forecaster) -> pd.DataFrame:
+    """By input, today's and the recent decisions' values against the training rows'."""
+    table = now.table
+    first = table.grid.bounds[max(len(table.grid.days) - RECENT, 0)]
+    training, recent, today = (
+        pd.DataFrame(values, columns=pd.Index(now.names, name="feature"))
+        for values in (now.training, now.inputs(slice(first, None)), now.inputs(rows_on(table, now.day)))
+    )
+    with warnings.catch_warnings(action="ignore"):  # a feature may be constant or missing throughout
+        return pd.DataFrame(
+            {
+                "today": today.mean(),
+                "recent": recent.mean(),
+                "training": training.mean(),
+                "shift": (recent.mean() - training.mean()) / training.std().where(lambda std: std > 0),
+                "outside": (today.lt(training.min()) | today.gt(training.max())).mean(),
+                "missing": today.isna().mean(),
+            }
+        )

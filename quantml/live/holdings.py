@@ -1,0 +1,230 @@
+"""What is held now, from a file as a broker or a spreadsheet saves it, and the trades to the target."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import compress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from quantml.clock.periods import Floats
+from quantml.errors import InputError
+from quantml.sources.cells import cell_text, is_number
+from quantml.sources.table import Table, key
+from quantml.sources.upload import Options, Upload
+
+_ASSET = ("asset", "entity", "ticker", "symbol", "permno", "id", "code", "instrument", "security", "stock")
+_AMOUNT = ("marketvalue", "mktval", "mktvalue", "currentvalue", "positionvalue", "value", "amount", "balance")
+_WEIGHT = ("weight", "weights", "allocation", "ofaccount", "ofportfolio", "portfolioweight", "%")
+_SHARES = ("shares", "quantity", "qty", "units")
+_PRICE = ("price", "lastprice", "marketprice", "last", "close")
+_CASH = re.compile(
+    r"(total|net|usd|eur|gbp)?cash(balance|usd|eur|gbp|(and)?(cash)?[a-z]*(ents|market))?|usd|eur|gbp"
+)
+_TOTAL = re.compile(r"(grand|account|portfolio|sub)?totals?(value)?|sum|nav")
+_PERCENT = re.compile(r"%|percent(age)?|pct", re.IGNORECASE)
+_MOST_GROSS = 5  # bare weights that add up to more than this may be percentages or money
+
+
+@dataclass(frozen=True, eq=False)
+class Holdings:
+    """Shares of wealth by asset, without cash; the wealth, if money was given; and what was understood."""
+
+    weights: pd.Series
+    wealth: float | None
+    notes: list[str]
+
+
+class Listing(NamedTuple):
+    """A table of holdings, and the cells under its header that stand alone in their rows, as notes do."""
+
+    table: Table
+    alone: list[str]
+
+
+def read(source: Any, decimal: str | None = None) -> Listing:
+    """What a file or a frame lists, or weights by asset."""
+    options = Options(decimal=decimal)
+    if isinstance(source, str | os.PathLike):
+        return _read_file(Upload.from_path(Path(source).expanduser()), options)
+    if isinstance(source, Mapping | pd.Series):
+        rows = [["asset", "weight"], *([list(item) for item in source.items()] or [["cash", 1]])]
+    elif isinstance(source, pd.DataFrame):
+        frame = source if isinstance(source.index, pd.RangeIndex) else source.reset_index()
+        rows = [list(frame.columns), *frame.to_numpy(object).tolist()]
+    else:
+        raise InputError(f"holdings takes a file, a frame or a dict, not a {type(source).__name__}.")
+    return Listing(Table.from_rows("holdings", rows, options), _alone(rows))
+
+
+def _read_file(upload: Upload, options: Options) -> Listing:
+    for sheet in upload.sheets or [""]:
+        for at, row in enumerate(upload.top(sheet)):
+            if _is_header(row):
+                table = upload.table(replace(options, sheet=sheet), _is_header)
+                return Listing(table, _alone(upload.sheets.get(sheet, [])[at + 1 :]))
+    raise _no_columns(upload.name)
+
+
+def _alone(rows: list[list[Any]]) -> list[str]:
+    filled = ([text for text in map(cell_text, row) if text] for row in rows)
+    return [texts[0] for texts in filled if len(texts) == 1]
+
+
+def _bare(name: str) -> str:
+    """A column's name without its unit."""
+    bare = re.sub(r"(in)?(usd|eur|gbp)$", "", key(_PERCENT.sub("", re.sub(r"[(\[].*", "", name))))
+    return bare or ("%" if _PERCENT.search(name) else "")
+
+
+def _is_header(row: list[str]) -> bool:
+    has_size = any(_bare(cell) in (*_AMOUNT, *_WEIGHT, *_SHARES) for cell in row)
+    return has_size and len(row) > 1 and not any(map(is_number, row))
+
+
+def _column(table: Table, spellings: tuple[str, ...]) -> str | None:
+    return next((name for spelling in spellings for name in table.names if _bare(name) == spelling), None)
+
+
+def _no_columns(name: str) -> InputError:
+    return InputError(
+        f"{name} needs a header that names the assets and their size: asset,weight for shares of wealth, "
+        "asset,value for money (with a row for cash), or asset,shares,price."
+    )
+
+
+def understand(listing: Listing, known: Mapping[str, Any]) -> Holdings:
+    """The holdings in a listing. `known` gives the study's asset for each way of spelling one."""
+    table = listing.table
+    amount, weight, shares, price = sizes = [
+        _column(table, one) for one in (_AMOUNT, _WEIGHT, _SHARES, _PRICE)
+    ]
+    ids = _column(table, _ASSET) or next((name for name in table.names if name not in sizes), None)
+    if ids is None or not (amount or weight or (shares and price)):
+        raise _no_columns(table.source)
+    table, labels = _positions(listing, ids, known)
+    is_cash = _cash_rows(table.source, labels, known)
+    if amount or not weight:
+        values = _amounts(table, amount, shares, price, is_cash)
+        wealth = scale = float(values.sum())
+        reading = f"money, {wealth:,.2f} in all" + ", as no row names any cash" * (not is_cash.any())
+    else:
+        values, wealth = _numbers(table, weight), None
+        scale = _weight_scale(table, weight, values, bool(is_cash.any()))
+        reading = "percentages" if scale == 100 else "shares of wealth"
+    weights = pd.Series(values / scale, _assets(labels, known))[~is_cash].groupby(level=0, sort=False).sum()
+    notes = [f"{table.source} is read as {reading}; {1 - weights.sum():z.1%} is in cash."]
+    if unknown := [asset for asset in weights.index[weights != 0] if str(asset) not in known]:
+        notes.append(
+            f"{len(unknown)} of {len(weights)} holdings are not in the study's data, and are sold: "
+            f"{', '.join(unknown[:10])}{', ...' * (len(unknown) > 10)}. "
+            f"Its ids look like {next(iter(known))}."
+        )
+    return Holdings(weights, wealth, notes)
+
+
+def _positions(listing: Listing, ids: str, known: Mapping[str, Any]) -> tuple[Table, list[str]]:
+    """The table without its totals, and each row's label. An asset with no size is not taken for a note."""
+    table = listing.table
+    rows = zip(*(column.to_pylist() for column in table.columns.values()), strict=True)
+    has_number = np.array([any(map(is_number, row)) for row in rows])  # a row of units has none, and no id
+    table = table.take(has_number | (table.ids(ids, allow_missing=True).codes >= 0))
+    labels = [str(label).strip("\0") for label in table.ids(ids)]
+    if not labels:
+        raise InputError(f"{table.source} lists no holdings. If all is in cash, add the row cash,100%.")
+    has_cash = any(_CASH.fullmatch(key(label)) for label in labels)
+    for label, asset in zip(listing.alone, _assets(listing.alone, known), strict=True):
+        if str(asset) in known or (_CASH.fullmatch(key(label)) and not has_cash):
+            raise InputError(f"{table.source} gives no size for {label!r}. Fill it in, or remove the row.")
+    keep = [label in known or not _TOTAL.fullmatch(key(label)) for label in labels]
+    return table.take(np.array(keep)), list(compress(labels, keep))
+
+
+def _assets(labels: list[str], known: Mapping[str, Any]) -> pd.Index:
+    """The asset that each label names, whatever its letter case and leading zeros; else the label itself."""
+    loose = {spelling.casefold().lstrip("0"): asset for spelling, asset in known.items()}
+    return pd.Index(
+        [known.get(one, loose.get(one.casefold().lstrip("0"), one)) for one in labels], dtype=object
+    )
+
+
+def _cash_rows(source: str, labels: list[str], known: Mapping[str, Any]) -> np.ndarray:
+    """Which rows are cash. A firm's ticker may be CASH too."""
+    like_cash = np.array([bool(_CASH.fullmatch(key(label))) for label in labels], dtype=bool)
+    is_asset = np.array([label in known for label in labels], dtype=bool)
+    if (like_cash & is_asset).any() and not (like_cash & ~is_asset).any():
+        raise InputError(
+            f"{source} holds {labels[(like_cash & is_asset).argmax()]!r}, which may be cash or the asset "
+            "of that name. Put the cash, even if it is 0, in a row named 'Cash balance'."
+        )
+    return like_cash & ~is_asset
+
+
+def _numbers(table: Table, column: str, spared: Any = False) -> Floats:
+    values = table.numbers(column)
+    lacking = ~np.isfinite(values) & ~np.asarray(spared)
+    if lacking.any():
+        raise InputError(
+            f"{table.where(column)(int(lacking.argmax()))} has no number. Fill it in, or remove the row."
+        )
+    return values
+
+
+def _amounts(table: Table, amount: str | None, shares: Any, price: Any, is_cash: np.ndarray) -> Floats:
+    if amount is None:
+        values = _numbers(table, shares) * np.nan_to_num(_numbers(table, price, spared=is_cash), nan=1)
+    else:
+        values = _numbers(table, amount)
+        if _has_percent_signs(table, amount) or (not is_cash.any() and np.abs(values).sum() <= _MOST_GROSS):
+            raise InputError(f"{table.where(amount)(-1)} looks like weights, not money. Name it 'weight'.")
+    if values.sum() <= 0:
+        raise InputError(
+            f"{table.source} adds up to {values.sum():,.2f}. Add a row for cash, short proceeds included."
+        )
+    return values
+
+
+def _has_percent_signs(table: Table, column: str) -> bool:
+    return any("%" in cell for cell in table.sample(column))
+
+
+def _weight_scale(table: Table, column: str, values: Floats, has_cash: bool) -> int:
+    """What the whole of wealth counts as: 1 or 100."""
+    total, gross = values.sum(), np.abs(values).sum()
+    if _has_percent_signs(table, column) or abs(total - 1) < 0.01:
+        scale = 1
+    elif _PERCENT.search(column) or abs(total - 100) < 1:
+        scale = 100
+    elif gross <= _MOST_GROSS:
+        scale = 1
+    else:
+        raise InputError(
+            f"{table.where(column)(-1)} adds up to {total:,g}, which is neither 1 nor 100. Write "
+            "percentages with a % sign, or name the column 'value' if it holds money."
+        )
+    if has_cash and abs(total / scale - 1) > 0.02:
+        raise InputError(
+            f"{table.where(column)(-1)} adds up to {total / scale:.1%} with its cash. Correct it, or "
+            "remove the cash row to have the rest taken as cash."
+        )
+    return scale
+
+
+def trades(holdings: Holdings, weights: pd.DataFrame, buffer: float) -> pd.DataFrame:
+    """By (model, asset): the weight `held`, the `target`, the `trade` and any `amount` of money."""
+    assets = pd.Index(
+        list(dict.fromkeys([*weights.index, *holdings.weights.index])), dtype=object, name="asset"
+    )
+    held, tables = holdings.weights.reindex(assets, fill_value=0.0), {}
+    for model, column in weights.set_axis(weights.index.astype(object)).items():
+        target = column.reindex(assets, fill_value=0.0)
+        trade = (target - held).mask(((target - held).abs() <= buffer) & (target * held > 0), 0.0)
+        tables[model] = pd.DataFrame({"held": held, "target": target, "trade": trade})[
+            (held != 0) | (target != 0)
+        ]
+    table = pd.concat(tables, names=["model", "asset"])
+    return table if holdings.wealth is None else table.assign(amount=table["trade"] * holdings.wealth)

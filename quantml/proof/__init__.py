@@ -1,0 +1,1 @@
+"""Proving a result: the audit for look-ahead, and the price of hindsight."""

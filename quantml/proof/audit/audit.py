@@ -1,0 +1,237 @@
+"""`qm.audit`.
+
+1. Build the study on all the data, and watch what it reads.
+2. Check its timing, and hold each single pass to the vintage of each date.
+3. If `study(data)` reads values while it builds, rebuild it on every forecast date and compare the rows and
+   features. Otherwise it is the same expression on any data, which step 2 has covered.
+4. At a few cuts, rebuild it and compare all the rows and features, then labels, forecasts and weights.
+5. If sizing is the user's own code, compare its weights at many more cuts. A peek at the next return shows
+   only in the last weight before a cut, and not at every cut.
+6. Look for the signs of what truncation cannot show.
+
+Cuts start with the first forecast: what was learnt from the data before it is no hindsight to any forecast.
+"""
+
+import os
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+
+import numpy as np
+
+from quantml.clock.periods import FIRST_DAY, Days, day_text
+from quantml.data import Data
+from quantml.engine.dataset import build_dataset
+from quantml.engine.spec import Spec
+from quantml.engine.timetable import as_seen
+from quantml.errors import InputError, require_count
+from quantml.execution.progress import progress
+from quantml.portfolio.rule import is_users_code, nested
+from quantml.proof.audit import escapes
+from quantml.proof.audit.features import FEWEST_DATES, Original, single_passes, spread
+from quantml.proof.audit.findings import Audit, Finding
+from quantml.proof.audit.forecasts import Walk
+from quantml.proof.audit.settings import other_choices, tuning
+from quantml.proof.audit.suspicions import suspicions
+from quantml.proof.audit.timing import timing_leaks
+from quantml.proof.rebuilder import Rebuilder, StudySource, rebuilder
+from quantml.proof.sandbox import Trial
+
+_REBUILD_WORK, _BUILD_COST = 1e9, 300_000  # in facts gone through: over all dates, and for any one build
+_SIZING_CUTS = 24
+_CACHED = (
+    "study(data) read values on its first build only, so it keeps them in a cache that the audit cannot "
+    "empty. Audit it as a file, which is executed anew for each build."
+)
+
+
+def audit(
+    study: StudySource,
+    data: Data | str | os.PathLike[str] | None = None,
+    *,
+    cuts: int = 4,
+    dates: int | None = None,
+) -> Audit:
+    """Look for look-ahead by rebuilding a study on the data as it stood on earlier dates.
+
+    `study` is a function `study(data)` or a file that defines one, and `data` the store, which is left as it
+    is. Features and the universe are compared on `dates` decision dates: by default all, or fewer where the
+    data is large. Labels, forecasts and weights are compared at `cuts` dates. The result lists the proven
+    `leaks`, each with its feature, entity and first date, and the `suspicions`.
+
+    >>> import quantml as qm
+    >>> def study(data):
+    ...     market = data["sample/Mkt"]
+    ...     smooth = market.pipe(lambda past: past.rolling(3, center=True).mean(), causal=True)
+    ...     target, decide = qm.forward_return(market), qm.month_ends("2010")
+    ...     return qm.Study({}, target, {"smooth": smooth}, decide, fill="next_close")
+    >>> [(leak.name, str(leak.date.date())) for leak in qm.audit(study).leaks]
+    [('smooth', '2010-01-31')]
+    """
+    require_count("cuts", cuts)
+    if dates is not None:
+        require_count("dates", dates)
+    with rebuilder(study, data) as builder, warnings.catch_warnings(action="ignore"):
+        with escapes.watching() as opened:
+            full, trial = builder.first()
+            reads = trial.has_read or bool(trial.added)
+            full = as_seen(full)
+            table = build_dataset(full)
+        if table.start == len(table.grid):
+            raise InputError("No refit is dated on or before a decision, so there is nothing to audit.")
+        auditor = _Auditor(builder, Original(full, table), reads)
+        leaks = auditor.leaks(cuts, dates)
+        doubts = escapes.escapes(study, full, opened)
+        doubts += [*(one for one in auditor.doubts if one not in doubts), *suspicions(full, table)]
+        return Audit(full.title, leaks, doubts, auditor.checked)
+
+
+@dataclass(eq=False)
+class _Auditor:
+    """`reads` is whether `study(data)` reads values while it builds, and `retuned` the days on which it
+    then chose other settings for its models or sizing."""
+
+    builder: Rebuilder
+    original: Original
+    reads: bool
+    doubts: list[Finding] = field(default_factory=list)
+    checked: list[str] = field(default_factory=list)
+    retuned: list[int] = field(default_factory=list)
+    failures: dict[int, str] = field(default_factory=dict)
+
+    def leaks(self, cuts: int, dates: int | None) -> list[Finding]:
+        """The leaks of the first step that finds any, since all that follows would only repeat them."""
+        study, table, days = self.original.study, self.original.table, self.original.days
+        leaks, count = single_passes(study, table, dates)
+        leaks += timing_leaks(study, days)
+        self.checked += [
+            f"Fills and the returns that they earn against decisions, on all {len(days):,} forecast dates.",
+            f"Features and the universe against their own vintage, on {_share(count, table.grid.days)}.",
+        ]
+        if not leaks and self.reads:
+            leaks = self._sweep(dates)
+        leaks = leaks or self._refit(cuts)
+        self._note_failures()
+        if leaks:
+            self.checked.append("The audit stops at the first leaks. Mend them, and run it again.")
+        return leaks
+
+    def _sweep(self, dates: int | None) -> list[Finding]:
+        """Rebuild on many dates, and compare the rows since the last."""
+        size = sum(len(source.facts) for source in self.original.study.sources) + _BUILD_COST
+        days = spread(self.original.days, dates or max(_REBUILD_WORK / size, FEWEST_DATES))
+        with progress(len(days), "Rebuilds") as advance:
+            for since, cut in zip([FIRST_DAY, *days[:-1].tolist()], days.tolist(), strict=True):
+                if leaks := self._at(cut, partial(self._compare, since)):
+                    return self._at(cut, partial(self._compare, FIRST_DAY)) or leaks
+                advance()
+        share = _share(len(days) - len(self.failures), self.original.days)
+        self.checked.append(f"Features and the universe of the study as rebuilt on {share} with a forecast.")
+        return []
+
+    def _refit(self, count: int) -> list[Finding]:
+        """Rebuild on a few dates, and compare everything."""
+        days = np.setdiff1d(self.original.days, list(self.failures))
+        if not len(days):
+            return []
+        cuts = spread(days[: max(len(days) * 9 // 10, 1)], count)  # the last date would cut nothing off
+        cuts = np.union1d(cuts, spread(np.array(self.retuned, dtype=cuts.dtype), 2))
+        walk = Walk(self.original.study, self.original.table, cuts)
+        if leaks := walk.run():
+            return leaks
+
+        def everything(rebuilt: Spec, cut: int) -> list[Finding]:
+            return self._compare(FIRST_DAY, rebuilt, cut) or walk.differences(rebuilt, cut)
+
+        if leaks := self._repeatable(cuts, everything):
+            return leaks
+        if done := [day_text(cut) for cut in cuts.tolist() if cut not in self.failures]:
+            what = "Rows, features, labels, forecasts and weights"
+            self.checked.append(f"{what} of the study as rebuilt on {', '.join(done)}.")
+        return self._resize(walk, days)
+
+    def _resize(self, walk: Walk, days: Days) -> list[Finding]:
+        """Rebuild on more dates, and compare the weights that the user's own sizing code gives."""
+        portfolio = self.original.study.portfolio
+        if portfolio is None or not any(map(is_users_code, nested(portfolio.sizing))):
+            return []
+        cuts = spread(days[: max(len(days) - 1, 1)], _SIZING_CUTS)
+
+        def weights(rebuilt: Spec, cut: int) -> list[Finding]:
+            # The function may open a store of its own, which must be cut too.
+            with Trial(cut, scratch=self.builder.scratch).around(self.builder.data):
+                return walk.weight_differences(rebuilt, cut)
+
+        with escapes.watching() as opened:
+            leaks = self._repeatable(cuts, weights)
+        self.doubts += escapes.files(opened)
+        done = len(np.setdiff1d(cuts, list(self.failures)))
+        self.checked.append(f"The weights of your own sizing code, as rebuilt on {_share(done, days)}.")
+        return leaks
+
+    def _repeatable(self, cuts: Days, compare: Callable[[Spec, int], list[Finding]]) -> list[Finding]:
+        """The leaks at the first cut that shows the same ones twice."""
+        for cut in cuts.tolist():
+            if leaks := self._at(cut, compare):
+                again = self._at(cut, compare)
+                self._doubt_chance([leak for leak in leaks if leak not in again])
+                if leaks := [leak for leak in leaks if leak in again]:
+                    return leaks
+        return []
+
+    def _compare(self, since: int, rebuilt: Spec, cut: int) -> list[Finding]:
+        """How a rebuild differs before anything is fitted."""
+        if tuning(rebuilt) != tuning(self.original.study):
+            self.retuned.append(cut)
+        leaks = self._unfitted(since, rebuilt, cut)
+        return [leak for leak in leaks if (leak.kind, leak.name) not in self._unrepeatable]
+
+    def _unfitted(self, since: int, rebuilt: Spec, cut: int) -> list[Finding]:
+        return self.original.differences(rebuilt, since, cut) + other_choices(
+            self.original.study, rebuilt, cut
+        )
+
+    @cached_property
+    def _unrepeatable(self) -> set[tuple[str, str]]:
+        """What differs even with nothing cut off, where a difference is no proof."""
+        chance = self._unfitted(FIRST_DAY, as_seen(self.builder.build()[0]), int(self.original.days[-1]))
+        self._doubt_chance(chance)
+        return {(one.kind, one.name) for one in chance}
+
+    def _at(self, cut: int, compare: Callable[[Spec, int], list[Finding]]) -> list[Finding]:
+        """Compare with the rebuild of one day. One that fails, as for lack of data, proves nothing."""
+        try:
+            rebuilt, trial = self.builder.build(cut)
+            if self.reads and not (trial.has_read or trial.added):
+                self._doubt("cache", _CACHED)
+            return compare(as_seen(rebuilt), cut)
+        except Exception as error:
+            self.failures[cut] = f"{type(error).__name__}: {error}"
+            return []
+
+    def _doubt_chance(self, differences: list[Finding]) -> None:
+        for one in differences:
+            message = "differs between two builds on the same data, so it cannot be checked. Seed it."
+            self._doubt(one.name, f"{one.name!r} ({one.kind}) {message}")
+
+    def _doubt(self, name: str, message: str) -> None:
+        if all(doubt.name != name for doubt in self.doubts):
+            self.doubts.append(Finding("escape", name, message))
+
+    def _note_failures(self) -> None:
+        if not self.failures:
+            return
+        first, last, days = min(self.failures), max(self.failures), self.original.days
+        message = (
+            f"The study could not be rebuilt on {len(self.failures):,} of the dates tried, from "
+            f"{day_text(first)} to {day_text(last)}, which are unchecked. On the last: {self.failures[last]}"
+        )
+        if last < days[len(days) // 2]:
+            self.checked.append(message)
+        else:
+            self._doubt("rebuild", message)
+
+
+def _share(count: int, days: Days) -> str:
+    return f"all {count:,} dates" if count == len(days) else f"{count:,} of the {len(days):,} dates"

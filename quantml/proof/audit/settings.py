@@ -1,0 +1,68 @@
+"""Do a study's schedules and settings depend on anything later than their date?"""
+
+from collections.abc import Iterator
+from dataclasses import fields, is_dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from quantml.clock.periods import day_text
+from quantml.clock.schedules import schedule_days
+from quantml.engine.forecasters import Average
+from quantml.engine.spec import Spec
+from quantml.portfolio.rule import Rule
+from quantml.proof.audit.findings import Finding, found
+
+
+def other_choices(study: Spec, rebuilt: Spec, cut: int) -> list[Finding]:
+    """The schedules and plain settings in which a study rebuilt on the day `cut` differs."""
+    leaks, full, truncated = list(_schedules(study, rebuilt, cut)), _plain(study), _plain(rebuilt)
+    for name in (name for name in full if full[name] != truncated[name]):
+        message = f"{name}= is {full[name]} with all the data, but {truncated[name]} as rebuilt {{where}}."
+        leaks.append(found("setting", name, message, cut))
+    return leaks
+
+
+def _schedules(study: Spec, rebuilt: Spec, cut: int) -> Iterator[Finding]:
+    """Where a schedule starts and ends may follow the extent of the data. The dates in between may not."""
+    for name in ("decide", "refit", "tune"):
+        schedules = getattr(study, name), getattr(rebuilt, name)
+        full, truncated = (np.empty(0, int) if one is None else schedule_days(one, cut) for one in schedules)
+        if len(full) and len(truncated):
+            odd = np.setxor1d(full, truncated)
+            for day in odd[(odd > max(full[0], truncated[0])) & (odd < min(full[-1], truncated[-1]))][:1]:
+                message = (
+                    f"The dates of {name}= were chosen with hindsight: whether there is one {{where}} "
+                    f"depends on data published after {day_text(cut)}."
+                )
+                yield found("schedule", name, message, day)
+
+
+def _plain(study: Spec) -> dict[str, Any]:
+    """The choices that no fitted forecast would show."""
+    averages = {name: model for name, model in study.models.items() if isinstance(model, Average)}
+    return {
+        "models": [averages.get(name, name) for name in sorted(study.models)],
+        "threshold": f"{study.threshold:.9g}",
+        "benchmark": f"{study.benchmark:.9g}" if isinstance(study.benchmark, int | float) else None,
+        "fill": study.fill,
+    }
+
+
+def tuning(study: Spec) -> str:
+    """The settings of the fits and of sizing. Where they differ, a refit may well show a leak."""
+    sizing = None if study.portfolio is None else study.portfolio.sizing
+    return repr(_described([study.estimators, study.window, study.half_life, study.balance, sizing]))
+
+
+def _described(value: Any) -> Any:
+    if isinstance(value, dict):
+        return _described(list(value.items()))
+    if isinstance(value, list | tuple):
+        return [_described(item) for item in value]
+    if hasattr(value, "get_params") and not isinstance(value, type):
+        return type(value), _described(value.get_params(deep=False))
+    if isinstance(value, Rule) and is_dataclass(value):
+        return type(value), [_described(getattr(value, field.name)) for field in fields(value)]
+    return value if isinstance(value, Real | str) else None

@@ -1,0 +1,90 @@
+"""Signs of the leaks that truncation cannot show, because they are in the stored data itself."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from quantml.clock import periods
+from quantml.clock.periods import Floats
+from quantml.engine.assumptions import untraded_members
+from quantml.engine.dataset import Dataset
+from quantml.engine.spec import Spec
+from quantml.features import current
+from quantml.features.nodes import Source, sources
+from quantml.metrics.ranks import centred_ranks, correlation
+from quantml.proof.audit.features import candidates, own_nodes
+from quantml.proof.audit.findings import Finding
+
+# About one listed firm in twenty leaves each year, so 100 firm-years pass without one once in 150 times.
+_LARGE, _LONG = 20, 100  # entities, entity-years
+_FEWEST_ROWS, _MOST_ROWS = 24, 50_000
+# How much of the way from a naive forecast to a perfect one a single feature may plausibly go.
+_PLAUSIBLE_FOR_RETURNS, _PLAUSIBLE = 0.25, 0.9
+
+
+def suspicions(study: Spec, table: Dataset) -> list[Finding]:
+    """All that looks too good, or too tidy, to be true."""
+    gone = [Finding("universe", "survivors", one) for one in untraded_members(study, table, above=0.05)]
+    return [*_immortals(study, table), *gone, *_too_good(study, table), *_dated_at_the_start(study)]
+
+
+def _immortals(study: Spec, table: Dataset) -> Iterator[Finding]:
+    grid = table.grid
+    members = np.flatnonzero(np.bincount(grid.entity))
+    years = (grid.days[-1] - grid.days[0]) / 365
+    if grid.entities is None or len(members) < _LARGE or len(grid) / len(grid.days) * years < _LONG:
+        return
+    last = candidates(study, grid.day[-1:])
+    if np.isin(members, last.entity).all():
+        message = (
+            f"None of the {len(members):,} entities in the study dies in {years:.0f} years. If they are "
+            "firms, they were probably chosen for having survived. Add those that left."
+        )
+        yield Finding("universe", "survivors", message)
+
+
+def _too_good(study: Spec, table: Dataset) -> Iterator[Finding]:
+    rows = np.flatnonzero(table.outcomes.notna().to_numpy())
+    if len(rows) > _MOST_ROWS:
+        rows = np.random.default_rng(0).choice(rows, _MOST_ROWS, replace=False)
+    outcome, node = table.outcomes.to_numpy()[rows], study.target.nodes[0]
+    naive = 0.0
+    if all((source.first_vintage or periods.FIRST_DAY) <= table.grid.days[0] for source in sources(node)):
+        naive = _match(current.read_one(node, table.grid)[rows], outcome)[0]
+    is_return = study.target.returns is not None
+    is_return |= isinstance(node, Source) and node.stored.info.kind == "returns"
+    for name, values in zip(own_nodes(study), [*table.rows.X.T, *table.given.values()], strict=True):
+        match, count = _match(values[rows], outcome)
+        bar = naive + (_PLAUSIBLE_FOR_RETURNS if is_return else _PLAUSIBLE) * (1 - naive)
+        luck = min(3 * (table.horizon / max(count, 1)) ** 0.5 * (1 - match**2), 1)
+        if match - luck > bar + 1e-9:
+            message = (
+                f"The feature {name!r} matches the target too well to be true: it puts the outcomes in order "
+                f"with a score of {match:.2f}, where 1 is perfect. Check the dates of "
+                f"{', '.join(dict.fromkeys(source.name for source in sources(own_nodes(study)[name])))}."
+            )
+            yield Finding("feature", name, message)
+
+
+def _match(values: Floats, outcome: Floats) -> tuple[float, int]:
+    """The size of the rank correlation, over the greatest that ties in the outcome allow; and the rows."""
+    present = ~np.isnan(values)
+    if present.sum() < _FEWEST_ROWS:
+        return 0.0, 0
+    one, other = centred_ranks(values[present]), centred_ranks(outcome[present])
+    best = correlation(np.arange(len(other)) * 2.0 - len(other) + 1, np.sort(other))
+    return min(float(np.nan_to_num(abs(correlation(one, other)) / best)), 1), len(one)
+
+
+def _dated_at_the_start(study: Spec) -> Iterator[Finding]:
+    for name, source in {source.name: source for source in study.sources}.items():
+        facts = source.facts
+        if facts.freq == "D" or facts.info.kind != "series" or facts.info.timing == "close" or not len(facts):
+            continue
+        releases = source.timeline.releases
+        if (releases.known_at == periods.start_of(releases.period, facts.freq)).mean() > 0.5:
+            message = (
+                f"{name} is stored as known on the first day of each period. That is usually the date of the "
+                "observation, not of its publication. Correct known_at."
+            )
+            yield Finding("timing", name, message)

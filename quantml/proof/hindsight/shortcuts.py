@@ -1,0 +1,183 @@
+"""The shortcuts: when each applies, and what it changes.
+
+Each takes the setup so far and the study that it gave, and returns the next setup or the reason to skip it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from quantml.clock.periods import FIRST_DAY, NEVER
+from quantml.engine.dataset import Dataset, build_dataset
+from quantml.engine.spec import Spec, features_in
+from quantml.engine.timetable import as_seen, traded_returns
+from quantml.facts.build import from_spells
+from quantml.facts.labels import Labels
+from quantml.facts.table import Info
+from quantml.features.feature import Feature
+from quantml.features.nodes import Source, sources
+from quantml.features.targets import Ahead, Target
+from quantml.portfolio.portfolio import Portfolio
+from quantml.proof.audit.features import candidates
+from quantml.proof.hindsight.views import Careless, final_members, without_lag
+from quantml.proof.rebuilder import Rebuilder
+
+_NOTHING_FITTED = "No model is fitted."
+_RATES = ("cost_bps", "borrow_bps", "financing_bps", "impact_bps")
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """The shortcuts taken so far."""
+
+    lens: Careless
+    final_labels: bool = False
+    purged: bool = True
+    shuffled: bool = False
+    survivors: pd.Index | None = None
+    same_close: bool = False
+    costs: bool = True
+
+    def study(self, builder: Rebuilder) -> Spec:
+        """The study, rebuilt with these shortcuts."""
+        study = builder.build(lens=self.lens)[0]
+        if self.final_labels != self.lens.is_revised:  # one series may be both a feature and the target
+            lens = replace(self.lens, is_revised=self.final_labels)
+            study = replace(study, target=builder.build(lens=lens)[0].target)
+        if self.final_labels:
+            study = replace(study, target=_unsettled(study.target))
+        if self.survivors is not None:
+            alive = _membership(self.survivors)
+            study = replace(study, universe=alive if study.universe is None else study.universe & alive)
+        if study.portfolio is not None:
+            study = replace(study, portfolio=self._portfolio(study.portfolio))
+        return as_seen(replace(study, fill="same_close") if self.same_close else study)
+
+    def table(self, study: Spec) -> Dataset:
+        """Its table. Unpurged, a fit trains on every earlier row, whose outcome may lie ahead of it."""
+        table = build_dataset(study)
+        if self.purged:
+            return table
+        outcomes = table.outcomes.to_numpy()
+        known_at = np.where(np.isnan(outcomes), NEVER, table.rows.day + 1).astype(np.int32)
+        return replace(table, rows=replace(table.rows, labels=Labels(known_at, outcomes)))
+
+    def _portfolio(self, portfolio: Portfolio) -> Portfolio:
+        if self.lens.exits and not isinstance(portfolio.missing, str):
+            portfolio = replace(portfolio, missing=0.0)
+        free: dict[str, Any] = {} if self.costs else dict.fromkeys(_charged(portfolio), 0)
+        return replace(portfolio, **free)
+
+
+def _unsettled(target: Target) -> Target:
+    """With final labels there is nothing to wait for once a window is whole."""
+    window = target.window
+    return replace(target, window=replace(window, settle=0)) if isinstance(window, Ahead) else target
+
+
+def _membership(entities: pd.Index) -> Feature:
+    start, end = np.full(len(entities), FIRST_DAY), np.full(len(entities), NEVER)
+    facts = from_spells("survivors", entities, start, end, Info("membership", "close"))
+    return Feature(Source((), "survivors", facts))
+
+
+def _charged(portfolio: Portfolio) -> list[str]:
+    rates = {name: getattr(portfolio, name) for name in _RATES}
+    return [
+        name for name, rate in rates.items() if rate is not None and not (np.isscalar(rate) and rate == 0)
+    ]
+
+
+def _labels(setup: Setup, study: Spec, table: Dataset) -> Setup | str:
+    is_revised = any(source.facts.is_revision.any() for source in sources(*study.target.nodes))
+    if not is_revised and (table.outcome.settled_at <= table.outcome.ends_at).all():
+        return "The target is never revised."
+    return replace(setup, final_labels=True) if study.estimators else _NOTHING_FITTED
+
+
+def _revised(setup: Setup, study: Spec, table: Dataset) -> Setup | str:
+    inputs = sources(*(feature.node for feature in features_in(study)))
+    if not any(source.facts.is_revision.any() for source in inputs):
+        return "The store holds no revision of any feature."
+    return replace(setup, lens=replace(setup.lens, is_revised=True))
+
+
+def _no_lag(setup: Setup, study: Spec, table: Dataset) -> Setup | str:
+    if all(without_lag(source.facts) is source.facts for source in study.sources):
+        return "Every value is known at the end of its period."
+    return replace(setup, lens=replace(setup.lens, has_lag=False))
+
+
+def _unpurged(setup: Setup, study: Spec, table: Dataset) -> Setup | str:
+    if not study.estimators:
+        return _NOTHING_FITTED
+    next_fit = np.append(table.fit_days, [NEVER])[
+        np.searchsorted(table.fit_days, table.rows.day, side="right")
+    ]
+    if not (table.outcomes.notna() & (table.rows.labels.known_at > next_fit)).any():
+        return "Every earlier outcome is known by the next fit, so none is purged."
+    return replace(setup, purged=False)
+
+
+def _shuffled(setup: Setup, study: Spec, table: Dataset) -> Setup | str:
+    return replace(setup, shuffled=True) if study.estimators else _NOTHING_FITTED
+
+
+def _survivors(setup: Setup, study: Spec, table: Dataset) -> Setup | str:
+    grid = table.grid
+    if grid.entities is None:
+        return "The study is of a single series."
+    last, day = candidates(study, grid.day[-1:]), int(grid.day[-1])
+    universe = [] if study.universe is None else sources(study.universe.node)
+    changing = frozenset(
+        source.name
+        for source in universe
+        if source.facts.info.kind == "membership"
+        and not np.array_equal(final_members(source.facts, day).period, source.facts.period)
+    )
+    if not changing and np.isin(grid.entity, last.entity).all():
+        return "No entity leaves the study."
+    lens = replace(setup.lens, memberships=changing, members_on=day)
+    return replace(setup, lens=lens, survivors=grid.entities[last.entity])
+
+
+def _no_delistings(setup: Setup, study: Spec, table: Dataset) -> Setup | str:
+    returns = [source for source in study.sources if source.facts.info.kind == "returns"]
+    exits = {one.name: one.exits for one in returns if one.exits is not None and one.exits.value.any()}
+    if not exits:
+        return "The returns hold no delisting returns."
+    if setup.survivors is not None:
+        return "No survivor delists. To price it, choose the shortcuts and leave out 'survivors only'."
+    return replace(setup, lens=replace(setup.lens, exits=exits))
+
+
+def _same_close(setup: Setup, study: Spec, table: Dataset) -> Setup | str:
+    if study.portfolio is None and not traded_returns(study):
+        return "Nothing is traded."
+    return (
+        "The study already fills at the same close."
+        if study.fill == "same_close"
+        else replace(setup, same_close=True)
+    )
+
+
+def _no_costs(setup: Setup, study: Spec, table: Dataset) -> Setup | str:
+    if study.portfolio is None:
+        return "The study has no portfolio."
+    return replace(setup, costs=False) if _charged(study.portfolio) else "The portfolio pays no costs."
+
+
+SHORTCUTS: dict[str, Callable[[Setup, Spec, Dataset], Setup | str]] = {
+    "hindsight labels": _labels,
+    "revised data": _revised,
+    "no release lag": _no_lag,
+    "unpurged labels": _unpurged,
+    "shuffled k-fold": _shuffled,
+    "survivors only": _survivors,
+    "no delisting returns": _no_delistings,
+    "same-close fills": _same_close,
+    "no costs": _no_costs,
+}

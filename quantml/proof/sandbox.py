@@ -1,0 +1,155 @@
+"""A store for rebuilding a study in: it may be truncated, it is watched, and nothing reaches the disk."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from quantml.clock import periods
+from quantml.data import STAND_IN, Data
+from quantml.errors import InputError
+from quantml.facts.build import stack
+from quantml.facts.merge import merge, overwrite
+from quantml.facts.store import Change, Store
+from quantml.facts.table import Facts
+from quantml.facts.timeline import Timeline
+from quantml.features.nodes import Lens, Source
+from quantml.sources import registry
+
+_current: ContextVar[Trial] = ContextVar("trial")
+
+
+@dataclass(eq=False)
+class Trial:
+    """One build of a study: how its stores look, and what it did with them.
+
+    `derived` are stored names that the study makes itself unless it finds them, so it is told that they are
+    absent. `scratch` takes the records of any study that is run meanwhile.
+    """
+
+    cut: int | None = None
+    lens: Lens | None = None
+    scratch: Path | None = None
+    derived: frozenset[str] = frozenset()
+    downloads: dict[str, Facts] = field(default_factory=dict)
+    written: dict[str, Facts] = field(default_factory=dict)
+    asked: set[str] = field(default_factory=set)
+    added: set[str] = field(default_factory=set)
+    has_read: bool = False
+
+    @contextmanager
+    def around(self, data: Data) -> Iterator[Data]:
+        """Yield the sandbox of `data`. Any store that is opened meanwhile is a sandbox too."""
+        trial, stand_in = _current.set(self), STAND_IN.set(Sandbox)
+        try:
+            sandbox = object.__new__(Sandbox)
+            vars(sandbox).update(vars(data))
+            sandbox._join(self)
+            yield sandbox
+        finally:
+            _current.reset(trial)
+            STAND_IN.reset(stand_in)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Watched(Source):
+    """A source that tells its trial when values are read from it."""
+
+    trial: Trial = field(default_factory=Trial)
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        self.trial.has_read = True
+        return Timeline(self.facts, self.view)
+
+
+class _Overlay(Store):
+    """The store on disk, under what the study has written and downloaded, which stays in memory."""
+
+    def __init__(self, path: os.PathLike[str], trial: Trial) -> None:
+        super().__init__(path)
+        self._trial = trial
+
+    def __contains__(self, name: str) -> bool:
+        return super().__contains__(name) or name in self._trial.written or name in self._trial.downloads
+
+    def read(self, name: str) -> Facts:
+        held = self._trial.downloads | self._trial.written
+        return held[name] if name in held else super().read(name)
+
+    def add(
+        self, tables: Mapping[str, Facts], *, replace: bool = False, today: int | None = None
+    ) -> list[Change]:
+        written = self._trial.written
+        for name, new in tables.items():
+            if name in written:
+                today = periods.today() if today is None else today
+                new = overwrite(written[name], new) if replace else merge(name, written[name], new, today)
+            elif not len(new):
+                raise InputError(f"{name} holds no values, so there is nothing to store. Check the input.")
+            elif name in self and not replace:
+                new = _after(self.read(name), new)
+            written[name] = new
+        return [Change(name, len(new), len(written[name])) for name, new in tables.items()]
+
+
+def _after(stored: Facts, new: Facts) -> Facts:
+    """`new`, led by the stored periods before it. The others may be an earlier run's, made with hindsight."""
+    earlier = stored.take(stored.period < new.period.min())
+    is_alike = stored.freq == new.freq and (stored.entities is None) == (new.entities is None)
+    return stack([earlier, new], new.info) if is_alike and len(earlier) else new
+
+
+class Sandbox(Data):
+    """What `study(data)` is handed in a trial."""
+
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        super().__init__(path)
+        self._join(_current.get())
+
+    def _join(self, trial: Trial) -> None:
+        self._trial, self._store = trial, _Overlay(self.path, trial)
+        self._cut = min((day for day in (self._cut, trial.cut) if day is not None), default=None)
+        self._lens = trial.lens or self._lens
+
+    def __contains__(self, name: str) -> bool:
+        found = super().__contains__(name)
+        if found and name not in self._trial.written:
+            self._trial.asked.add(name)
+            return name not in self._trial.derived
+        return found
+
+    def add(self, name: str, *args: Any, **options: Any) -> Change:
+        self._trial.added.add(name)
+        return super().add(name, *args, **options)
+
+    def fetch(self, *names: str, replace: bool = False) -> list[Change]:
+        """Nothing is refreshed, since every build must see the same history."""
+        for name in names:
+            if name not in self._store:
+                found = registry.fetch(name, Store(self.path))
+                self._trial.downloads.update({key: found[key] for key in found if key not in self._store})
+        return []
+
+    def facts(self, name: str) -> pd.DataFrame:
+        self._trial.has_read = True
+        return super().facts(name)
+
+    def _source(self, name: str, exits: Facts | None = None) -> Source:
+        source = super()._source(name, exits)
+        settings = {one.name: getattr(source, one.name) for one in fields(source)}
+        settings["store"] = self._trial.scratch
+        return Watched(**settings, trial=self._trial)
+
+    def _facts(self, name: str) -> Facts:
+        if isinstance(name, str) and (name in self._trial.written or name in self._trial.downloads):
+            return self._store.read(name)
+        return super()._facts(name)

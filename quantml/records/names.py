@@ -1,0 +1,62 @@
+"""Names for classes and functions that stay the same when their modules move.
+
+Run records hold hashes of these names. What we export goes by its public name. Whatever else can be part of
+a study has a tag here: rename or move it freely, but never change its tag.
+"""
+
+from functools import cache
+from typing import Any
+
+from quantml.clock.schedules import Schedule
+from quantml.features import current, library, nodes, operators, targets
+from quantml.models import validation
+
+_TAGS: dict[Any, str] = {
+    nodes.Source: "Source",
+    operators.Pointwise: "Pointwise",
+    operators.Lag: "Lag",
+    operators.ForwardFill: "ForwardFill",
+    operators.Rolling: "Rolling",
+    operators.Ewm: "Ewm",
+    operators.Resample: "Resample",
+    operators.Pipe: "Pipe",
+    current.Latest: "Latest",
+    current.CrossSection: "CrossSection",
+    targets.Ahead: "Ahead",
+    targets.ForwardReturn: "ForwardReturn",
+    targets.Step: "Step",
+    Schedule: "Schedule",
+    validation.neg_brier.__code__: "neg_brier",  # by their code, which a copy of a function shares
+    library._wealth.__code__: "_wealth",
+}
+
+
+@cache
+def _estimator_tags() -> dict[Any, str]:
+    from quantml.models import linear, search  # slow to import, and a study may fit nothing
+
+    return {
+        search.Pipeline: "Pipeline",
+        search.KernelSearch: "KernelSearch",
+        linear.SparseLogit: "SparseLogit",
+        linear.Components: "Components",
+        linear.PartialLeastSquares: "PartialLeastSquares",
+        linear.LinearMarginClassifier: "LinearMarginClassifier",
+        linear.LinearMarginRegressor: "LinearMarginRegressor",
+    }
+
+
+def is_ours(definition: Any) -> bool:
+    """Whether quantml defines this class or function."""
+    return str(getattr(definition, "__module__", "")).partition(".")[0] == "quantml"
+
+
+def tag(definition: Any) -> str:
+    """The lasting name of one of our classes or functions."""
+    tags = _estimator_tags() if hasattr(definition, "get_params") else _TAGS
+    return tags.get(getattr(definition, "__code__", definition), definition.__qualname__)
+
+
+def original(kind: type) -> type:
+    """A class itself, or the library's logit for which ours stands in on some versions of scikit-learn."""
+    return kind.__bases__[0] if is_ours(kind) and kind.__name__ == "LogisticRegression" else kind

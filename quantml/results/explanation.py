@@ -1,0 +1,169 @@
+"""What one model of a result has learnt."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from quantml.clock import periods
+from quantml.errors import InputError
+from quantml.execution.progress import progress
+
+if TYPE_CHECKING:
+    from quantml.walkforward.fitting import Fit
+    from quantml.walkforward.loop import Run
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation:
+    """A table is None if the model has no such thing. The methods refit, so a loaded result lacks them."""
+
+    model: str
+    _run: Run | None
+    _saved: Mapping[str, pd.DataFrame]
+    _features: pd.DataFrame
+    _outcomes: pd.Series
+
+    @property
+    def coefficients(self) -> pd.DataFrame | None:
+        """`fitted_at` by feature, per unit of the last step's inputs: per deviation, after a scaler."""
+        return self._by_refit("coefficients")
+
+    @property
+    def importances(self) -> pd.DataFrame | None:
+        """`fitted_at` by feature: a tree model's impurity importances, measured on its training rows."""
+        return self._by_refit("importances")
+
+    @property
+    def kept(self) -> pd.DataFrame | None:
+        """`fitted_at` by feature: whether it reached the last step and, if that is linear, has a slope."""
+        return self._by_refit("kept")
+
+    @property
+    def tree(self) -> pd.DataFrame | None:
+        """The nodes of a single tree's last fit, as in `qm.metrics.diagnostics.tree_nodes`."""
+        return self._last_fit.get("tree")
+
+    @property
+    def support_vectors(self) -> pd.DataFrame | None:
+        """The counts of an SVM's last fit, as in `qm.metrics.diagnostics.support_vectors`."""
+        return self._last_fit.get("support_vectors")
+
+    def estimator(self, date: Any = None) -> Any:
+        """The estimator that a decision on `date` used, by default the last; None for a base-rate fit."""
+        return self._live.fit_on(periods.LAST_DAY if date is None else periods.to_day(date)).estimator
+
+    def errors(self) -> pd.DataFrame:
+        """By `fitted_at`, the training `rows` and the mean squared error (Brier score) there and afterwards.
+
+        `train` is on the labels as the fit saw them, and `test` on the outcomes of the rows that it forecast.
+        """
+        plan, table = self._live.job.plan, []
+        outcomes, start = self._outcomes.to_numpy(), plan.serves[0]
+        for k, fit in enumerate(self._each_fit()):
+            train, labels = plan.training(k)
+            served = slice(plan.serves[k] - start, plan.serves[k + 1] - start)
+            inside = _error(fit.forecast(plan.rows.frame(train)), _as_scored(labels, fit.classes))
+            table.append([len(labels), inside, _error(self._live.forecasts.iloc[served], outcomes[served])])
+        return pd.DataFrame(table, periods.to_dates(plan.day, "fitted_at"), ["rows", "train", "test"])
+
+    def permutation_importance(self, repeats: int = 5) -> pd.DataFrame:
+        """By feature, the rise in squared error when it is shuffled, out of sample: `importance` and `std`.
+
+        Each row goes to the fit that forecast it, so every fit is made again and kept.
+        """
+        from quantml.metrics.diagnostics import permutation_importance
+
+        return permutation_importance(self._fits, self._forecast_rows, self._outcomes, repeats)
+
+    def partial_dependence(self, feature: str, points: int = 20) -> pd.DataFrame:
+        """The mean out-of-sample forecast with `feature` set to each of `points` of its quantiles."""
+        from quantml.metrics.diagnostics import partial_dependence
+
+        return partial_dependence(self._fits, self._forecast_rows, feature, points)
+
+    def __repr__(self) -> str:
+        return f"<Explanation of {self.model!r}: {', '.join(self._tables) or 'no tables of its own'}>"
+
+    @cached_property
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        tables = {name: self._by_refit(name) for name in ("coefficients", "importances", "kept")}
+        found = tables | self._last_fit
+        return {name: table for name, table in found.items() if table is not None and not table.empty}
+
+    def _by_refit(self, name: str) -> pd.DataFrame | None:
+        return self._saved.get(name) if self._run is None else getattr(self._run, name)
+
+    @cached_property
+    def _last_fit(self) -> dict[str, pd.DataFrame]:
+        """The tables that need the fitted estimator, which is made again only for a tree or an SVM."""
+        if self._run is None:
+            return {name: self._saved[name] for name in ("tree", "support_vectors") if name in self._saved}
+        from quantml.metrics.diagnostics import support_vectors, tree_nodes
+        from quantml.models.inspection import NotApplicableError
+
+        if not _may_be_drawn(self._run.job.model) or (estimator := self.estimator()) is None:
+            return {}
+        tables = {}
+        for name, read in {"tree": tree_nodes, "support_vectors": support_vectors}.items():
+            with suppress(NotApplicableError):
+                tables[name] = read(estimator)
+        return tables
+
+    @property
+    def _live(self) -> Run:
+        if self._run is None:
+            raise InputError(
+                f"The estimators of {self.model!r} are not saved with a result. Run the study again."
+            )
+        return self._run
+
+    @property
+    def _forecast_rows(self) -> pd.DataFrame:
+        return self._features.iloc[len(self._features) - len(self._outcomes) :]
+
+    def _each_fit(self) -> Iterator[Fit]:
+        days = self._live.job.plan.day
+        with progress(len(days), self.model) as advance:
+            for day in days:
+                yield self._live.fit_on(int(day))
+                advance()
+
+    @cached_property
+    def _fits(self) -> dict[pd.Timestamp, Any]:
+        from quantml.results.standin import stand_in
+
+        dates = periods.to_dates(self._live.job.plan.day)
+        return dict(zip(dates, map(stand_in, self._each_fit()), strict=True))
+
+
+def _may_be_drawn(model: Any) -> bool:
+    from quantml.models.compat import RESAMPLERS, SUPPORT_VECTOR_MACHINES, TREES, is_a
+    from quantml.models.estimators import parts
+
+    steps = list(parts(model))
+    is_ensemble = any(is_a(step, *RESAMPLERS) for step in steps)
+    kinds = (*TREES, *SUPPORT_VECTOR_MACHINES, "LinearMarginClassifier", "LinearMarginRegressor")
+    return not is_ensemble and any(is_a(step, *kinds) for step in steps)
+
+
+def _as_scored(labels: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
+    """Two classes become 1 for the one whose probability is given, as in a result's outcomes."""
+    if classes is None or len(classes) > 2:
+        return labels
+    return (labels == (1 if 1 in classes else classes[-1])).astype(float)
+
+
+def _error(forecasts: pd.DataFrame, outcomes: np.ndarray) -> float:
+    from quantml.metrics.diagnostics.effects import squared_error
+
+    known = ~np.isnan(outcomes)
+    wanted = outcomes[known, None]
+    wanted = wanted if forecasts.shape[1] == 1 else wanted == forecasts.columns.to_numpy()
+    return squared_error(forecasts.to_numpy()[known], wanted) if known.any() else np.nan

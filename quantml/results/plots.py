@@ -1,0 +1,33 @@
+"""`result.plot`: the report's figures, and those that refit a model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from matplotlib.axes import Axes
+
+from quantml.report import diagnostics, drawing
+from quantml.report.plots import Plots
+from quantml.results.explanation import Explanation
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ResultPlots(Plots):
+    """Each method draws on `ax`, or on new Axes, and returns the Axes.
+
+    `models` are the names to draw, by default the best six. One `model` is by default the best.
+    """
+
+    _explain: Callable[[str | None], Explanation]
+
+    def errors(self, ax: Axes | None = None, *, model: str | None = None) -> Axes:
+        """Training and test error at each refit."""
+        table = self._explain(model).errors()[["train", "test"]]
+        return drawing.by_refit(table, "Mean squared error or Brier score", "Training and test error", ax)
+
+    def permutation_importance(self, ax: Axes | None = None, *, model: str | None = None) -> Axes:
+        """The rise in out-of-sample error when each feature is shuffled."""
+        return diagnostics.plot_importances(self._explain(model).permutation_importance(), ax)
+
+    def partial_dependence(self, feature: str, ax: Axes | None = None, *, model: str | None = None) -> Axes:
+        """The mean out-of-sample forecast as one feature varies."""
+        return diagnostics.plot_partial_dependence(self._explain(model).partial_dependence(feature), ax)

@@ -1,0 +1,201 @@
+"""A result as a page, as a notebook view and as text."""
+
+from __future__ import annotations
+
+import textwrap
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from quantml.report import verdict
+from quantml.report.formats import ascii_signs, counted, date_range, model_table, shortened, term, text_list
+
+if TYPE_CHECKING:
+    from quantml.report.forecasting import Forecasting
+    from quantml.report.page import Page
+    from quantml.report.trading import Trading
+    from quantml.results.result import Result
+
+UNTRADED = "Members with no returns are left out"
+_SIMULATED = "Simulated data"
+_CLASS_SCORES = [
+    "auc",
+    "brier",
+    "brier_skill",
+    "rmse",
+    "oos_r2",
+    "hit_rate",
+    "accuracy",
+    "directional_accuracy",
+]
+_GLOSSES = {
+    "hit_rate": term("hit_rate").meaning,
+    "accuracy": "share of all predictions that were right",
+    "always_up": "accuracy of always predicting an outcome above zero",
+}
+_SHORT_RETURNS = ["cagr", "volatility", "sharpe", "max_drawdown", "win_rate", "turnover"]
+
+
+def page(result: Result) -> Page:
+    """All that the report says."""
+    from quantml.report import sections
+    from quantml.report.page import Page
+    from quantml.results import storage
+
+    forecasting, traded, plots = result._forecasting, result._trading, result.plot
+    best, benchmark = forecasting.ranking[0], _benchmark(result)
+    is_ranked = forecasting.scores[forecasting.measure].notna()[best]
+    findings = [verdict.forecast_finding(forecasting, benchmark, len(result.trials))]
+    timeline, growth, portfolio = sections.timeline(forecasting, plots), [], []
+    if traded is not None:
+        subject = f"Trading on {'it' if is_ranked else shortened(best, 40)}"
+        episodes = forecasting.episode_count if verdict.too_few_episodes(forecasting) else None
+        findings.append(verdict.trading_finding(traded, best, subject, episodes))
+        growth = sections.growth(traded, plots, best)
+        portfolio = sections.portfolio(traded, plots, forecasting.ranking, episodes)
+    lead = growth if growth and (forecasting.is_amount or not timeline) else timeline
+    learnt = {name: result._shown(name) for name in forecasting.ranking if name in result._fitted}
+    scores = sections.forecasts(forecasting, plots, benchmark)
+    classes = "Direction" if forecasting.is_amount else "Classification"
+    return Page(
+        title=str(result.title),
+        subtitle=f"{_extent(result)}. Target: {shortened(result.target, 200)}",
+        warning=_warning(result),
+        stamp=storage.stamp(storage.metrics_json(result)),
+        findings=findings,
+        caveats=verdict.picked(len(forecasting.models) if is_ranked else 1, "model", forecasting.measure)
+        + _caveats(result, best),
+        lead=lead,
+        sections={
+            "Forecasts": ([] if lead is timeline else timeline) + scores,
+            classes: sections.classification(forecasting, plots),
+            "Portfolio": ([] if lead is growth else growth) + portfolio,
+            "Models": sections.models(result.comparison, result.folds, learnt, plots),
+            "Data and assumptions": sections.data(
+                _gravest_first(result.assumptions), result.inputs, result.features
+            ),
+        },
+    )
+
+
+def _benchmark(result: Result) -> str:
+    if result.benchmark_text:
+        return shortened(result.benchmark_text, 80)
+    return f"the {'historical mean' if result._forecasting.is_amount else 'base rate'} as known at the time"
+
+
+def _extent(result: Result) -> str:
+    forecasting = result._forecasting
+    if forecasting.dates.empty:
+        return "No forecasts"
+    rows = f" ({counted(len(result.outcomes), 'row')})" if forecasting.is_panel else ""
+    decisions = f"{counted(len(forecasting.dates), 'decision')}{rows} {date_range(forecasting.dates)}"
+    traded = result._trading
+    if traded is None or _covers(traded.returns.index, forecasting.dates):
+        return decisions
+    return f"{decisions}, but returns {date_range(traded.returns.index)}"
+
+
+def _covers(returns: pd.Index, decisions: pd.Index) -> bool:
+    """Whether a backtest spans the decisions, give or take the few periods that a fill and a return need."""
+    if returns.empty:
+        return True
+    ends = returns.to_timestamp(how="end") if isinstance(returns, pd.PeriodIndex) else returns
+    slack = 2 * _spacing(ends) + pd.Timedelta(days=7)
+    late = ends[-1] - decisions[-1]
+    return abs(ends[0] - decisions[0]) <= slack and -slack <= late <= slack + _spacing(decisions)
+
+
+def _spacing(dates: pd.Index) -> pd.Timedelta:
+    return (dates[-1] - dates[0]) / max(len(dates) - 1, 1)
+
+
+def _warning(result: Result) -> str:
+    if not any(_SIMULATED in sentence for sentence in result.assumptions):
+        return ""
+    return "This rests on simulated data, and says nothing about real markets."
+
+
+def _untrue_vintages(result: Result) -> list[str]:
+    names = list(result.inputs.index[result.inputs["known"].str.contains("assumed")])
+    if not names:
+        return []
+    listed = ", ".join(shortened(name, 40) for name in names[:4]) + (" and others" if len(names) > 4 else "")
+    extent = " throughout" if result.inputs["known"].str.contains("until").any() else ""
+    return [f"Not true vintages{extent}, but dated by an assumed lag: {listed}."]
+
+
+def _caveats(result: Result, model: str) -> list[str]:
+    """The assumptions that could change the verdict."""
+    sentences = _untrue_vintages(result) + [
+        sentence for sentence in result.assumptions if sentence.startswith(UNTRADED)
+    ]
+    if provisional := int(result.provisional.sum()):
+        sentences.append(f"Provisional outcomes: {provisional:,}.")
+    notes = (
+        result.backtests[model].notes if result.backtests else ["Nothing is traded, so there are no costs."]
+    )
+    return sentences + notes
+
+
+def text(result: Result) -> str:
+    """The main scores and returns within 80 columns, then the assumptions, untrue vintages first."""
+    parts = [f"{shortened(result.title, 80)}\n{_wrapped(_extent(result))}", _scores_text(result)]
+    if result._trading is not None:
+        parts.append(_returns_text(result._trading, result._forecasting.ranking[0]))
+    if result.assumptions:
+        parts.append(f"Assumptions\n{text_list(_gravest_first(result.assumptions))}")
+    return "\n\n".join(parts)
+
+
+def _scores_text(result: Result) -> str:
+    forecasting = result._forecasting
+    if not result.scores["n"].iloc[0]:
+        return "There are no outcomes to score yet."
+    has_value = result.scores.iloc[:-1].notna().any()
+    names = [name for name in _main_scores(forecasting) if has_value.get(name)]
+    table = result.scores[names].rename(columns={"directional_accuracy": "accuracy"})
+    dates = forecasting.outcomes.index[forecasting.is_scored][[0, -1]].get_level_values(0)
+    sentences = [f"Scored {date_range(dates)}; the benchmark is {_benchmark(result)}."]
+    sentences += [f"{name}: {_GLOSSES[name]}." for name in table if name in _GLOSSES]
+    legend = _wrapped(*sentences, verdict.too_few_episodes(forecasting))
+    return f"{model_table(table)}\n{legend}" if names else legend
+
+
+def _main_scores(forecasting: Forecasting) -> list[str]:
+    """An amount is judged by its errors, and by its AUC only beside raw signals, which have no errors."""
+    if not forecasting.is_amount:
+        return ["rank_ic", "rank_ic_t", *_CLASS_SCORES]
+    direction = [*(["auc"] if forecasting.signals else []), "directional_accuracy", "always_up"]
+    return ["rank_ic", "rank_ic_t", "rmse", "oos_r2", *(direction if forecasting.has_direction else [])]
+
+
+def _returns_text(traded: Trading, best: str) -> str:
+    neutral = verdict.market_neutral(traded, best, shortened(best, 40))
+    legend = _wrapped(verdict.returns_note(traded), f"The benchmark is {traded.against}.", *neutral)
+    return f"{model_table(traded.performance[_SHORT_RETURNS])}\n{legend}"
+
+
+def _wrapped(*sentences: str) -> str:
+    return textwrap.fill(ascii_signs(" ".join(sentences)), 80, break_on_hyphens=False)
+
+
+def _gravest_first(assumptions: list[str]) -> list[str]:
+    return sorted(
+        assumptions, key=lambda sentence: (_SIMULATED not in sentence, "Not true vintages" not in sentence)
+    )
+
+
+def notebook(result: Result) -> str:
+    """The scores, returns and assumptions as HTML."""
+    from quantml.report.blocks import Notes, side_by_side
+    from quantml.report.page import fragment
+
+    scored = f"{_extent(result)}. {verdict.too_few_episodes(result._forecasting)}".strip()
+    traded = "" if result._trading is None else verdict.returns_note(result._trading)
+    blocks = [
+        *side_by_side("Scores", result.scores, scored, "Rows scored"),
+        *side_by_side("Performance", result.performance, traded, "Periods"),
+        Notes("Assumptions", _gravest_first(result.assumptions)),
+    ]
+    return fragment(result.title, blocks)
