@@ -55,6 +55,22 @@ class Dataset:
         values = np.where(self.outcome.whole_at < NEVER, self.outcome.values(LAST_DAY), np.nan)
         return pd.Series(values, self.rows.index, name="outcome")
 
+    @cached_property
+    def is_yes_or_no(self) -> bool:
+        """Whether every known outcome is 0 or 1."""
+        outcomes = self.outcomes.to_numpy()
+        return bool(((outcomes == 0) | (outcomes == 1) | np.isnan(outcomes)).all())
+
+    @cached_property
+    def forecast_grid(self) -> Grid:
+        """The rows that get a forecast, on the decision dates from the first of them."""
+        return self.grid.since(int(self.grid.date[self.start]) if self.start < len(self.grid) else None)
+
+    @cached_property
+    def forecast_index(self) -> pd.Index:
+        """The pandas labels of those rows."""
+        return self.rows.index[self.start :] if self.start else self.rows.index
+
     @property
     def provisional(self) -> pd.Series:
         """Which forecast rows have an outcome that has not settled yet."""

@@ -60,6 +60,16 @@ class Grid:
         """Only these rows."""
         return replace(self, date=self.date[rows], entity=self.entity[rows])
 
+    def since(self, date: int | None) -> Grid:
+        """The days from this position on, and their rows; none for None."""
+        first = len(self.days) if date is None else date
+        rows = slice(self.bounds[first], None)
+        return (
+            Grid(self.days[first:], self.entities, self.date[rows] - first, self.entity[rows])
+            if first
+            else self
+        )
+
     def spelt_as(self, entities: pd.Index | None) -> Grid:
         """The same rows, all of which are among `entities`, with those ids if they are of another type."""
         if entities is None or self.entities is None or entities.dtype.kind == self.entities.dtype.kind:

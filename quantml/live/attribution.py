@@ -11,8 +11,8 @@ import pandas as pd
 
 from quantml.clock.periods import Floats
 from quantml.engine.dataset import Dataset
+from quantml.engine.forecast import ModelForecasts
 from quantml.engine.forecasters import Average
-from quantml.engine.run import Forecasts
 from quantml.engine.spec import Spec
 from quantml.facts.table import Facts
 from quantml.features import current
@@ -33,7 +33,7 @@ class Forecaster:
 
     study: Spec
     table: Dataset
-    forecasts: Forecasts
+    forecasts: ModelForecasts
     day: int
 
     @cached_property
@@ -54,7 +54,7 @@ class Forecaster:
 
     @cached_property
     def _weights(self) -> dict[str, Floats | None]:
-        by_model = self.forecasts.by_model
+        by_model = self.forecasts.frames
         return {
             name: model._weights(np.stack([by_model[part] for part in model.names]), self.table.rows, day)
             for name, model in self.study.models.items()

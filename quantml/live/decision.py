@@ -14,8 +14,8 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.clock.periods import NEVER, Days, Floats
 from quantml.clock.schedules import schedule_days, unending
-from quantml.engine import run as running
 from quantml.engine.dataset import Dataset, build_dataset, read_rows
+from quantml.engine.forecast import ModelForecasts, forecast
 from quantml.engine.forecasters import Average
 from quantml.engine.spec import Spec
 from quantml.engine.timetable import YEAR, Timetable, decision_closes
@@ -99,18 +99,18 @@ def _extended(table: Dataset, more: Grid, X: Floats, given: dict[str, Floats]) -
     )
 
 
-def forecast_last(study: Spec, table: Dataset, **execution: Any) -> tuple[Dataset, running.Forecasts]:
+def forecast_last(study: Spec, table: Dataset, **execution: Any) -> tuple[Dataset, ModelForecasts]:
     """Forecast the last two decisions, and any earlier ones that their weights or averages depend on."""
     decisions = _decisions_needed(study)
     if decisions is None or not study.estimators:
-        return table, running.forecast(study, table, **execution)
+        return table, forecast(study, table, **execution)
     days = np.unique(table.grid.day[table.start :])
     serving = np.unique(table.fit_days[np.searchsorted(table.fit_days, days, side="right") - 1])
     needed = serving[np.searchsorted(serving, days[-decisions:][0], side="right") - 1 :]
     since_tuning = serving[serving >= _last_tuning(study, table, serving, needed[0])]
     for fit_days in (np.union1d(since_tuning[:1], needed), since_tuning):
         short = replace(table, fit_days=fit_days, start=int(np.searchsorted(table.grid.day, fit_days[0])))
-        forecasts = running.forecast(study, short, **execution)
+        forecasts = forecast(study, short, **execution)
         # A fit that cannot tune leaves that to the next, so then none may be skipped.
         if len(fit_days) == len(since_tuning) or not any(
             r.folds["flag"].iloc[0] for r in forecasts.runs.values()

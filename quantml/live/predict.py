@@ -12,9 +12,11 @@ from quantml.clock.schedules import Schedule, unending
 from quantml.data import Data
 from quantml.engine import run as running
 from quantml.engine.dataset import Dataset
+from quantml.engine.forecast import benchmark_forecasts, side_by_side, study_task
 from quantml.engine.forecasters import Average
 from quantml.engine.spec import Spec
 from quantml.engine.timetable import as_seen
+from quantml.engine.trading import target_weights
 from quantml.errors import InputError, require_choice
 from quantml.features.feature import Feature
 from quantml.live import attribution, freshness, track
@@ -115,7 +117,7 @@ def _only(study: Spec, model: str | None) -> Spec:
 def _decision(now: Forecaster) -> dict[str, Any]:
     """The forecasts and weights, and what explains them."""
     study, table = now.study, now.table
-    combined = running.side_by_side(now.forecasts.by_model)
+    combined = side_by_side(now.forecasts.frames)
     today, first = live.on_day(combined, table, now.day), live.rows_on(table, now.day).start
     previous = int(table.grid.day[first - 1]) if first > table.start else None
     change = None
@@ -149,8 +151,8 @@ def _weights(now: Forecaster) -> pd.DataFrame | None:
     if portfolio is None:
         return None
     columns = {}
-    for name, frame in now.forecasts.by_model.items():
-        weights = portfolio.weights(running.signal(table, frame))
+    for name, forecasts in now.forecasts.by_model.items():
+        weights = target_weights(now.study, table, forecasts)
         weights = weights.to_frame(_asset(now.study)) if weights.ndim == 1 else weights
         columns[name] = weights[periods.to_days(weights.index) <= now.day].tail(1).sum()
     targets = pd.DataFrame(columns).fillna(0.0)
@@ -178,9 +180,9 @@ def _spellings(study: Spec, table: Dataset) -> dict[str, Any]:
 
 
 def _with_benchmark(now: Forecaster) -> pd.DataFrame:
-    benchmark = running.benchmark_forecasts(now.study, now.table, running.study_task(now.study, now.table))
-    frames = {**now.forecasts.by_model, "benchmark": pd.DataFrame(benchmark)}
-    return live.on_day(running.side_by_side(frames), now.table, now.day)
+    benchmark = benchmark_forecasts(now.study, now.table, study_task(now.study, now.table))
+    frames = {**now.forecasts.frames, "benchmark": pd.DataFrame(benchmark)}
+    return live.on_day(side_by_side(frames), now.table, now.day)
 
 
 def _monitoring(whole: Spec, now: Forecaster, hashes: identity.Identity) -> dict[str, Any]:
@@ -188,7 +190,7 @@ def _monitoring(whole: Spec, now: Forecaster, hashes: identity.Identity) -> dict
     study, day = now.study, periods.day_text(now.day)
     history = track.history([one for one in track.live_entries(whole) if one["decided_at"] <= day])
     scores = {
-        "live": track.live_scores(study, now.table, history, running.study_task(study, now.table)),
+        "live": track.live_scores(study, now.table, history, study_task(study, now.table)),
         "backtest": track.backtest_scores(
             study, records.runs_of(whole, hashes), now.table.timetable.data_end
         ),

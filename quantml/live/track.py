@@ -15,8 +15,8 @@ from quantml import metrics
 from quantml.clock import periods
 from quantml.clock.periods import LAST_DAY, NEVER, Days
 from quantml.clock.schedules import unending
-from quantml.engine import run as running
 from quantml.engine.dataset import Dataset, clock
+from quantml.engine.forecast import as_event
 from quantml.engine.forecasters import raw_signals
 from quantml.engine.spec import Spec
 from quantml.facts.strict_json import to_json
@@ -117,7 +117,7 @@ def live_scores(study: Spec, table: Dataset, forecasts: pd.DataFrame, task: str)
     if outcomes.empty:
         return pd.DataFrame()
     if task == "classification" and forecasts.columns.nlevels == 1:
-        outcomes = running.as_event(outcomes, table)
+        outcomes = as_event(outcomes, table)
     known, signals, tables = forecasts.loc[outcomes.index], raw_signals(study.models), {}
     for name in (name for name in study.models if name in known and known[name].notna().any(axis=None)):
         scores = metrics.score_table(

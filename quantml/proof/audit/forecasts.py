@@ -15,14 +15,16 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.clock.periods import Days
 from quantml.engine.dataset import Dataset, build_dataset
-from quantml.engine.run import signal, with_unfitted
+from quantml.engine.forecast import with_unfitted
 from quantml.engine.spec import Spec
+from quantml.engine.trading import target_weights
 from quantml.errors import LookAheadError
 from quantml.execution.parallel import MANY, threads_for
 from quantml.models.estimators import seeded, task_of
 from quantml.proof.audit.findings import Finding, contrast, differs, found, place
 from quantml.walkforward import guard
 from quantml.walkforward.fitting import Fit, Job
+from quantml.walkforward.forecasts import Forecasts, Kind
 from quantml.walkforward.plan import make_plan
 
 
@@ -40,7 +42,9 @@ class Walk:
     def run(self) -> list[Finding]:
         """Fit and size. The answer lists any sizing function that is caught reading later forecasts."""
         fitted = {name: self._walk(name) for name in self.study.estimators}
-        self.forecasts = with_unfitted(self.study, self.table, fitted)
+        self.forecasts = {
+            name: one.frame for name, one in with_unfitted(self.study, self.table, fitted).items()
+        }
         for name, frame in self.forecasts.items() if self.study.portfolio is not None else ():
             try:
                 self.weights[name] = _weights(self.study, self.table, frame)
@@ -141,7 +145,8 @@ def _fit_in_force(study: Spec, table: Dataset, name: str, day: int) -> tuple[Fit
 
 def _weights(study: Spec, table: Dataset, forecasts: pd.DataFrame) -> pd.DataFrame:
     """Day by asset."""
-    assert study.portfolio is not None
-    weights = study.portfolio.weights(signal(table, forecasts))
+    classes = forecasts.columns if forecasts.shape[1] > 1 else None
+    rows = Forecasts(Kind.SIGNAL, table.forecast_grid, forecasts.index, forecasts.to_numpy(), classes)
+    weights = target_weights(study, table, rows)
     frame = weights.to_frame(0) if weights.ndim == 1 else weights
     return frame.set_axis(periods.to_days(frame.index))

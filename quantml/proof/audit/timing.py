@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from quantml.clock import periods
-from quantml.clock.calendar import LONGEST_CLOSURE, WEEKDAYS
+from quantml.clock.calendar import WEEKDAYS
 from quantml.clock.fills import fill_positions, resolve_fill
 from quantml.clock.periods import NEVER, Days
 from quantml.engine.spec import Spec
@@ -52,21 +52,12 @@ def _early_fills(study: Spec, days: Days) -> Iterator[Finding]:
     calendar = study.portfolio._calendar(periods.to_dates(days))
     fills = calendar.fills(days, resolve_fill(study.fill, calendar.freq))
     filled_at = np.append(calendar.closes, [NEVER])[np.minimum(fills, len(calendar.closes))]
-    for row in np.flatnonzero(
-        filled_at < np.minimum(WEEKDAYS.last_session(days), _last_close(calendar.closes, days))
-    )[:1]:
+    for row in np.flatnonzero(filled_at < WEEKDAYS.last_session(days))[:1]:
         message = (
             f"The decision {{where}} is filled at the earlier close of {periods.day_text(filled_at[row])}. "
             "Use fill='next_close'."
         )
         yield found("timing", "fill", message, days[row])
-
-
-def _last_close(closes: Days, days: Days) -> Days:
-    """A daily market's own last close, which its holidays may put before New York's."""
-    if len(closes) < 2 or periods.infer_freq(closes) != "D":
-        return days
-    return np.maximum(closes[np.searchsorted(closes, days, side="right") - 1], days - LONGEST_CLOSURE)
 
 
 def _known_returns(node: Node, days: Days, fill: str | None) -> Iterator[Finding]:

@@ -14,6 +14,7 @@ from quantml.clock.periods import LAST_DAY, Days, Mask
 from quantml.data import Data
 from quantml.engine import run as running
 from quantml.engine.dataset import Dataset
+from quantml.engine.forecast import ModelForecasts, forecast, with_unfitted
 from quantml.engine.spec import Spec
 from quantml.engine.timetable import as_seen
 from quantml.errors import InputError, require_choice
@@ -33,7 +34,7 @@ class _Step:
     setup: Setup
     study: Spec
     table: Dataset
-    forecasts: running.Forecasts
+    forecasts: ModelForecasts
     result: Result
 
 
@@ -89,13 +90,13 @@ def _run(setup: Setup, study: Spec, before: _Step | None, n_jobs: int | None) ->
     if before is not None and table.outcomes.nunique() < 2 <= before.table.outcomes.nunique():
         raise InputError("Every outcome would be the same.")
     if before is not None and before.setup.shuffled == setup.shuffled and _train_alike(before.table, table):
-        fitted = {name: before.forecasts.by_model[name] for name in study.estimators}
-        forecasts = running.Forecasts(running.with_unfitted(study, table, fitted), {})
+        fitted = {name: before.forecasts.by_model[name].frame for name in study.estimators}
+        forecasts = ModelForecasts(with_unfitted(study, table, fitted), {})
     elif setup.shuffled:
         fitted = {name: _shuffled(model, table, n_jobs) for name, model in study.estimators.items()}
-        forecasts = running.Forecasts(running.with_unfitted(study, table, fitted), {})
+        forecasts = ModelForecasts(with_unfitted(study, table, fitted), {})
     else:
-        forecasts = running.forecast(study, table, n_jobs=n_jobs)
+        forecasts = forecast(study, table, n_jobs=n_jobs)
     return _Step(setup, study, table, forecasts, running.conclude(study, table, forecasts))
 
 
