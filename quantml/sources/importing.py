@@ -92,7 +92,8 @@ def import_files(
         lines.append("--lag was not used: market data is known at its close. To delay it, use .lag().")
     lines.append("Stored:")
     lines += [f"  {_describe(change, joined[change.name])}" for change in changes[:_SHOWN]]
-    lines += [f"  and {len(changes) - _SHOWN} more, which `quantml list` shows"] * (len(changes) > _SHOWN)
+    if len(changes) > _SHOWN:
+        lines.append(f"  and {len(changes) - _SHOWN} more, which `quantml list` shows")
     return Imported(changes, "\n".join(lines))
 
 

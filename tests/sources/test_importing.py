@@ -7,7 +7,10 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
+import quantml as qm
+from quantml.cli.main import app
 from quantml.clock import periods
 from quantml.errors import InputError
 from quantml.facts.store import Store
@@ -434,3 +437,30 @@ def test_the_new_york_feds_probability_sits_beside_its_spread(store, reference):
         as_of(store, f"nyfed/{name}")["2007-01"] for name in ("spread", "recession_probability")
     )
     assert probability == pytest.approx(NormalDist().cdf(-0.5333 - 0.6330 * spread), abs=1e-3)
+
+
+def test_a_return_spans_a_halt_and_the_import_names_a_gap_that_none_spans(tmp_path):
+    rows = {"2020-01-02": 10, "2020-01-03": 10, "2020-01-06": 10, "2020-06-01": 4, "2020-06-02": 4}
+    rows |= {"2022-01-03": 80, "2022-01-04": 88}
+    pd.Series(rows, name="Adj Close").to_csv(tmp_path / "x.csv", index_label="Date")
+    data = qm.Data()
+    assert "over a year" in str(account := data.import_files(tmp_path / "x.csv")) and "2022-01-03" in str(
+        account
+    )
+    assert data["x/returns"].as_of().tolist() == pytest.approx([0, 0, -0.6, 0, 0.1])
+
+
+@pytest.mark.parametrize(
+    ("codes", "b_is_closed"), [(["XTKS"], True), (["A=XTKS", "B=XNYS"], False), (["A=XTKS"], False)]
+)
+def test_the_command_names_calendars_for_all_or_by_entity(tmp_path, codes, b_is_closed):
+    days = pd.bdate_range("2019-04-01", "2019-04-26")  # Tokyo was then shut until May
+    pd.DataFrame(100.0, days, ["A", "B"]).to_csv(tmp_path / "p.csv", index_label="Date")
+    options = [word for code in codes for word in ("--calendar", code)]
+    assert (
+        not CliRunner()
+        .invoke(app, ["import", str(tmp_path / "p.csv"), "--kind", "adjusted", *options])
+        .exit_code
+    )
+    april = qm.Data()["p/returns"].resample("M").sum().at(["2019-04-26"])
+    assert april.notna().iloc[0].tolist() == [True, b_is_closed]

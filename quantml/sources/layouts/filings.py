@@ -52,7 +52,7 @@ def read(upload: Upload, options: Options) -> Reading | None:
         options.named(upload.stem, {name: facts for name, facts in fields.items() if len(facts)}),
         "company filings",
         "Each figure is known from the day its report was first seen. An amendment is a revision.",
-        (_LAYOUT, *[dropped] * (len(possible) < len(reports))),
+        (_LAYOUT, dropped) if len(possible) < len(reports) else (_LAYOUT,),
     )
 
 

@@ -66,7 +66,9 @@ def market_facts(
         "returns": (returns, {"kind": "returns", "notes": notes})
     }
     if close is not None:
-        records.remarks.extend([*notes, *[_PRICE_REMARKS[is_raw].format(close)] * (options.kind is None)])
+        records.remarks.extend(notes)
+        if options.kind is None:
+            records.remarks.append(_PRICE_REMARKS[is_raw].format(close))
         price = np.where(records.values[close] > 0, records.values[close], np.nan) if is_raw else None
         columns["price"] = (price, {"kind": "price"})
     used = {given, adjusted, close, records.find("change") if close else None}
@@ -87,7 +89,8 @@ def _closed_facts(
     end = periods.end_of(today, records.freq)
     is_open = (records.period >= periods.start_of(today, records.freq)) & (records.period <= end)
     is_open &= timing.known_at is None and end > WEEKDAYS.shut_until(today)
-    records.remarks.extend(["The period under way has no close yet, and is left out."] * bool(is_open.any()))
+    if is_open.any():
+        records.remarks.append("The period under way has no close yet, and is left out.")
     fields = {}
     for name, (values, info) in columns.items():
         if values is not None:
@@ -180,7 +183,8 @@ def _changes(records: Records, column: str, scale: Floats | float = 1, extra: Fl
             f"No return spans a gap of over a year, as the ticker may have passed to another firm: "
             f"{len(apart):,}, such as the one before {_describe(records, int(apart[0]))}."
         )
-        records.remarks.extend([remark] * (remark not in records.remarks))
+        if remark not in records.remarks:
+            records.remarks.append(remark)
     changes = np.full(len(level), np.nan)
     changes[now] = np.where(linked & is_same, ((level + extra) * scale)[now] / level[before] - 1, np.nan)
     return changes

@@ -187,7 +187,7 @@ def value_columns(
             f"{table.source} has dates but no column of numbers. Give categories as numeric codes."
         )
     left = sorted(set(candidates) - set(names))
-    remarks = [f"Columns left out: {', '.join(left[:20])}."] * bool(left)
+    remarks = [f"Columns left out: {', '.join(left[:20])}."] if left else []
     dated = [name for name in left if samples[name] and all(map(cells.is_date, samples[name]))]
     if dated and known_column(table) is None:
         remarks.append(f"If {dated[0]!r} is the day of publication, pass --known-column.")

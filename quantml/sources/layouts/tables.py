@@ -57,7 +57,7 @@ def read(upload: Upload, options: Options) -> Reading | None:
         fields = dict.fromkeys(
             [upload.stem], *fields.values()
         )  # each of several such files is a series of its own
-    hint = [_HINT] * (timing.info.timing == "download")
+    hint = [_HINT] if timing.info.timing == "download" else []
     layout = "a table " + ("without" if records.known_at is None else "with") + " publication dates"
     label = upload.stem if records.known_at is None else None
     return Reading(options.named(upload.stem, fields), layout, timing.words, (*records.remarks, *hint), label)

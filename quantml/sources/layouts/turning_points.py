@@ -34,9 +34,11 @@ def read(upload: Upload, options: Options) -> Reading | None:
     months, days = periods.end_of(table.dates(month), "M"), table.dates(announced, allow_missing=True)
     turns = list(map(nber.Turn, months.tolist(), _kinds(table, kind), days.tolist()))
     covered = [turn for turn in turns if turn.month >= periods.to_day(nber.FIRST_MONTH)]
-    remarks = [f"Turning points before {nber.FIRST_MONTH} are left out."] * (len(covered) < len(turns))
-    remarks += ["--as was not used: turning points have one name."] * (options.name is not None)
-    facts = nber.to_facts(covered, _checked_at(table, options))
+    facts, remarks = nber.to_facts(covered, _checked_at(table, options)), []
+    if len(covered) < len(turns):
+        remarks.append(f"Turning points before {nber.FIRST_MONTH} are left out.")
+    if options.name is not None:
+        remarks.append("--as was not used: turning points have one name.")
     return Reading({nber.TURNS: facts}, "the NBER's turning points", _TIMING, tuple(remarks))
 
 
