@@ -1,0 +1,98 @@
+"""Whole inputs: a frame by date, or several series as arrays on the rows that they share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from quantml.clock.periods import Days, Floats, Mask
+from quantml.errors import InputError
+from quantml.inputs.labels import entity_positions, index_days, is_same_index, positions, require_unique
+from quantml.inputs.values import Table, Values, column, float_frame, numbers, place
+
+
+@dataclass(frozen=True, eq=False)
+class Dated:
+    """A frame of floats in date order, and the day of each row."""
+
+    frame: pd.DataFrame
+    days: Days
+
+    def cell(self, mask: Mask) -> str:
+        """Return the first value that `mask` marks and where it stands, for a message."""
+        row, entity = np.unravel_index(np.argmax(mask), mask.shape)
+        return f"{self.frame.iat[row, entity]:g}{place(self.frame, mask)}"
+
+
+def dated(table: Table, what: str) -> Dated:
+    """Check that `table` holds numbers, one row a date and one column an entity, and sort it.
+
+    Infinities pass: refuse them with `require_finite`.
+    """
+    if not isinstance(table, Table):
+        raise InputError(f"{what} must be a pandas Series or DataFrame by date, not {type(table).__name__}.")
+    if isinstance(table.index, pd.MultiIndex):
+        raise InputError(f"{what} has several index levels. Use .unstack() to get dates by asset.")
+    frame = float_frame(table.to_frame() if isinstance(table, pd.Series) else table, what, finite=False)
+    days = index_days(frame.index, what)
+    if (np.diff(days) > 0).all():
+        return Dated(frame, days)
+    require_unique(frame.index, what, days)
+    order = np.argsort(days)
+    return Dated(frame.iloc[order], days[order])
+
+
+def by_entity(values: pd.Series, entities: pd.Index, what: str) -> Floats:
+    """Return one number for each entity; NaN for those that `values` lacks. Infinities pass."""
+    return take(numbers(values, what, finite=False), entity_positions(values.index, entities, what))
+
+
+def take(values: Floats, rows: Days) -> Floats:
+    """Return the values at these positions, and NaN for the position -1."""
+    taken = values[rows] if len(values) else np.empty(len(rows))
+    taken[rows < 0] = np.nan
+    return taken
+
+
+def aligned(inputs: Mapping[str, Values]) -> tuple[pd.Index, list[Floats]]:
+    """Return the index of the first Series, and every input on it, with NaN where it has no value.
+
+    A number repeats, as does a date's value over a panel. Lists and arrays align by position.
+    """
+    columns = {what: column(values, what) for what, values in inputs.items()}
+    indexes = {what: values.index for what, values in columns.items() if isinstance(values, pd.Series)}
+    if indexes:
+        lead = max(indexes, key=lambda what: indexes[what].nlevels)
+        index = indexes[lead]
+    else:
+        lead = max(columns, key=lambda what: columns[what].ndim)
+        index = pd.RangeIndex(columns[lead].size)
+    differing = {what for what, other in indexes.items() if not is_same_index(other, index)}
+    arrays = []
+    for what, values in columns.items():
+        array = numbers(values, what)
+        if what in differing:
+            array = take(array, positions(indexes[what], index, what, lead))
+        elif what not in indexes and array.ndim and (differing or len(array) != len(index)):
+            raise InputError(
+                f"The {len(array)} unlabelled values of {what} cannot be matched to the {len(index)} rows of "
+                f"{lead}. Pass Series, which align by label, or lists of equal length."
+            )
+        arrays.append(np.broadcast_to(array, len(index)))
+    return index, arrays
+
+
+def complete(arrays: list[Floats]) -> Mask:
+    """Mark the rows on which every array has a value."""
+    missing = np.isnan(arrays[0])
+    for array in arrays[1:]:
+        missing |= np.isnan(array)
+    return np.logical_not(missing, out=missing)
+
+
+def shared(inputs: Mapping[str, Values]) -> tuple[pd.Index, list[Floats]]:
+    """Return the labels of the rows where every input has a value, and each input on those rows."""
+    index, arrays = aligned(inputs)
+    rows = complete(arrays)
+    return (index, arrays) if rows.all() else (index[rows], [array[rows] for array in arrays])
