@@ -2,17 +2,17 @@
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from quantml.clock import periods
-from quantml.clock.periods import Floats
 from quantml.errors import InputError
 from quantml.facts.build import from_columns, from_matrix, from_spells
 from quantml.facts.table import Facts, Info
+from quantml.inputs.labels import date_first
+from quantml.inputs.values import Table, numbers
 
 
-def from_pandas(name: str, table: Any, freq: str | None, kind: Any, exits: str | None) -> Facts:
+def from_pandas(name: str, table: Table, freq: str | None, kind: Any, exits: str | None) -> Facts:
     """Facts from a long table, from market data by date, or from membership spells."""
     if not isinstance(table, pd.DataFrame | pd.Series):
         raise InputError(
@@ -32,7 +32,9 @@ def from_pandas(name: str, table: Any, freq: str | None, kind: Any, exits: str |
         freq = (
             "D" if kind == "membership" else periods.index_freq(pd.Index(long["period"]), f"{name}: period")
         )
-    return from_columns(name, freq, period, known_at, _numbers(name, long["value"]), info, long.get("entity"))
+    return from_columns(
+        name, freq, period, known_at, numbers(long["value"], name, finite=False), info, long.get("entity")
+    )
 
 
 def _with_plain_columns(table: pd.DataFrame | pd.Series) -> pd.DataFrame:
@@ -51,14 +53,14 @@ def _require(name: str, frame: pd.DataFrame, needed: list[str]) -> None:
         )
 
 
-def _from_wide(name: str, table: Any, freq: str | None, info: Info) -> Facts:
+def _from_wide(name: str, table: Table, freq: str | None, info: Info) -> Facts:
     if isinstance(table, pd.Series) and table.index.nlevels == 2:
-        table = table.unstack()
+        table = table.set_axis(date_first(table.index)).unstack()
     period = periods.to_days(table.index, f"{name}: the index", intraday=False)
     freq = freq or periods.index_freq(table.index, f"{name}: the index")
     if isinstance(table, pd.Series):
-        return from_columns(name, freq, period, None, _numbers(name, table), info)
-    values = np.column_stack([_numbers(name, column) for _, column in table.items()])
+        return from_columns(name, freq, period, None, numbers(table, name, finite=False), info)
+    values = numbers(table, name, finite=False)
     return from_matrix(name, freq, period, table.columns, values, info)
 
 
@@ -67,14 +69,3 @@ def _from_spells(name: str, spells: pd.DataFrame) -> Facts:
     start = periods.to_days(spells["start"], f"{name}: start")
     end = periods.to_days(spells["end"], f"{name}: end", allow_missing=True)
     return from_spells(name, spells["entity"], start, end, Info("membership", "close"))
-
-
-def _numbers(name: str, column: pd.Series) -> Floats:
-    numbers = pd.to_numeric(column, errors="coerce")
-    bad = numbers.isna() & column.notna()
-    if bad.any() or column.dtype.kind in "mM":
-        raise InputError(
-            f"{name} has the value {column.iloc[bad.argmax()]!r}, which is not a number. Correct it; "
-            "give categories as numeric codes."
-        )
-    return numbers.to_numpy(dtype=np.float64, na_value=np.nan)

@@ -152,11 +152,16 @@ def panel_codes(index: pd.MultiIndex, what: str) -> tuple[Days, Days, pd.Index, 
     if index.nlevels != 2:
         raise InputError(f"{what} has {index.nlevels} index levels. Index it by date, or by (date, entity).")
     index = date_first(index)
-    (date, dates), (entity, entities) = level(index, 0, what), level(index, 1, what)
+    (date, dates), (entity, entities) = level(index, 0, what), entity_codes(index, what)
     days, day_number = np.unique(index_days(dates, what), return_inverse=True)
-    id_number = entity_ids(entities).factorize(sort=True)[0]
-    first_spelling = np.unique(id_number, return_index=True)[1]
-    return days, _renumbered(date, day_number), entities[first_spelling], _renumbered(entity, id_number)
+    return days, _renumbered(date, day_number), entities, entity
+
+
+def entity_codes(index: pd.MultiIndex, what: str) -> tuple[Days, pd.Index]:
+    """Return each row's place among the sorted entities of a (date, entity) index, and those entities."""
+    codes, entities = level(index, 1, what)
+    number = entity_ids(entities).factorize(sort=True)[0]
+    return _renumbered(codes, number), entities[np.unique(number, return_index=True)[1]]
 
 
 def date_codes(index: pd.Index, what: str = "The index") -> tuple[Days, pd.Index]:
@@ -171,7 +176,7 @@ def date_codes(index: pd.Index, what: str = "The index") -> tuple[Days, pd.Index
         number, labels = labels.factorize(sort=True)
         return _renumbered(codes, number), labels
     days = index_days(labels, what)
-    if index.nlevels == 2 and (freq := _frequency(labels, days)) not in (None, "D"):
+    if index.nlevels == 2 and (freq := frequency(labels)) not in (None, "D"):
         period = _period_numbers(days, freq)
         latest = pd.Series(days).groupby(period).transform("max").to_numpy()
         if (latest != days).any() and pd.MultiIndex.from_arrays([period[codes], index.codes[1]]).is_unique:
@@ -180,10 +185,11 @@ def date_codes(index: pd.Index, what: str = "The index") -> tuple[Days, pd.Index
     return _renumbered(codes, number), periods.to_dates(days, index.names[0])
 
 
-def _frequency(labels: pd.Index, days: Days) -> str | None:
-    """The frequency, as pandas spells it, that periods carry or that dates show. None for a single date."""
+def frequency(labels: pd.Index) -> str | None:
+    """Return the frequency, as pandas spells it, that periods carry or dates show. None for a single date."""
     if isinstance(labels, pd.PeriodIndex) and labels.freqstr[0] in _FASTEST_FIRST:
         return labels.freqstr
+    days = periods.to_days(labels)
     if not len(days) or days.min() == days.max():
         return None
     return periods.infer_freq(days)[0]
@@ -207,7 +213,7 @@ def period_keys(
     With `sample=False` the frequencies must agree, as they must for returns.
     """
     days, other_days = index_days(first, what), index_days(second, other)
-    freq, other_freq = _frequency(first, days), _frequency(second, other_days)
+    freq, other_freq = frequency(first), frequency(second)
     freq, other_freq = freq or other_freq or "D", other_freq or freq or "D"
     if freq[0] == other_freq[0]:
         stated = {index.freqstr for index in (first, second) if isinstance(index, pd.PeriodIndex)}
@@ -323,6 +329,6 @@ def positions(index: pd.Index, wanted: pd.Index, what: str, other: str, *, sampl
     if found.max() < 0:
         raise InputError(
             f"{what} and {other} share no label: one starts at {label_text(index[0])} and the other at "
-            f"{label_text(wanted[0])}. Index both alike, over the same periods."
+            f"{label_text(wanted[0])}. If they are indexed alike, they share no period: check their dates."
         )
     return found

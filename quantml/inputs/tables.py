@@ -55,10 +55,19 @@ def take(values: Floats, rows: Days) -> Floats:
     return taken
 
 
-def aligned(inputs: Mapping[str, Values]) -> tuple[pd.Index, list[Floats]]:
+def on_rows(series: pd.Series, index: pd.Index, what: str, other: str) -> pd.Series:
+    """Return a Series of any type on the rows of `index`, missing where it has none."""
+    if is_same_index(series.index, index):
+        return series
+    rows = positions(series.index, index, what, other)
+    return series.reset_index(drop=True).reindex(rows).set_axis(index)
+
+
+def aligned(inputs: Mapping[str, Values], *, sample: bool = True) -> tuple[pd.Index, list[Floats]]:
     """Return the index of the first Series, and every input on it, with NaN where it has no value.
 
-    A number repeats, as does a date's value over a panel. Lists and arrays align by position.
+    A number repeats, as does a date's value over a panel. Lists and arrays align by position. `sample` is as
+    in `positions`.
     """
     columns = {what: column(values, what) for what, values in inputs.items()}
     indexes = {what: values.index for what, values in columns.items() if isinstance(values, pd.Series)}
@@ -73,7 +82,7 @@ def aligned(inputs: Mapping[str, Values]) -> tuple[pd.Index, list[Floats]]:
     for what, values in columns.items():
         array = numbers(values, what)
         if what in differing:
-            array = take(array, positions(indexes[what], index, what, lead))
+            array = take(array, positions(indexes[what], index, what, lead, sample=sample))
         elif what not in indexes and array.ndim and (differing or len(array) != len(index)):
             raise InputError(
                 f"The {len(array)} unlabelled values of {what} cannot be matched to the {len(index)} rows of "

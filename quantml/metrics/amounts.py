@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from quantml.inputs.tables import shared
+from quantml.inputs.values import Values
 from quantml.metrics.events import pair
-from quantml.metrics.rows import Values, mean, ratio, shared
+from quantml.metrics.rows import mean, ratio
 
 
 def rmse(outcome: Values, forecast: Values) -> float:

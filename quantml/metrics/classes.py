@@ -4,22 +4,23 @@
 as the class is in `outcome`. The columns of a plain array stand for the sorted distinct outcomes.
 """
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from itertools import chain, permutations
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from quantml.clock.periods import Days, Floats
 from quantml.errors import InputError, require_choice
+from quantml.inputs.tables import shared
+from quantml.inputs.values import Values, column, named_columns, numbers
 from quantml.metrics import events
-from quantml.metrics.rows import Values, column, mean, named_columns, numbers, shared
+from quantml.metrics.rows import SharedRows, mean
 
 
 def class_rows(
-    outcome: Values, tables: Mapping[Any, pd.DataFrame]
-) -> tuple[pd.Index, Days, dict[Any, Floats]]:
+    outcome: Values, tables: Mapping[Hashable, pd.DataFrame]
+) -> tuple[pd.Index, Days, dict[Hashable, Floats]]:
     """The classes, and on the shared rows each outcome's class number and each table as class by row."""
     outcome = column(outcome, "outcome") if isinstance(outcome, pd.DataFrame) else outcome
     labels = outcome if isinstance(outcome, pd.Series) else pd.Series(np.ravel(outcome))
@@ -110,8 +111,7 @@ def auc(outcome: Values, forecast: Values, versus: str = "rest") -> float:
     require_choice("versus", versus, ["rest", "one"])
     if _by_class(forecast):
         return mean_roc_auc(*_probabilities(outcome, forecast)[1:], versus)
-    outcome, forecast = events.pair(outcome, forecast)
-    return events.roc_auc(outcome > 0, forecast)
+    return events.sorted_auc(*events.sorted_forecasts(SharedRows({"outcome": outcome, "forecast": forecast})))
 
 
 def brier(outcome: Values, forecast: Values) -> float:

@@ -1,32 +1,30 @@
 """Tests of whether a forecast beats a rival, or chance.
 
 A panel is tested on its means by date, so entities that move together are not counted as separate evidence.
+Dates that hold almost none of the panel are left out, and counted in the result's ``attrs["thin_dates"]``.
 `quantml.metrics.overlap` explains how the tests allow for serial correlation.
 """
-
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from quantml.clock.periods import Floats
 from quantml.errors import require_choice, require_count
+from quantml.inputs.values import Columns, Values, named_columns, require_between
 from quantml.metrics import events, overlap
-from quantml.metrics.rows import Values, date_means, mean, named_columns, require_between, shared
+from quantml.metrics.rows import SharedRows, mean, ratio
 
 
-def _losses(outcome: Values, forecasts: Mapping[str, Values], loss: str) -> Floats:
-    """Each forecast's mean loss on each date, as forecast by date."""
+def _losses(rows: SharedRows, names: list[str], loss: str) -> Floats:
+    """Each forecast's mean loss on each date, as forecast by date. The outcome is the first input."""
     require_choice("loss", loss, ["squared", "absolute", "log"])
-    index, (outcome, *arrays) = shared({"outcome": outcome, **forecasts})
     if loss != "log":
         power = 2 if loss == "squared" else 1
-        return date_means(index, (np.abs(outcome - forecast) ** power for forecast in arrays))
-    events.require_binary(outcome)
-    for what, forecast in zip(forecasts, arrays, strict=True):
-        events.require_probability(forecast, what)
-    return date_means(index, (events.log_loss(np.where(outcome > 0, p, 1 - p)) for p in arrays))
+        return rows.date_means(lambda y, *forecasts: (np.abs(y - f) ** power for f in forecasts))
+    events.require_binary(rows.column(0))
+    for number, what in enumerate(names, start=1):
+        events.require_probability(rows.span(number), what)
+    return rows.date_means(lambda y, *chances: (events.log_loss(np.where(y > 0, p, 1 - p)) for p in chances))
 
 
 def _allows_lags(gain: Floats, horizon: int, lags: int) -> bool:
@@ -36,8 +34,10 @@ def _allows_lags(gain: Floats, horizon: int, lags: int) -> bool:
     return len(gain) > lags + 1 and overlap.is_testable(gain, 1)
 
 
-def _newey_west_test(gain: Floats, horizon: int, lags: int) -> pd.Series:
-    """The textbook one-sided test of a mean, with a normal p-value."""
+def _one_sided_test(gain: Floats, horizon: int, lags: int | None) -> pd.Series:
+    """Test that a mean is positive. With `lags`, it is the textbook test with a normal p-value."""
+    if lags is None:
+        return overlap.mean_test(gain, horizon, sides=1)
     if not _allows_lags(gain, horizon, lags):
         return overlap.untested(mean(gain), lags, len(gain))
     t = overlap.newey_west_t(gain, 1, lags=lags)
@@ -85,7 +85,12 @@ def diebold_mariano(
     >>> test[["estimate", "statistic", "df"]].round(2).tolist()
     [1.8, 2.45, 4.0]
     """
-    own, rival = _losses(outcome, {"forecast": forecast, "benchmark": benchmark}, loss)
+    rows = SharedRows({"outcome": outcome, "forecast": forecast, "benchmark": benchmark})
+    own, rival = _losses(rows, ["forecast", "benchmark"], loss)
+    return rows.noted(_equal_loss_test(own, rival, horizon, lags))
+
+
+def _equal_loss_test(own: Floats, rival: Floats, horizon: int, lags: int | None) -> pd.Series:
     gain, n = overlap.difference(rival, own), len(own)
     if lags is None:
         # The difference inherits the losses' memory, but its own noise often hides that.
@@ -130,11 +135,9 @@ def clark_west(
     >>> bool(test["p_value"] < 0.01)
     True
     """
-    index, (outcome, own, rival) = shared({"outcome": outcome, "forecast": forecast, "benchmark": benchmark})
-    (gain,) = date_means(index, [2 * (outcome - rival) * overlap.difference(own, rival)])
-    if lags is None:
-        return overlap.mean_test(gain, horizon, sides=1)
-    return _newey_west_test(gain, horizon, lags)
+    rows = SharedRows({"outcome": outcome, "forecast": forecast, "benchmark": benchmark})
+    (gain,) = rows.date_means(lambda y, own, rival: [2 * (y - rival) * overlap.difference(own, rival)])
+    return rows.noted(_one_sided_test(gain, horizon, lags))
 
 
 def pesaran_timmermann(
@@ -165,15 +168,26 @@ def pesaran_timmermann(
         As from `diebold_mariano`. `estimate` is the directional accuracy less that of unrelated
         predictions with the same share of ups.
     """
-    index, (outcome, forecast) = shared({"outcome": outcome, "forecast": forecast})
-    flags = outcome > 0, events.predicted(outcome, forecast, threshold)
-    actual, predicted = (flag.astype(np.float64) - mean(flag) for flag in flags)
-    gain, actual, predicted = date_means(index, [2 * actual * predicted, actual, predicted])
+    rows = SharedRows({"outcome": outcome, "forecast": forecast})
+    cutoff = events.threshold_for(rows.column(0), rows.span(1), threshold)
+    sums = rows.date_sums(lambda y, f: [y > 0, f > cutoff])[:, ~rows.is_thin[rows.date_sizes > 0]]
+    ups, positives = ratio(sums.sum(axis=1), rows.date_sizes[~rows.is_thin].sum())
+
+    def terms(outcome: Floats, forecast: Floats) -> list[Floats]:
+        actual, predicted = (outcome > 0) - ups, (forecast > cutoff) - positives
+        return [2 * actual * predicted, actual, predicted]
+
+    gain, actual, predicted = rows.date_means(terms)
+    if len(gain) < rows.count or overlap.is_flat(actual) or overlap.is_flat(predicted):
+        return rows.noted(_one_sided_test(gain, horizon, lags))
+    return rows.noted(_direction_test(gain, actual, predicted, horizon, lags))
+
+
+def _direction_test(
+    gain: Floats, actual: Floats, predicted: Floats, horizon: int, lags: int | None
+) -> pd.Series:
+    """The test for one series, whose variance under chance is known."""
     n = len(gain)
-    if n < len(index) or overlap.is_flat(actual) or overlap.is_flat(predicted):
-        if lags is None:
-            return overlap.mean_test(gain, horizon, sides=1)
-        return _newey_west_test(gain, horizon, lags)
     if lags is None:
         # A few predictions that all came true show no spread of their own, however likely that was.
         require_count("horizon", horizon)
@@ -193,7 +207,7 @@ def _chance_error(actual: Floats, predicted: Floats, lags: int) -> float:
 
 def model_confidence_set(
     outcome: Values,
-    forecasts: Any,
+    forecasts: Columns,
     *,
     horizon: int = 1,
     loss: str = "squared",
@@ -229,7 +243,8 @@ def model_confidence_set(
     require_count("horizon", horizon)
     require_count("draws", draws)
     models = named_columns(forecasts, "forecasts")
-    losses = _losses(outcome, {repr(name): values for name, values in models.items()}, loss)
+    rows = SharedRows({"outcome": outcome} | {repr(name): values for name, values in models.items()})
+    losses = _losses(rows, [repr(name) for name in models], loss)
     p_values = np.full(len(models), np.nan)
     if losses.shape[1] >= overlap.FEWEST_SPANS * horizon:
         twins = [
@@ -243,7 +258,7 @@ def model_confidence_set(
         "p_value": p_values,
         "included": ~(p_values <= 1 - level),
     }
-    return pd.DataFrame(columns, pd.Index(list(models), name="model"))
+    return rows.noted(pd.DataFrame(columns, pd.Index(list(models), name="model")))
 
 
 def _confidence(losses: Floats, horizon: int, draws: int, seed: int) -> Floats:

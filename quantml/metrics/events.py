@@ -4,28 +4,31 @@ The event is an outcome above zero: class 1, or a return that is up. It is predi
 `threshold`, which by default is 0.5 for a yes-or-no outcome and zero for a return.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 
 from quantml.clock.periods import Floats, Mask
 from quantml.errors import InputError, require_count
-from quantml.metrics.ranks import rounding_error
-from quantml.metrics.rows import Values, mean, ratio, require_between, shared
+from quantml.inputs.tables import shared
+from quantml.inputs.values import Values, require_between
+from quantml.metrics.ranks import balance, rounding_error
+from quantml.metrics.rows import SharedRows, mean, ratio, slices
 
-MIN_PROBABILITY = float(
-    np.finfo(float).eps
-)  # as in scikit-learn, so that one sure error costs 36 and not infinity
+MIN_PROBABILITY = float(np.finfo(float).eps)  # as in scikit-learn: one sure error costs 36, not infinity
 
 
 def pair(outcome: Values, forecast: Values) -> list[Floats]:
     """Both on their shared rows."""
-    return shared({"outcome": outcome, "forecast": forecast})[1]
+    rows = SharedRows({"outcome": outcome, "forecast": forecast})
+    return [rows.column(0), rows.column(1)]
 
 
 def is_binary(outcome: Floats) -> bool:
     """Whether the outcomes are all 0 or 1, or all -1 or 1."""
-    others = outcome[outcome != 1]
-    return bool((others == 0).all() or (others == -1).all())
+    others = np.count_nonzero(outcome != 1)
+    return others in (np.count_nonzero(outcome == 0), np.count_nonzero(outcome == -1))
 
 
 def require_binary(outcome: Floats) -> None:
@@ -44,13 +47,18 @@ def require_probability(forecast: Floats, what: str, remedy: str = "Pass probabi
         raise InputError(f"{what} holds {forecast[outside][0]:g}, which is not between 0 and 1. {remedy}")
 
 
-def predicted(outcome: Floats, forecast: Floats, threshold: float | None) -> Mask:
-    """Where the forecast predicts the event."""
+def threshold_for(outcome: Floats, forecast: Floats, threshold: float | None) -> float:
+    """Return the threshold as given, else the default. Only the forecast's lowest value matters."""
     if threshold is None:
         signed = (outcome < 0).any() and (forecast < 0).any()
         threshold = 0.5 if is_binary(outcome) and not signed else rounding_error(outcome)
     require_between("threshold", threshold, -np.inf, np.inf)
-    return forecast > threshold
+    return threshold
+
+
+def predicted(outcome: Floats, forecast: Floats, threshold: float | None) -> Mask:
+    """Mark where the forecast predicts the event."""
+    return forecast > threshold_for(outcome, forecast, threshold)
 
 
 def cutoff_for(outcome: Floats, task: str, threshold: float) -> float:
@@ -68,10 +76,11 @@ def cutoff_for(outcome: Floats, task: str, threshold: float) -> float:
 
 def rates(event: Mask, predicted: Mask) -> dict[str, float]:
     """Every score that follows from the four counts of a confusion matrix."""
-    n, events, positives, hits = (
-        len(event),
-        *(np.count_nonzero(mask) for mask in (event, predicted, event & predicted)),
-    )
+    return rates_from_counts(len(event), *map(np.count_nonzero, (event, predicted, event & predicted)))
+
+
+def rates_from_counts(n: int, events: int, positives: int, hits: int) -> dict[str, float]:
+    """Return `rates` from the numbers of rows, events, predicted events, and events that were predicted."""
     return {
         "hit_rate": ratio(hits, events),
         "false_alarm_rate": ratio(positives - hits, n - events),
@@ -197,15 +206,34 @@ def always_up(outcome: Values) -> float:
     return mean(shared({"outcome": outcome})[1][0] > 0)
 
 
+def sorted_by_event(blocks: Iterable[tuple[Mask, Floats]], count: int) -> tuple[Floats, Floats]:
+    """Sort the forecasts of events and of non-events, from blocks of `count` rows in all, in one array."""
+    both, events, others = np.empty(count), 0, count
+    for event, forecast in blocks:
+        yes, no = forecast.compress(event), forecast.compress(~event)
+        both[events : events + len(yes)], both[others - len(no) : others] = yes, no
+        events, others = events + len(yes), others - len(no)
+    both[:events].sort()
+    both[events:].sort()
+    return both[:events], both[events:]
+
+
+def sorted_auc(yes: Floats, no: Floats) -> float:
+    """Return the chance that an event has a higher forecast than a non-event, a tie counting half."""
+    pairs = len(yes) * len(no)
+    return ratio(pairs + sum(int(balance(no, yes[rows]).sum()) for rows in slices(len(yes))), 2 * pairs)
+
+
 def roc_auc(event: Mask, forecast: Floats) -> float:
-    """The chance that an event has a higher forecast than a non-event, a tie counting half."""
-    yes, no = np.sort(forecast[event]), np.sort(forecast[~event])
-    if not len(no):
-        return np.nan
-    below = no.searchsorted(yes, "left")
-    is_tied = no.take(below, mode="clip") == yes
-    ties = no.searchsorted(yes[is_tied], "right") - below[is_tied]
-    return ratio(2 * below.sum() + ties.sum(), 2 * len(yes) * len(no))
+    """Return the area under the ROC curve, for arrays without missing values."""
+    blocks = ((event[rows], forecast[rows]) for rows in slices(len(event)))
+    return sorted_auc(*sorted_by_event(blocks, len(event)))
+
+
+def sorted_forecasts(rows: SharedRows, number: int = 1) -> tuple[Floats, Floats]:
+    """Return `sorted_by_event` for one input of rows whose first is the outcome."""
+    blocks = ((outcome > 0, forecast) for outcome, forecast in rows.blocks(0, number))
+    return sorted_by_event(blocks, rows.count)
 
 
 def log_loss(probability: Floats) -> Floats:

@@ -1,73 +1,273 @@
-"""Line up series of returns by period, and find how many periods make their year."""
+"""Line up series of returns without losing any, and find how many periods make their year.
 
-from collections.abc import Mapping
+Weekly and slower series join by period. Daily series may keep different calendars:
+
+1. A series is shut outside its own week, and in a break of up to 20 days in which another series trades. Its
+   next return spans the break. It does not matter whether those days are absent or NaN.
+2. Any other day without a value is missing: before the first or after the last, in a longer break, or
+   wherever the series lacks more than a fifth of its days, and so is a selection of them.
+3. Each series is compounded between the days on which none is shut. A stretch with a missing day is NaN.
+4. Cash closes no stretch. It is compounded over those of the others, and earns nothing while it is shut.
+"""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from quantml.clock import periods
+from quantml.clock.calendar import LONGEST_CLOSURE, TradingCalendar
 from quantml.clock.calendar import periods_per_year as calendar_year
+from quantml.clock.periods import NEVER, Days, Floats, Mask, end_of
 from quantml.errors import InputError
-from quantml.metrics.rows import Values, aligned, column, require_between, require_unique
+from quantml.inputs.labels import (
+    at_period_starts,
+    frequency,
+    index_days,
+    is_same_index,
+    period_keys,
+    require_unique,
+)
+from quantml.inputs.tables import aligned
+from quantml.inputs.values import Values, column, numbers, require_between
+
+_LONGEST_BREAK = 2 * LONGEST_CLOSURE  # days
+_MOST_SHUT = 0.2  # of a series' days; exchanges' holidays take less than a tenth
+_FEW_DAYS = 5  # which any series may lack, however short it is
+_WHOLE = "quantml.whole"
+_Table = TypeVar("_Table", pd.Series, pd.DataFrame)
 
 
-def by_period(inputs: Mapping[str, Values]) -> pd.DataFrame:
-    """A column per input on the first one's rows, in date order, with NaN where it has no value.
+@dataclass(frozen=True, eq=False)
+class _Whole:
+    """What `set_aside` hid: the days on which each column had a value, and the days set aside."""
 
-    Periods are intervals: a return dated April 1 and one dated April 30 are both April's.
-    """
-    (lead, first), *others = ((what, column(values, what)) for what, values in inputs.items())
-    if not first.ndim:
+    quoted: dict[Hashable, Days]
+    aside: Days
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # pandas copies attrs in every operation
+
+
+def set_aside(table: _Table, rows: Mask) -> _Table:
+    """Blank these rows, and remember that they were trading days, so that the calendar stays whole."""
+    days = index_days(table.index, "returns")
+    blanked = table.mask(pd.Series(rows, table.index), axis=0)
+    columns = table.items() if table.ndim == 2 else [(None, table)]
+    quoted = {name: _quoted_days(values, days) for name, values in columns}
+    blanked.attrs[_WHOLE] = _Whole(quoted, days[rows])
+    return blanked
+
+
+def _quoted_days(series: pd.Series, days: Days) -> Days:
+    """The sorted days on which a series has a value, or had one that was set aside."""
+    hidden = series.attrs[_WHOLE].quoted if _WHOLE in series.attrs else {}
+    return np.union1d(days[series.notna().to_numpy()], hidden.get(series.name, hidden.get(None, days[:0])))
+
+
+def is_set_aside(series: Values, index: pd.Index) -> Mask:
+    """Mark the rows of `index` that were set aside in `series`."""
+    whole = getattr(series, "attrs", {}).get(_WHOLE)
+    return np.zeros(len(index), bool) if whole is None else np.isin(index_days(index, "returns"), whole.aside)
+
+
+def has_dates(values: Values) -> bool:
+    """Return whether this is a Series whose labels are meant as dates."""
+    return isinstance(values, pd.Series) and not pd.api.types.is_numeric_dtype(values.index)
+
+
+def _in_order(values: Values, what: str) -> pd.Series | Floats:
+    """One series of returns as floats, in date order if it has dates."""
+    series = column(values, what)
+    if not isinstance(series, pd.Series):
+        return series
+    if series.index.nlevels > 1:
+        raise InputError(
+            f"{what} is indexed by {series.index.nlevels} levels. Pass one series, indexed by date alone."
+        )
+    floats = pd.Series(numbers(series, what), series.index, name=series.name, copy=False)
+    floats.attrs = series.attrs
+    if has_dates(series) and (np.diff(days := index_days(series.index, what)) <= 0).any():
+        require_unique(series.index, what, days)
+        return floats.iloc[days.argsort()]
+    return floats
+
+
+def _lined_up(inputs: Mapping[str, Values]) -> tuple[pd.DataFrame, dict[str, pd.Series]]:
+    """The inputs on the first one's rows, as they stand, and those that have dates, each on its own."""
+    columns = {what: column(values, what) for what, values in inputs.items()}
+    lead = next(iter(columns))
+    if not columns[lead].ndim:
         raise InputError(f"{lead} must be a series of returns, not the single value {inputs[lead]!r}.")
-    columns = {lead: first} | {what: _relabelled(values, first, what, lead) for what, values in others}
-    index, arrays = aligned(columns)
-    if index.nlevels > 1:
-        raise InputError(
-            f"{lead} is indexed by {index.nlevels} levels. Pass one series, indexed by date alone."
-        )
-    table = pd.DataFrame(dict(zip(columns, arrays, strict=True)), index)
-    if not is_dated(index):
+    series = {what: _in_order(values, what) for what, values in columns.items()}
+    index, arrays = aligned(columns, sample=False)
+    table = pd.DataFrame(np.column_stack(arrays), index, pd.Index(list(columns), tupleize_cols=False))
+    dated = {what: values for what, values in series.items() if has_dates(values)}
+    if dated and not next(iter(dated.values())).index.is_(index):
+        table = table.iloc[index_days(index, lead).argsort()]
+    return table, dated
+
+
+def _may_be_shut(table: pd.DataFrame, dated: Mapping[str, pd.Series]) -> bool:
+    """Whether these are daily series, of which one lacks some of the days."""
+    series = list(dated.values())
+    if all(is_same_index(values.index, table.index) and not values.hasnans for values in series):
+        return False
+    return frequency(table.index) == "D"
+
+
+class _Calendars(NamedTuple):
+    """Daily series on all their days, as day by series. `is_void` days have no returns in any of them."""
+
+    days: Days
+    values: Floats
+    is_shut: Mask
+    is_void: Mask
+
+
+def _calendars(dated: Mapping[str, pd.Series], cash: str | None = None) -> _Calendars:
+    own_days = [index_days(series.index, what) for what, series in dated.items()]
+    days = np.unique(np.concatenate(own_days))
+    values = np.full((len(days), len(dated)), np.nan)
+    is_quoted = np.zeros(values.shape, dtype=bool)
+    for k, series in enumerate(dated.values()):
+        values[days.searchsorted(own_days[k]), k] = series.to_numpy()
+        is_quoted[:, k] = np.isin(days, _quoted_days(series, own_days[k]))
+    trades = is_quoted[:, [what != cash for what in dated]].any(axis=1)
+    weeks = [_week(days[quoted], own) for quoted, own in zip(is_quoted.T, own_days, strict=True)]
+    is_void = ~trades & np.isin(days, own_days[0]) & weeks[0].in_week(days)
+    is_shut = [
+        _is_shut(days, quoted, week.in_week(days), is_quoted.any(axis=1) & ~is_void)
+        for quoted, week in zip(is_quoted.T, weeks, strict=True)
+    ]
+    return _Calendars(days, values, np.column_stack(is_shut), is_void)
+
+
+def _week(quoted: Days, days: Days) -> TradingCalendar:
+    """The week that a series' values show, unless they are too sparse to show one."""
+    week = TradingCalendar.from_days(quoted)
+    return week if week.weekmask.count("1") >= 5 else TradingCalendar.from_days(days)
+
+
+def _is_shut(days: Days, is_quoted: Mask, in_week: Mask, any_trades: Mask) -> Mask:
+    edges = np.concatenate([[-NEVER], days[is_quoted], [NEVER]])
+    in_break = ~is_quoted & (np.diff(edges)[is_quoted.cumsum()] <= _LONGEST_BREAK)
+    holidays = in_break & in_week & any_trades
+    is_selection = holidays.sum() > max(_FEW_DAYS, _MOST_SHUT * (holidays.sum() + is_quoted.sum()))
+    return (~is_quoted & ~in_week) | (holidays & ~is_selection)
+
+
+def by_period(inputs: Mapping[str, Values], *, cash: Values | None = None) -> pd.DataFrame:
+    """Put several series of returns on shared dates, compounding each between them.
+
+    Parameters
+    ----------
+    inputs : dict
+        Simple returns of one frequency, by name. After the first, a number repeats in every row.
+    cash : Series or float, optional
+        Adds the column "cash": what it earned between the same dates.
+
+    Returns
+    -------
+    DataFrame
+        A column per input, in date order, on the first one's labels less the days on which any is shut. NaN
+        where a return is missing.
+    """
+    table, dated = _lined_up(inputs if cash is None else {**inputs, "cash": cash})
+    if not _may_be_shut(table, dated):
         return table
-    days = periods.to_days(index, lead, intraday=False)
-    require_unique(periods.to_dates(days), lead)
-    return table.iloc[days.argsort()]
+    payer = None if cash is None else "cash"
+    days, values, is_shut, is_void = _calendars(dated, payer)
+    is_close = ~is_shut[:, [what != payer for what in dated]].any(axis=1) & ~is_void
+    earned = _compounded(values, is_shut | is_void[:, None], is_close)
+    rows = days.searchsorted(index_days(table.index, "returns"))
+    array = table.to_numpy(copy=True)
+    array[:, [what in dated for what in table.columns]] = earned[rows]
+    return pd.DataFrame(array, table.index, table.columns)[(is_close | is_void)[rows]]
 
 
-def is_dated(index: pd.Index) -> bool:
-    """Whether the labels are meant as dates."""
-    return index.nlevels == 1 and not pd.api.types.is_numeric_dtype(index)
+def _compounded(values: Floats, is_idle: Mask, is_close: Mask) -> Floats:
+    """On each close, the return since the close before. A single return stays exactly as it is."""
+    earned = np.full(values.shape, np.nan)
+    if len(ends := np.flatnonzero(is_close) + 1):
+        values, starts = np.where(is_idle, 0, values)[: ends[-1]], np.append(0, ends[:-1])
+        several = np.add.reduceat(values != 0, starts, dtype=int) > 1
+        growth = np.multiply.reduceat(np.maximum(1 + values, 0), starts)
+        earned[is_close] = np.where(several, growth - 1, np.add.reduceat(values, starts))
+    return earned
 
 
-def _relabelled(values: Values, first: Values, what: str, lead: str) -> Values:
-    """`values` under the labels that `first` gives to the same periods."""
-    if not all(
-        isinstance(one, pd.Series) and is_dated(one.index) and len(one) > 1 for one in (values, first)
-    ):
-        return values
-    if values.index.equals(first.index):
-        return values
-    freq, own = periods.index_freq(first.index, lead), periods.index_freq(values.index, what)
-    if own[0] != freq[0]:
-        raise InputError(
-            f"{lead} is {periods.freq_name(freq)} but {what} is {periods.freq_name(own)}. Compound the "
-            "faster one to the frequency of the slower."
-        )
-    ends = periods.to_dates(periods.end_of(periods.to_days(values.index, what), freq))
-    wanted = periods.to_dates(periods.end_of(periods.to_days(first.index, lead), freq))
-    require_unique(ends, what)
-    if not wanted.isin(ends).any():
-        raise InputError(f"{what} and {lead} share no period. Pass series that cover the same dates.")
-    return values.set_axis(ends).reindex(wanted).set_axis(first.index)
+def over_shared_span(
+    inputs: Mapping[str, Values], periods_per_year: float | None
+) -> list[tuple[pd.Series, float]]:
+    """Return each series with all its own returns in the span that all cover, and its periods in a year."""
+    table, dated = _lined_up(inputs)
+    own = dict(table.items()) | dated
+    lead = next(iter(own.values()))
+    if not dated or (table.notna().all(axis=None) and all(len(s) == len(table) for s in dated.values())):
+        inside = _between(table.notna().all(axis=1).to_numpy())
+        year = year_length(table.index, periods_per_year)
+        return [(values.where(inside), year) for _, values in table.items()]
+    aside = is_set_aside(lead, table.index)
+    keys = [period_keys(series.index, table.index, what, "returns") for what, series in own.items()]
+    if not _may_be_shut(table, dated):
+        inside = _between(table.notna().all(axis=1).to_numpy())
+        year, found = year_length(table.index, periods_per_year), []
+        for series, (key, lead_key) in zip(own.values(), keys, strict=True):
+            is_out = (key < lead_key[inside].min(initial=NEVER)) | (
+                key > lead_key[inside].max(initial=-NEVER)
+            )
+            found.append((series.mask(is_out | np.isin(key, lead_key[aside])), year))
+        return found
+    days, values, is_shut, _ = _calendars(own)
+    inside = _between(~np.isnan(values).any(axis=1))
+    # A holiday at either end still belongs to the span, up to the first day on which a series is missing.
+    stretch = ((np.isnan(values) & ~is_shut).any(axis=1) & ~inside).cumsum()
+    inside = np.isin(stretch, stretch[inside]) & (inside | (np.diff(stretch, prepend=0) == 0))
+    found = []
+    for k, (series, (key, lead_key)) in enumerate(zip(own.values(), keys, strict=True)):
+        rows = days.searchsorted(key)
+        is_out = ~inside[rows] | aside.take(lead_key.searchsorted(key), mode="clip")
+        series = set_aside(series, is_out)[~is_shut[rows, k]]
+        is_alike = k and (is_shut[inside, k] == is_shut[inside, 0]).all()
+        found.append((series, found[0][1] if is_alike else year_length(series.index, periods_per_year)))
+    return found
+
+
+def _between(rows: Mask) -> Mask:
+    """Every row from the first that is marked to the last."""
+    return np.logical_or.accumulate(rows) & np.logical_or.accumulate(rows[::-1])[::-1]
+
+
+def traded(turnover: Values, scored: pd.Series, aside: Mask) -> float:
+    """Sum the turnover over the span of the periods marked true, with the trade that opened the very first.
+
+    Trades in periods that were set aside are left out.
+    """
+    trades = by_period({"turnover": turnover})["turnover"]
+    if not (has_dates(trades) and has_dates(scored) and scored.any()):
+        return float(trades.sum())
+    ends, days = index_days(scored.index, "returns"), index_days(trades.index, "turnover")
+    freq, trade_freq = (frequency(values.index) or "D" for values in (scored, trades))
+    if freq[0] == trade_freq[0]:
+        ends, days = period_keys(scored.index, trades.index, "returns", "turnover")
+    elif at_period_starts(ends, freq):
+        ends = end_of(ends, freq[0])
+    first, last = np.flatnonzero(scored)[[0, -1]]
+    start = days.searchsorted(ends[first - 1], "right") if first else max(days.searchsorted(ends[0]) - 1, 0)
+    counted = trades.mask(aside.take(ends.searchsorted(days), mode="clip"))
+    return float(counted.iloc[start : days.searchsorted(ends[last], "right")].sum())
 
 
 def year_length(index: pd.Index, periods_per_year: float | None) -> float:
-    """The periods in a year: as given, else from the index. NaN if it has too few dates to tell."""
+    """Return the periods in a year: as given, else from the index. NaN if it has too few dates to tell."""
     if periods_per_year is not None:
         require_between("periods_per_year", periods_per_year, 0, np.inf)
         return periods_per_year
     if len(index) < 2:
         return np.nan
-    if not is_dated(index):
+    if pd.api.types.is_numeric_dtype(index):
         raise InputError(
             "The returns have no dates, so they cannot be annualised. Index them by date, or pass "
             "periods_per_year=, such as 12 for months."

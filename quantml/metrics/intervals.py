@@ -16,17 +16,18 @@ import pandas as pd
 
 from quantml.clock.periods import Days, Floats
 from quantml.errors import require_count
+from quantml.inputs.values import Values, require_between
 from quantml.metrics import events, overlap
 from quantml.metrics.history import by_period, year_length
-from quantml.metrics.ranks import centred_ranks
+from quantml.metrics.ranks import balance
 from quantml.metrics.returns import deviation
-from quantml.metrics.rows import Values, date_codes, mean, ratio, require_between, shared
+from quantml.metrics.rows import SharedRows, mean, ratio
 
 _CELLS = 1_000_000  # blocks drawn at a time, which bounds the memory
 
 
 class _Score(NamedTuple):
-    """A score, each row's influence on it, and the forecast as the score sees it."""
+    """A score and, summed by date, the rows' influence on it and the forecast as the score sees it."""
 
     estimate: float
     influence: Floats
@@ -84,23 +85,23 @@ def _interval(estimate: float, low: float, high: float) -> pd.Series:
     return pd.Series({"estimate": estimate, "low": low, "high": high})
 
 
-def _memories(codes: Days, outcome: Floats, forecast: Floats) -> tuple[float, float]:
+def _memories(rows: Days, positives: Floats, forecast: Floats) -> tuple[float, float]:
     """The memory of the outcome, and of the slower of it and the forecast, both scaled up for a rare class.
 
     A score of two classes is about as precise as a mean over twice the dates that the rarer class fills.
+    The arguments are sums by date.
     """
-    rows, positives = np.bincount(codes), np.bincount(codes, outcome > 0)
-    if not 0 < positives.sum() < len(outcome):
+    if not 0 < positives.sum() < rows.sum():
         return 1, 1
     filled = min(counts.sum() ** 2 / (counts @ counts) for counts in (positives, rows - positives))
     rarity = max(1, len(rows) / (2 * filled))
     memory = overlap.autocorrelation_time(positives / rows)
-    slower = overlap.autocorrelation_time(np.bincount(codes, forecast) / rows, memory)
+    slower = overlap.autocorrelation_time(forecast / rows, memory)
     return rarity * memory, rarity * slower
 
 
 def _forecast_interval(
-    score: Callable[[Floats, Floats], _Score],
+    score: Callable[[SharedRows, int], _Score],
     outcome: Values,
     forecast: Values,
     benchmark: Values,
@@ -116,14 +117,14 @@ def _forecast_interval(
     from scipy.special import expit, logit
 
     rival = {} if benchmark is None else {"benchmark": benchmark}
-    index, (outcome, *forecasts) = shared({"outcome": outcome, "forecast": forecast, **rival})
-    estimate, influence, scored = score(outcome, forecasts[0])
+    rows = SharedRows({"outcome": outcome, "forecast": forecast, **rival})
+    estimate, influence, scored = score(rows, 1)
     if rival:
-        other = score(outcome, forecasts[1])
+        other = score(rows, 2)
         estimate, influence = estimate - other.estimate, overlap.difference(influence, other.influence)
-    codes, dates = date_codes(index)
-    influence = np.bincount(codes, influence) * ratio(len(dates), len(index))
-    memory, slower = _memories(codes, outcome, scored)
+    influence = influence * ratio(len(influence), rows.count)
+    (positives,) = rows.date_sums(lambda outcome: [outcome > 0], 0)
+    memory, slower = _memories(rows.date_sizes[rows.date_sizes > 0], positives, scored)
     near = method.margin(influence, memory)
     if rival:
         return _interval(estimate, max(estimate - near, -1), min(estimate + near, 1))
@@ -134,22 +135,28 @@ def _forecast_interval(
     return _interval(estimate, *expit(logit(estimate) + steps))  # errors are more symmetric in log odds
 
 
-def _auc(outcome: Floats, forecast: Floats) -> _Score:
-    """The AUC, and each row's influence on it, from the share of its own pairs that are in order."""
-    event, n = outcome > 0, len(outcome)
-    ranks, influence, estimate = centred_ranks(forecast), np.empty(n), events.roc_auc(event, forecast)
-    for rows, sign in ((event, 1), (~event, -1)):
-        size = np.count_nonzero(rows)
-        in_order = 0.5 + sign * ratio(ranks[rows] - centred_ranks(forecast[rows]), 2 * (n - size))
-        influence[rows] = (in_order - estimate) * ratio(n, size)
-    return _Score(estimate, influence, ranks)
+def _auc(rows: SharedRows, number: int) -> _Score:
+    """The AUC. A row's influence on it comes from the share of its own pairs that are in order."""
+    yes, no = events.sorted_forecasts(rows, number)
+    estimate = events.sorted_auc(yes, no)
+
+    def terms(outcome: Floats, forecast: Floats) -> list[Floats]:
+        order = forecast.argsort()  # sorted values are found several times faster
+        over_yes, over_no = np.empty((2, len(order)))
+        over_yes[order], over_no[order] = balance(yes, forecast[order]), balance(no, forecast[order])
+        of_event = (0.5 + ratio(over_no, 2 * len(no)) - estimate) * ratio(rows.count, len(yes))
+        of_other = (0.5 - ratio(over_yes, 2 * len(yes)) - estimate) * ratio(rows.count, len(no))
+        return [np.where(outcome > 0, of_event, of_other), over_yes + over_no]
+
+    return _Score(estimate, *rows.date_sums(terms, 0, number))
 
 
-def _brier(outcome: Floats, forecast: Floats) -> _Score:
-    events.require_binary(outcome)
-    events.require_probability(forecast, "The forecast or benchmark")
-    losses = (forecast - (outcome > 0)) ** 2
-    return _Score(mean(losses), losses - mean(losses), forecast)
+def _brier(rows: SharedRows, number: int) -> _Score:
+    events.require_binary(rows.column(0))
+    events.require_probability(rows.span(number), "The forecast or benchmark")
+    losses, forecast = rows.date_sums(lambda outcome, p: [(p - (outcome > 0)) ** 2, p], 0, number)
+    estimate = ratio(losses.sum(), rows.count)
+    return _Score(estimate, losses - estimate * rows.date_sizes[rows.date_sizes > 0], forecast)
 
 
 def sharpe_influence(excess: Floats) -> tuple[float, Floats]:
@@ -249,7 +256,8 @@ def sharpe_interval(
     returns : Series or array
         Simple returns as decimals, by period.
     benchmark : Series or array, optional
-        Other returns. The interval is then for the Sharpe ratio less the benchmark's, on the shared periods.
+        Other returns. The interval is then for the Sharpe ratio less the benchmark's, both compounded
+        between the dates that they share.
     cash : Series or number, optional
         The risk-free return of each period.
     horizon, level, block_size, draws, seed
@@ -263,7 +271,7 @@ def sharpe_interval(
         The `estimate`, `low` and `high`.
     """
     rival = {} if benchmark is None else {"benchmark": benchmark}
-    table = by_period({"returns": returns, **rival, "cash": 0.0 if cash is None else cash})
+    table = by_period({"returns": returns, **rival}, cash=0.0 if cash is None else cash)
     *series, riskless = table.dropna().to_numpy().T
     estimate, influence = sharpe_influence(series[0] - riskless)
     if rival:

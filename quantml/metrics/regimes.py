@@ -1,7 +1,7 @@
 """Scores over parts of history: sub-periods, regimes, and the episodes of a rare event."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -9,12 +9,16 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.clock.periods import Floats, Mask
 from quantml.errors import InputError, require_choice, require_count
+from quantml.inputs.labels import date_codes, frequency, index_days, is_same_index, positions, require_unique
+from quantml.inputs.tables import shared
+from quantml.inputs.values import Values
 from quantml.metrics import events
-from quantml.metrics.history import is_dated
-from quantml.metrics.rows import Values, comparable, date_codes, require_unique, shared
+from quantml.metrics.history import set_aside
+
+By: TypeAlias = str | pd.Series | Iterable[periods.DateLike]
 
 
-def score_by(score: Callable[..., Any], by: Any, *inputs: Any, **options: Any) -> pd.Series | pd.DataFrame:
+def score_by(score: Callable[..., Any], by: By, *inputs: Values, **options: Any) -> pd.Series | pd.DataFrame:
     """Compute a score within each part of history.
 
     Parameters
@@ -32,7 +36,8 @@ def score_by(score: Callable[..., Any], by: Any, *inputs: Any, **options: Any) -
     Returns
     -------
     Series or DataFrame
-        The score's result, with `part` as the first level of its index.
+        The score's result, with `part` as the first level of its index. Returns are annualised on the
+        calendar of the whole series.
 
     Examples
     --------
@@ -47,12 +52,12 @@ def score_by(score: Callable[..., Any], by: Any, *inputs: Any, **options: Any) -
             "Pass a score, the parts and dated inputs, as in score_by(auc, 'decade', y, forecast)."
         )
     codes, dates = date_codes(first.index)
-    if not is_dated(dates):
+    if not isinstance(dates, pd.DatetimeIndex):
         raise InputError("score_by needs inputs that are indexed by date. Set the dates as their index.")
-    part, names = _parts(by, periods.to_days(dates, "The index")).factorize(sort=True)
+    part, names = _parts(by, dates).factorize(sort=True)
     if not len(names):
         raise InputError("No row falls in any of the parts. Check that `by` covers the same dates.")
-    results = {name: score(*_within(part[codes] == k, *inputs), **options) for k, name in enumerate(names)}
+    results = {name: score(*_within((part == k)[codes], *inputs), **options) for k, name in enumerate(names)}
     sample = results[names[0]]
     if isinstance(sample, pd.DataFrame):
         return pd.concat(results, names=["part"])
@@ -61,18 +66,21 @@ def score_by(score: Callable[..., Any], by: Any, *inputs: Any, **options: Any) -
     )
 
 
-def _parts(by: Any, days: periods.Days) -> pd.Index:
-    """The name of the part that each day falls in; missing where there is none."""
+def _parts(by: By, dates: pd.DatetimeIndex) -> pd.Index:
+    """The name of the part that each date falls in; missing where there is none."""
+    days = periods.to_days(dates)
     if isinstance(by, pd.Series):
         freq = periods.index_freq(by.index, "by")
-        ends = periods.to_dates(periods.end_of(periods.to_days(by.index, "by"), freq))
-        require_unique(ends, "by")
-        return pd.Index(
-            by.convert_dtypes().set_axis(ends).reindex(periods.to_dates(periods.end_of(days, freq)))
-        )
+        if freq[0] == frequency(dates):
+            rows = positions(by.index, dates, "by", "the inputs")
+        else:
+            ends = periods.end_of(index_days(by.index, "by"), freq)
+            require_unique(by.index, "by", ends)
+            rows = pd.Index(ends).get_indexer(periods.end_of(days, freq))
+        return pd.Index(by.convert_dtypes().reset_index(drop=True).reindex(rows))
     if isinstance(by, str):
         require_choice("by", by, ["year", "decade"])
-        years = periods.to_dates(days).year
+        years = dates.year.rename(None)
         return years if by == "year" else years // 10 * 10
     if not isinstance(by, Iterable):
         raise InputError(f"by={by!r} is one value. Put the dates on which parts begin in a list.")
@@ -81,7 +89,7 @@ def _parts(by: Any, days: periods.Days) -> pd.Index:
     return pd.Index([spans[k] for k in part])
 
 
-def _first_day(date: Any) -> int:
+def _first_day(date: periods.DateLike) -> int:
     """The day on which a date begins. Elsewhere a year, quarter or month stands for its last day."""
     last, text = periods.to_day(date, "by"), str(date).strip()
     if len(text) >= 8:
@@ -89,14 +97,18 @@ def _first_day(date: Any) -> int:
     return int(periods.start_of(last, "Y" if len(text) == 4 else "Q" if "Q" in text.upper() else "M"))
 
 
-def _within(rows: Mask, first: Any, *others: Any) -> list[Any]:
+def _within(rows: Mask, first: pd.Series | pd.DataFrame, *others: Values) -> list[Values]:
     """The inputs with only these rows of the first left to score."""
-    if first.index.nlevels == 1:  # blanked, not dropped: the index must still show its frequency
-        return [first.where(pd.Series(rows, first.index), axis=0), *others]
-    alike = [
-        isinstance(other, pd.Series | pd.DataFrame) and other.index.equals(first.index) for other in others
+    if first.index.nlevels == 1:
+        return [set_aside(first, ~rows), *others]
+    start, count = rows.argmax(), np.count_nonzero(rows)
+    part = slice(start, start + count) if rows[start : start + count].all() else rows  # a slice is no copy
+    return [
+        values.iloc[part]
+        if isinstance(values, pd.Series | pd.DataFrame) and is_same_index(values.index, first.index)
+        else values
+        for values in (first, *others)
     ]
-    return [first[rows], *(other[rows] if same else other for other, same in zip(others, alike, strict=True))]
 
 
 def _timeline(
@@ -107,7 +119,7 @@ def _timeline(
     if index.nlevels > 1:
         raise InputError("Episodes are found in a single series, not in a panel. Pass one entity at a time.")
     require_unique(index, "outcome")
-    order = comparable(index, timed=True).argsort()
+    order = date_codes(index)[0].argsort()
     return (
         index[order],
         outcome[order] > 0,

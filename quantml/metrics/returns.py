@@ -4,16 +4,16 @@
 frequency of the index, unless `periods_per_year` is given.
 """
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 import pandas as pd
 
 from quantml.clock.periods import Floats, to_days, to_periods
 from quantml.errors import InputError, UnknownNameError
-from quantml.metrics.history import by_period, is_dated, year_length
-from quantml.metrics.rows import Values, mean, named_columns, ratio, require_between
+from quantml.inputs.values import Columns, Values, named_columns, require_between
+from quantml.metrics.history import by_period, has_dates, is_set_aside, over_shared_span, traded, year_length
+from quantml.metrics.rows import mean, ratio
 from quantml.metrics.scoring import with_benchmark
 
 _ROUNDING = 1e-13  # a portfolio that sits in cash differs from cash by less than this, and has no risk
@@ -24,11 +24,17 @@ def _present(returns: Values) -> pd.Series:
     return by_period({"returns": returns})["returns"].dropna()
 
 
+def beside(inputs: Mapping[str, Values], over: Values, what: str) -> pd.DataFrame:
+    """Return `by_period` with a last column that is either "cash" or a "benchmark". None is zero."""
+    over = 0.0 if over is None else over
+    return by_period(inputs, cash=over) if what == "cash" else by_period({**inputs, what: over})
+
+
 def excess(
     returns: Values, over: Values, periods_per_year: float | None, what: str = "cash"
 ) -> tuple[Floats, float]:
     """Returns less another series on their shared periods, and the periods in a year."""
-    table = by_period({"returns": returns, what: 0.0 if over is None else over})
+    table = beside({"returns": returns}, over, what)
     return (table["returns"] - table[what]).dropna().to_numpy(), year_length(table.index, periods_per_year)
 
 
@@ -129,7 +135,7 @@ def conditional_value_at_risk(returns: Values, cutoff: float = 0.05) -> float:
 
 def beta(returns: Values, benchmark: Values, cash: Values = None) -> float:
     """The slope of the returns on the benchmark's, both taken over cash."""
-    table = by_period({"returns": returns, "benchmark": benchmark, "cash": 0.0 if cash is None else cash})
+    table = by_period({"returns": returns, "benchmark": benchmark}, cash=0.0 if cash is None else cash)
     own, market, riskless = table.dropna().to_numpy().T
     own, market = own - riskless, market - riskless
     return ratio((market - mean(market)) @ (own - mean(own)), deviation(market) ** 2 * (len(market) - 1))
@@ -144,7 +150,7 @@ def information_ratio(returns: Values, benchmark: Values, *, periods_per_year: f
 def monthly_table(returns: pd.Series) -> pd.DataFrame:
     """Compounded returns by year (rows) and month ("Jan" to "Dec", then "Year"); NaN where there are none."""
     present = _present(returns)
-    if not is_dated(present.index) or year_length(by_period({"returns": returns}).index, None) < 12:
+    if not has_dates(present) or year_length(by_period({"returns": returns}).index, None) < 12:
         raise InputError("A monthly table needs returns indexed by date, monthly or faster.")
     months = to_periods(to_days(present.index), "M")
     growth = pd.Series(_growth(present.to_numpy())).groupby([months.year, months.month]).prod().unstack()
@@ -153,11 +159,11 @@ def monthly_table(returns: pd.Series) -> pd.DataFrame:
 
 
 def return_table(
-    returns: Any,
+    returns: Columns,
     *,
     cash: Values = None,
     benchmark: Values = None,
-    turnover: Mapping[Any, Values] | None = None,
+    turnover: Mapping[Hashable, Values] | None = None,
     periods_per_year: float | None = None,
 ) -> pd.DataFrame:
     """Strategy by statistic, on the `n` periods that every strategy and the benchmark hold.
@@ -168,25 +174,28 @@ def return_table(
     """
     named = named_columns(returns, "returns")
     named = named if benchmark is None else with_benchmark(named, benchmark)
-    table = by_period({repr(name): values for name, values in named.items()}).set_axis(list(named), axis=1)
-    year = year_length(table.index, periods_per_year)
-    complete = table.notna().all(axis=1)
-    table = table.where(complete, axis=0)  # blanked, not dropped: the index must still show its frequency
-    rival = None if benchmark is None else table["benchmark"]
-    rows = [_statistics(table[name], cash, rival, None if np.isnan(year) else year) for name in named]
-    result = pd.DataFrame(rows, pd.Index(list(named), name="strategy"))
-    if turnover is not None:
-        for name in turnover.keys() - named.keys():
-            raise UnknownNameError(
-                f"turnover names {name!r}, which has no returns. Use the same names in both."
-            )
-        totals = [traded(turnover[name], complete) if name in turnover else np.nan for name in named]
-        result["turnover"] = ratio(np.array(totals) * year, complete.sum())
-    return result.assign(n=complete.sum())
+    if unknown := [name for name in turnover or {} if name not in named]:
+        raise UnknownNameError(
+            f"turnover names {unknown[0]!r}, which has no returns. Use the same names in both."
+        )
+    series = over_shared_span({repr(name): values for name, values in named.items()}, periods_per_year)
+    rows = []
+    for name, (own, year) in zip(named, series, strict=True):
+        row = _statistics(own, cash, None if np.isnan(year) else year)
+        if benchmark is not None:
+            rival = benchmark if np.ndim(benchmark) == 0 and name != "benchmark" else series[-1][0]
+            row["beta"] = beta(own, rival, cash)
+            row["information_ratio"] = information_ratio(own, rival, periods_per_year=periods_per_year)
+        if turnover is not None:
+            aside = is_set_aside(returns, own.index)
+            total = traded(turnover[name], own.notna(), aside) if name in turnover else np.nan
+            row["turnover"] = ratio(total * year, own.count())
+        rows.append(row | {"n": own.count()})
+    return pd.DataFrame(rows, pd.Index(list(named), name="strategy"))
 
 
-def _statistics(returns: pd.Series, cash: Values, benchmark: Values, year: float | None) -> dict[str, float]:
-    row = {
+def _statistics(returns: pd.Series, cash: Values, year: float | None) -> dict[str, float]:
+    return {
         "cagr": cagr(returns, periods_per_year=year),
         "volatility": volatility(returns, periods_per_year=year),
         "sharpe": sharpe(returns, cash, periods_per_year=year),
@@ -197,18 +206,3 @@ def _statistics(returns: pd.Series, cash: Values, benchmark: Values, year: float
         "var_95": value_at_risk(returns),
         "cvar_95": conditional_value_at_risk(returns),
     }
-    if benchmark is not None:
-        row["beta"] = beta(returns, benchmark, cash)
-        row["information_ratio"] = information_ratio(returns, benchmark, periods_per_year=year)
-    return row
-
-
-def traded(turnover: Values, scored: pd.Series) -> float:
-    """The turnover over the span of the periods marked true, with the trade that opened the very first."""
-    trades = by_period({"turnover": turnover})["turnover"]
-    if not (is_dated(trades.index) and is_dated(scored.index) and scored.any()):
-        return float(trades.sum())
-    first, last = np.flatnonzero(scored)[[0, -1]]
-    ends, days = to_days(scored.index), to_days(trades.index)
-    start = days.searchsorted(ends[first - 1], "right") if first else max(days.searchsorted(ends[0]) - 1, 0)
-    return float(trades.iloc[start : days.searchsorted(ends[last], "right")].sum())

@@ -1,17 +1,19 @@
 """One table of scores for several models and their benchmark, all on the same rows."""
 
-from collections.abc import Collection, Hashable
-from typing import Any
+from collections.abc import Collection, Hashable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
-from quantml.clock.periods import Days, Floats
+from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError, UnknownNameError, require_choice, require_count, suggest
+from quantml.inputs.values import Columns, Values, named_columns, require_between
 from quantml.metrics import classes, events
 from quantml.metrics.overlap import newey_west_t
 from quantml.metrics.ranks import centred_ranks, correlation, denoise, rounding_error
-from quantml.metrics.rows import Values, date_codes, mean, named_columns, ratio, require_between, shared
+from quantml.metrics.rows import SharedRows, mean, ratio
 
 _DIRECTION = ["hit_rate", "false_alarm_rate", "directional_accuracy", "always_up"]
 _RANKING = ["auc", "auc_ovo", "rank_ic", "rank_ic_t"]
@@ -23,7 +25,7 @@ _COLUMNS = {
 
 def score_table(
     outcomes: Values,
-    forecasts: Any,
+    forecasts: Columns,
     benchmark: Values,
     task: str,
     threshold: float = 0.5,
@@ -64,7 +66,8 @@ def score_table(
     -------
     DataFrame
         Model by metric, ending with a `benchmark` row. `n` counts the rows. Panels add the mean `rank_ic`
-        and its t statistic `rank_ic_t`. Floating-point error in a forecast gives it no sign and no order.
+        and its t statistic `rank_ic_t`, which leave out the ``attrs["thin_dates"]`` dates that hold
+        almost none of the panel. Floating-point error in a forecast gives it no sign and no order.
 
     Examples
     --------
@@ -82,12 +85,8 @@ def score_table(
     else:
         models = with_benchmark(named_columns(forecasts, "forecasts"), benchmark)
         signals = _known_signals(signals, models)
-        index, (outcome, *arrays) = shared({"outcomes": outcomes} | {repr(k): models[k] for k in models})
-        if cutoff is None:
-            cutoff = events.cutoff_for(outcome, task, threshold)
-        require_between("cutoff", cutoff, -np.inf, np.inf)
-        named = dict(zip(models, arrays, strict=True))
-        table = _scores(index, outcome, named, task, cutoff, signals, horizon)
+        rows = SharedRows({"outcomes": outcomes} | {repr(name): models[name] for name in models})
+        table = _scores(rows, list(models), task, threshold, cutoff, signals, horizon)
     if not rank_benchmark:
         ranking = table.loc["benchmark"].filter(_RANKING)
         table.loc["benchmark", ranking.index] = ranking.where(ranking == 0.5)
@@ -102,71 +101,105 @@ def _known_signals(signals: Collection[Hashable], models: Collection[Hashable]) 
     return signals
 
 
+@dataclass(frozen=True, eq=False)
+class _Forecast:
+    """One input of the shared rows, and how it is denoised. A raw signal has no `span`, and is not."""
+
+    number: int
+    span: Floats | None
+    tolerance: float
+    signed: bool
+
+    def denoised(self, values: Floats, dates: Days | None) -> Floats:
+        if self.span is None:
+            return values
+        return denoise(values, self.tolerance, dates, signed=self.signed, span=self.span)
+
+    def blocks(self, rows: SharedRows) -> Iterator[tuple[Mask, Floats]]:
+        """Yield the events and the denoised forecasts, a block at a time."""
+        if rows.index.nlevels > 1:
+            for dates, (outcome, values) in rows.date_blocks(0, self.number):
+                yield outcome > 0, self.denoised(values, dates - dates[0])
+        else:
+            for outcome, values in rows.blocks(0, self.number):
+                yield outcome > 0, self.denoised(values, None)
+
+
 def _scores(
-    index: pd.Index,
-    outcome: Floats,
-    forecasts: dict[Hashable, Floats],
+    rows: SharedRows,
+    names: list[Hashable],
     task: str,
-    cutoff: float,
+    threshold: float,
+    cutoff: float | None,
     signals: Collection[Hashable],
     horizon: int,
 ) -> pd.DataFrame:
-    """The table for forecasts of one number a row."""
+    """The table for forecasts of one number a row. The outcome is the first input, the benchmark the last."""
+    outcome = rows.column(0)
     if task == "classification":
         events.require_binary(outcome)
-    dates = date_codes(index)[0] if index.nlevels > 1 else None
-    event, tolerance = outcome > 0, rounding_error(outcome)
-    rows, denoised = [], []
-    for name, forecast in forecasts.items():
-        row = {}
-        if name not in signals:
-            if task == "classification":
-                events.require_probability(forecast, repr(name), "If it is a raw score, name it in signals=.")
-                row = _probability_scores(event.astype(float), forecast, forecasts["benchmark"])
-            else:
-                row = _amount_scores(outcome, forecast, forecasts["benchmark"])
-            forecast = denoise(forecast, tolerance, dates, signed=task == "regression")
-        predicted = forecast > (0.0 if name in signals else cutoff)
-        rows.append(row | {"auc": events.roc_auc(event, forecast)} | events.rates(event, predicted))
-        denoised.append(forecast)
-    table = pd.DataFrame(rows, pd.Index(list(forecasts), name="model")).reindex(columns=_COLUMNS[task])
-    if dates is not None:
-        table[["rank_ic", "rank_ic_t"]] = _rank_scores(dates, outcome, denoised, horizon)
-    return table.assign(n=len(index))
+    cutoff = events.cutoff_for(outcome, task, threshold) if cutoff is None else cutoff
+    require_between("cutoff", cutoff, -np.inf, np.inf)
+    tolerance = rounding_error(outcome)
+    del outcome
+    records, forecasts = [], []
+    for number, name in enumerate(names, start=1):
+        span = None if name in signals else rows.span(number)
+        if span is not None and task == "classification":
+            events.require_probability(span, repr(name), "If it is a raw score, name it in signals=.")
+        forecasts.append(_Forecast(number, span, tolerance, signed=task == "regression"))
+        scores = _direction_scores(rows, forecasts[-1], 0.0 if span is None else cutoff)
+        records.append(scores if span is None else scores | _error_scores(rows, number, len(names), task))
+    table = pd.DataFrame(records, pd.Index(names, name="model")).reindex(columns=_COLUMNS[task])
+    if rows.index.nlevels == 1:
+        return table.assign(n=rows.count)
+    table[["rank_ic", "rank_ic_t"]] = _rank_scores(rows, forecasts, horizon)
+    return rows.noted(table.assign(n=rows.count))
 
 
-def with_benchmark(columns: dict[Any, Any], benchmark: Any) -> dict[Any, Any]:
+def with_benchmark(columns: dict[Hashable, Values], benchmark: Values) -> dict[Hashable, Values]:
     """The columns, followed by one named "benchmark"."""
     if "benchmark" in columns:
         raise InputError("The name 'benchmark' is kept for the benchmark's own row. Rename that column.")
     return columns | {"benchmark": benchmark}
 
 
-def _amount_scores(outcome: Floats, forecast: Floats, benchmark: Floats) -> dict[str, float]:
-    error = outcome - forecast
-    squared = mean(error**2)
-    skill = 1 - ratio(squared, mean((outcome - benchmark) ** 2))
-    return {"rmse": squared**0.5, "mae": mean(np.abs(error)), "oos_r2": skill}
+def _direction_scores(rows: SharedRows, forecast: _Forecast, cutoff: float) -> dict[str, float]:
+    yes, no = events.sorted_by_event(forecast.blocks(rows), rows.count)
+    hits, alarms = (len(values) - int(values.searchsorted(cutoff, "right")) for values in (yes, no))
+    rates = events.rates_from_counts(rows.count, len(yes), hits + alarms, hits)
+    return {"auc": events.sorted_auc(yes, no)} | rates
 
 
-def _probability_scores(outcome: Floats, forecast: Floats, benchmark: Floats) -> dict[str, float]:
-    scores = _amount_scores(outcome, forecast, benchmark)
-    log_loss = mean(events.log_loss(np.where(outcome, forecast, 1 - forecast)))
-    return {"brier": scores["rmse"] ** 2, "log_loss": log_loss, "brier_skill": scores["oos_r2"]}
+def _error_scores(rows: SharedRows, number: int, benchmark: int, task: str) -> dict[str, float]:
+    sums = np.zeros(3)
+    for outcome, forecast, rival in rows.blocks(0, number, benchmark):
+        if task == "regression":
+            losses = np.abs(outcome - forecast)
+        else:
+            outcome = (outcome > 0).astype(float)
+            losses = events.log_loss(np.where(outcome, forecast, 1 - forecast))
+        sums += ((outcome - forecast) ** 2).sum(), ((outcome - rival) ** 2).sum(), losses.sum()
+    squared, rival_squared, loss = ratio(sums, rows.count)
+    skill = 1 - ratio(squared, rival_squared)
+    if task == "regression":
+        return {"rmse": squared**0.5, "mae": loss, "oos_r2": skill}
+    return {"brier": squared, "log_loss": loss, "brier_skill": skill}
 
 
-def _rank_scores(dates: Days, outcome: Floats, forecasts: list[Floats], horizon: int) -> Floats:
+def _rank_scores(rows: SharedRows, forecasts: list[_Forecast], horizon: int) -> Floats:
     """For each forecast, the mean and t of its rank IC over the dates on which that is defined."""
-    groups = np.split(dates.argsort(kind="stable"), np.bincount(dates).cumsum())[:-1]
-    ics = np.empty((len(forecasts), len(groups)))
-    for date, rows in enumerate(groups):
-        ranks = centred_ranks(outcome[rows])
-        ics[:, date] = [correlation(centred_ranks(forecast[rows]), ranks) for forecast in forecasts]
-    defined = [ic[~np.isnan(ic)] for ic in ics]
+    ics = np.full((len(forecasts), len(rows.is_thin)), np.nan)
+    for dates, (outcome, *arrays) in rows.date_blocks():
+        arrays = [f.denoised(values, dates - dates[0]) for f, values in zip(forecasts, arrays, strict=True)]
+        for start, stop in pairwise(np.flatnonzero(np.diff(dates, prepend=-1, append=-1))):
+            ranks = centred_ranks(outcome[start:stop])
+            ics[:, dates[start]] = [correlation(centred_ranks(array[start:stop]), ranks) for array in arrays]
+    defined = [ic[~np.isnan(ic) & ~rows.is_thin] for ic in ics]
     return np.array([(mean(ic), newey_west_t(ic, horizon)) for ic in defined])
 
 
-def _class_scores(outcomes: Values, forecasts: pd.DataFrame, benchmark: Any) -> pd.DataFrame:
+def _class_scores(outcomes: Values, forecasts: pd.DataFrame, benchmark: Values) -> pd.DataFrame:
     if not isinstance(benchmark, pd.DataFrame):
         raise InputError("With columns of (model, class), benchmark must be a frame with a column per class.")
     tables = with_benchmark({name: forecasts[name] for name in forecasts.columns.unique(0)}, benchmark)

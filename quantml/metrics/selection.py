@@ -5,18 +5,17 @@
 
 from collections.abc import Iterable
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from quantml.clock.periods import Floats
 from quantml.errors import InputError, require_count
+from quantml.inputs.values import Columns, Values, named_columns, numbers, require_between
 from quantml.metrics import overlap
-from quantml.metrics.history import by_period
 from quantml.metrics.intervals import sharpe_influence
-from quantml.metrics.returns import deviation, excess
-from quantml.metrics.rows import Values, mean, named_columns, numbers, ratio, require_between
+from quantml.metrics.returns import beside, deviation, excess
+from quantml.metrics.rows import mean, ratio
 
 _MOST_BLOCKS = 20  # 184,756 splits
 
@@ -124,15 +123,15 @@ def _expected_best(count: int) -> float:
     return -(1 - np.euler_gamma) * ndtri(1 / count) - np.euler_gamma * ndtri(np.exp(-1) / count)
 
 
-def _gains(returns: Any, over: Values, what: str) -> Floats:
-    """Each strategy's returns less another series, as period by strategy, on the periods that all hold."""
+def _gains(returns: Columns, over: Values, what: str) -> Floats:
+    """Each strategy's returns less the benchmark's or cash, as period by strategy, on their shared dates."""
     inputs = {repr(name): values for name, values in named_columns(returns, "returns").items()}
-    table = by_period(inputs | {what: 0.0 if over is None else over}).dropna().to_numpy()
+    table = beside(inputs, over, what).dropna().to_numpy()
     return table[:, :-1] - table[:, -1:]
 
 
 def overfitting_probability(
-    returns: Any, cash: Values = None, *, blocks: int = 16, horizon: int = 1
+    returns: Columns, cash: Values = None, *, blocks: int = 16, horizon: int = 1
 ) -> float:
     """Return the probability of backtest overfitting of Bailey, Borwein, López de Prado and Zhu.
 
@@ -181,7 +180,9 @@ def _sharpes(moments: Floats) -> Floats:
     return (total / np.sqrt(count * squares + 1e-18)).round(12)
 
 
-def spa(returns: Any, benchmark: Values, *, horizon: int = 1, draws: int = 1000, seed: int = 0) -> pd.Series:
+def spa(
+    returns: Columns, benchmark: Values, *, horizon: int = 1, draws: int = 1000, seed: int = 0
+) -> pd.Series:
     """Test whether the best of several strategies beats a benchmark: Hansen's superior predictive ability.
 
     The distribution of the largest t statistic comes from a rotation test, since a block bootstrap rejects
@@ -190,7 +191,7 @@ def spa(returns: Any, benchmark: Values, *, horizon: int = 1, draws: int = 1000,
     Parameters
     ----------
     returns : DataFrame or dict
-        A column for each strategy tried. For forecasts, pass minus their losses.
+        A column for each strategy tried. For forecasts, pass minus their losses, all on the same dates.
     benchmark : Series, array or number
         The returns to beat.
     horizon : int, default 1

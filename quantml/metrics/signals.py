@@ -2,67 +2,126 @@
 
 `signal` and `returns` are frames of date by entity, or Series indexed by (date, entity). The return beside a
 signal is the one earned after it, as in a study's outcomes. `horizon` is how many dates that return spans.
+
+A date is thin if it holds at most a tenth of the largest number of entities in the ten days up to it. It is
+no cross-section: it is left out, and counted in the result's ``attrs["thin_dates"]``.
 """
 
-from collections.abc import Iterable
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Iterator
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from quantml.clock.calendar import LONGEST_CLOSURE
 from quantml.clock.periods import Days, Floats
 from quantml.errors import InputError, require_count
+from quantml.inputs.labels import (
+    date_codes,
+    date_first,
+    entity_codes,
+    level,
+    positions,
+    require_distinct,
+    require_unique,
+)
+from quantml.inputs.values import numbers
 from quantml.metrics.overlap import mean_test, newey_west_t
 from quantml.metrics.ranks import centred_ranks, correlation, sort_with_ties
 from quantml.metrics.returns import deviation
-from quantml.metrics.rows import comparable, date_codes, mean, numbers, positions, ratio, require_unique
+from quantml.metrics.rows import BLOCK, DateGroups, mean, ratio, slices, thin_dates, with_thin_count
 
 Panel: TypeAlias = pd.DataFrame | pd.Series
 
 
-def _wide(panel: Any, what: str) -> pd.DataFrame:
-    """Date by entity, in date order."""
-    if isinstance(panel, pd.DataFrame) and panel.index.nlevels == 1:
-        frame = panel.set_axis(comparable(panel.index, timed=True))
-        require_unique(frame.index, what)
-        require_unique(frame.columns, what)
-        return frame if frame.index.is_monotonic_increasing else frame.sort_index()
-    if isinstance(panel, pd.DataFrame):
-        panel = panel.squeeze(axis=1)
-    if not isinstance(panel, pd.Series) or panel.index.nlevels != 2:
-        raise InputError(
-            f"{what} must be a frame of date by entity, or one Series indexed by (date, entity)."
-        )
-    index = comparable(panel.index).remove_unused_levels()
-    (rows, dates), columns, entities = date_codes(index), index.codes[1], index.levels[1]
-    if (columns < 0).any():
-        raise InputError(f"{what} has no entity in row {columns.argmin() + 1}. Fill it in or drop the row.")
-    cells = rows * len(entities) + columns
-    grid = np.full(len(dates) * len(entities), np.nan)
-    grid[cells] = 0
-    if np.count_nonzero(grid == 0) < len(cells):
-        require_unique(index, what)
-    grid[cells] = numbers(panel, what)
-    return pd.DataFrame(
-        grid.reshape(len(dates), len(entities)), dates.rename(index.names[0]), entities, copy=False
-    )
+class _Panel:
+    """A user's panel, wide or long, from which a few dates at a time are read as date by entity."""
+
+    def __init__(self, panel: Panel, what: str) -> None:
+        if isinstance(panel, pd.DataFrame) and panel.index.nlevels > 1:
+            panel = panel.squeeze(axis=1)
+        if not isinstance(panel, Panel) or panel.ndim + panel.index.nlevels != 3:
+            raise InputError(
+                f"{what} must be a frame of date by entity, or one Series indexed by (date, entity)."
+            )
+        index = date_first(panel.index)
+        codes, self.dates = date_codes(index, what)
+        labels = level(index, 0, what)[1]
+        self.periods = labels.sort_values() if isinstance(labels, pd.PeriodIndex) else self.dates
+        self._panel, self._what, self._groups = panel, what, DateGroups(codes, len(self.dates))
+        if isinstance(panel, pd.DataFrame):
+            require_unique(index, what, codes)
+            require_distinct(panel.columns, what)
+            self.entities = panel.columns
+        else:
+            self._entity, self.entities = entity_codes(index, what)
+
+    def read(self, dates: Days) -> Floats:
+        """Return the values on these numbered dates. The number -1 gives a row of NaN."""
+        grid, found = np.full((len(dates), len(self.entities)), np.nan), np.flatnonzero(dates >= 0)
+        if not len(found):
+            return grid
+        rows = self._groups.rows(dates[found])
+        block = self._panel.iloc[rows]
+        if block.ndim == 2:
+            grid[found] = numbers(block, self._what)
+            return grid
+        cells = (found * grid.shape[1]).repeat(self._groups.sizes[dates[found]]) + self._entity[rows]
+        if (cells[1:] <= cells[:-1]).any() and np.bincount(cells).max() > 1:
+            require_unique(block.index, self._what, cells)
+        grid.ravel()[cells] = numbers(block, self._what)
+        return grid
 
 
-def _grids(signal: Panel, returns: Panel) -> tuple[pd.Index, Floats, Floats]:
-    """The signal's dates, and both inputs as arrays on its dates and entities."""
-    signal, returns = _wide(signal, "signal"), _wide(returns, "returns")
-    for own, wanted in zip(returns.axes, signal.axes, strict=True):
-        positions(own, wanted, "returns", "signal")  # refuses labels that have nothing in common
-    returns = returns.reindex(index=signal.index, columns=signal.columns)
-    scores, gains = numbers(signal, "signal"), numbers(returns, "returns")
-    return signal.index, np.ascontiguousarray(scores), np.ascontiguousarray(gains)
+class _CrossSections:
+    """A signal and its returns, on the signal's dates and entities."""
+
+    def __init__(self, signal: Panel, returns: Panel) -> None:
+        self._signal, self._returns = own, other = _Panel(signal, "signal"), _Panel(returns, "returns")
+        self.dates = own.dates
+        self._rows = positions(other.periods, own.periods, "returns", "signal")
+        self._columns = positions(other.entities, own.entities, "returns", "signal")
+        self.is_thin = np.zeros(len(self.dates), dtype=bool)
+
+    def __iter__(self) -> Iterator[tuple[int, Floats, Floats]]:
+        """Yield each date's number, signals and returns, and mark in `is_thin` the dates passed over."""
+        dates, counts = np.arange(len(self.dates)), np.zeros(len(self.dates), dtype=int)
+        for block, scores, gains in self.blocks(dates, dates):
+            has_score = ~np.isnan(scores)
+            pairs = np.count_nonzero(has_score & ~np.isnan(gains), axis=1)
+            counts[block] = np.where(pairs, pairs, np.count_nonzero(has_score, axis=1))
+            recent = slice(max(block.start - LONGEST_CLOSURE, 0), block.stop)
+            self.is_thin[block] = thin_dates(self.dates[recent], counts[recent])[-len(scores) :]
+            for row in np.flatnonzero(~self.is_thin[block]):
+                yield block.start + row, scores[row], gains[row]
+
+    def blocks(self, dates: Days, later: Days) -> Iterator[tuple[slice, Floats, Floats]]:
+        """Yield the signals on `dates` and the returns on `later`, a block of them at a time."""
+        width = len(self._returns.entities)
+        is_alike = np.array_equal(self._columns, np.arange(width))
+        for block in slices(len(dates), max(4 * BLOCK // max(width, len(self._columns), 1), 1)):
+            gains = self._returns.read(self._rows[later[block]])
+            if not is_alike:
+                gains = np.column_stack([gains, np.full(len(gains), np.nan)]).take(self._columns, axis=1)
+            yield block, self._signal.read(dates[block]), gains
+
+    def noted(self, result: Panel, *, visibly: bool = False) -> Panel:
+        """Return a result with the number of thin dates: in its attrs, and as an entry if there are any."""
+        count = int(self.is_thin.sum())
+        if visibly and count:
+            result["thin_dates"] = count
+        return with_thin_count(result, count)
 
 
-def _ics(scores: Floats, gains: Floats) -> Floats:
-    ics = np.empty(len(scores))
-    for date, (score, gain) in enumerate(zip(scores, gains, strict=True)):
-        both = ~np.isnan(score + gain)
-        ics[date] = correlation(centred_ranks(score[both]), centred_ranks(gain[both]))
+def _ic(score: Floats, gain: Floats) -> float:
+    both = ~np.isnan(score + gain)
+    return correlation(centred_ranks(score[both]), centred_ranks(gain[both]))
+
+
+def _ics(sections: _CrossSections) -> Floats:
+    ics = np.full(len(sections.dates), np.nan)
+    for date, score, gain in sections:
+        ics[date] = _ic(score, gain)
     return ics
 
 
@@ -89,7 +148,8 @@ def rank_ic(signal: Panel, returns: Panel) -> pd.Series:
     Returns
     -------
     Series
-        By date. NaN where the signal or the return is the same for every entity.
+        By date. NaN where the signal or the return is the same for every entity, and on thin dates,
+        which hold almost none of the panel. ``attrs["thin_dates"]`` counts those.
 
     Examples
     --------
@@ -97,8 +157,8 @@ def rank_ic(signal: Panel, returns: Panel) -> pd.Series:
     >>> rank_ic(signal, signal * -0.01).tolist()
     [-1.0]
     """
-    dates, scores, gains = _grids(signal, returns)
-    return pd.Series(_ics(scores, gains), dates, name="rank_ic")
+    sections = _CrossSections(signal, returns)
+    return sections.noted(pd.Series(_ics(sections), sections.dates, name="rank_ic"))
 
 
 def ic_summary(signal: Panel, returns: Panel, *, horizon: int = 1) -> pd.Series:
@@ -115,9 +175,11 @@ def ic_summary(signal: Panel, returns: Panel, *, horizon: int = 1) -> pd.Series:
     -------
     Series
         The `mean`, `std`, Newey-West `t`, two-sided `p_value`, `share_positive` and number of dates `n`.
-        The p-value uses the equal-weighted cosine variance, so it is more reliable than the t.
+        The p-value uses the equal-weighted cosine variance, so it is more reliable than the t. If thin
+        dates were left out, `thin_dates` counts them.
     """
-    return pd.Series(_summary(_ics(*_grids(signal, returns)[1:]), horizon))
+    sections = _CrossSections(signal, returns)
+    return sections.noted(pd.Series(_summary(_ics(sections), horizon)), visibly=True)
 
 
 def ic_decay(
@@ -130,7 +192,7 @@ def ic_decay(
     signal, returns, horizon
         As in `ic_summary`.
     lags : iterable of int, default range(12)
-        By how many of the signal's dates the returns are later.
+        By how many of the signal's dates the returns are later. Thin dates do not count.
 
     Returns
     -------
@@ -139,13 +201,14 @@ def ic_decay(
     """
     if not isinstance(lags, Iterable):
         raise InputError(f"lags must list the lags, as in range(12), not be {lags!r}.")
-    _, scores, gains = _grids(signal, returns)
-    rows = {}
+    sections, rows = _CrossSections(signal, returns), {}
+    dates = np.array([date for date, _, _ in sections], dtype=int)
     for lag in lags:
         require_count("Each lag", lag, least=0)
-        later = gains[lag:]
-        rows[lag] = _summary(_ics(scores[: len(later)], later), horizon)
-    return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="lag"))
+        blocks = sections.blocks(dates[: len(dates[lag:])], dates[lag:])
+        ics = [ic for _, scores, gains in blocks for ic in map(_ic, scores, gains)]
+        rows[lag] = _summary(np.array(ics), horizon)
+    return sections.noted(pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="lag")), visibly=True)
 
 
 def _sorted(score: Floats, quantiles: int) -> tuple[Days, Days, Days] | None:
@@ -163,7 +226,7 @@ def _sorted(score: Floats, quantiles: int) -> tuple[Days, Days, Days] | None:
     return present[order], edges, cuts
 
 
-def _totals(values: Any, edges: Days, cuts: Days) -> Floats:
+def _totals(values: np.ndarray, edges: Days, cuts: Days) -> Floats:
     """The sum of sorted values in each quantile. A run of ties that spans a cut is shared in proportion."""
     if (edges[edges.searchsorted(cuts)] == cuts).all():
         return np.add.reduceat(values, cuts[:-1], dtype=float)
@@ -171,18 +234,21 @@ def _totals(values: Any, edges: Days, cuts: Days) -> Floats:
     return np.diff(np.interp(cuts, edges, running))
 
 
-def _quantile_returns(dates: pd.Index, scores: Floats, gains: Floats, quantiles: int) -> pd.DataFrame:
+def _quantile_returns(sections: _CrossSections, quantiles: int, *, signs: bool = False) -> pd.DataFrame:
+    """Each quantile's mean return by date or, with `signs`, the share of its returns that are up."""
+    dates = sections.dates
     require_count("quantiles", quantiles, least=2)
     if quantiles > 1000:
         raise InputError(f"quantiles={quantiles} is beyond the limit of 1000. Ask for fewer.")
     sums, counts = np.zeros((2, len(dates), quantiles))
     tied = np.zeros(len(dates), dtype=bool)
-    for date, (score, gain) in enumerate(zip(scores, gains, strict=True)):
+    for date, score, gain in sections:
         if (sort := _sorted(score, quantiles)) is not None:
             order, edges, cuts = sort
             earned = gain[order]
             missing = np.isnan(earned)
             earned[missing] = 0  # and left out of the count
+            earned = earned > 0 if signs else earned
             sums[date], counts[date] = _totals(earned, edges, cuts), _totals(~missing, edges, cuts)
             tied[date] = len(edges) == 2
     means = ratio(sums, counts)
@@ -207,15 +273,16 @@ def quantile_returns(signal: Panel, returns: Panel, quantiles: int = 5) -> pd.Da
     -------
     DataFrame
         Date by quantile, from 1 (lowest signal) up, then the top less bottom `spread`. A date on which all
-        signals are equal has a spread of zero, and is flagged in the column `tied`.
+        signals are equal has a spread of zero, and is flagged in the column `tied`. Thin dates are NaN.
     """
-    return _quantile_returns(*_grids(signal, returns), quantiles)
+    sections = _CrossSections(signal, returns)
+    return sections.noted(_quantile_returns(sections, quantiles))
 
 
-def _turnover(scores: Floats, quantiles: int) -> Floats:
+def _turnover(sections: _CrossSections, quantiles: int) -> Floats:
     """The mean share of each quantile that was not in it on the date before."""
     shares, before = [], None
-    for score in scores:
+    for _, score, _ in sections:
         member = None
         if (sort := _sorted(score, quantiles)) is not None:
             order, edges, cuts = sort
@@ -245,13 +312,13 @@ def quantile_table(signal: Panel, returns: Panel, quantiles: int = 5, *, horizon
         A row for each quantile and for the `spread`. Columns: the `mean` return, its Newey-West `t`,
         `hit_rate` (the share of the quantile's entities whose return is up; for the spread, of dates),
         `turnover` (the share of members that are new on a date; for the spread, the mean of its two ends)
-        and the number of dates `n`.
+        and the number of dates `n`. If thin dates were left out, `thin_dates` counts them.
     """
-    dates, scores, gains = _grids(signal, returns)
-    earned = _quantile_returns(dates, scores, gains, quantiles).drop(columns="tied")
-    up = _quantile_returns(dates, scores, np.where(np.isnan(gains), np.nan, gains > 0), quantiles)
+    sections = _CrossSections(signal, returns)
+    earned = _quantile_returns(sections, quantiles).drop(columns="tied")
+    up = _quantile_returns(sections, quantiles, signs=True)
     series = [values.dropna().to_numpy() for _, values in earned.items()]
-    turnover = _turnover(scores, quantiles)
+    turnover = _turnover(sections, quantiles)
     columns = {
         "mean": [mean(values) for values in series],
         "t": [newey_west_t(values, horizon) for values in series],
@@ -259,4 +326,4 @@ def quantile_table(signal: Panel, returns: Panel, quantiles: int = 5, *, horizon
         "turnover": [*turnover, turnover[[0, -1]].mean()],
         "n": [len(values) for values in series],
     }
-    return pd.DataFrame(columns, earned.columns.rename("quantile"))
+    return sections.noted(pd.DataFrame(columns, earned.columns.rename("quantile")), visibly=True)

@@ -1,20 +1,20 @@
 """What a strategy adds: beyond known factors, beyond its costs, and beyond its average exposure."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from quantml.errors import InputError, UnknownNameError
+from quantml.inputs.labels import entity_positions
+from quantml.inputs.values import Columns, Values, named_columns, numbers, require_between
 from quantml.metrics import overlap
-from quantml.metrics.history import by_period, year_length
-from quantml.metrics.returns import deviation, traded
-from quantml.metrics.rows import Values, mean, named_columns, numbers, ratio, require_between
+from quantml.metrics.history import by_period, is_set_aside, traded, year_length
+from quantml.metrics.returns import deviation
+from quantml.metrics.rows import mean, ratio
 
 
 def factor_alpha(
     returns: Values,
-    factors: Any,
+    factors: Columns,
     cash: Values = None,
     *,
     horizon: int = 1,
@@ -48,11 +48,11 @@ def factor_alpha(
     for name in named:
         if str(name).lower().rpartition("/")[2] in ("rf", "alpha"):
             raise InputError(f"{name!r} is no factor. Drop that column; a risk-free rate goes in cash=.")
-    inputs = {"returns": returns, "cash": 0.0 if cash is None else cash}
-    table = by_period(inputs | {repr(name): values for name, values in named.items()})
+    inputs = {"returns": returns} | {repr(name): values for name, values in named.items()}
+    table = by_period(inputs, cash=0.0 if cash is None else cash)
     year, rows = year_length(table.index, periods_per_year), table.dropna().to_numpy()
-    gains, n = rows[:, 0] - rows[:, 1], len(rows)
-    design = np.column_stack([np.ones(n), rows[:, 2:]])
+    gains, n = rows[:, 0] - rows[:, -1], len(rows)
+    design = np.column_stack([np.ones(n), rows[:, 1:-1]])
     result = pd.DataFrame(np.nan, pd.Index(["alpha", *named], name="term"), ["estimate", "t", "p_value"])
     if n > design.shape[1]:
         if np.linalg.matrix_rank(design) < design.shape[1]:
@@ -92,7 +92,7 @@ def break_even_cost(gross_returns: Values, turnover: Values, benchmark: Values =
     """
     table = by_period({"gross_returns": gross_returns, "benchmark": 0.0 if benchmark is None else benchmark})
     gains = table["gross_returns"] - table["benchmark"]
-    return 1e4 * ratio(gains.sum(), traded(turnover, gains.notna()))
+    return 1e4 * ratio(gains.sum(), traded(turnover, gains.notna(), is_set_aside(gross_returns, gains.index)))
 
 
 def certainty_equivalent_gain(
@@ -103,7 +103,7 @@ def certainty_equivalent_gain(
     Parameters
     ----------
     returns, benchmark : Series or array
-        Simple returns as decimals, compared on the periods that both hold.
+        Simple returns as decimals, compounded between the dates that they share.
     risk_aversion : float, default 3
         Each side is worth its mean return less half of this times its variance.
     periods_per_year : float, optional
@@ -116,7 +116,8 @@ def certainty_equivalent_gain(
     """
     require_between("risk_aversion", risk_aversion, 0, np.inf)
     table = by_period({"returns": returns, "benchmark": benchmark})
-    own, rival = (mean(one) - risk_aversion / 2 * deviation(one) ** 2 for one in table.dropna().to_numpy().T)
+    sides = table.dropna().to_numpy().T
+    own, rival = (mean(side) - risk_aversion / 2 * deviation(side) ** 2 for side in sides)
     return (own - rival) * year_length(table.index, periods_per_year)
 
 
@@ -138,18 +139,24 @@ def constant_mix(weights: Values, returns: Values, cash: Values = None) -> pd.Se
     Returns
     -------
     Series
-        By period, wherever all the returns are known.
+        By period, wherever all the returns are known. Assets on different calendars are compounded between
+        the dates that they share.
     """
     held = pd.DataFrame(weights)
     average = pd.Series(ratio(np.nansum(numbers(held, "weights"), axis=0), len(held)), held.columns)
     if isinstance(returns, pd.DataFrame) and isinstance(weights, pd.DataFrame):
         average = average[average != 0]
-        for asset in average.index.difference(returns.columns):
+        found = entity_positions(returns.columns, average.index, "returns")
+        if (found < 0).any():
+            asset = average.index[found < 0].tolist()[0]
             raise UnknownNameError(
                 f"weights holds {asset!r}, which has no returns. Add its column to returns."
             )
-        risky = pd.Series(numbers(returns[average.index], "returns") @ average.to_numpy(), returns.index)
+        assets = returns.iloc[:, found]
+        if assets.isna().any(axis=None):
+            assets = by_period({repr(name): values for name, values in assets.items()})
+        risky = pd.Series(numbers(assets, "returns") @ average.to_numpy(), assets.index)
     else:
         risky = by_period({"returns": returns})["returns"] * average.sum(skipna=False)
-    table = by_period({"returns": risky, "cash": 0.0 if cash is None else cash})
+    table = by_period({"returns": risky}, cash=0.0 if cash is None else cash)
     return (table["returns"] + (1 - average.sum()) * table["cash"]).dropna().rename("constant_mix")

@@ -1,7 +1,5 @@
 """Check a user's X, y and known_at, and turn them into rows."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_complex_dtype, is_numeric_dtype
@@ -10,14 +8,21 @@ from quantml.clock import periods
 from quantml.clock.periods import NEVER, Days, Floats
 from quantml.errors import InputError, LookAheadError
 from quantml.facts.labels import Labels
+from quantml.inputs.labels import date_first, index_days, panel_codes, require_distinct, require_unique
+from quantml.inputs.tables import on_rows
+from quantml.inputs.values import Table, numbers
 from quantml.walkforward.rows import Positions, Rows
 
 
-def rows_from_frames(X: Any, y: Any, known_at: Any, *, classify: bool) -> tuple[Rows, pd.Index | None]:
-    """The rows in (date, entity) order, and the names of the classes if `y` holds text."""
+def rows_from_frames(X: Table, y: Table, known_at: Table, *, classify: bool) -> tuple[Rows, pd.Index | None]:
+    """The rows in (date, entity) order, and the names of the classes if `y` holds text.
+
+    `y` and `known_at` join X by period, but a row is decided on X's own date, and no date is ever moved.
+    """
     X = X.to_frame() if isinstance(X, pd.Series) else X
     if not isinstance(X, pd.DataFrame) or X.empty:
         raise InputError("X must be a DataFrame with rows and columns, indexed by date or by (date, entity).")
+    X = X if date_first(X.index) is X.index else X.swaplevel()
     day, order = _order(X.index)
     names = [str(name) for name in X.columns.tolist()]
     index, values = X.index, _features(X, names)
@@ -35,45 +40,22 @@ def rows_from_frames(X: Any, y: Any, known_at: Any, *, classify: bool) -> tuple[
 
 def _order(index: pd.Index) -> tuple[Days, Positions | None]:
     """Each row's day, and the order that sorts the rows if they need it."""
-    if index.nlevels > 2:
-        raise InputError(f"X has {index.nlevels} index levels. Index it by date, or by (date, entity).")
     if isinstance(index, pd.MultiIndex):
-        if (index.codes[0] < 0).any() or (index.codes[1] < 0).any():
-            raise InputError(
-                "The index of X has a row without a date or an entity. Fill it in or drop the row."
-            )
-        day = _days(index.levels[0])[index.codes[0]]
-        rank = pd.factorize(index.levels[1], sort=True)[0]
-        key = day.astype(np.int64) * len(rank) + rank[index.codes[1]]
+        days, date, entities, entity = panel_codes(index, "X")
+        day = days[date]
+        key = date.astype(np.int64) * len(entities) + entity
     else:
-        key = day = _days(index)
+        key = day = index_days(index, "X")
     if (key[1:] > key[:-1]).all():
         return day, None
     order = np.argsort(key, kind="stable")
-    repeated = np.diff(key[order]) == 0
-    if repeated.any():
-        remedy = "Keep one" if index.nlevels > 1 else "Keep one, or index a panel by (date, entity)"
-        raise InputError(f"X has duplicate rows for {_label(index[order[repeated.argmax()]])}. {remedy}.")
+    if (np.diff(key[order]) == 0).any():
+        require_unique(index, "X", key)
     return day, order
 
 
-def _days(dates: pd.Index) -> Days:
-    if is_numeric_dtype(dates):
-        raise InputError(
-            f"X is indexed by numbers, such as {dates[0]}. Index it by date, or by (date, entity)."
-        )
-    return periods.to_days(dates, "The date index of X", intraday=False)
-
-
-def _label(label: Any) -> str:
-    parts = label if isinstance(label, tuple) else (label,)
-    return ", ".join(str(part.date() if isinstance(part, pd.Timestamp) else part) for part in parts)
-
-
-def _features(X: pd.DataFrame, names: list[str]) -> Any:
-    if len(set(names)) < len(names):
-        repeated = names[pd.Index(names).duplicated().argmax()]
-        raise InputError(f"X has two columns named {repeated!r}. Rename or drop one.")
+def _features(X: pd.DataFrame, names: list[str]) -> np.ndarray:
+    require_distinct(pd.Index(names), "X")
     kinds = set(X.dtypes.to_numpy())
     for kind in kinds:
         if not is_numeric_dtype(kind) or is_complex_dtype(kind):
@@ -81,27 +63,18 @@ def _features(X: pd.DataFrame, names: list[str]) -> Any:
                 f"The feature {X.columns[X.dtypes == kind][0]!r} holds {kind}, not numbers. Convert it, with "
                 "pd.to_numeric or pd.get_dummies, or drop it."
             )
-    if kinds in ({np.dtype(np.float32)}, {np.dtype(np.float64)}):
-        return X.to_numpy()
-    return X.to_numpy(dtype=float, na_value=np.nan)
+    return X.to_numpy() if kinds == {np.dtype(np.float32)} else numbers(X, "X", finite=False)
 
 
-def _aligned(series: Any, name: str, index: pd.Index) -> pd.Series:
+def _aligned(series: Table, name: str, index: pd.Index) -> pd.Series:
     """The series on X's labels. A row that it lacks has no outcome yet."""
     if isinstance(series, pd.DataFrame) and series.shape[1] == 1:
         series = series.iloc[:, 0]
     if not isinstance(series, pd.Series):
         raise InputError(f"{name} must be a Series on the index of X, not a {type(series).__name__}.")
-    if series.index is index or series.index.equals(index):
-        return series
-    if not series.index.is_unique:
-        repeated = _label(series.index[series.index.duplicated()][0])
-        raise InputError(f"{name} has duplicate rows for {repeated}. Keep one.")
-    if series.index.nlevels != index.nlevels or (series.index.get_indexer(index) < 0).all():
-        raise InputError(
-            f"{name} shares no index label with X, whose first is {index[0]!r}. Index both alike."
-        )
-    return series.reindex(index)
+    if series.index.nlevels != index.nlevels:
+        raise InputError(f"{name} and X share no label, since only one is a panel. Index both alike.")
+    return on_rows(series, index, name, "X")
 
 
 def _outcomes(y: pd.Series, classify: bool) -> tuple[Floats, pd.Index | None]:
@@ -112,13 +85,11 @@ def _outcomes(y: pd.Series, classify: bool) -> tuple[Floats, pd.Index | None]:
             )
         codes, names = pd.factorize(y, sort=True)
         return np.where(codes < 0, np.nan, codes), pd.Index(list(names))
-    return y.astype("Float64").to_numpy(float, na_value=np.nan) if y.dtype != float else y.to_numpy(), None
+    return numbers(y, "y"), None
 
 
 def _check_labels(rows: Rows) -> None:
     value, known_at = rows.labels.value, rows.labels.known_at
-    if (infinite := np.isinf(value)).any():
-        raise InputError(f"y is infinite on {rows.describe(infinite.argmax())}. Correct it, or make it NaN.")
     if (early := (known_at < rows.day) & ~np.isnan(value)).any():
         row = early.argmax()
         raise LookAheadError(

@@ -1,48 +1,36 @@
 """Checks on the frames that diagnostics are given."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
+from quantml.clock.periods import Days
 from quantml.errors import InputError
+from quantml.inputs.labels import date_codes, date_first, is_dated
+from quantml.inputs.tables import on_rows
+from quantml.inputs.values import Values, float_frame
 
 INTERCEPT = "(intercept)"
 
 
-def numeric_frame(X: Any, what: str = "X") -> pd.DataFrame:
+def numeric_frame(X: Values, what: str = "X") -> pd.DataFrame:
     """Floats with distinct column names, in date order if the rows have dates."""
-    frame = pd.DataFrame(X)
-    if frame.empty:
-        raise InputError(f"{what} is empty. Give at least one row and one column.")
-    if not frame.columns.is_unique:
-        raise InputError(
-            f"{what} has two columns named {frame.columns[frame.columns.duplicated()][0]!r}. Rename one."
-        )
-    for name, column in frame.infer_objects().items():
-        if not pd.api.types.is_numeric_dtype(column) and column.notna().any():
-            raise InputError(f"{name!r} in {what} is not numeric. Drop it, or encode it with pd.get_dummies.")
-    frame = frame.astype(float)
-    infinite = np.isinf(frame).any()
-    if infinite.any():
-        raise InputError(f"{infinite.idxmax()!r} in {what} has an infinite value. Replace it with a gap.")
+    frame = float_frame(pd.DataFrame(X), what)
     return frame.iloc[date_order(frame)]
 
 
-def date_order(rows: Any) -> np.ndarray:
+def date_order(rows: pd.DataFrame) -> Days:
     """The positions that put rows in date order. Those of one date, and undated ones, keep theirs."""
-    from quantml.models.validation import date_numbers
+    index = date_first(rows.index)
+    if not is_dated(index.levels[0] if index.nlevels > 1 else index):
+        return np.arange(len(rows))
+    return date_codes(index, "X")[0].argsort(kind="stable")
 
-    return np.argsort(date_numbers(rows), kind="stable")
 
-
-def labelled_rows(X: Any, y: Any) -> tuple[pd.DataFrame, pd.Series]:
+def labelled_rows(X: Values, y: Values) -> tuple[pd.DataFrame, pd.Series]:
     """The rows of X that have an outcome, and those outcomes. A Series is matched by label."""
-    from quantml.models.validation import by_label
-
     frame = pd.DataFrame(X)
     if isinstance(X, pd.DataFrame | pd.Series) and isinstance(y, pd.Series):
-        y = by_label(frame, y)
+        y = on_rows(y, frame.index, "y", "X")
     if np.shape(y) != (len(frame),):
         raise InputError(f"y must have one value for each of X's {len(frame)} rows, not shape {np.shape(y)}.")
     outcome = pd.Series(np.asarray(y), frame.index, name=getattr(y, "name", None))
