@@ -115,6 +115,8 @@ def at_period_starts(days: Days, freq: str) -> bool:
 
 def is_thin(days: Days, counts: Days) -> Mask:
     """Mark the sorted days on which a panel has at most a tenth of its largest count in ten days."""
+    if counts.min(initial=np.iinfo(np.int32).max) > _THIN * counts.max(initial=0):
+        return np.zeros(len(days), dtype=bool)
     recent = pd.Series(counts, periods.to_dates(days)).rolling(f"{LONGEST_CLOSURE}D").max()
     return counts <= _THIN * recent.to_numpy()
 
@@ -129,6 +131,8 @@ def level(index: pd.Index, number: int, what: str) -> tuple[Days, pd.Index]:
     """Return each row's position among the labels that one level uses, and those labels."""
     if isinstance(index, pd.MultiIndex):
         codes, labels = index.codes[number], index.levels[number]
+    elif index.is_unique and not index.hasnans:
+        return np.arange(len(index)), index
     else:
         codes, labels = index.factorize()
     if codes.min(initial=0) < 0:
@@ -181,8 +185,10 @@ def date_codes(index: pd.Index, what: str = "The index") -> tuple[Days, pd.Index
         latest = pd.Series(days).groupby(period).transform("max").to_numpy()
         if (latest != days).any() and pd.MultiIndex.from_arrays([period[codes], index.codes[1]]).is_unique:
             days = latest
-    days, number = np.unique(days, return_inverse=True)
-    return _renumbered(codes, number), periods.to_dates(days, index.names[0])
+    if (days[1:] <= days[:-1]).any():
+        days, number = np.unique(days, return_inverse=True)
+        codes = _renumbered(codes, number)
+    return codes, periods.to_dates(days, index.names[0])
 
 
 def frequency(labels: pd.Index) -> str | None:

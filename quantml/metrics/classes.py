@@ -23,7 +23,7 @@ def class_rows(
 ) -> tuple[pd.Index, Days, dict[Hashable, Floats]]:
     """The classes, and on the shared rows each outcome's class number and each table as class by row."""
     outcome = column(outcome, "outcome") if isinstance(outcome, pd.DataFrame) else outcome
-    labels = outcome if isinstance(outcome, pd.Series) else pd.Series(np.ravel(outcome))
+    labels: pd.Series = outcome if isinstance(outcome, pd.Series) else pd.Series(np.ravel(outcome))
     codes, seen = labels.factorize()
     classes = pd.Index(list(dict.fromkeys(chain(*(table.columns for table in tables.values()), seen))))
     if len(seen) and len(classes) >= len(seen) + max(table.shape[1] for table in tables.values()):

@@ -76,7 +76,8 @@ def cutoff_for(outcome: Floats, task: str, threshold: float) -> float:
 
 def rates(event: Mask, predicted: Mask) -> dict[str, float]:
     """Every score that follows from the four counts of a confusion matrix."""
-    return rates_from_counts(len(event), *map(np.count_nonzero, (event, predicted, event & predicted)))
+    masks = event, predicted, event & predicted
+    return rates_from_counts(len(event), *(int(np.count_nonzero(mask)) for mask in masks))
 
 
 def rates_from_counts(n: int, events: int, positives: int, hits: int) -> dict[str, float]:

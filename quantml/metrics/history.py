@@ -29,7 +29,7 @@ from quantml.inputs.labels import (
     period_keys,
     require_unique,
 )
-from quantml.inputs.tables import aligned
+from quantml.inputs.tables import aligned, complete
 from quantml.inputs.values import Values, column, numbers, require_between
 
 _LONGEST_BREAK = 2 * LONGEST_CLOSURE  # days
@@ -77,21 +77,15 @@ def has_dates(values: Values) -> bool:
     return isinstance(values, pd.Series) and not pd.api.types.is_numeric_dtype(values.index)
 
 
-def _in_order(values: Values, what: str) -> pd.Series | Floats:
-    """One series of returns as floats, in date order if it has dates."""
-    series = column(values, what)
-    if not isinstance(series, pd.Series):
-        return series
-    if series.index.nlevels > 1:
-        raise InputError(
-            f"{what} is indexed by {series.index.nlevels} levels. Pass one series, indexed by date alone."
-        )
-    floats = pd.Series(numbers(series, what), series.index, name=series.name, copy=False)
-    floats.attrs = series.attrs
-    if has_dates(series) and (np.diff(days := index_days(series.index, what)) <= 0).any():
-        require_unique(series.index, what, days)
-        return floats.iloc[days.argsort()]
-    return floats
+def _in_order(table: _Table, what: str) -> _Table:
+    """The rows in date order, if they have dates."""
+    if pd.api.types.is_numeric_dtype(table.index):
+        return table
+    days = index_days(table.index, what)
+    if (days[1:] > days[:-1]).all():
+        return table
+    require_unique(table.index, what, days)
+    return table.iloc[days.argsort()]
 
 
 def _lined_up(inputs: Mapping[str, Values]) -> tuple[pd.DataFrame, dict[str, pd.Series]]:
@@ -100,20 +94,28 @@ def _lined_up(inputs: Mapping[str, Values]) -> tuple[pd.DataFrame, dict[str, pd.
     lead = next(iter(columns))
     if not columns[lead].ndim:
         raise InputError(f"{lead} must be a series of returns, not the single value {inputs[lead]!r}.")
-    series = {what: _in_order(values, what) for what, values in columns.items()}
+    series = {what: values for what, values in columns.items() if isinstance(values, pd.Series)}
+    for what, values in series.items():
+        if values.index.nlevels > 1:
+            raise InputError(
+                f"{what} is indexed by {values.index.nlevels} levels. Pass one series, indexed by date alone."
+            )
     index, arrays = aligned(columns, sample=False)
-    table = pd.DataFrame(np.column_stack(arrays), index, pd.Index(list(columns), tupleize_cols=False))
-    dated = {what: values for what, values in series.items() if has_dates(values)}
-    if dated and not next(iter(dated.values())).index.is_(index):
-        table = table.iloc[index_days(index, lead).argsort()]
-    return table, dated
+    table = _in_order(pd.DataFrame(np.array(arrays).T, index, list(columns), copy=False), lead)
+    return table, {what: values for what, values in series.items() if has_dates(values)}
 
 
 def _may_be_shut(table: pd.DataFrame, dated: Mapping[str, pd.Series]) -> bool:
-    """Whether these are daily series, of which one lacks some of the days."""
-    series = list(dated.values())
-    if all(is_same_index(values.index, table.index) and not values.hasnans for values in series):
+    """Whether these are daily series, of which one lacks some day of the span that all cover."""
+    is_whole = complete(list(table.to_numpy().T))
+    inside = _between(is_whole)
+    if not dated or (is_whole.all() and all(len(series) == len(table) for series in dated.values())):
         return False
+    if is_whole.any() and is_whole[inside].all():
+        first, last = index_days(table.index, "returns")[inside][[0, -1]]
+        days = (index_days(series.index, what) for what, series in dated.items())
+        if all(np.count_nonzero((own >= first) & (own <= last)) == inside.sum() for own in days):
+            return False
     return frequency(table.index) == "D"
 
 
@@ -132,7 +134,7 @@ def _calendars(dated: Mapping[str, pd.Series], cash: str | None = None) -> _Cale
     values = np.full((len(days), len(dated)), np.nan)
     is_quoted = np.zeros(values.shape, dtype=bool)
     for k, series in enumerate(dated.values()):
-        values[days.searchsorted(own_days[k]), k] = series.to_numpy()
+        values[days.searchsorted(own_days[k]), k] = numbers(series, "returns")
         is_quoted[:, k] = np.isin(days, _quoted_days(series, own_days[k]))
     trades = is_quoted[:, [what != cash for what in dated]].any(axis=1)
     weeks = [_week(days[quoted], own) for quoted, own in zip(is_quoted.T, own_days, strict=True)]
@@ -203,29 +205,35 @@ def over_shared_span(
 ) -> list[tuple[pd.Series, float]]:
     """Return each series with all its own returns in the span that all cover, and its periods in a year."""
     table, dated = _lined_up(inputs)
-    own = dict(table.items()) | dated
-    lead = next(iter(own.values()))
-    if not dated or (table.notna().all(axis=None) and all(len(s) == len(table) for s in dated.values())):
-        inside = _between(table.notna().all(axis=1).to_numpy())
+    inside = _between(table.notna().all(axis=1).to_numpy())
+    if all(is_same_index(series.index, table.index) for series in dated.values()) and (
+        not dated or table[inside].notna().all(axis=None)
+    ):
         year = year_length(table.index, periods_per_year)
         return [(values.where(inside), year) for _, values in table.items()]
-    aside = is_set_aside(lead, table.index)
+    own = dict(table.items()) | {what: _in_order(series, what) for what, series in dated.items()}
+    aside = is_set_aside(next(iter(own.values())), table.index)
     keys = [period_keys(series.index, table.index, what, "returns") for what, series in own.items()]
     if not _may_be_shut(table, dated):
-        inside = _between(table.notna().all(axis=1).to_numpy())
         year, found = year_length(table.index, periods_per_year), []
         for series, (key, lead_key) in zip(own.values(), keys, strict=True):
-            is_out = (key < lead_key[inside].min(initial=NEVER)) | (
-                key > lead_key[inside].max(initial=-NEVER)
-            )
+            span = lead_key[inside]
+            is_out = (key < span.min(initial=NEVER)) | (key > span.max(initial=-NEVER))
             found.append((series.mask(is_out | np.isin(key, lead_key[aside])), year))
         return found
+    return _daily_spans(own, keys, aside, periods_per_year)
+
+
+def _daily_spans(
+    own: Mapping[str, pd.Series], keys: list[tuple[Days, Days]], aside: Mask, periods_per_year: float | None
+) -> list[tuple[pd.Series, float]]:
+    """`over_shared_span` across calendars. `keys` pair each series' days with those of the first."""
     days, values, is_shut, _ = _calendars(own)
-    inside = _between(~np.isnan(values).any(axis=1))
+    inside = _between(complete(list(values.T)))
     # A holiday at either end still belongs to the span, up to the first day on which a series is missing.
     stretch = ((np.isnan(values) & ~is_shut).any(axis=1) & ~inside).cumsum()
     inside = np.isin(stretch, stretch[inside]) & (inside | (np.diff(stretch, prepend=0) == 0))
-    found = []
+    found: list[tuple[pd.Series, float]] = []
     for k, (series, (key, lead_key)) in enumerate(zip(own.values(), keys, strict=True)):
         rows = days.searchsorted(key)
         is_out = ~inside[rows] | aside.take(lead_key.searchsorted(key), mode="clip")

@@ -142,8 +142,8 @@ def _auc(rows: SharedRows, number: int) -> _Score:
 
     def terms(outcome: Floats, forecast: Floats) -> list[Floats]:
         order = forecast.argsort()  # sorted values are found several times faster
-        over_yes, over_no = np.empty((2, len(order)))
-        over_yes[order], over_no[order] = balance(yes, forecast[order]), balance(no, forecast[order])
+        ordered, (over_yes, over_no) = forecast[order], np.empty((2, len(order)))
+        over_yes[order], over_no[order] = balance(yes, ordered), balance(no, ordered)
         of_event = (0.5 + ratio(over_no, 2 * len(no)) - estimate) * ratio(rows.count, len(yes))
         of_other = (0.5 - ratio(over_yes, 2 * len(yes)) - estimate) * ratio(rows.count, len(no))
         return [np.where(outcome > 0, of_event, of_other), over_yes + over_no]

@@ -69,9 +69,10 @@ def balance(ordered: Floats, values: Floats) -> Days:
     if not len(ordered):
         return np.zeros(len(values), dtype=np.int64)
     below = ordered.searchsorted(values, "left")
-    not_above = below.copy()
     is_tied = ordered.take(below, mode="clip") == values
-    not_above[is_tied] = ordered.searchsorted(values[is_tied], "right")
+    not_above = below + is_tied
+    again = np.flatnonzero(is_tied & (ordered.take(not_above, mode="clip") == values))
+    not_above[again] = ordered.searchsorted(values[again], "right")
     return below + not_above - len(ordered)
 
 

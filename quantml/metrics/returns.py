@@ -55,20 +55,39 @@ def _growth(returns: Floats) -> Floats:
 
 
 def wealth(returns: Values) -> pd.Series:
-    """What 1, invested before the first return, is worth at the end of each period. Ruin is final."""
+    """Return what 1, invested before the first return, is worth at the end of each period. Ruin is final.
+
+    Parameters
+    ----------
+    returns : Series or array
+        Simple returns as decimals, dated in their period.
+    """
     present = _present(returns)
     return pd.Series(_growth(present.to_numpy()).cumprod(), present.index, name="wealth")
 
 
 def drawdown(returns: Values) -> pd.Series:
-    """How far wealth stands below its peak so far, the opening 1 included: from -1 to 0."""
+    """Return how far wealth stands below its peak so far, the opening 1 included: from -1 to 0.
+
+    Parameters
+    ----------
+    returns : Series or array
+        Simple returns as decimals, dated in their period.
+    """
     value = wealth(returns)
     return (value / value.cummax().clip(lower=1) - 1).rename("drawdown")
 
 
 def max_drawdown(returns: Values) -> float:
-    """The deepest drawdown, as a negative number.
+    """Return the deepest drawdown, as a negative number.
 
+    Parameters
+    ----------
+    returns : Series or array
+        Simple returns as decimals, dated in their period.
+
+    Examples
+    --------
     >>> max_drawdown([-0.5, 0.2])
     -0.5
     """
@@ -76,8 +95,17 @@ def max_drawdown(returns: Values) -> float:
 
 
 def cagr(returns: Values, *, periods_per_year: float | None = None) -> float:
-    """The compound growth rate a year, over the periods that have a return.
+    """Return the compound growth rate a year, over the periods that have a return.
 
+    Parameters
+    ----------
+    returns : Series or array
+        Simple returns as decimals, dated in their period.
+    periods_per_year : float, optional
+        By default, inferred from the index.
+
+    Examples
+    --------
     >>> round(cagr([0.1, 0.1], periods_per_year=2), 4)
     0.21
     """
@@ -87,14 +115,33 @@ def cagr(returns: Values, *, periods_per_year: float | None = None) -> float:
 
 
 def volatility(returns: Values, *, periods_per_year: float | None = None) -> float:
-    """The sample standard deviation, times the root of the periods in a year."""
+    """Return the sample standard deviation, times the root of the periods in a year.
+
+    Parameters
+    ----------
+    returns : Series or array
+        Simple returns as decimals, dated in their period.
+    periods_per_year : float, optional
+        By default, inferred from the index.
+    """
     values, year = excess(returns, None, periods_per_year)
     return deviation(values) * year**0.5
 
 
 def sharpe(returns: Values, cash: Values = None, *, periods_per_year: float | None = None) -> float:
-    """The mean return over cash, divided by its sample standard deviation, a year.
+    """Return the mean return over cash, divided by its sample standard deviation, a year.
 
+    Parameters
+    ----------
+    returns : Series or array
+        Simple returns as decimals, dated in their period.
+    cash : Series or float, optional
+        The risk-free return of each period. It may keep another calendar than the returns.
+    periods_per_year : float, optional
+        By default, inferred from the index.
+
+    Examples
+    --------
     >>> months = pd.period_range("2024-01", periods=3, freq="M")
     >>> round(sharpe(pd.Series([0.01, 0.02, 0.03], months), cash=0.01), 3)
     3.464
@@ -104,37 +151,87 @@ def sharpe(returns: Values, cash: Values = None, *, periods_per_year: float | No
 
 
 def sortino(returns: Values, cash: Values = None, *, periods_per_year: float | None = None) -> float:
-    """The mean return over cash, divided by the root mean square shortfall over all periods, a year."""
+    """Return the mean return over cash, divided by the root mean square shortfall over all periods, a year.
+
+    Parameters
+    ----------
+    returns : Series or array
+        Simple returns as decimals, dated in their period.
+    cash : Series or float, optional
+        The risk-free return of each period. It may keep another calendar than the returns.
+    periods_per_year : float, optional
+        By default, inferred from the index.
+    """
     values, year = excess(returns, cash, periods_per_year)
     return ratio(mean(values), mean(np.where(values < -_ROUNDING, values, 0) ** 2) ** 0.5) * year**0.5
 
 
 def calmar(returns: Values, *, periods_per_year: float | None = None) -> float:
-    """The compound growth rate over the depth of the deepest drawdown."""
+    """Return the compound growth rate over the depth of the deepest drawdown.
+
+    Parameters
+    ----------
+    returns : Series or array
+        Simple returns as decimals, dated in their period.
+    periods_per_year : float, optional
+        By default, inferred from the index.
+    """
     return ratio(cagr(returns, periods_per_year=periods_per_year), -max_drawdown(returns))
 
 
 def win_rate(returns: Values) -> float:
-    """The share of winning periods. A return of zero is neither a win nor a loss, as in quantstats."""
+    """Return the share of winning periods. A return of zero is neither a win nor a loss, as in quantstats.
+
+    Parameters
+    ----------
+    returns : Series or array
+        Simple returns as decimals, dated in their period.
+    """
     values = _present(returns).to_numpy()
     return mean(values[values != 0] > 0)
 
 
 def value_at_risk(returns: Values, cutoff: float = 0.05) -> float:
-    """The `cutoff` quantile of the returns of one period, negative for a loss."""
+    """Return the `cutoff` quantile of the returns of one period, negative for a loss.
+
+    Parameters
+    ----------
+    returns : Series or array
+        Simple returns as decimals, dated in their period.
+    cutoff : float, default 0.05
+        The share of periods in the tail.
+    """
     require_between("cutoff", cutoff, 0, 1)
     return float(_present(returns).quantile(cutoff))
 
 
 def conditional_value_at_risk(returns: Values, cutoff: float = 0.05) -> float:
-    """The mean of the worst returns, up to the `cutoff` quantile."""
+    """Return the mean of the worst returns, up to the `cutoff` quantile.
+
+    Parameters
+    ----------
+    returns : Series or array
+        Simple returns as decimals, dated in their period.
+    cutoff : float, default 0.05
+        The share of periods in the tail.
+    """
     require_between("cutoff", cutoff, 0, 1)
     values = np.sort(_present(returns).to_numpy())
     return mean(values[: int((len(values) - 1) * cutoff) + 1])
 
 
 def beta(returns: Values, benchmark: Values, cash: Values = None) -> float:
-    """The slope of the returns on the benchmark's, both taken over cash."""
+    """Return the slope of the returns on the benchmark's, both taken over cash.
+
+    Parameters
+    ----------
+    returns : Series or array
+        Simple returns as decimals, dated in their period.
+    benchmark : Series or array
+        Returns of the same frequency. Both sides are compounded between the dates that they share.
+    cash : Series or float, optional
+        The risk-free return of each period. It may keep another calendar than the returns.
+    """
     table = by_period({"returns": returns, "benchmark": benchmark}, cash=0.0 if cash is None else cash)
     own, market, riskless = table.dropna().to_numpy().T
     own, market = own - riskless, market - riskless
@@ -142,13 +239,29 @@ def beta(returns: Values, benchmark: Values, cash: Values = None) -> float:
 
 
 def information_ratio(returns: Values, benchmark: Values, *, periods_per_year: float | None = None) -> float:
-    """The mean return over the benchmark's, divided by the tracking error, a year."""
+    """Return the mean return over the benchmark's, divided by the tracking error, a year.
+
+    Parameters
+    ----------
+    returns : Series or array
+        Simple returns as decimals, dated in their period.
+    benchmark : Series or array
+        Returns of the same frequency. Both sides are compounded between the dates that they share.
+    periods_per_year : float, optional
+        By default, inferred from the index.
+    """
     values, year = excess(returns, benchmark, periods_per_year, "benchmark")
     return ratio(mean(values), deviation(values)) * year**0.5
 
 
 def monthly_table(returns: pd.Series) -> pd.DataFrame:
-    """Compounded returns by year (rows) and month ("Jan" to "Dec", then "Year"); NaN where there are none."""
+    """Compound returns by year (rows) and month ("Jan" to "Dec", then "Year"); NaN where there are none.
+
+    Parameters
+    ----------
+    returns : Series or array
+        Simple returns as decimals, dated in their period.
+    """
     present = _present(returns)
     if not has_dates(present) or year_length(by_period({"returns": returns}).index, None) < 12:
         raise InputError("A monthly table needs returns indexed by date, monthly or faster.")
@@ -166,11 +279,34 @@ def return_table(
     turnover: Mapping[Hashable, Values] | None = None,
     periods_per_year: float | None = None,
 ) -> pd.DataFrame:
-    """Strategy by statistic, on the `n` periods that every strategy and the benchmark hold.
+    """Tabulate return statistics, each on all of a series' own returns in the span that every series covers.
 
-    `returns` is a dict or frame of series by name. Columns: `cagr`, `volatility`, `sharpe`, `sortino`,
-    `max_drawdown`, `calmar`, `win_rate`, `var_95` and `cvar_95`. A `benchmark` adds its own row, `beta` and
-    `information_ratio`. `turnover`, each strategy's trades over wealth by date, adds their sum a year.
+    Parameters
+    ----------
+    returns : DataFrame or dict
+        Simple returns as decimals, by strategy. Daily series may keep different calendars.
+    cash : Series or float, optional
+        The risk-free return of each period.
+    benchmark : Series or float, optional
+        Adds its own row, and the columns `beta` and `information_ratio`. For those, both sides are compounded
+        between the dates that they share.
+    turnover : dict, optional
+        By strategy, its buys plus sells over wealth, by date. Adds their sum a year.
+    periods_per_year : float, optional
+        By default, each series' own trading days, or the periods of its index.
+
+    Returns
+    -------
+    DataFrame
+        By `strategy`: `cagr`, `volatility`, `sharpe`, `sortino`, `max_drawdown`, `calmar`, `win_rate`,
+        `var_95`, `cvar_95` and the number of returns `n`.
+
+    Examples
+    --------
+    >>> days = pd.bdate_range("2024-01-08", periods=4)
+    >>> mine, index = pd.Series([0, -0.3, 0, 0], days), pd.Series(0.0, days.delete(1))
+    >>> return_table({"mine": mine}, benchmark=index)["max_drawdown"].round(2).to_dict()
+    {'mine': -0.3, 'benchmark': 0.0}
     """
     named = named_columns(returns, "returns")
     named = named if benchmark is None else with_benchmark(named, benchmark)

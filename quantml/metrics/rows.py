@@ -35,7 +35,7 @@ def slices(count: int, size: int | None = None) -> list[slice]:
 
 def thin_dates(dates: pd.Index, counts: Days) -> Mask:
     """Mark the dates on which a panel has some entities, but almost none of those of the days before."""
-    if not isinstance(dates, pd.DatetimeIndex):
+    if not isinstance(dates, pd.DatetimeIndex) or counts.max(initial=0) <= 1:
         return np.zeros(len(dates), dtype=bool)
     return is_thin(to_days(dates), counts) & (counts > 0)
 

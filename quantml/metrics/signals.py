@@ -58,18 +58,25 @@ class _Panel:
 
     def read(self, dates: Days) -> Floats:
         """Return the values on these numbered dates. The number -1 gives a row of NaN."""
-        grid, found = np.full((len(dates), len(self.entities)), np.nan), np.flatnonzero(dates >= 0)
+        found, shape = np.flatnonzero(dates >= 0), (len(dates), len(self.entities))
         if not len(found):
-            return grid
+            return np.full(shape, np.nan)
         rows = self._groups.rows(dates[found])
         block = self._panel.iloc[rows]
+        values = numbers(block, self._what)
         if block.ndim == 2:
-            grid[found] = numbers(block, self._what)
-            return grid
-        cells = (found * grid.shape[1]).repeat(self._groups.sizes[dates[found]]) + self._entity[rows]
-        if (cells[1:] <= cells[:-1]).any() and np.bincount(cells).max() > 1:
-            require_unique(block.index, self._what, cells)
-        grid.ravel()[cells] = numbers(block, self._what)
+            cells = found
+            if len(found) == len(dates):
+                return np.ascontiguousarray(values)
+        else:
+            cells = (found * shape[1]).repeat(self._groups.sizes[dates[found]]) + self._entity[rows]
+            if (cells[1:] > cells[:-1]).all():
+                if len(cells) == shape[0] * shape[1]:
+                    return values.reshape(shape)
+            elif np.bincount(cells).max() > 1:
+                require_unique(block.index, self._what, cells)
+        grid = np.full(shape, np.nan)
+        (grid if block.ndim == 2 else grid.ravel())[cells] = values
         return grid
 
 
@@ -88,8 +95,8 @@ class _CrossSections:
         dates, counts = np.arange(len(self.dates)), np.zeros(len(self.dates), dtype=int)
         for block, scores, gains in self.blocks(dates, dates):
             has_score = ~np.isnan(scores)
-            pairs = np.count_nonzero(has_score & ~np.isnan(gains), axis=1)
-            counts[block] = np.where(pairs, pairs, np.count_nonzero(has_score, axis=1))
+            pairs = zip(has_score & ~np.isnan(gains), has_score, strict=True)
+            counts[block] = [np.count_nonzero(both) or np.count_nonzero(own) for both, own in pairs]
             recent = slice(max(block.start - LONGEST_CLOSURE, 0), block.stop)
             self.is_thin[block] = thin_dates(self.dates[recent], counts[recent])[-len(scores) :]
             for row in np.flatnonzero(~self.is_thin[block]):
@@ -114,8 +121,9 @@ class _CrossSections:
 
 
 def _ic(score: Floats, gain: Floats) -> float:
-    both = ~np.isnan(score + gain)
-    return correlation(centred_ranks(score[both]), centred_ranks(gain[both]))
+    if (missing := np.isnan(score + gain)).any():
+        score, gain = score[~missing], gain[~missing]
+    return correlation(centred_ranks(score), centred_ranks(gain))
 
 
 def _ics(sections: _CrossSections) -> Floats:
@@ -248,8 +256,8 @@ def _quantile_returns(sections: _CrossSections, quantiles: int, *, signs: bool =
             earned = gain[order]
             missing = np.isnan(earned)
             earned[missing] = 0  # and left out of the count
-            earned = earned > 0 if signs else earned
-            sums[date], counts[date] = _totals(earned, edges, cuts), _totals(~missing, edges, cuts)
+            sums[date] = _totals(earned > 0 if signs else earned, edges, cuts)
+            counts[date] = _totals(~missing, edges, cuts)
             tied[date] = len(edges) == 2
     means = ratio(sums, counts)
     means[tied] = means[tied, :1]  # equal but for rounding

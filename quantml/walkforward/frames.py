@@ -45,7 +45,8 @@ def _order(index: pd.Index) -> tuple[Days, Positions | None]:
         day = days[date]
         key = date.astype(np.int64) * len(entities) + entity
     else:
-        key = day = index_days(index, "X")
+        day = index_days(index, "X")
+        key = day.astype(np.int64)
     if (key[1:] > key[:-1]).all():
         return day, None
     order = np.argsort(key, kind="stable")

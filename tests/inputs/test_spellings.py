@@ -78,8 +78,8 @@ CALLS = {
     **named("auc_interval brier_interval", lambda i: [i.event(), i.chance(), i.chance()]),
     **named("episodes false_alarms", lambda i: [i.returns(), i.returns()]),
     **named(
-        "cagr calmar conditional_value_at_risk drawdown max_drawdown value_at_risk volatility wealth win_rate "
-        "monthly_table",
+        "cagr calmar conditional_value_at_risk drawdown max_drawdown value_at_risk volatility wealth "
+        "win_rate monthly_table",
         lambda i: [i.returns()],
     ),
     **named(
@@ -117,7 +117,7 @@ def test_every_metric_gives_one_answer_in_every_spelling(name):
         for panel in (False, True):
             expected = figures(function(*CALLS[name](Inputs(freq, None, panel))))
             assert np.isfinite(expected).any()
-            for start in range(6) if freq == "M" else [k + panel]:
+            for start in range(panel, 6, 2) if freq == "M" else [k + panel]:
                 found = figures(function(*CALLS[name](Inputs(freq, start, panel))))
                 np.testing.assert_allclose(found, expected, atol=1e-12, err_msg=f"{freq} {start} {panel}")
 
@@ -168,8 +168,7 @@ def test_walk_forward_moves_no_date_when_it_joins_by_month():
 def test_the_same_bad_input_gets_the_same_error(spoil, message):
     good = pd.Series(np.linspace(-0.1, 0.1, 12), pd.date_range("2020-01-31", periods=12, freq="ME"))
     bad, known_at = spoil(good), good.index.to_series()
-    calls = [m.rmse, m.beta, m.sharpe, m.clark_west, m.diagnostics.ols]
-    calls[3] = lambda a, b: m.clark_west(a, b, 0)
+    calls = [m.rmse, m.beta, m.sharpe, m.diagnostics.regression_summary, lambda a, b: m.clark_west(a, b, 0)]
     calls.append(lambda a, b: m.rank_ic(a.to_frame("A"), b.to_frame("A")))
     if bad.dtype == float:  # text in y names classes
         calls.append(

@@ -59,7 +59,7 @@ def test_each_series_keeps_its_own_returns_and_its_own_year():
     table = m.return_table({"coin": coin}, benchmark=stocks)
     assert table["n"].tolist() == [730, 521]
     assert table["volatility"].tolist() == approx([coin.std() * 365**0.5, stocks.std() * 252**0.5])
-    assert table["max_drawdown"]["coin"] < -0.9
+    assert table["max_drawdown"]["coin"] == approx(m.max_drawdown(coin)) == approx(-0.9)
     assert m.cagr(stocks.reindex(EVERY)) == approx(m.cagr(stocks))
 
 
@@ -92,7 +92,7 @@ def test_a_selection_of_days_is_not_taken_for_a_calendar():
 @pytest.mark.parametrize(("index", "year"), [(WEEKDAYS, 252), (EVERY, 365)])
 def test_regimes_are_annualised_on_the_whole_calendar(index, year):
     own, market = noisy(index), noisy(index, 1)
-    for regime in (noisy(index, 2) > 0.014, pd.Series(index.dayofweek < 5, index)):
+    for regime in (noisy(index, 2) > 0.014, pd.Series(index.day_of_week < 5, index)):
         expected = own.groupby(regime).std() * year**0.5
         assert m.score_by(m.volatility, regime, own).tolist() == approx(expected.tolist())
         slopes = [np.polyfit(market[rows], own[rows], 1)[0] for rows in own.groupby(regime).groups.values()]

@@ -5,36 +5,66 @@ and is shuffled, with a seed, on others. It does not purge: where outcomes overl
 """
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone, is_classifier
-from sklearn.model_selection import check_cv
+from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.model_selection import BaseCrossValidator, check_cv
 
 from quantml.errors import InputError, require_choice, require_count
+from quantml.inputs.values import Values
 from quantml.metrics.diagnostics.effects import response, squared_error, wanted
-from quantml.metrics.diagnostics.inputs import INTERCEPT, date_order, labelled_rows
+from quantml.metrics.diagnostics.inputs import INTERCEPT, date_order, labelled_rows, outcomes_for
 from quantml.metrics.diagnostics.structure import coefficients
 from quantml.models import catalogue
 from quantml.models.estimators import SEED
 from quantml.models.forward import Fold
 from quantml.models.tuning import settled
-from quantml.models.validation import by_label, date_numbers, folds, row_dates
+from quantml.models.validation import date_numbers, folds, row_dates
+
+Folds: TypeAlias = int | BaseCrossValidator | Iterable[Fold] | None
 
 
-def train_test_error(model: Any, X: Any, y: Any, cv: Any = 5) -> pd.DataFrame:
-    """A row per fold: the training `rows`, and the `train` and `test` errors of a fresh fit."""
+def train_test_error(model: BaseEstimator, X: Values, y: Values, cv: Folds = 5) -> pd.DataFrame:
+    """A row per fold: the training `rows`, and the `train` and `test` errors of a fresh fit.
+
+    Parameters
+    ----------
+    model : estimator
+        A scikit-learn estimator. Copies of it are fitted.
+    X : DataFrame
+        A column per feature.
+    y : Series or array
+        The outcome of each row. A Series aligns by label, and rows without an outcome are left out.
+    cv : int, splitter or list of folds, default 5
+        A number of folds runs forward on dated rows, without purging, and is shuffled on others.
+    """
     X, y, splits = _split(model, X, y, cv)
     return _errors(model, X, y, splits)
 
 
 def validation_curve(
-    model: Any, X: Any, y: Any, setting: str, values: Iterable[Any], cv: Any = 5
+    model: BaseEstimator, X: Values, y: Values, setting: str, values: Iterable[Any], cv: Folds = 5
 ) -> pd.DataFrame:
     """A row per value of one setting, such as "max_depth": `train` and `test` errors, and `test_se`.
 
     A grid search goes on tuning its other settings.
+
+    Parameters
+    ----------
+    model : estimator
+        A scikit-learn estimator. Copies of it are fitted.
+    X : DataFrame
+        A column per feature.
+    y : Series or array
+        The outcome of each row. A Series aligns by label, and rows without an outcome are left out.
+    setting : str
+        The name of a hyperparameter.
+    values : iterable
+        The values to try.
+    cv : int, splitter or list of folds, default 5
+        A number of folds runs forward on dated rows, without purging, and is shuffled on others.
     """
     X, y, splits = _split(model, X, y, cv)
     values = list(values)
@@ -43,11 +73,28 @@ def validation_curve(
 
 
 def learning_curve(
-    model: Any, X: Any, y: Any, shares: Iterable[float] = (0.2, 0.4, 0.6, 0.8, 1.0), cv: Any = 5
+    model: BaseEstimator,
+    X: Values,
+    y: Values,
+    shares: Iterable[float] = (0.2, 0.4, 0.6, 0.8, 1.0),
+    cv: Folds = 5,
 ) -> pd.DataFrame:
     """`train` and `test` errors and `test_se`, by the mean number of training `rows`.
 
     Each fold keeps the latest share of its training rows, or a seeded sample of undated ones.
+
+    Parameters
+    ----------
+    model : estimator
+        A scikit-learn estimator. Copies of it are fitted.
+    X : DataFrame
+        A column per feature.
+    y : Series or array
+        The outcome of each row. A Series aligns by label, and rows without an outcome are left out.
+    shares : iterable of float
+        Shares of each fold's training rows, above 0 and up to 1.
+    cv : int, splitter or list of folds, default 5
+        A number of folds runs forward on dated rows, without purging, and is shuffled on others.
     """
     X, y, splits = _split(model, X, y, cv)
     rank = np.random.default_rng(SEED).permutation(len(X)) if row_dates(X) is None else np.arange(len(X))
@@ -61,11 +108,28 @@ def learning_curve(
     return pd.DataFrame(rows, columns=["rows", "train", "test", "test_se"]).set_index("rows")
 
 
-def bias_variance(model: Any, X: Any, y: Any, cv: Any = 5, draws: int = 50, block: int = 1) -> pd.DataFrame:
-    """Splits the last fold's `error` into `variance` and `bias2_and_noise`, a pair that data cannot part.
+def bias_variance(
+    model: BaseEstimator, X: Values, y: Values, cv: Folds = 5, draws: int = 50, block: int = 1
+) -> pd.DataFrame:
+    """Split the last fold's `error` into `variance` and `bias2_and_noise` (squared bias plus noise).
 
     The model is refitted on `draws` bootstrap samples of that fold's training rows. Dated rows are drawn by
     whole dates, `block` at a time. A search is tuned once, since repeated rows would fool its folds.
+
+    Parameters
+    ----------
+    model : estimator
+        A scikit-learn estimator. Copies of it are fitted.
+    X : DataFrame
+        A column per feature.
+    y : Series or array
+        The outcome of each row. A Series aligns by label, and rows without an outcome are left out.
+    cv : int, splitter or list of folds, default 5
+        A number of folds runs forward on dated rows, without purging, and is shuffled on others.
+    draws : int, default 50
+        The number of bootstrap samples.
+    block : int, default 1
+        How many consecutive dates are drawn together.
     """
     from arch.bootstrap import CircularBlockBootstrap
 
@@ -92,12 +156,25 @@ def bias_variance(model: Any, X: Any, y: Any, cv: Any = 5, draws: int = 50, bloc
 
 
 def coefficient_path(
-    name: str, task: str, X: Any, y: Any, values: Iterable[float] | None = None
+    name: str, task: str, X: Values, y: Values, values: Iterable[float] | None = None
 ) -> pd.DataFrame:
-    """Coefficients of "ridge", "lasso" or "elastic_net", per deviation of a feature, as the penalty eases.
+    """Coefficients of "ridge", "lasso" or "elastic_net", per standard deviation, as the penalty eases.
 
     Rows are values of `alpha` (of `C` for classification), by default 40 across the model's grid. Columns are
     features, or (class, feature) for more than two classes.
+
+    Parameters
+    ----------
+    name : {"ridge", "lasso", "elastic_net"}
+        The model.
+    task : {"regression", "classification"}
+        What the model forecasts.
+    X : DataFrame
+        A column per feature.
+    y : Series or array
+        The outcome of each row. A Series aligns by label, and rows without an outcome are left out.
+    values : iterable
+        The values to try.
     """
     require_choice("name", name, ("ridge", "lasso", "elastic_net"))
     X, y = labelled_rows(X, y)
@@ -112,7 +189,9 @@ def coefficient_path(
     return pd.DataFrame(rows, pd.Index(values, name=path.rpartition("__")[2]))
 
 
-def _split(model: Any, X: Any, y: Any, cv: Any) -> tuple[pd.DataFrame, pd.Series, list[Fold]]:
+def _split(
+    model: BaseEstimator, X: Values, y: Values, cv: Folds
+) -> tuple[pd.DataFrame, pd.Series, list[Fold]]:
     if isinstance(cv, int) or cv is None:
         X, y = labelled_rows(X, y)
         splits = folds(cv, X, y, classify=is_classifier(model))
@@ -125,11 +204,13 @@ def _split(model: Any, X: Any, y: Any, cv: Any) -> tuple[pd.DataFrame, pd.Series
     return X, y, splits
 
 
-def _given_folds(model: Any, X: Any, y: Any, cv: Any) -> tuple[pd.DataFrame, pd.Series, list[Fold]]:
+def _given_folds(
+    model: BaseEstimator, X: Values, y: Values, cv: Folds
+) -> tuple[pd.DataFrame, pd.Series, list[Fold]]:
     """A splitter counts rows as the user gave them, so its folds are renumbered to match ours."""
     frame, outcome = labelled_rows(X, y)
     given = pd.DataFrame(X)
-    y = by_label(given, y)
+    y = outcomes_for(X, y)
     kept = np.flatnonzero(pd.notna(np.asarray(y)))
     kept = kept[date_order(given.iloc[kept])]
     splits = check_cv(cv).split(given, y)
@@ -137,7 +218,7 @@ def _given_folds(model: Any, X: Any, y: Any, cv: Any) -> tuple[pd.DataFrame, pd.
     return frame, outcome, folds(renumbered, frame, outcome, classify=is_classifier(model))
 
 
-def _errors(model: Any, X: pd.DataFrame, y: pd.Series, splits: list[Fold]) -> pd.DataFrame:
+def _errors(model: BaseEstimator, X: pd.DataFrame, y: pd.Series, splits: list[Fold]) -> pd.DataFrame:
     rows = []
     for train, test in splits:
         fitted = clone(model).fit(X.iloc[train], y.iloc[train])
@@ -153,7 +234,7 @@ def _average(errors: pd.DataFrame) -> dict[str, float]:
     return {**errors.mean(), "test_se": errors["test"].sem()}
 
 
-def _with(model: Any, setting: str, value: Any) -> Any:
+def _with(model: BaseEstimator, setting: str, value: Any) -> Any:
     """A copy of the model with one setting fixed."""
     if not isinstance(getattr(model, "param_grid", None), dict):
         return clone(model).set_params(

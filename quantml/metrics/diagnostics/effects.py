@@ -15,16 +15,28 @@ from sklearn.base import is_classifier
 
 from quantml.clock.periods import to_days
 from quantml.errors import InputError, UnknownNameError, require_count, suggest
+from quantml.inputs.values import Values
 from quantml.metrics.diagnostics.inputs import labelled_rows, numeric_frame
 from quantml.models.batches import by_date, is_row_wise
 from quantml.models.estimators import SEED, is_estimator
 from quantml.models.validation import row_dates
 
 
-def permutation_importance(fitted: Any, X: Any, y: Any, repeats: int = 5) -> pd.DataFrame:
+def permutation_importance(fitted: Any, X: Values, y: Values, repeats: int = 5) -> pd.DataFrame:
     """By feature, the rise in squared error (Brier score) when it is shuffled: `importance` and its `std`.
 
     Give rows that the model was not fitted on. The shuffle is seeded and runs across all of them.
+
+    Parameters
+    ----------
+    fitted : estimator
+        A fitted model, which may be wrapped in a pipeline or a search.
+    X : DataFrame
+        A column per feature.
+    y : Series or array
+        The outcome of each row. A Series aligns by label, and rows without an outcome are left out.
+    repeats : int, default 5
+        How many times each feature is shuffled.
     """
     require_count("repeats", repeats)
     X, y = labelled_rows(X, y)
@@ -45,11 +57,22 @@ def permutation_importance(fitted: Any, X: Any, y: Any, repeats: int = 5) -> pd.
     return pd.DataFrame({"importance": rises.mean(axis=1), "std": rises.std(axis=1)})
 
 
-def partial_dependence(fitted: Any, X: Any, feature: Any, points: int = 20) -> pd.DataFrame:
+def partial_dependence(fitted: Any, X: Values, feature: Any, points: int = 20) -> pd.DataFrame:
     """The mean `forecast` over X with `feature` set to each of `points` of its quantiles, from 5% to 95%.
 
     A classifier gives the `probability` of its second class, or a column per class if it has more. A feature
     with no more than `points` values is set to each.
+
+    Parameters
+    ----------
+    fitted : estimator
+        A fitted model, which may be wrapped in a pipeline or a search.
+    X : DataFrame
+        A column per feature.
+    feature : str
+        The column of X to vary.
+    points : int, default 20
+        How many values to try.
     """
     require_count("points", points, 2)
     X = numeric_frame(X)
@@ -88,7 +111,7 @@ def _response(fitted: Any, X: pd.DataFrame) -> np.ndarray:
     return fitted.predict_proba(X) if hasattr(fitted, "predict_proba") else wanted(fitted, fitted.predict(X))
 
 
-def wanted(fitted: Any, y: Any) -> np.ndarray:
+def wanted(fitted: Any, y: Values) -> np.ndarray:
     """The `response` that would have been exactly right."""
     return _indicators(y, fitted.classes_ if is_classifier(fitted) else None)
 
@@ -98,7 +121,7 @@ def squared_error(forecast: np.ndarray, target: np.ndarray) -> float:
     return float(((forecast - target) ** 2).sum(axis=1).mean() / (2 if forecast.shape[1] == 2 else 1))
 
 
-def _indicators(y: Any, classes: np.ndarray | None) -> np.ndarray:
+def _indicators(y: Values, classes: np.ndarray | None) -> np.ndarray:
     column = np.asarray(y)[:, None]
     return (column if classes is None else column == classes).astype(float)
 

@@ -7,14 +7,22 @@ import numpy as np
 import pandas as pd
 
 from quantml.errors import InputError, require_choice
+from quantml.inputs.values import Values
 from quantml.metrics.diagnostics.inputs import numeric_frame
 
 _FEWEST_PERIODS = 20
 
 
-def describe(X: Any) -> pd.DataFrame:
-    """Count, mean, deviation, extremes, quantiles, skew, excess kurtosis and the share missing.
+def describe(X: Values) -> pd.DataFrame:
+    """Count, mean, standard deviation, extremes, quantiles, skew, excess kurtosis and the share missing.
 
+    Parameters
+    ----------
+    X : DataFrame
+        A column per feature.
+
+    Examples
+    --------
     >>> describe(pd.DataFrame({"a": [None, None, 2, 4]})).loc["a", ["count", "mean", "missing"]].tolist()
     [2.0, 3.0, 0.5]
     """
@@ -23,16 +31,29 @@ def describe(X: Any) -> pd.DataFrame:
     return table.assign(skew=frame.skew(), kurtosis=frame.kurt(), missing=frame.isna().mean())
 
 
-def correlation(X: Any, method: str = "pearson") -> pd.DataFrame:
-    """Feature by feature, "pearson" or "spearman", each pair over the rows that both have."""
+def correlation(X: Values, method: str = "pearson") -> pd.DataFrame:
+    """Feature by feature, "pearson" or "spearman", each pair over the rows that both have.
+
+    Parameters
+    ----------
+    X : DataFrame
+        A column per feature.
+    method : {"pearson", "spearman"}
+        Whether values or their ranks are correlated.
+    """
     require_choice("method", method, ("pearson", "spearman"))
     return numeric_frame(X).corr(method)
 
 
-def variance_inflation(X: Any) -> pd.DataFrame:
+def variance_inflation(X: Values) -> pd.DataFrame:
     """`vif` is 1 / (1 - R²) of each feature on the others and a constant, over the complete rows.
 
     It is infinite for a feature that the others determine, and missing for a constant or empty one.
+
+    Parameters
+    ----------
+    X : DataFrame
+        A column per feature.
     """
     frame = numeric_frame(X)
     complete = frame.dropna(axis=1, how="all").dropna()
@@ -48,11 +69,16 @@ def variance_inflation(X: Any) -> pd.DataFrame:
     return pd.DataFrame({"vif": factors}, matrix.index).reindex(frame.columns)
 
 
-def stationarity(X: Any) -> pd.DataFrame:
+def stationarity(X: Values) -> pd.DataFrame:
     """Augmented Dickey-Fuller (null: a unit root) and KPSS (null: stationary) tests, each with a constant.
 
     `verdict` is "stationary" or "unit root" where the two agree at 5%, else "unclear"; a feature that is
-    constant or has under 20 values is "untested". Gaps are skipped. A panel's mean on each date is tested.
+    constant or has under 20 values is "untested". NaN is skipped. A panel's mean on each date is tested.
+
+    Parameters
+    ----------
+    X : DataFrame
+        A column per feature.
     """
     from quantml.models.validation import row_dates
 

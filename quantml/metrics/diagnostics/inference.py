@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from quantml.errors import InputError, require_choice, require_count
+from quantml.inputs.values import Values
 from quantml.metrics.diagnostics.features import variance_inflation
 from quantml.metrics.diagnostics.inputs import INTERCEPT, labelled_rows, numeric_frame
 from quantml.metrics.overlap import bandwidth
@@ -54,7 +55,7 @@ def _figure(value: float) -> str:
 
 
 def regression_summary(
-    X: Any, y: Any, *, horizon: int = 1, lags: int | None = None, full: Any = None
+    X: Values, y: Values, *, horizon: int = 1, lags: int | None = None, full: Values | None = None
 ) -> Summary:
     """Least squares of y on X and a constant, over the complete rows.
 
@@ -63,6 +64,21 @@ def regression_summary(
     where s² is the error variance given the larger frame `full` (by default, X). AIC and BIC are from the log
     likelihood.
 
+    Parameters
+    ----------
+    X : DataFrame
+        A column per feature.
+    y : Series or array
+        The outcome of each row. A Series aligns by label, and rows without an outcome are left out.
+    horizon : int, default 1
+        How many dates one outcome spans.
+    lags : int, optional
+        The lags of the HAC errors, in place of the automatic choice.
+    full : DataFrame, optional
+        A larger set of features, whose error variance Mallows' Cp uses.
+
+    Examples
+    --------
     >>> summary = regression_summary(pd.DataFrame({"x": [0, 1, 2, 3]}), [1, 3, 4, 8])
     >>> summary.coefficients["coefficient"].round(1)
     (intercept)    0.7
@@ -102,12 +118,25 @@ def regression_summary(
 
 
 def classification_summary(
-    X: Any, y: Any, link: str = "logit", *, horizon: int = 1, lags: int | None = None
+    X: Values, y: Values, link: str = "logit", *, horizon: int = 1, lags: int | None = None
 ) -> Summary:
     """A "logit" or "probit" of the later of y's two classes (1, True, "Yes") on X and a constant.
 
     Errors are as in `regression_summary`, with normal p-values. `fitted` holds probabilities. A marginal
     effect is the change in probability per unit of the feature, averaged over the rows.
+
+    Parameters
+    ----------
+    X : DataFrame
+        A column per feature.
+    y : Series or array
+        The outcome of each row. A Series aligns by label, and rows without an outcome are left out.
+    link : {"logit", "probit"}
+        The link function.
+    horizon : int, default 1
+        How many dates one outcome spans.
+    lags : int, optional
+        The lags of the HAC errors, in place of the automatic choice.
     """
     from statsmodels.discrete.discrete_model import Logit, Probit
 
@@ -146,7 +175,7 @@ def classification_summary(
     )
 
 
-def _design(X: Any, y: Any) -> tuple[pd.DataFrame, pd.Series, pd.Series]:
+def _design(X: Values, y: Values) -> tuple[pd.DataFrame, pd.Series, pd.Series]:
     """A constant and the features over their deviations, so that any units solve; y; the deviations."""
     frame, outcome = labelled_rows(X, y)
     complete = frame.notna().all(axis=1).to_numpy()

@@ -7,7 +7,7 @@ from quantml.clock.periods import Days
 from quantml.errors import InputError
 from quantml.inputs.labels import date_codes, date_first, is_dated
 from quantml.inputs.tables import on_rows
-from quantml.inputs.values import Values, float_frame
+from quantml.inputs.values import Table, Values, float_frame
 
 INTERCEPT = "(intercept)"
 
@@ -26,11 +26,14 @@ def date_order(rows: pd.DataFrame) -> Days:
     return date_codes(index, "X")[0].argsort(kind="stable")
 
 
+def outcomes_for(X: Values, y: Values) -> Values:
+    """Return y in the order of X's rows: by label if both have labels, else as it is."""
+    return on_rows(y, X.index, "y", "X") if isinstance(X, Table) and isinstance(y, pd.Series) else y
+
+
 def labelled_rows(X: Values, y: Values) -> tuple[pd.DataFrame, pd.Series]:
-    """The rows of X that have an outcome, and those outcomes. A Series is matched by label."""
-    frame = pd.DataFrame(X)
-    if isinstance(X, pd.DataFrame | pd.Series) and isinstance(y, pd.Series):
-        y = on_rows(y, frame.index, "y", "X")
+    """Return the rows of X that have an outcome, and those outcomes, in date order."""
+    frame, y = pd.DataFrame(X), outcomes_for(X, y)
     if np.shape(y) != (len(frame),):
         raise InputError(f"y must have one value for each of X's {len(frame)} rows, not shape {np.shape(y)}.")
     outcome = pd.Series(np.asarray(y), frame.index, name=getattr(y, "name", None))

@@ -18,10 +18,19 @@ _ANY_MODEL = "permutation_importance and partial_dependence work for any model."
 def coefficients(fitted: Any, *, standardized: bool = False) -> pd.DataFrame:
     """A linear model's `coefficient` for the intercept and each feature, in the data's own units.
 
-    `standardized=True` leaves the model's scaler in place, which gives slopes per deviation of the feature. A
+    `standardized=True` leaves the model's scaler in place, which gives slopes per standard deviation. A
     dropped feature has zero. More than two classes give a column each. A classifier's are those of its score
     (a logit's log odds), before any calibration.
 
+    Parameters
+    ----------
+    fitted : estimator
+        A fitted model, which may be wrapped in a pipeline or a search.
+    standardized : bool, default False
+        Give slopes per standard deviation of each feature.
+
+    Examples
+    --------
     >>> import quantml as qm
     >>> fitted = qm.model("ols", "regression").fit(pd.DataFrame({"x": [0, 1, 2]}), [1, 3, 5])
     >>> coefficients(fitted)["coefficient"].round(6).to_dict()
@@ -51,6 +60,11 @@ def importances(fitted: Any) -> pd.DataFrame:
     """By feature, a tree model's `importance`: its share of the fall in impurity (XGBoost: of the gain).
 
     It is measured on the training rows and flatters features with many values.
+
+    Parameters
+    ----------
+    fitted : estimator
+        A fitted model, which may be wrapped in a pipeline or a search.
     """
     parts = take_apart(fitted)
     with np.errstate(invalid="ignore"):  # Trees without a split have nothing to share out.
@@ -60,7 +74,13 @@ def importances(fitted: Any) -> pd.DataFrame:
 
 
 def kept_features(fitted: Any) -> pd.DataFrame:
-    """Whether each feature is `kept`: no step drops it, and no linear or tree model ignores it."""
+    """Whether each feature is `kept`: no step drops it, and no linear or tree model ignores it.
+
+    Parameters
+    ----------
+    fitted : estimator
+        A fitted model, which may be wrapped in a pipeline or a search.
+    """
     parts = take_apart(fitted)
     dropped = {
         name
@@ -77,7 +97,13 @@ def kept_features(fitted: Any) -> pd.DataFrame:
 
 
 def support_vectors(fitted: Any) -> pd.DataFrame:
-    """An SVM's count of `support_vectors` by class; a regression, or each two-class machine, has one row."""
+    """An SVM's count of `support_vectors` by class; a regression, or each two-class machine, has one row.
+
+    Parameters
+    ----------
+    fitted : estimator
+        A fitted model, which may be wrapped in a pipeline or a search.
+    """
     parts = take_apart(fitted)
     counts = parts.attribute("n_support_", "support vectors", 'Only the "svm" model has.')
     if len(counts) > 1:
@@ -92,6 +118,11 @@ def tree_nodes(fitted: Any) -> pd.DataFrame:
 
     Rows at or below the threshold go left. Thresholds and values are in the data's own units. A classifier's
     value is the share of its second class, or with more classes the commonest one.
+
+    Parameters
+    ----------
+    fitted : estimator
+        A fitted model, which may be wrapped in a pipeline or a search.
     """
     parts = take_apart(fitted)
     if not hasattr(parts.estimator, "tree_"):
@@ -132,7 +163,13 @@ def _node_values(parts: Parts) -> np.ndarray:
 
 
 def interpret(fitted: Any) -> dict[str, pd.DataFrame]:
-    """Those of this module's tables that the model has, by the name of their function."""
+    """Those of this module's tables that the model has, by the name of their function.
+
+    Parameters
+    ----------
+    fitted : estimator
+        A fitted model, which may be wrapped in a pipeline or a search.
+    """
     tables = {}
     readers: list[Any] = [coefficients, importances, kept_features, support_vectors, tree_nodes]
     for read in readers:
@@ -145,6 +182,13 @@ def by_refit(read: Callable[[Any], pd.DataFrame], fits: Mapping[Any, Any]) -> pd
     """A table over time, as in `by_refit(coefficients, fits)`: `fitted_at` by feature, or (class, feature).
 
     `fits` maps each `fitted_at` to its estimator. A fit that lacks the table, or is None, is left out.
+
+    Parameters
+    ----------
+    read : callable
+        A function of a fitted model that returns a table, such as `coefficients`.
+    fits : dict
+        The estimator of each `fitted_at`.
     """
     rows = {}
     for fitted_at, fitted in fits.items():
