@@ -23,7 +23,7 @@ def class_rows(
 ) -> tuple[pd.Index, Days, dict[Hashable, Floats]]:
     """The classes, and on the shared rows each outcome's class number and each table as class by row."""
     outcome = column(outcome, "outcome") if isinstance(outcome, pd.DataFrame) else outcome
-    labels: pd.Series = outcome if isinstance(outcome, pd.Series) else pd.Series(np.ravel(outcome))
+    labels = outcome if isinstance(outcome, pd.Series) else pd.Series(np.ravel(outcome))
     codes, seen = labels.factorize()
     classes = pd.Index(list(dict.fromkeys(chain(*(table.columns for table in tables.values()), seen))))
     if len(seen) and len(classes) >= len(seen) + max(table.shape[1] for table in tables.values()):
@@ -33,7 +33,7 @@ def class_rows(
         )
     place = {label: number for number, label in enumerate(classes)}
     actual = np.array([*(place[label] for label in seen), np.nan])[codes]
-    inputs = {"outcome": pd.Series(actual, labels.index) if labels is outcome else actual}
+    inputs = {"outcome": pd.Series(actual, outcome.index) if isinstance(outcome, pd.Series) else actual}
     for name, table in tables.items():
         columns = named_columns(table, str(name))  # a class that the model never met has probability zero
         inputs |= {f"{name!r} for class {label!r}": columns.get(label, 0.0) for label in classes}

@@ -331,14 +331,15 @@ def return_table(
 
 
 def _statistics(returns: pd.Series, cash: Values, year: float | None) -> dict[str, float]:
+    values = returns.dropna().to_numpy()  # only cash needs their dates
     return {
-        "cagr": cagr(returns, periods_per_year=year),
-        "volatility": volatility(returns, periods_per_year=year),
+        "cagr": cagr(values, periods_per_year=year),
+        "volatility": volatility(values, periods_per_year=year),
         "sharpe": sharpe(returns, cash, periods_per_year=year),
         "sortino": sortino(returns, cash, periods_per_year=year),
-        "max_drawdown": max_drawdown(returns),
-        "calmar": calmar(returns, periods_per_year=year),
-        "win_rate": win_rate(returns),
-        "var_95": value_at_risk(returns),
-        "cvar_95": conditional_value_at_risk(returns),
+        "max_drawdown": max_drawdown(values),
+        "calmar": calmar(values, periods_per_year=year),
+        "win_rate": win_rate(values),
+        "var_95": value_at_risk(values),
+        "cvar_95": conditional_value_at_risk(values),
     }

@@ -106,7 +106,7 @@ class _CrossSections:
         """Yield the signals on `dates` and the returns on `later`, a block of them at a time."""
         width = len(self._returns.entities)
         is_alike = np.array_equal(self._columns, np.arange(width))
-        for block in slices(len(dates), max(4 * BLOCK // max(width, len(self._columns), 1), 1)):
+        for block in slices(len(dates), max(2 * BLOCK // max(width, len(self._columns), 1), 1)):
             gains = self._returns.read(self._rows[later[block]])
             if not is_alike:
                 gains = np.column_stack([gains, np.full(len(gains), np.nan)]).take(self._columns, axis=1)
@@ -225,13 +225,14 @@ def _sorted(score: Floats, quantiles: int) -> tuple[Days, Days, Days] | None:
     The quantiles are those of `pandas.qcut`. They are formed from all that have a signal, since who will have
     a return is not known yet. There are none on a date with fewer entities than quantiles.
     """
-    present = np.flatnonzero(~np.isnan(score))
+    present = (~np.isnan(score)).nonzero()[0]
     if len(present) < quantiles:
         return None
-    order, edges = sort_with_ties(score[present])
+    is_whole = len(present) == len(score)
+    order, edges = sort_with_ties(score if is_whole else score[present])
     cuts = np.arange(quantiles + 1) * (len(present) - 1) // quantiles + 1
     cuts[0] = 0
-    return present[order], edges, cuts
+    return order if is_whole else present[order], edges, cuts
 
 
 def _totals(values: np.ndarray, edges: Days, cuts: Days) -> Floats:
