@@ -198,6 +198,9 @@ def frequency(labels: pd.Index) -> str | None:
     days = periods.to_days(labels)
     if not len(days) or days.min() == days.max():
         return None
+    steps = np.diff(days)
+    if steps.min() > 0 and 2 * np.count_nonzero(steps == 1) > len(steps):
+        return "D"  # the common case, without a sort
     return periods.infer_freq(days)[0]
 
 
@@ -286,7 +289,8 @@ def _row_keys(index: pd.Index, wanted: pd.Index, what: str, other: str, sample: 
     if any(map(is_dated, both)) and not any(map(pd.api.types.is_numeric_dtype, both)):
         exact = index_days(labels, what), index_days(other_labels, other)
         choices = [period_keys(other_labels, labels, other, what, sample=sample)[::-1]]
-        if _is_sample(*exact) or _is_sample(*exact[::-1]):
+        repeats = not all(pd.Index(numbers).is_unique for numbers in choices[0])
+        if repeats and (_is_sample(*exact) or _is_sample(*exact[::-1])):
             choices.append(exact)  # for dates that fall twice in some months, such as every fourth Friday
     else:
         choices = [_id_numbers(labels, other_labels)]

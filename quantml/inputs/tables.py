@@ -55,14 +55,6 @@ def take(values: Floats, rows: Days) -> Floats:
     return taken
 
 
-def on_rows(series: pd.Series, index: pd.Index, what: str, other: str) -> pd.Series:
-    """Return a Series of any type on the rows of `index`, missing where it has none."""
-    if is_same_index(series.index, index):
-        return series
-    rows = positions(series.index, index, what, other)
-    return series.reset_index(drop=True).reindex(rows).set_axis(index)
-
-
 def aligned(inputs: Mapping[str, Values], *, sample: bool = True) -> tuple[pd.Index, list[Floats]]:
     """Return the index of the first Series, and every input on it, with NaN where it has no value.
 

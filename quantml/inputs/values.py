@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from numbers import Real
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from quantml.inputs.labels import label_text, require_distinct
 
 Table: TypeAlias = pd.Series | pd.DataFrame
 Values: TypeAlias = pd.Series | pd.DataFrame | ArrayLike
-Columns: TypeAlias = pd.DataFrame | pd.Series | Mapping[Hashable, Values]
+Columns: TypeAlias = pd.DataFrame | pd.Series | Mapping[Any, Values]  # keys of any one type
 
 
 def place(values: Values, mask: Mask) -> str:

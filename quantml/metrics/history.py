@@ -107,10 +107,12 @@ def _lined_up(inputs: Mapping[str, Values]) -> tuple[pd.DataFrame, dict[str, pd.
 
 def _may_be_shut(table: pd.DataFrame, dated: Mapping[str, pd.Series]) -> bool:
     """Whether these are daily series, of which one lacks some day of the span that all cover."""
-    is_whole = complete(list(table.to_numpy().T))
-    inside = _between(is_whole)
-    if not dated or (is_whole.all() and all(len(series) == len(table) for series in dated.values())):
+    if not dated:
         return False
+    is_whole = complete(list(table.to_numpy().T))
+    if is_whole.all() and all(len(series) == len(table) for series in dated.values()):
+        return False
+    inside = _between(is_whole)
     if is_whole.any() and is_whole[inside].all():
         first, last = index_days(table.index, "returns")[inside][[0, -1]]
         days = (index_days(series.index, what) for what, series in dated.items())
@@ -263,7 +265,12 @@ def traded(turnover: Values, scored: pd.Series, aside: Mask) -> float:
     elif at_period_starts(ends, freq):
         ends = end_of(ends, freq[0])
     first, last = np.flatnonzero(scored)[[0, -1]]
-    start = days.searchsorted(ends[first - 1], "right") if first else max(days.searchsorted(ends[0]) - 1, 0)
+    eve = ends[0] - 1
+    if freq == trade_freq == "D":  # the first return may span a weekend on which the strategy traded
+        before = eve - np.arange(7)
+        eve = before[TradingCalendar.from_days(ends).in_week(before).argmax()]
+    opening = max(days.searchsorted(eve, "right") - 1, 0)
+    start = days.searchsorted(ends[first - 1], "right") if first else opening
     counted = trades.mask(aside.take(ends.searchsorted(days), mode="clip"))
     return float(counted.iloc[start : days.searchsorted(ends[last], "right")].sum())
 

@@ -276,7 +276,7 @@ def return_table(
     *,
     cash: Values = None,
     benchmark: Values = None,
-    turnover: Mapping[Hashable, Values] | None = None,
+    turnover: Mapping[str, Values] | None = None,
     periods_per_year: float | None = None,
 ) -> pd.DataFrame:
     """Tabulate return statistics, each on all of a series' own returns in the span that every series covers.
@@ -310,7 +310,8 @@ def return_table(
     """
     named = named_columns(returns, "returns")
     named = named if benchmark is None else with_benchmark(named, benchmark)
-    if unknown := [name for name in turnover or {} if name not in named]:
+    trades: dict[Hashable, Values] = dict((turnover or {}).items())
+    if unknown := [name for name in trades if name not in named]:
         raise UnknownNameError(
             f"turnover names {unknown[0]!r}, which has no returns. Use the same names in both."
         )
@@ -324,7 +325,7 @@ def return_table(
             row["information_ratio"] = information_ratio(own, rival, periods_per_year=periods_per_year)
         if turnover is not None:
             aside = is_set_aside(returns, own.index)
-            total = traded(turnover[name], own.notna(), aside) if name in turnover else np.nan
+            total = traded(trades[name], own.notna(), aside) if name in trades else np.nan
             row["turnover"] = ratio(total * year, own.count())
         rows.append(row | {"n": own.count()})
     return pd.DataFrame(rows, pd.Index(list(named), name="strategy"))

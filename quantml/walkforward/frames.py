@@ -8,8 +8,15 @@ from quantml.clock import periods
 from quantml.clock.periods import NEVER, Days, Floats
 from quantml.errors import InputError, LookAheadError
 from quantml.facts.labels import Labels
-from quantml.inputs.labels import date_first, index_days, panel_codes, require_distinct, require_unique
-from quantml.inputs.tables import on_rows
+from quantml.inputs.labels import (
+    date_first,
+    index_days,
+    is_same_index,
+    panel_codes,
+    positions,
+    require_distinct,
+    require_unique,
+)
 from quantml.inputs.values import Table, numbers
 from quantml.walkforward.rows import Positions, Rows
 
@@ -75,7 +82,9 @@ def _aligned(series: Table, name: str, index: pd.Index) -> pd.Series:
         raise InputError(f"{name} must be a Series on the index of X, not a {type(series).__name__}.")
     if series.index.nlevels != index.nlevels:
         raise InputError(f"{name} and X share no label, since only one is a panel. Index both alike.")
-    return on_rows(series, index, name, "X")
+    if is_same_index(series.index, index):
+        return series
+    return series.reset_index(drop=True).reindex(positions(series.index, index, name, "X")).set_axis(index)
 
 
 def _outcomes(y: pd.Series, classify: bool) -> tuple[Floats, pd.Index | None]:

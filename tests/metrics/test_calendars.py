@@ -82,6 +82,13 @@ def test_cash_on_another_calendar_is_all_earned():
     assert table["cash"].iloc[:3].tolist() == approx([1e-4, 1.0001**3 - 1, 1e-4])
 
 
+def test_the_opening_trade_counts_when_the_first_shared_return_spans_a_weekend():
+    trades = pd.Series(np.arange(len(EVERY)) == 0, EVERY, dtype=float)
+    coin, stocks = noisy(EVERY[1:]), noisy(WEEKDAYS, 1)
+    gain = by_period({"a": coin, "b": stocks}).eval("a - b").sum()
+    assert m.break_even_cost(coin, trades, stocks) == approx(1e4 * gain)
+
+
 def test_a_selection_of_days_is_not_taken_for_a_calendar():
     own, market = noisy(WEEKDAYS), noisy(WEEKDAYS, 1)
     for chosen in (market < 0, WEEKDAYS.month != 6):

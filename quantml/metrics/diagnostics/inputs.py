@@ -5,8 +5,7 @@ import pandas as pd
 
 from quantml.clock.periods import Days
 from quantml.errors import InputError
-from quantml.inputs.labels import date_codes, date_first, is_dated
-from quantml.inputs.tables import on_rows
+from quantml.inputs.labels import date_codes, date_first, is_dated, is_same_index, label_text, positions
 from quantml.inputs.values import Table, Values, float_frame
 
 INTERCEPT = "(intercept)"
@@ -28,7 +27,14 @@ def date_order(rows: pd.DataFrame) -> Days:
 
 def outcomes_for(X: Values, y: Values) -> Values:
     """Return y in the order of X's rows: by label if both have labels, else as it is."""
-    return on_rows(y, X.index, "y", "X") if isinstance(X, Table) and isinstance(y, pd.Series) else y
+    if not (isinstance(X, Table) and isinstance(y, pd.Series)) or is_same_index(y.index, X.index):
+        return y
+    rows = positions(y.index, X.index, "y", "X")
+    if (rows < 0).any():
+        raise InputError(
+            f"y has no row {label_text(X.index[rows.argmin()])}, which X has. Give both the same index."
+        )
+    return y.iloc[rows].set_axis(X.index)
 
 
 def labelled_rows(X: Values, y: Values) -> tuple[pd.DataFrame, pd.Series]:
