@@ -36,8 +36,12 @@ def numbers(values: Values, what: str, *, finite: bool = True) -> Floats:
     """
     if isinstance(values, Table):
         dtypes = set(values.dtypes.to_numpy()) if values.ndim == 2 else {values.dtype}
-        is_numeric = all(dtype.kind in "biuf" for dtype in dtypes)
-        array = values.to_numpy(dtype=float, na_value=np.nan) if is_numeric else values.to_numpy()
+        if not all(dtype.kind in "biuf" for dtype in dtypes):
+            array = values.to_numpy()
+        elif all(isinstance(dtype, np.dtype) for dtype in dtypes):
+            array = values.to_numpy(dtype=float)  # na_value= would copy a frame
+        else:
+            array = values.to_numpy(dtype=float, na_value=np.nan)
     else:
         try:
             array = np.asarray(values)

@@ -6,6 +6,7 @@ as the class is in `outcome`. The columns of a plain array stand for the sorted 
 
 from collections.abc import Hashable, Mapping
 from itertools import chain, permutations
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -17,10 +18,12 @@ from quantml.inputs.values import Values, column, named_columns, numbers
 from quantml.metrics import events
 from quantml.metrics.rows import SharedRows, mean
 
+_Name = TypeVar("_Name", bound=Hashable)
+
 
 def class_rows(
-    outcome: Values, tables: Mapping[Hashable, pd.DataFrame]
-) -> tuple[pd.Index, Days, dict[Hashable, Floats]]:
+    outcome: Values, tables: Mapping[_Name, pd.DataFrame]
+) -> tuple[pd.Index, Days, dict[_Name, Floats]]:
     """The classes, and on the shared rows each outcome's class number and each table as class by row."""
     outcome = column(outcome, "outcome") if isinstance(outcome, pd.DataFrame) else outcome
     labels = outcome if isinstance(outcome, pd.Series) else pd.Series(np.ravel(outcome))

@@ -92,3 +92,10 @@ def test_what_is_no_number_is_named():
         numbers(dates("D").to_series(), "a")
     with pytest.raises(InputError, match="a is infinite in row 2"):
         numbers([1, np.inf], "a")
+
+
+def test_floats_are_not_copied_and_nullable_numbers_become_nan():
+    frame = pd.DataFrame(np.ones((3, 2)))
+    assert np.shares_memory(numbers(frame, "a"), frame.to_numpy())
+    mixed = pd.DataFrame({"count": pd.array([1, None], "Int64"), "flag": [True, False]})
+    np.testing.assert_array_equal(numbers(mixed, "a"), [[1, 1], [np.nan, 0]])

@@ -48,7 +48,8 @@ def test_curves_agree_with_scikit_learn(binary):
     precision, recall, _ = sk.precision_recall_curve(y, p)
     np.testing.assert_allclose(m.precision_recall_curve(y, p).T, [recall[-2::-1], precision[-2::-1]])
     np.testing.assert_allclose(
-        m.calibration_table(y, p, 5)[["event_rate", "forecast"]].T, calibration_curve(y, p, n_bins=5)
+        m.calibration_table(y, p, 5)[["event_rate", "forecast"]].T,
+        calibration_curve(y, p, n_bins=5, strategy="uniform"),
     )
 
 
