@@ -4,22 +4,26 @@
 as the class is in `outcome`. The columns of a plain array stand for the sorted distinct outcomes.
 """
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from itertools import chain, permutations
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
 from quantml.clock.periods import Days, Floats
 from quantml.errors import InputError, require_choice
+from quantml.inputs.tables import shared
+from quantml.inputs.values import Values, column, named_columns, numbers
 from quantml.metrics import events
-from quantml.metrics.rows import Values, column, mean, named_columns, numbers, shared
+from quantml.metrics.rows import SharedRows, mean
+
+_Name = TypeVar("_Name", bound=Hashable)
 
 
 def class_rows(
-    outcome: Values, tables: Mapping[Any, pd.DataFrame]
-) -> tuple[pd.Index, Days, dict[Any, Floats]]:
+    outcome: Values, tables: Mapping[_Name, pd.DataFrame]
+) -> tuple[pd.Index, Days, dict[_Name, Floats]]:
     """The classes, and on the shared rows each outcome's class number and each table as class by row."""
     outcome = column(outcome, "outcome") if isinstance(outcome, pd.DataFrame) else outcome
     labels = outcome if isinstance(outcome, pd.Series) else pd.Series(np.ravel(outcome))
@@ -32,7 +36,7 @@ def class_rows(
         )
     place = {label: number for number, label in enumerate(classes)}
     actual = np.array([*(place[label] for label in seen), np.nan])[codes]
-    inputs = {"outcome": pd.Series(actual, labels.index) if labels is outcome else actual}
+    inputs = {"outcome": pd.Series(actual, outcome.index) if isinstance(outcome, pd.Series) else actual}
     for name, table in tables.items():
         columns = named_columns(table, str(name))  # a class that the model never met has probability zero
         inputs |= {f"{name!r} for class {label!r}": columns.get(label, 0.0) for label in classes}
@@ -110,8 +114,7 @@ def auc(outcome: Values, forecast: Values, versus: str = "rest") -> float:
     require_choice("versus", versus, ["rest", "one"])
     if _by_class(forecast):
         return mean_roc_auc(*_probabilities(outcome, forecast)[1:], versus)
-    outcome, forecast = events.pair(outcome, forecast)
-    return events.roc_auc(outcome > 0, forecast)
+    return events.sorted_auc(*events.sorted_forecasts(SharedRows({"outcome": outcome, "forecast": forecast})))
 
 
 def brier(outcome: Values, forecast: Values) -> float:

@@ -1,48 +1,45 @@
 """Checks on the frames that diagnostics are given."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
+from quantml.clock.periods import Days
 from quantml.errors import InputError
+from quantml.inputs.labels import date_codes, date_first, is_dated, is_same_index, label_text, positions
+from quantml.inputs.values import Table, Values, float_frame
 
 INTERCEPT = "(intercept)"
 
 
-def numeric_frame(X: Any, what: str = "X") -> pd.DataFrame:
+def numeric_frame(X: Values, what: str = "X") -> pd.DataFrame:
     """Floats with distinct column names, in date order if the rows have dates."""
-    frame = pd.DataFrame(X)
-    if frame.empty:
-        raise InputError(f"{what} is empty. Give at least one row and one column.")
-    if not frame.columns.is_unique:
-        raise InputError(
-            f"{what} has two columns named {frame.columns[frame.columns.duplicated()][0]!r}. Rename one."
-        )
-    for name, column in frame.infer_objects().items():
-        if not pd.api.types.is_numeric_dtype(column) and column.notna().any():
-            raise InputError(f"{name!r} in {what} is not numeric. Drop it, or encode it with pd.get_dummies.")
-    frame = frame.astype(float)
-    infinite = np.isinf(frame).any()
-    if infinite.any():
-        raise InputError(f"{infinite.idxmax()!r} in {what} has an infinite value. Replace it with a gap.")
+    frame = float_frame(pd.DataFrame(X), what)
     return frame.iloc[date_order(frame)]
 
 
-def date_order(rows: Any) -> np.ndarray:
+def date_order(rows: pd.DataFrame) -> Days:
     """The positions that put rows in date order. Those of one date, and undated ones, keep theirs."""
-    from quantml.models.validation import date_numbers
+    index = date_first(rows.index)
+    if not is_dated(index.levels[0] if index.nlevels > 1 else index):
+        return np.arange(len(rows))
+    return date_codes(index, "X")[0].argsort(kind="stable")
 
-    return np.argsort(date_numbers(rows), kind="stable")
+
+def outcomes_for(X: Values, y: Values) -> Values:
+    """Return y in the order of X's rows: by label if both have labels, else as it is."""
+    if not (isinstance(X, Table) and isinstance(y, pd.Series)) or is_same_index(y.index, X.index):
+        return y
+    rows = positions(y.index, X.index, "y", "X")
+    if (rows < 0).any():
+        raise InputError(
+            f"y has no row {label_text(X.index[rows.argmin()])}, which X has. Give both the same index."
+        )
+    return y.iloc[rows].set_axis(X.index)
 
 
-def labelled_rows(X: Any, y: Any) -> tuple[pd.DataFrame, pd.Series]:
-    """The rows of X that have an outcome, and those outcomes. A Series is matched by label."""
-    from quantml.models.validation import by_label
-
-    frame = pd.DataFrame(X)
-    if isinstance(X, pd.DataFrame | pd.Series) and isinstance(y, pd.Series):
-        y = by_label(frame, y)
+def labelled_rows(X: Values, y: Values) -> tuple[pd.DataFrame, pd.Series]:
+    """Return the rows of X that have an outcome, and those outcomes, in date order."""
+    frame, y = pd.DataFrame(X), outcomes_for(X, y)
     if np.shape(y) != (len(frame),):
         raise InputError(f"y must have one value for each of X's {len(frame)} rows, not shape {np.shape(y)}.")
     outcome = pd.Series(np.asarray(y), frame.index, name=getattr(y, "name", None))
