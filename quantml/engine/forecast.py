@@ -2,22 +2,23 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from quantml.clock.periods import NEVER, Floats
+from quantml.clock.periods import NEVER
 from quantml.engine.dataset import Dataset
 from quantml.engine.forecasters import Average, raw_signals
 from quantml.engine.spec import Spec
 from quantml.engine.suitability import require_suitable_sizing
 from quantml.errors import InputError
-from quantml.models.estimators import task_of
+from quantml.models.estimators import Task, task_of
 from quantml.walkforward import loop
-from quantml.walkforward.forecasts import Forecasts, Kind
+from quantml.walkforward.forecasts import Forecasts, Kind, class_labels
+from quantml.walkforward.plan import find_classes, make_plan
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,7 @@ class ModelForecasts:
 
     @property
     def frames(self) -> dict[str, pd.DataFrame]:
+        """Each model's forecasts as a frame."""
         return {name: forecasts.frame for name, forecasts in self.by_model.items()}
 
 
@@ -36,7 +38,7 @@ def forecast(
     study: Spec, dataset: Dataset, checkpoints: str | os.PathLike[str] | None = None, **execution: Any
 ) -> ModelForecasts:
     """Walk each estimator forward, and add the models that need no fitting."""
-    require_suitable_sizing(study, dataset, study_task(study, dataset))
+    require_suitable_sizing(study, dataset, _target_kind(study, dataset)[0])
     settings: dict[str, Any] = {
         "window": study.window,
         "half_life": study.half_life,
@@ -51,29 +53,53 @@ def forecast(
         except Exception as error:
             error.add_note(f"In the model {name!r}.")
             raise
-    fitted = {name: run.forecasts for name, run in runs.items()}
-    return ModelForecasts(with_unfitted(study, dataset, fitted), runs)
+    grid, index = dataset.forecast_grid, dataset.forecast_index
+    fitted = {name: run.forecasts_on(grid, index) for name, run in runs.items()}
+    return ModelForecasts(_all_models(study, dataset, fitted), runs)
 
 
 def with_unfitted(study: Spec, dataset: Dataset, fitted: Mapping[str, pd.DataFrame]) -> dict[str, Forecasts]:
-    """Every model's forecasts, given those of the estimators: one column each, or one per class."""
-    classes = next((frame.columns for frame in fitted.values() if frame.shape[1] > 1), None)
-    kind = Kind.MEAN if study_task(study, dataset) == "regression" else Kind.PROBABILITY
-    raw, forecasts = raw_signals(study.models), dict[str, Forecasts]()
-    values: Floats
+    """Every model's forecasts, given frames for the estimators that were made outside a walk-forward."""
+    kind, classes = _target_kind(study, dataset)
+    typed = {
+        name: Forecasts(kind, dataset.forecast_grid, dataset.forecast_index, frame.to_numpy(), classes)
+        for name, frame in fitted.items()
+    }
+    return _all_models(study, dataset, typed)
+
+
+def _all_models(study: Spec, dataset: Dataset, fitted: Mapping[str, Forecasts]) -> dict[str, Forecasts]:
+    """Add the averages, and the features that serve as forecasts, in the study's order."""
+    kind, _ = _target_kind(study, dataset)
+    signals, forecasts = raw_signals(study.models), dict[str, Forecasts]()
     for name, model in study.models.items():
         if name in fitted:
-            values = fitted[name].to_numpy()
+            forecasts[name] = fitted[name]
         elif isinstance(model, Average):
+            if kind is Kind.CLASSES and model.how == "discounted":
+                raise InputError(
+                    "how='discounted' needs one forecast a row. With more classes, use how='mean'."
+                )
             parts = np.stack([forecasts[part].values for part in model.names])
             values = model.combine(parts, dataset.rows, dataset.fit_days)
+            forecasts[name] = replace(forecasts[model.names[0]], values=values)
+        elif kind is Kind.CLASSES:
+            raise InputError(f"{name!r} gives one number a row, but the target has more than two classes.")
         else:
             values = dataset.given[name][dataset.start :, None]
-        if classes is not None and values.shape[1] == 1:
-            raise InputError(f"{name!r} gives one number a row, but the target has more than two classes.")
-        own = Kind.SIGNAL if name in raw else kind if classes is None else Kind.CLASSES
-        forecasts[name] = Forecasts(own, dataset.forecast_grid, dataset.forecast_index, values, classes)
+            own_kind = Kind.SIGNAL if name in signals else kind
+            forecasts[name] = Forecasts(own_kind, dataset.forecast_grid, dataset.forecast_index, values)
     return forecasts
+
+
+def _target_kind(study: Spec, dataset: Dataset) -> tuple[Kind, pd.Index | None]:
+    """The `kind` and `classes` of a forecast of the study's target."""
+    if study_task(study, dataset) == "regression":
+        return Kind.MEAN, None
+    if not study.estimators:
+        return Kind.PROBABILITY, None
+    classes = find_classes(dataset.rows.labels)
+    return Kind.of_classes(classes), class_labels(classes)
 
 
 def side_by_side(frames: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
@@ -83,7 +109,7 @@ def side_by_side(frames: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     return combined if is_multiclass else combined.droplevel("class", axis=1).rename_axis(columns=None)
 
 
-def study_task(study: Spec, dataset: Dataset) -> str:
+def study_task(study: Spec, dataset: Dataset) -> Task:
     """Either "classification" or "regression", as the estimators say or else as the outcomes show."""
     tasks = {task_of(model): name for name, model in study.estimators.items()}
     if len(tasks) > 1:
@@ -96,7 +122,7 @@ def study_task(study: Spec, dataset: Dataset) -> str:
 
 def as_event(outcomes: pd.Series, dataset: Dataset) -> pd.Series:
     """1 for the class whose probability a binary classifier gives: class 1, else the greater."""
-    classes = dataset.outcomes.dropna().unique()
+    classes = pd.Series(dataset.outcomes.unique()).dropna().to_numpy()
     event = 1 if set(classes) <= {0, 1} or 1 in classes else classes.max()
     return outcomes.eq(event).astype(float).where(outcomes.notna())
 
@@ -105,13 +131,11 @@ def benchmark_forecasts(study: Spec, dataset: Dataset, task: str) -> pd.Series |
     """The forecast to beat: the study's own, or else the mean or base rate of each fit's window."""
     index, start = dataset.forecast_index, dataset.start
     if study.benchmark is not None:
-        given = dataset.given["benchmark"][start:] if "benchmark" in dataset.given else study.benchmark
-        return pd.Series(given, index, dtype=float, name="benchmark")
-    if not len(dataset.fit_days) or (dataset.rows.labels.known_at == NEVER).all():
+        values = dataset.given["benchmark"][start:] if "benchmark" in dataset.given else study.benchmark
+        return pd.Series(values, index, dtype=float, name="benchmark")
+    if not len(dataset.fit_days) or dataset.rows.labels.known_at.min() == NEVER:
         return pd.Series(np.nan, index, name="benchmark")
-    means = loop.benchmark(dataset.rows, dataset.fit_days, task, study.window)
-    if means.shape[1] > 1:
-        return means
-    values = np.full(len(index), np.nan)
-    values[len(index) - len(means) :] = means.to_numpy()[:, 0]
-    return pd.Series(values, index, name="benchmark", copy=False)
+    plan = make_plan(dataset.rows, dataset.fit_days, task, window=study.window)
+    if plan.kind is Kind.CLASSES:
+        return pd.DataFrame(plan.benchmark(start), index, class_labels(plan.classes), copy=False)
+    return pd.Series(plan.benchmark(start)[:, 0], index, name="benchmark", copy=False)

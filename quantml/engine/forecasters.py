@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,21 @@ from quantml.walkforward.rows import Rows
 
 @dataclass(frozen=True, eq=False)
 class Forecast:
-    """A feature that is already a forecast in the target's units, or a probability, and is scored as one."""
+    """Use a feature as a model, and score it as a forecast of the target.
+
+    A bare feature in a study's `models=` is only a signal, which is judged by how it ranks the rows.
+
+    Parameters
+    ----------
+    feature : Feature
+        A forecast in the target's units, or a probability if the target is an event. Each decision reads its
+        latest published value.
+
+    Examples
+    --------
+    >>> import quantml as qm
+    >>> models = {"last year": qm.Forecast(qm.Data()["sim/market"].rolling(12).mean())}
+    """
 
     feature: Feature
 
@@ -28,9 +41,17 @@ class Forecast:
 class Average:
     """A combination of models that are named before it in the same study.
 
-    `how` is "mean", "median", or "discounted": weights inverse to each model's past squared errors as known
-    at the latest fit, each error shrunk by `discount` for every decision date since.
+    Parameters
+    ----------
+    *names : str
+        Keys of the study's `models=`. All are forecasts, or all are raw signals.
+    how : {"mean", "median", "discounted"}
+        "discounted" weights each model by the inverse of its past squared errors, as known at the latest fit.
+    discount : float
+        With "discounted", the factor by which an error shrinks for every decision date since. Up to 1.
 
+    Examples
+    --------
     >>> Average("ridge", "forest", how="median")
     Average(names=('ridge', 'forest'), how='median', discount=0.9)
     """
@@ -49,15 +70,13 @@ class Average:
             object.__setattr__(self, field, value)
 
     def combine(self, forecasts: Floats, rows: Rows, fit_days: Days) -> Floats:
-        """From an array of model by row by class, for the last of `rows`, to one of row by class."""
+        """Combine an array of model by row by class, for the last of `rows`, into one of row by class."""
         if self.how == "discounted":
             return self._discounted(forecasts, rows, fit_days)
         combined = forecasts.mean(axis=0) if self.how == "mean" else np.median(forecasts, axis=0)
         return combined if combined.shape[1] == 1 else combined / combined.sum(axis=1, keepdims=True)
 
     def _discounted(self, forecasts: Floats, rows: Rows, fit_days: Days) -> Floats:
-        if forecasts.shape[2] > 1:
-            raise InputError("how='discounted' needs one forecast a row. With more classes, use how='mean'.")
         count, combined = forecasts.shape[1], forecasts.mean(axis=0)
         starts = np.searchsorted(rows.day[-count:], fit_days)
         for fit_day, first, last in zip(fit_days, starts, [*starts[1:], count], strict=True):
@@ -78,13 +97,13 @@ class Average:
         return loss.min() / loss
 
 
-def given_feature(model: Any) -> Feature | None:
+def given_feature(model: object) -> Feature | None:
     """The feature that supplies a model's forecasts, if one does."""
     model = model.feature if isinstance(model, Forecast) else model
     return model if isinstance(model, Feature) else None
 
 
-def raw_signals(models: Mapping[str, Any]) -> list[str]:
+def raw_signals(models: Mapping[str, object]) -> list[str]:
     """The models whose forecasts only order the rows, and are not in the target's units."""
     raw: list[str] = []
     for name, model in models.items():
@@ -93,12 +112,14 @@ def raw_signals(models: Mapping[str, Any]) -> list[str]:
     return raw
 
 
-def require_piped(value: Any, role: str, spelling: str = "{}") -> None:
+def require_piped(value: object, role: str, spelling: str = "{}") -> None:
     """Refuse an ARMA or GARCH that has no series. `spelling` is what `role` wants around the feature."""
     if isinstance(value, ARMA | GARCH):
         kind = type(value)
         settings = ", ".join(
-            f"{key}={one!r}" for key, one in vars(value).items() if one != getattr(kind, key, None)
+            f"{key}={setting!r}"
+            for key, setting in vars(value).items()
+            if setting != getattr(kind, key, None)
         )
         piped = spelling.format(f"data['source/field'].pipe(qm.models.{kind.__name__}({settings}))")
         raise InputError(
@@ -107,7 +128,7 @@ def require_piped(value: Any, role: str, spelling: str = "{}") -> None:
         )
 
 
-def check_models(models: Mapping[str, Any]) -> None:
+def check_models(models: Mapping[str, object]) -> None:
     """Refuse a study's models if there are none, or if an average cannot be formed."""
     if not models or "benchmark" in models:
         raise InputError(

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
@@ -11,6 +11,7 @@ from sklearn.pipeline import Pipeline
 from quantml.errors import InputError
 from quantml.models.compat import VOTING, is_a
 
+Task = Literal["regression", "classification"]
 SEED = 0
 MAX_DEPTH = 40
 
@@ -78,7 +79,7 @@ def wrapped(fitted: Any) -> tuple[str, Any] | None:
     return next(((name, inner) for name, inner in found if is_estimator(inner)), None)
 
 
-def task_of(model: Any) -> str:
+def task_of(model: Any) -> Task:
     """Whether the model does "classification" or "regression"."""
     if isinstance(model, type):
         raise InputError(f"The model is the class {model.__name__}. Pass an instance: {model.__name__}().")

@@ -7,10 +7,11 @@ from typing import Any
 import pandas as pd
 
 from quantml.clock import periods
-from quantml.clock.schedules import schedule_days
+from quantml.clock.periods import DateLike, Floats
+from quantml.clock.schedules import Dates, schedule_days
 from quantml.models.estimators import task_of
 from quantml.walkforward import loop
-from quantml.walkforward.fitting import reported
+from quantml.walkforward.forecasts import class_labels, reported
 from quantml.walkforward.frames import rows_from_frames
 
 
@@ -19,23 +20,18 @@ class WalkForward:
     """The result of `walk_forward`. The tables have one row per refit, indexed by `fitted_at`."""
 
     _run: loop.Run
-    _window: int | None
     _class_names: pd.Index | None
 
     @property
     def forecasts(self) -> pd.Series | pd.DataFrame:
         """A Series on X's labels, in date order from the first fit. Three or more classes get a frame."""
-        plan = self._run.job.plan
-        return self._named(
-            reported(self._run.outputs.forecasts, plan.rows.index[plan.serves[0] :], plan.classes)
-        )
+        return self._labelled(reported(self._run.outputs.forecasts, self._run.job.plan.classes))
 
     @property
     def benchmark(self) -> pd.Series | pd.DataFrame:
         """The mean or base rate of the same training windows, in the shape of `forecasts`."""
         plan = self._run.job.plan
-        means = loop.benchmark(plan.rows, plan.scheduled, self._run.task, self._window)
-        return self._named(means.squeeze(axis=1))
+        return self._labelled(plan.benchmark(plan.serves[0]))
 
     @property
     def folds(self) -> pd.DataFrame:
@@ -62,19 +58,22 @@ class WalkForward:
         """Sentences on overridden settings, flagged fits and choices at a grid's edge."""
         return self._run.notes
 
-    def estimator(self, date: Any = None) -> Any:
+    def estimator(self, date: DateLike | None = None) -> Any:
         """The fitted estimator in use on `date`, by default the last; None for a flagged fit."""
         return self._run.fit_on(periods.NEVER if date is None else periods.to_day(date)).estimator
 
-    def _named(self, found: pd.Series | pd.DataFrame) -> pd.Series | pd.DataFrame:
-        if found.ndim == 1 or self._class_names is None:
-            return found
-        return found.set_axis(self._class_names[found.columns], axis=1)
+    def _labelled(self, values: Floats) -> pd.Series | pd.DataFrame:
+        plan = self._run.job.plan
+        index, classes = plan.rows.index[plan.serves[0] :], class_labels(plan.classes)
+        if classes is None:
+            return pd.Series(values[:, 0], index, name="forecast", copy=True)
+        columns = classes if self._class_names is None else self._class_names[classes]
+        return pd.DataFrame(values, index, columns, copy=True)
 
     def __repr__(self) -> str:
         plan = self._run.job.plan
         span = f"{periods.day_text(plan.scheduled[0])} to {periods.day_text(plan.scheduled[-1])}"
-        counts = f"{len(plan.scheduled):,} refits from {span}, {len(self._run.forecasts):,} forecasts"
+        counts = f"{len(plan.scheduled):,} refits from {span}, {len(self._run.outputs.forecasts):,} forecasts"
         return "\n".join([f"<walk-forward {self._run.task}: {counts}>", *self.notes])
 
 
@@ -84,11 +83,11 @@ def walk_forward(
     y: pd.Series,
     *,
     known_at: pd.Series,
-    refit: Any,
+    refit: Dates,
     window: int | None = None,
     half_life: float | None = None,
     balance: bool = False,
-    tune: Any = None,
+    tune: Dates | None = None,
     n_jobs: int | None = None,
     cluster: str | None = None,
     checkpoints: str | Path | None = None,
@@ -137,4 +136,4 @@ def walk_forward(
         keep_models=keep_models,
         fast=fast,
     )
-    return WalkForward(run, window, class_names)
+    return WalkForward(run, class_names)

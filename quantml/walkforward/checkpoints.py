@@ -18,16 +18,17 @@ from uuid import uuid4
 from zipfile import BadZipFile
 
 import numpy as np
+import pandas as pd
 
 from quantml.errors import StoreError
 from quantml.execution.usercode import fingerprint
 from quantml.facts.files import atomic
 from quantml.walkforward.fitting import Job, Record
+from quantml.walkforward.rows import slices
 
 SAVE_EVERY = 5.0  # seconds
 KEEP_SECONDS = 30 * 86_400  # for the files of a run that was never resumed
 _SUFFIX = ".refits.npz"
-_BLOCK_ROWS = 4096
 
 
 @contextmanager
@@ -114,21 +115,21 @@ class Finished:
     @cached_property
     def _key(self) -> str:
         plan, rows = self._job.plan, self._job.plan.rows
-        settings = [getattr(plan, one.name) for one in fields(plan) if one.name != "rows"]
-        index = [rows.index] if rows.index.nlevels == 1 else [*rows.index.levels, *rows.index.codes]
-        names = [np.asarray(part) if part.dtype.kind == "i" else list(map(str, part)) for part in index]
-        described = (
-            settings,
+        schedule = [getattr(plan, field.name) for field in fields(plan) if field.name != "rows"]
+        is_panel = isinstance(rows.index, pd.MultiIndex)
+        levels, codes = (rows.index.levels, rows.index.codes) if is_panel else ([rows.index], [])
+        names = [list(map(str, level)) for level in (rows.columns, *levels)]
+        arrays = [
             rows.day,
-            rows.labels,
-            list(rows.columns),
-            names,
-            rows.X.dtype.str,
-            _environment(),
-        )
-        digest = hashlib.sha256(fingerprint(described).encode())
-        for start in range(0, len(rows.X), _BLOCK_ROWS):
-            digest.update(np.ascontiguousarray(rows.X[start : start + _BLOCK_ROWS]).data)
+            rows.X,
+            *codes,
+            *(getattr(rows.labels, field.name) for field in fields(rows.labels)),
+        ]
+        layouts = [(array.shape, array.dtype.str) for array in arrays]
+        digest = hashlib.sha256(fingerprint((schedule, names, layouts, _environment())).encode())
+        for array in arrays:
+            for block in slices(len(array), 4096):
+                digest.update(np.ascontiguousarray(array[block]).data)
         return f"{self._model_key}-{digest.hexdigest()[:24]}"
 
 

@@ -19,6 +19,7 @@ from quantml.models.compat import NAMELESS_MODULES, is_a, sets_output
 from quantml.models.estimators import SEED, parts, weights_for
 from quantml.models.inspection import per_feature
 from quantml.models.tuning import choices, settled
+from quantml.walkforward.forecasts import forecast_frame
 from quantml.walkforward.guard import NoFoldsError, guarded, needs_guard
 from quantml.walkforward.hooks import release
 from quantml.walkforward.plan import NO_FOLDS, SINGLE_CLASS, Plan
@@ -65,21 +66,6 @@ class Fit:
     def forecast(self, X: pd.DataFrame) -> pd.DataFrame:
         """Forecasts for any rows, in the shape of `Run.forecasts`."""
         return forecast_frame(self.predict(X), X.index, self.classes)
-
-
-def reported(values: Floats, index: pd.Index, classes: Floats | None) -> pd.Series | pd.DataFrame:
-    """A Series (for two classes, the chance of 1 or else of the greater), or a column per class."""
-    if classes is not None and len(classes) > 2:
-        return pd.DataFrame(values, index=index, columns=classes.astype(int))
-    return pd.Series(
-        values[:, 0 if classes is None or classes[0] == 1 else 1], index, name="forecast", copy=True
-    )
-
-
-def forecast_frame(values: Floats, index: pd.Index, classes: Floats | None) -> pd.DataFrame:
-    """The same, always as a frame."""
-    found = reported(values, index, classes)
-    return found.to_frame() if isinstance(found, pd.Series) else found
 
 
 @dataclass(eq=False)

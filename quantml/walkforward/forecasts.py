@@ -19,6 +19,13 @@ class Kind(StrEnum):
     CLASSES = "classes"  # a probability for each of more than two classes
     SIGNAL = "signal"  # a score that only orders the rows
 
+    @classmethod
+    def of_classes(cls, classes: Floats | None) -> "Kind":
+        """What a model forecasts if its target has these classes; None stands for a regression."""
+        if classes is None:
+            return cls.MEAN
+        return cls.CLASSES if len(classes) > 2 else cls.PROBABILITY
+
 
 @dataclass(frozen=True, eq=False)
 class Forecasts:
@@ -41,5 +48,28 @@ class Forecasts:
     @cached_property
     def frame(self) -> pd.DataFrame:
         """The forecasts as a frame: a column "forecast", or one per class."""
-        columns = ["forecast"] if self.classes is None else self.classes
-        return pd.DataFrame(self.values, self.index, columns, copy=False)
+        return _frame(self.values, self.index, self.classes)
+
+
+def class_labels(classes: Floats | None) -> pd.Index | None:
+    """The `Forecasts.classes` of a target with these classes: None unless there are more than two."""
+    return pd.Index(np.asarray(classes, int)) if Kind.of_classes(classes) is Kind.CLASSES else None
+
+
+def reported(values: Floats, classes: Floats | None) -> Floats:
+    """A view of the columns that are reported, out of one for each class.
+
+    Of two classes that is only the probability of class 1, or of the greater class if neither is 1.
+    """
+    if classes is None or len(classes) > 2:
+        return values
+    return values[:, :1] if classes[0] == 1 else values[:, 1:]
+
+
+def forecast_frame(values: Floats, index: pd.Index, classes: Floats | None) -> pd.DataFrame:
+    """Return a model's output as a frame: one column "forecast", or one per class for more than two."""
+    return _frame(reported(values, classes), index, class_labels(classes))
+
+
+def _frame(values: Floats, index: pd.Index, labels: pd.Index | None) -> pd.DataFrame:
+    return pd.DataFrame(values, index, ["forecast"] if labels is None else labels, copy=False)

@@ -23,13 +23,15 @@ from quantml.clock.periods import Days, day_text, to_dates
 from quantml.errors import InputError
 from quantml.execution.parallel import MANY, parallel_map, threads_for, worker_count
 from quantml.execution.progress import progress
+from quantml.features.grid import Grid
 from quantml.models.compat import SEARCHES, is_a
 from quantml.models.estimators import grids, parts, seeded, task_of, weight_keys
 from quantml.models.tuning import settled
 from quantml.walkforward import fast as fast_paths
 from quantml.walkforward import guard
 from quantml.walkforward.checkpoints import checkpointed
-from quantml.walkforward.fitting import Fit, Job, Record, forecast_frame, takes_arrays
+from quantml.walkforward.fitting import Fit, Job, Record, takes_arrays
+from quantml.walkforward.forecasts import Forecasts, class_labels, forecast_frame, reported
 from quantml.walkforward.plan import NO_FOLDS, SINGLE_CLASS, Outputs, Plan, make_plan
 from quantml.walkforward.rows import Rows
 
@@ -48,11 +50,17 @@ class Run:
         """Either "regression" or "classification"."""
         return "regression" if self.job.plan.classes is None else "classification"
 
-    @cached_property
+    @property
     def forecasts(self) -> pd.DataFrame:
-        """On the rows from the first fit on: a column "forecast", or one per class for more than two."""
+        """The forecasts from the first fit on, as a frame: one column "forecast", or one per class."""
         plan = self.job.plan
         return forecast_frame(self.outputs.forecasts, plan.rows.index[plan.serves[0] :], plan.classes)
+
+    def forecasts_on(self, grid: Grid, index: pd.Index) -> Forecasts:
+        """The forecasts with their kind, given the grid and the labels of the rows from the first fit on."""
+        plan = self.job.plan
+        values = reported(self.outputs.forecasts, plan.classes)
+        return Forecasts(plan.kind, grid, index, values, class_labels(plan.classes))
 
     @cached_property
     def folds(self) -> pd.DataFrame:
@@ -239,18 +247,3 @@ def _warn_once(records: dict[int, Record], plan: Plan) -> None:
         k = next(k for k, record in records.items() if kind in record.warnings)
         where = f"in {times} of {len(plan)} fits, first on {day_text(plan.day[k])}"
         warnings.warn(f"{kind} {where}: {records[k].warnings[kind]}", stacklevel=5)
-
-
-def benchmark(rows: Rows, fit_days: Days, task: str, window: int | None = None) -> pd.DataFrame:
-    """The historical mean or base rate of each training window, in the shape of `Run.forecasts`."""
-    plan = make_plan(rows, fit_days, task, window=window)
-    labels = rows.labels
-    if plan.orderly and not len(labels.revised_row):
-        usable = np.isfinite(labels.value) & (labels.known_at <= plan.day[-1])
-        columns = [labels.value] if plan.classes is None else (labels.value == one for one in plan.classes)
-        totals = (np.concatenate([[0], np.cumsum(np.where(usable, column, 0))]) for column in columns)
-        rates = np.column_stack([(total[plan.stop] - total[plan.start]) / plan.size for total in totals])
-    else:
-        rates = np.array([plan.base_rate(k) for k in range(len(plan))])
-    values = np.repeat(rates, np.diff(plan.serves), axis=0)
-    return forecast_frame(values, rows.index[plan.serves[0] :], plan.classes)

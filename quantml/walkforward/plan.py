@@ -5,9 +5,8 @@
 3. Merge neighbours whose training rows and labels are identical.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import pairwise
 from numbers import Real
 from typing import Any
@@ -19,8 +18,9 @@ from quantml.clock.periods import NEVER, Days, Floats, Mask, day_text
 from quantml.errors import InputError, require_count
 from quantml.facts.labels import Labels
 from quantml.models.forward import Fold
+from quantml.walkforward.forecasts import Kind, reported
 from quantml.walkforward.inner import inner_folds
-from quantml.walkforward.rows import Positions, Rows
+from quantml.walkforward.rows import Cohorts, Positions, Rows, changes
 
 SINGLE_CLASS = "single class"
 NO_FOLDS = "too short to tune"
@@ -52,10 +52,15 @@ class Plan:
     def __len__(self) -> int:
         return len(self.day)
 
-    @cached_property
-    def date_number(self) -> Positions:
-        """Each row's place among the decision dates."""
-        return np.concatenate([[0], np.cumsum(self.rows.day[1:] != self.rows.day[:-1])])
+    @property
+    def kind(self) -> Kind:
+        """What the fits forecast."""
+        return Kind.of_classes(self.classes)
+
+    @property
+    def in_order(self) -> bool:
+        """Whether labels become usable in row order and are never revised."""
+        return self.orderly and not len(self.rows.labels.revised_row)
 
     @property
     def spans(self) -> list[range]:
@@ -107,7 +112,7 @@ class Plan:
         return totals / totals.sum()
 
     def _decay(self, train: slice | Positions) -> Floats:
-        number = self.date_number[train]
+        number = np.searchsorted(self.rows.dates, self.rows.day[train])
         halvings = (number[-1] - number) / (self.half_life or np.inf)
         return 0.5 ** np.minimum(halvings, 500)  # never exactly zero, so that every class keeps a share
 
@@ -117,6 +122,38 @@ class Plan:
         if self.classes is None:
             return labels.mean(keepdims=True)
         return np.bincount(np.searchsorted(self.classes, labels), minlength=len(self.classes)) / len(labels)
+
+    def benchmark(self, first_row: int) -> Floats:
+        """The reported columns of each row's `base_rate`, from `first_row` on; NaN before the first fit."""
+        rates = reported(_base_rates(self), self.classes)
+        rates = np.vstack([np.full_like(rates[:1], np.nan), rates])
+        return np.repeat(rates, np.diff(self.serves, prepend=first_row), axis=0)
+
+
+def _base_rates(plan: Plan) -> Floats:
+    """Every fit's `Plan.base_rate`, from one pass over the labels."""
+    cohorts = plan.rows.cohorts
+
+    def columns(labels: Floats) -> Iterable[Floats | Mask]:
+        return [labels] if plan.classes is None else (labels == label for label in plan.classes)
+
+    first, last = np.searchsorted(cohorts.edges, [plan.start, plan.stop])
+    sums = np.column_stack(
+        [
+            np.add.reduceat(column, cohorts.edges[:-1], dtype=float)
+            for column in columns(plan.rows.labels.value)
+        ]
+    )
+    if plan.in_order:
+        sums[~cohorts.labelled] = 0
+        totals = np.vstack([np.zeros_like(sums[:1]), sums.cumsum(axis=0)])
+        return (totals[last] - totals[first]) / plan.size[:, None]
+    totals, revised = np.empty((len(plan), sums.shape[1])), cohorts.labels.revised_row
+    for k, day in enumerate(plan.day):
+        labels, window = cohorts.labels.as_of(day), slice(first[k], last[k])
+        sums[revised] = np.column_stack(list(columns(labels[revised])))
+        totals[k] = sums[window][np.isfinite(labels[window])].sum(axis=0)
+    return totals / plan.size[:, None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,8 +180,8 @@ def make_plan(
     """Plan a walk-forward. `window` and `half_life` count decision dates."""
     _check_settings(task, window, half_life, balance)
     days, serves = _serving(rows, np.unique(fit_days))
-    found = _orderly_windows(rows, days, window)
-    start, stop, size = found or np.array([_window(rows, day, window) for day in days]).T
+    found = _orderly_windows(rows.cohorts, days, window)
+    start, stop, size = found or np.array([_window(rows.cohorts, day, window) for day in days]).T
     if not size.all():
         raise _empty_window(rows, days[size.argmin()])
     tunes = np.ones(len(days), bool)
@@ -158,7 +195,7 @@ def make_plan(
 def whole_plan(rows: Rows, classes: Floats | None) -> Plan:
     """One fit on every row that ever has a label, which serves no decision."""
     day, end = np.array([NEVER - 1]), np.array([len(rows.day)] * 2)
-    start, stop, size = np.array([_window(rows, NEVER - 1, None)]).T
+    start, stop, size = np.array([_window(rows.cohorts, NEVER - 1, None)]).T
     return Plan(rows, classes, day, day, start, stop, size, end, np.ones(1, bool), orderly=False)
 
 
@@ -173,7 +210,7 @@ def _check_settings(task: str, window: int | None, half_life: Any, balance: bool
 
 def find_classes(labels: Labels) -> Floats:
     """Every class that the labels ever take; at least two."""
-    classes = np.sort(pd.unique(np.concatenate([labels.value, labels.revised_value])))
+    classes = np.union1d(pd.unique(labels.value), labels.revised_value)
     classes = classes[np.isfinite(classes)]
     fractions = classes[classes != classes.round()]
     if len(fractions) or len(classes) > MAX_CLASSES:
@@ -199,10 +236,9 @@ def _serving(rows: Rows, days: Days) -> tuple[Days, Positions]:
     return days[serving], np.append(first[serving], len(rows.day))
 
 
-def _orderly_windows(rows: Rows, days: Days, window: int | None) -> tuple[Positions, ...] | None:
+def _orderly_windows(cohorts: Cohorts, days: Days, window: int | None) -> tuple[Positions, ...] | None:
     """All windows at once, if labels become usable in row order and stay so. `_window` is the plain twin."""
-    labels = rows.labels
-    ever = np.isfinite(labels.value) & (labels.known_at < NEVER)
+    labels, ever, edges = cohorts.labels, cohorts.labelled, cohorts.edges
     revised = labels.revised_row
     steady = (
         np.isfinite(labels.revised_value) & ever[revised] & (labels.revised_at >= labels.known_at[revised])
@@ -214,23 +250,25 @@ def _orderly_windows(rows: Rows, days: Days, window: int | None) -> tuple[Positi
     count = np.searchsorted(known_at, days.astype(known_at.dtype), side="right")
     dropped: Positions = np.zeros_like(count)
     if window is not None:
-        firsts = _date_starts(rows.day[usable])
+        firsts = _date_starts(cohorts.day[usable])
         dropped = firsts[np.maximum(np.searchsorted(firsts, count) - min(window, len(firsts)), 0)]
-    return usable[dropped], usable[count - 1] + 1, count - dropped
+    rows_before = np.append(0, np.diff(edges)[usable].cumsum())
+    return edges[usable[dropped]], edges[usable[count - 1] + 1], rows_before[count] - rows_before[dropped]
 
 
-def _window(rows: Rows, day: int, window: int | None) -> tuple[int, int, int]:
+def _window(cohorts: Cohorts, day: int, window: int | None) -> tuple[int, int, int]:
     """The start, stop and number of the rows that a fit on `day` trains on."""
-    usable = np.flatnonzero(np.isfinite(rows.labels.as_of(day)))
+    usable = np.flatnonzero(np.isfinite(cohorts.labels.as_of(day)))
     if not len(usable):
         return 0, 0, 0
     if window is not None:
-        usable = usable[_date_starts(rows.day[usable])[-window:][0] :]
-    return usable[0], usable[-1] + 1, len(usable)
+        usable = usable[_date_starts(cohorts.day[usable])[-window:][0] :]
+    starts, stops = cohorts.edges[usable], cohorts.edges[usable + 1]
+    return starts[0], stops[-1], (stops - starts).sum()
 
 
 def _date_starts(day: Days) -> Positions:
-    return np.concatenate([[0], np.flatnonzero(day[1:] != day[:-1]) + 1])
+    return np.flatnonzero(np.append(True, changes(day)))
 
 
 def _labels_between(labels: Labels, start: int, stop: int, day: int) -> Floats:

@@ -13,7 +13,8 @@ from quantml.execution.parallel import parallel_map
 from quantml.facts.labels import Labels
 from quantml.models.estimators import SEED, seeded, task_of
 from quantml.walkforward import guard
-from quantml.walkforward.fitting import Job, forecast_frame
+from quantml.walkforward.fitting import Job
+from quantml.walkforward.forecasts import forecast_frame
 from quantml.walkforward.plan import find_classes, whole_plan
 from quantml.walkforward.rows import Positions, Rows
 

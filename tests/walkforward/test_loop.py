@@ -20,7 +20,6 @@ import quantml as qm
 from quantml.clock.periods import NEVER
 from quantml.errors import InputError, LookAheadError
 from quantml.facts.labels import Labels
-from quantml.walkforward import loop
 from quantml.walkforward.frames import rows_from_frames
 from quantml.walkforward.plan import make_plan
 from quantml.walkforward.rows import Rows
@@ -73,7 +72,7 @@ def test_each_decision_is_served_by_the_labels_as_they_stood_at_its_fit():
         rows, window = random_rows(rng), rng.choice([None, 1, 5])
         fit_days = np.unique(rng.integers(12, 40, 14))
         plan = make_plan(rows, fit_days, "regression", window=window)
-        benchmark = loop.benchmark(rows, fit_days, "regression", window)["forecast"]
+        benchmark = pd.Series(plan.benchmark(0)[:, 0]).dropna()
         kinds.add(plan.orderly)
         assert benchmark.index.tolist() == np.flatnonzero(rows.day >= fit_days[0]).tolist()
         for row in benchmark.index[::4]:

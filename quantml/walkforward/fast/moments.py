@@ -19,7 +19,7 @@ from quantml.clock.periods import Floats
 from quantml.walkforward.fast.recognise import Linear
 from quantml.walkforward.fast.samples import Entries, Samples, gathered
 from quantml.walkforward.plan import Plan
-from quantml.walkforward.rows import Positions, Rows
+from quantml.walkforward.rows import Positions, Rows, changes, slices
 
 BLOCK = 4096  # rows that are expanded at a time
 
@@ -32,11 +32,11 @@ class Features:
         if self.step is not None:
             self.step = clone(self.step).fit(pd.DataFrame(rows.X[:1], columns=rows.columns))
             self.names = self.step.get_feature_names_out()
-        self.gaps = np.empty(
-            0, np.intp
-        )  # without an imputer a gap spoils its fit, which the plain loop explains
+        # Without an imputer a missing value spoils its fit, which the plain loop then explains.
+        self.gaps = np.empty(0, np.intp)
         if "SimpleImputer" in linear.steps:
-            sums = np.ones((1, len(rows.X)), rows.X.dtype) @ rows.X
+            parts = (rows.X[block] for block in slices(len(rows.X)))
+            sums = np.sum([np.ones((1, len(part)), part.dtype) @ part for part in parts], axis=0)
             self.gaps = np.flatnonzero(np.isnan(sums if self.step is None else self.step.expand(sums)))
 
     def at(self, rows: Positions) -> Floats:
@@ -109,31 +109,32 @@ class Totals:
 
     def __init__(self, plan: Plan, features: Features, entries: Entries, samples: Samples) -> None:
         self.plan, self.features, self.entries, self.samples = plan, features, entries, samples
-        self.cuts = np.flatnonzero(np.bincount(samples.runs.ravel()))
+        cuts = np.sort(samples.runs, axis=None)
+        self.cuts = cuts[np.append(True, changes(cuts))]
         self.ends = np.searchsorted(self.cuts, samples.runs)
         start = samples.runs[0, 0]
-        self.origin = np.append(
-            features.first_values(entries.row[start : start + BLOCK]), entries.value[start]
-        )
+        rows, labels = entries.read(np.arange(start, min(start + BLOCK, entries.edges[-1])))
+        self.origin = np.append(features.first_values(rows), labels[0])
         self.plain = self._accumulate(None)
         if plan.half_life is not None:
-            self.date = plan.date_number[entries.row] / plan.half_life
-            self.newest = np.append(0, np.maximum.accumulate(self.date))[self.cuts]
+            self.date = np.searchsorted(plan.rows.dates, entries.day) / plan.half_life  # of each cohort
+            self.newest = np.append(0, np.maximum.accumulate(self.date))[entries.cohort_of(self.cuts - 1) + 1]
             self.decayed = self._accumulate(self.newest)
 
     def _z(self, places: Positions, halvings: Floats | None) -> Floats:
-        values, gaps, width = self.features.at(self.entries.row[places]), self.features.gaps, len(self.origin)
+        rows, labels = self.entries.read(places)
+        values, gaps, width = self.features.at(rows), self.features.gaps, len(self.origin)
         z = np.empty(
             (len(values), 1 + width + len(gaps)), order="F" if values.strides[0] < values.strides[1] else "C"
         )
-        z[:, 0], z[:, width] = 1, self.entries.value[places] - self.origin[-1]
+        z[:, 0], z[:, width] = 1, labels - self.origin[-1]
         np.subtract(values, self.origin[:-1], out=z[:, 1:width])
         if len(gaps):
             missing = np.isnan(values)
             np.copyto(z[:, 1:width], 0, where=missing)
             z[:, 1 + width :] = missing if len(gaps) == width - 1 else missing[:, gaps]
         if halvings is not None:
-            z *= (0.5 ** ((halvings - self.date[places]) / 2))[:, None]
+            z *= (0.5 ** ((halvings - self.date[self.entries.cohort_of(places)]) / 2))[:, None]
         return z
 
     def _accumulate(self, newest: Floats | None) -> Floats:

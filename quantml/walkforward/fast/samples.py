@@ -1,7 +1,8 @@
 """Describe every window and inner fold as runs in one list of labelled rows.
 
 An entry is a row with one vintage of its label. Entries are ordered by the fit that first sees them, so
-nothing before the end of a fit's run was unknown to that fit.
+nothing before the end of a fit's run was unknown to that fit. The list is never written out: it is held as
+cohorts of consecutive rows.
 """
 
 from dataclasses import dataclass
@@ -10,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from quantml.clock.periods import NEVER, Mask
+from quantml.clock.periods import NEVER, Floats, Mask
 from quantml.walkforward.inner import inner_folds
 from quantml.walkforward.plan import Plan
-from quantml.walkforward.rows import Positions
+from quantml.walkforward.rows import Positions, changes
 from quantml.walkforward.splitters import DateSplitter, Forward
 
 
@@ -32,56 +33,66 @@ class Samples:
 
 
 class Entries:
-    """The `row` and `value` of each entry. It is seen by the fits from `since` up to, but not at, `until`."""
+    """The list of entries, by cohort.
 
-    row: Positions
+    Cohort c holds the entries `edges[c]:edges[c + 1]`, which are the rows from `first_row[c]` on. The fits
+    from `since[c]` up to, but not including, `until[c]` see them.
+    """
 
     def __init__(self, plan: Plan) -> None:
-        self.plan, labels = plan, plan.rows.labels
-        self.in_order = plan.orderly and not len(labels.revised_row)
-        if self.in_order:
-            self.row = np.flatnonzero(np.isfinite(labels.value) & (labels.known_at < NEVER))
-            self.value = labels.value[self.row]
-            return
-        row = np.concatenate([np.arange(len(labels.value)), labels.revised_row])
-        order = np.argsort(row, kind="stable")
-        row, value = row[order], np.concatenate([labels.value, labels.revised_value])[order]
+        cohorts = plan.rows.cohorts
+        self.plan, labels = plan, cohorts.labels
+        cohort = np.concatenate([np.arange(len(labels.value)), labels.revised_row])
+        order = np.argsort(cohort, kind="stable")
+        cohort, value = cohort[order], np.concatenate([labels.value, labels.revised_value])[order]
         since = np.searchsorted(plan.day, np.concatenate([labels.known_at, labels.revised_at])[order])
-        until = np.where(np.append(row[1:] == row[:-1], False), np.roll(since, -1), len(plan))
+        until = np.append(np.where(changes(cohort), len(plan), since[1:]), len(plan))
+        day, known_at = cohorts.day[cohort], labels.known_at[cohort]
         seen = np.flatnonzero(np.isfinite(value) & (since < until))
-        seen = seen[
-            np.lexsort((labels.known_at[row[seen]], plan.rows.day[row[seen]], until[seen], since[seen]))
-        ]
-        self.row, self.value, self.since, self.until = row[seen], value[seen], since[seen], until[seen]
+        if not plan.in_order:
+            seen = seen[np.lexsort((known_at[seen], day[seen], until[seen], since[seen]))]
+        self.first_row, self.first_value = cohorts.edges[cohort[seen]], value[seen]
+        self.edges = np.append(0, np.diff(cohorts.edges)[cohort[seen]].cumsum())
+        self.day, self.known_at = day[seen], np.maximum(known_at, day)[seen]
+        self.since, self.until = since[seen], until[seen]
+
+    def cohort_of(self, places: Positions) -> Positions:
+        """The cohort of the entry at each place."""
+        return np.searchsorted(self.edges, places, side="right") - 1
+
+    def read(self, places: Positions) -> tuple[Positions, Floats]:
+        """The row and the label of the entry at each of these ascending places."""
+        cohort = self.cohort_of(places[[0, -1]])
+        cohort = cohort[:1] if cohort[0] == cohort[1] else self.cohort_of(places)
+        offset = places - self.edges[cohort]
+        rows = self.first_row[cohort] + offset
+        # A revised label is alone in its cohort, so it is always a first value.
+        return rows, np.where(offset == 0, self.first_value[cohort], self.plan.rows.labels.value[rows])
 
     def samples(self, fits: Positions, tuned: Mask, splitter: DateSplitter | None) -> Samples:
         """The windows of these fits, and the folds of those that are tuned."""
-        found = self._regular(fits, tuned, splitter) if self.in_order else None
+        found = self._regular(fits, tuned, splitter) if self.plan.in_order else None
         return found or self._one_by_one(fits, tuned, splitter)
-
-    @cached_property
-    def _timing(self) -> tuple[Positions, Positions]:
-        day = self.plan.rows.day[self.row]
-        return day, np.maximum(self.plan.rows.labels.known_at[self.row], day)
 
     def _regular(self, fits: Positions, tuned: Mask, splitter: DateSplitter | None) -> Samples | None:
         """All samples at once, where each is a single run and no fold falls short."""
-        runs = np.searchsorted(self.row, np.column_stack([self.plan.start[fits], self.plan.stop[fits]]))
-        owner = np.empty(0, np.intp)
+        windows = np.searchsorted(
+            self.first_row, np.column_stack([self.plan.start[fits], self.plan.stop[fits]])
+        )
+        runs, owner = self.edges[windows], np.empty(0, np.intp)
         if splitter is not None and tuned.any():
             if type(splitter) is not Forward:
                 return None
-            day, known_at = self._timing
-            count, (start, stop) = splitter.n_splits, runs[tuned].T[:, :, None]
-            firsts = np.flatnonzero(np.diff(day, prepend=-NEVER // 2, append=NEVER))
+            count, (start, stop) = splitter.n_splits, windows[tuned].T[:, :, None]
+            firsts = np.flatnonzero(np.diff(self.day, prepend=-NEVER // 2, append=NEVER))
             end = np.searchsorted(firsts, stop)
             size = (end - np.searchsorted(firsts, start)) // (count + 1)
             if not size.all():
                 return None
-            edges = np.minimum(firsts[end - size * np.arange(count, -1, -1)], stop)
-            learnt = np.searchsorted(known_at, day[edges[:, :-1]])
-            sides = (np.broadcast_to(start, learnt.shape), learnt), (edges[:, :-1], edges[:, 1:])
-            folds = np.concatenate([np.stack(side, axis=-1).reshape(-1, 2) for side in sides])
+            tests = np.minimum(firsts[end - size * np.arange(count, -1, -1)], stop)
+            train_stop = np.searchsorted(self.known_at, self.day[tests[:, :-1]])
+            sides = (np.broadcast_to(start, train_stop.shape), train_stop), (tests[:, :-1], tests[:, 1:])
+            folds = self.edges[np.concatenate([np.stack(side, axis=-1).reshape(-1, 2) for side in sides])]
             if (np.diff(folds) < 2).any():
                 return None
             runs, owner = np.concatenate([runs, folds]), np.repeat(np.flatnonzero(tuned), count)
@@ -89,19 +100,13 @@ class Entries:
 
     @cached_property
     def _cells(self) -> tuple[Positions, ...]:
-        """The edges, day, known_at, since and until of the runs of entries that no sample can part."""
-        plan, (day, known_at) = self.plan, self._timing
-        dates = plan.rows.day[np.append(True, np.diff(plan.rows.day) != 0)]
-        known_at = dates[
-            np.searchsorted(dates, known_at, side="right") - 1
-        ]  # folds compare it with dates only
-        if self.in_order:
-            since = np.searchsorted(plan.day, plan.rows.labels.known_at[self.row])
-            keys = day, known_at, since, np.full(len(day), len(plan))
-        else:
-            keys = day, known_at, self.since, self.until
-        starts = np.flatnonzero(np.append(True, np.any([key[1:] != key[:-1] for key in keys], axis=0)))
-        return np.append(starts, len(day)), *(key[starts] for key in keys)
+        """The edges, day, known_at, since and until of the runs of cohorts that no sample can separate."""
+        dates = self.plan.rows.dates
+        # Folds compare known_at with decision dates only.
+        known_at = dates[np.searchsorted(dates, self.known_at, side="right") - 1]
+        keys = self.day, known_at, self.since, self.until
+        starts = np.flatnonzero(np.append(True, changes(*keys)))
+        return np.append(self.edges[starts], self.edges[-1]), *(key[starts] for key in keys)
 
     def _one_by_one(self, fits: Positions, tuned: Mask, splitter: DateSplitter | None) -> Samples:
         plan, (edges, day, known_at, since, until) = self.plan, self._cells
