@@ -3,51 +3,73 @@
 A step that centres or ranks whatever batch it is given would otherwise read later dates' features.
 """
 
+import dis
+import inspect
 from collections.abc import Callable, Iterator
-from typing import Any
+from itertools import filterfalse
+from types import FunctionType
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.base import BaseEstimator, MetaEstimatorMixin
 
 from quantml.models import compat
-from quantml.models.estimators import is_estimator, parts, settings_of
+from quantml.models.estimators import Matrix, is_estimator, nested_values, parts, settings_of
+
+ROW_METHODS = (
+    *("predict", "predict_proba", "predict_log_proba", "decision_function", "score_samples"),
+    *("transform", "inverse_transform"),
+)
+_TRAINING_METHODS = {"__init__", "__repr__", "__sklearn_tags__", "fit", "partial_fit"}
 
 
-def is_row_wise(model: Any) -> bool:
+def is_row_wise(model: BaseEstimator) -> bool:
     """Whether each row's forecast is known not to depend on the other rows that are forecast with it."""
     return all(map(treats_rows_separately, parts(model)))
 
 
-def treats_rows_separately(part: Any) -> bool:
-    """The same for one estimator, leaving aside those inside it. A subclass of a known class is not known."""
-    return compat.is_row_wise_class(type(part)) and not any(
-        _may_read_rows(value) for value in plain_settings(part)
+def treats_rows_separately(part: BaseEstimator) -> bool:
+    """Whether one estimator is known to be row-wise, leaving aside the estimators inside it."""
+    is_known = compat.is_row_wise_class(type(part)) or _changes_only_training(type(part))
+    return is_known and not any(map(_may_read_rows, plain_settings(part)))
+
+
+def _changes_only_training(kind: type) -> bool:
+    """Whether a subclass of scikit-learn's linear models or trees inherits all the code that forecasts."""
+    library = next((base for base in kind.__mro__ if base.__module__.startswith("sklearn.")), object)
+    if not library.__module__.startswith(compat.SELF_CONTAINED_MODULES) or issubclass(
+        library, MetaEstimatorMixin
+    ):
+        return False
+    names = {name for base in kind.__mro__ if base not in library.__mro__ for name in _names_set_by(base)}
+    return not any(
+        name in (*ROW_METHODS, "fit_transform", "__getattr__") or callable(getattr(library, name, None))
+        for name in names - _TRAINING_METHODS
+        if not name.endswith("_request")  # scikit-learn writes these into every subclass
     )
 
 
-def plain_settings(part: Any) -> Iterator[Any]:
-    """The values in an estimator's settings and grids that may act on forecasts, other than estimators."""
-    return _leaves(settings_of(part))
+def _names_set_by(kind: type) -> Iterator[str]:
+    """The names that a class defines, and the attributes that its methods assign."""
+    for name, member in vars(kind).items():
+        yield name
+        if isinstance(member, FunctionType):
+            steps = dis.get_instructions(inspect.unwrap(member))
+            yield from (step.argval for step in steps if step.opname == "STORE_ATTR")
 
 
-def _leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, dict):
-        value = [one for key, one in value.items() if str(key).rpartition("__")[2] not in compat.FIT_SETTINGS]
-    if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.dtype == object):
-        for item in value:
-            if not isinstance(item, str | int | float | None):
-                yield from _leaves(item)
-    elif not is_estimator(value):
-        yield value
+def plain_settings(part: BaseEstimator) -> Iterator[object]:
+    """The values in an estimator's parameters and grids that may act on forecasts, other than estimators."""
+    return filterfalse(is_estimator, nested_values(settings_of(part), compat.FIT_SETTINGS))
 
 
-def is_step(value: Any) -> bool:
+def is_step(value: object) -> bool:
     """Whether an object transforms or forecasts rows, be it a scikit-learn estimator or not."""
     return not isinstance(value, type) and any(hasattr(value, name) for name in ("transform", "predict"))
 
 
-def _may_read_rows(value: Any) -> bool:
+def _may_read_rows(value: object) -> bool:
     if isinstance(value, np.ufunc):
         return value.signature is not None  # the others work element by element
     if isinstance(value, type) or compat.is_row_wise_class(type(value)):  # a dtype, or a choice of columns
@@ -55,7 +77,7 @@ def _may_read_rows(value: Any) -> bool:
     return callable(value) or is_step(value)
 
 
-def by_date(method: Callable[[Any], Any], X: Any, dates: Any) -> Any:
+def by_date(method: Callable[[Matrix], Matrix], X: Matrix, dates: pd.Index | np.ndarray) -> Matrix:
     """`method(X)`, computed on each date's rows alone. `dates` labels the rows, which may be in any order."""
     codes = pd.factorize(dates, use_na_sentinel=False)[0]
     if not codes.any():
@@ -70,7 +92,7 @@ def by_date(method: Callable[[Any], Any], X: Any, dates: Any) -> Any:
     return joined.reset_index(drop=True) if renumbered else joined
 
 
-def _joined(pieces: list[Any]) -> Any:
+def _joined(pieces: list[Matrix]) -> Matrix:
     if isinstance(pieces[0], pd.Series | pd.DataFrame):
         return pd.concat(pieces)
     if sparse.issparse(pieces[0]):

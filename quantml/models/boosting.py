@@ -1,19 +1,19 @@
 """XGBoost that stops early on the latest validation fold, then learns from every row."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin, is_classifier
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from quantml.models.estimators import SEED
+from quantml.models.estimators import SEED, AllowsNaN, Matrix, Vector
 from quantml.models.linear import MostLikely, encode_classes
-from quantml.models.validation import folds, row_weights
+from quantml.models.validation import CV, folds, row_weights
 
 _UNVALIDATED_ROUNDS = 20
 
 
-class _XGBoost(BaseEstimator):
+class _XGBoost(AllowsNaN, BaseEstimator):
     def __init__(
         self,
         *,
@@ -27,8 +27,8 @@ class _XGBoost(BaseEstimator):
         reg_lambda: float = 5.0,
         reg_alpha: float = 0.0,
         gamma: float = 0.0,
-        booster_params: dict[str, Any] | None = None,
-        cv: Any = 4,
+        booster_params: dict[str, object] | None = None,
+        cv: CV = 4,
         n_jobs: int | None = 1,
         random_state: int = SEED,
     ) -> None:
@@ -47,29 +47,27 @@ class _XGBoost(BaseEstimator):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
-
-    def _boost(self, rows: Any, X: np.ndarray, y: np.ndarray, weights: Any, **objective: Any) -> Self:
+    def _boost(
+        self, rows: Matrix, X: np.ndarray, y: np.ndarray, sample_weight: Vector | None, **objective: str | int
+    ) -> Self:
         """Choose the number of trees, then grow them. `rows` is X as given, with its dates."""
         import xgboost
 
-        weights = row_weights(weights, len(y))
+        weights = row_weights(sample_weight, len(y))
         settings = self.get_params(deep=False)
         for ours in ("n_estimators", "early_stopping_rounds", "cv"):
             del settings[ours]
         extra = settings.pop("booster_params") or {}
         settings |= objective | extra
 
-        def matrix(part: np.ndarray) -> Any:
+        def matrix(part: np.ndarray) -> xgboost.DMatrix:
             return xgboost.DMatrix(X[part], y[part], weight=weights[part], nthread=self.n_jobs)
 
         rounds = self.n_estimators
         if self.early_stopping_rounds:
             rounds = min(self.n_estimators, _UNVALIDATED_ROUNDS)
-            for train, test in folds(self.cv, rows, y, classify=is_classifier(self))[-1:]:
+            if splits := folds(self.cv, rows, y, classify=is_classifier(self)):
+                train, test = splits[-1]
                 trial = xgboost.train(
                     settings,
                     matrix(train),
@@ -83,7 +81,7 @@ class _XGBoost(BaseEstimator):
         self.best_params_ = {"n_estimators": rounds}
         return self
 
-    def _output(self, X: Any) -> np.ndarray:
+    def _output(self, X: Matrix) -> np.ndarray:
         check_is_fitted(self)
         X = validate_data(self, X, reset=False, ensure_all_finite="allow-nan")
         return self.booster_.inplace_predict(X).astype(float)
@@ -97,27 +95,52 @@ class _XGBoost(BaseEstimator):
 
 
 class XGBoostRegressor(RegressorMixin, _XGBoost):
-    """Regularised boosted trees. `best_params_` has the number of trees that did best on `cv`'s last fold.
+    """Regularised boosted trees, stopped early on the last fold of `cv` and then grown on all rows.
 
-    The target is standardised, so `gamma` and `reg_alpha` suit any scale. `booster_params` takes any other
-    XGBoost setting.
+    Parameters
+    ----------
+    max_depth, learning_rate, subsample, colsample_bytree, min_child_weight, reg_lambda, reg_alpha, gamma
+        As in XGBoost. The target is standardised, so `gamma` and `reg_alpha` suit any scale.
+    n_estimators : int
+        The most trees. `best_params_` has the number that was chosen.
+    early_stopping_rounds : int or None
+        Stop after this many trees without a gain on the fold. None grows all `n_estimators`.
+    booster_params : dict, optional
+        Any other parameter of XGBoost.
+    cv : int or splitter
+        As for `Search`.
+    n_jobs, random_state : int
+        The number of threads, and the seed.
+
+    Examples
+    --------
+    >>> X = np.arange(30.0)[:, None]
+    >>> XGBoostRegressor(n_estimators=5).fit(X, X[:, 0]).best_params_
+    {'n_estimators': 5}
     """
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Matrix, y: Vector, sample_weight: Vector | None = None) -> Self:
         """Fit on all rows."""
         values, y = validate_data(self, X, y, ensure_all_finite="allow-nan", y_numeric=True)
         self.centre_, self.scale_ = y.mean(), y.std() or 1.0
         return self._boost(X, values, (y - self.centre_) / self.scale_, sample_weight)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Matrix) -> np.ndarray:
         """One forecast per row."""
         return self._output(X) * self.scale_ + self.centre_
 
 
 class XGBoostClassifier(MostLikely, _XGBoost):
-    """Regularised boosted trees for two or more classes, stopped early as `XGBoostRegressor` is."""
+    """Regularised boosted trees for two or more classes, with the parameters of `XGBoostRegressor`.
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    Examples
+    --------
+    >>> X = np.arange(30.0)[:, None]
+    >>> XGBoostClassifier(n_estimators=5).fit(X, X[:, 0] > 14).predict_proba(X).shape
+    (30, 2)
+    """
+
+    def fit(self, X: Matrix, y: Vector, sample_weight: Vector | None = None) -> Self:
         """Fit on all rows."""
         values, y = validate_data(self, X, y, ensure_all_finite="allow-nan")
         self.classes_, codes = encode_classes(y)
@@ -127,7 +150,7 @@ class XGBoostClassifier(MostLikely, _XGBoost):
             X, values, codes, sample_weight, objective="multi:softprob", num_class=len(self.classes_)
         )
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Matrix) -> np.ndarray:
         """Rows by classes."""
         chance = self._output(X)
         if len(self.classes_) == 2:

@@ -1,36 +1,38 @@
 """Probabilities and thresholds, learnt from forecasts of rows that the classifier had not seen."""
 
 from numbers import Real
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from scipy.special import logit
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.linear_model import LogisticRegression
-from sklearn.utils import check_X_y, get_tags
+from sklearn.utils import Tags, check_X_y, get_tags
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.validation import check_is_fitted
 
 from quantml.errors import InputError
-from quantml.models.estimators import weights_for
+from quantml.models.compat import take_rows
+from quantml.models.estimators import Matrix, Vector, weights_for
+from quantml.models.forward import Fold
 from quantml.models.linear import MostLikely, encode_classes
-from quantml.models.validation import align, folds, row_weights, take
+from quantml.models.validation import CV, align, folds, purged_like, row_weights
 
 
 class Wrapper(MetaEstimatorMixin, BaseEstimator):
     """An estimator around another, which is `estimator` before fitting and `estimator_` after."""
 
-    estimator: Any
-    estimator_: Any
+    estimator: BaseEstimator
+    estimator_: BaseEstimator
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = get_tags(self.estimator).input_tags.allow_nan
         return tags
 
     @staticmethod
-    def _checked(X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any]:
+    def _checked(X: Matrix, y: Vector, sample_weight: Vector | None) -> tuple[Vector, np.ndarray | None]:
         """y and the weights, in the order of X's rows. A Series stays one, as its dates place the folds."""
         y = align(X, y)
         values = check_X_y(X, y, dtype=None, ensure_all_finite=False)[1]
@@ -38,10 +40,11 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
         weights = None if weights is None else row_weights(weights, len(values))
         return y if isinstance(y, pd.Series) else values, weights
 
-    def _fit_copy(self, X: Any, y: Any, weights: Any, rows: np.ndarray) -> Any:
+    def _fit_copy(self, X: Matrix, y: Vector, weights: Vector | None, rows: np.ndarray) -> BaseEstimator:
         """A fresh copy of the estimator, fitted on these rows."""
-        arguments = weights_for(self.estimator, take(weights, rows))
-        return clone(self.estimator).fit(take(X, rows), take(y, rows), **arguments)
+        arguments = weights_for(self.estimator, take_rows(weights, rows))
+        estimator = purged_like(getattr(self, "cv", None), self.estimator)
+        return clone(estimator).fit(take_rows(X, rows), take_rows(y, rows), **arguments)
 
     @property
     def n_features_in_(self) -> int:
@@ -57,45 +60,64 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
 class Calibrated(MostLikely, Wrapper):
     """A classifier whose scores become probabilities through a logit fitted on the folds of `cv` (Platt).
 
-    `class_weight` ("balanced", or a weight for each class) applies to the classifier but not to the logit, so
-    probabilities keep the true base rate. If the folds do not show every class, the forecast is that rate.
+    If the folds do not show every class, the forecast is the base rate.
+
+    Parameters
+    ----------
+    estimator : classifier
+        It has `decision_function` or `predict_proba`.
+    class_weight : "balanced" or dict, optional
+        Applies to the classifier but not to the logit, so probabilities keep the true base rate.
+    cv : int or splitter
+        As for `Search`.
+
+    Examples
+    --------
+    >>> from sklearn.svm import LinearSVC
+    >>> X = np.arange(30.0)[:, None]
+    >>> Calibrated(LinearSVC()).fit(X, X[:, 0] > 14).predict([[2.0], [28.0]]).tolist()
+    [False, True]
     """
 
-    def __init__(self, estimator: Any, *, class_weight: Any = None, cv: Any = 3) -> None:
+    def __init__(
+        self, estimator: BaseEstimator, *, class_weight: str | dict[int, float] | None = None, cv: CV = 3
+    ) -> None:
         self.estimator = estimator
         self.class_weight = class_weight
         self.cv = cv
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Matrix, y: Vector, sample_weight: Vector | None = None) -> Self:
         """Fit the classifier on all rows and the logit on the folds."""
         y, sample_weight = self._checked(X, y, sample_weight)
         self.classes_, codes = encode_classes(y)
         self.base_rate_ = np.average(np.eye(len(self.classes_))[codes], axis=0, weights=sample_weight)
-        self.estimator_, self.spread_ = self._learn(X, y, sample_weight, np.arange(len(y)))
+        self.estimator_, self.spread_ = self._fit_scaled(X, y, sample_weight, np.arange(len(y)))
         self.calibrator_ = None
         splits = folds(self.cv, X, y, classify=True)
-        tested = np.concatenate([test for _, test in splits] or [np.empty(0, int)])
+        tested = _tested(splits)
         if len(np.unique(codes[tested])) == len(self.classes_):
             scores = [
-                _standard_scores(*self._learn(X, y, sample_weight, train), take(X, test))
+                _standard_scores(*self._fit_scaled(X, y, sample_weight, train), take_rows(X, test))
                 for train, test in splits
             ]
             self.calibrator_ = LogisticRegression(max_iter=1000).fit(
-                np.vstack(scores), codes[tested], take(sample_weight, tested)
+                np.vstack(scores), codes[tested], take_rows(sample_weight, tested)
             )
         return self
 
-    def _learn(self, X: Any, y: Any, weights: Any, rows: np.ndarray) -> tuple[Any, np.ndarray]:
-        """A classifier for these rows, and the mean and deviation of its scores on them."""
+    def _fit_scaled(
+        self, X: Matrix, y: Vector, weights: Vector | None, rows: np.ndarray
+    ) -> tuple[BaseEstimator, np.ndarray]:
+        """A classifier for these rows, and the mean and standard deviation of its scores on them."""
         if self.class_weight is not None:
             weights = row_weights(weights, len(y)).copy()
-            weights[rows] *= compute_sample_weight(self.class_weight, take(y, rows))
+            weights[rows] *= compute_sample_weight(self.class_weight, take_rows(y, rows))
         fitted = self._fit_copy(X, y, weights, rows)
-        scores = _scores(fitted, take(X, rows))
-        deviation = scores.std(axis=0)
-        return fitted, np.array([scores.mean(axis=0), np.where(deviation > 1e-9, deviation, np.inf)])
+        scores = _scores(fitted, take_rows(X, rows))
+        std = scores.std(axis=0)
+        return fitted, np.array([scores.mean(axis=0), np.where(std > 1e-9, std, np.inf)])
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Matrix) -> np.ndarray:
         """Rows by classes."""
         check_is_fitted(self)
         scores = _standard_scores(self.estimator_, self.spread_, X)
@@ -104,7 +126,12 @@ class Calibrated(MostLikely, Wrapper):
         return self.calibrator_.predict_proba(scores)
 
 
-def _scores(fitted: Any, X: Any) -> np.ndarray:
+def _tested(splits: list[Fold]) -> np.ndarray:
+    """The test rows of all folds, in the folds' order."""
+    return np.concatenate([np.empty(0, int), *(test for _, test in splits)])
+
+
+def _scores(fitted: BaseEstimator, X: Matrix) -> np.ndarray:
     """Margins or log odds: one column for two classes, else one for each."""
     if hasattr(fitted, "decision_function"):
         margins = fitted.decision_function(X)
@@ -113,33 +140,57 @@ def _scores(fitted: Any, X: Any) -> np.ndarray:
     return odds[:, 1:] if odds.shape[1] == 2 else odds
 
 
-def _standard_scores(fitted: Any, spread: np.ndarray, X: Any) -> np.ndarray:
+def _standard_scores(fitted: BaseEstimator, spread: np.ndarray, X: Matrix) -> np.ndarray:
     """Scores on one scale for all fits: raw margins grow with the training set, and forward folds differ."""
     return (_scores(fitted, X) - spread[0]) / spread[1]
 
 
 class CostThreshold(ClassifierMixin, Wrapper):
-    """A two-class model that calls the second class above the threshold that cost least on the folds of `cv`.
+    """A two-class model whose decision threshold is the one that cost least on the folds of `cv`.
 
-    `false_positive` and `false_negative` are the costs of the two mistakes. The choice is kept in
-    `best_threshold_`; ties go to the one nearest what would suit calibrated probabilities. Probabilities are
-    unchanged.
+    Its probabilities are the estimator's own.
+
+    Parameters
+    ----------
+    estimator : classifier
+        It has `predict_proba`.
+    false_positive, false_negative : float
+        The cost of each mistake, above zero.
+    cv : int or splitter
+        As for `Search`.
+
+    Attributes
+    ----------
+    best_threshold_ : float
+        `predict` gives the second class from this probability up. Ties go to the threshold nearest to the one
+        that would suit calibrated probabilities.
+
+    Examples
+    --------
+    >>> X = np.arange(30.0)[:, None]
+    >>> CostThreshold(LogisticRegression(), false_negative=4).fit(X, X[:, 0] > 14).predict([[28.0]]).tolist()
+    [True]
     """
 
     def __init__(
-        self, estimator: Any, *, false_positive: float = 1.0, false_negative: float = 1.0, cv: Any = 5
+        self,
+        estimator: BaseEstimator,
+        *,
+        false_positive: float = 1.0,
+        false_negative: float = 1.0,
+        cv: CV = 5,
     ) -> None:
         self.estimator = estimator
         self.false_positive = false_positive
         self.false_negative = false_negative
         self.cv = cv
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Matrix, y: Vector, sample_weight: Vector | None = None) -> Self:
         """Fit the classifier on all rows and the threshold on the folds."""
         y, sample_weight = self._checked(X, y, sample_weight)
         self.classes_, codes = encode_classes(y)
@@ -153,10 +204,10 @@ class CostThreshold(ClassifierMixin, Wrapper):
         self.estimator_ = self._fit_copy(X, y, sample_weight, np.arange(len(y)))
         self.best_threshold_ = self.false_positive / (self.false_positive + self.false_negative)
         splits = folds(self.cv, X, y, classify=True)
-        tested = np.concatenate([test for _, test in splits] or [np.empty(0, int)])
+        tested = _tested(splits)
         if len(np.unique(codes[tested])) == 2:
             chances = [
-                self._fit_copy(X, y, sample_weight, train).predict_proba(take(X, test))[:, 1]
+                self._fit_copy(X, y, sample_weight, train).predict_proba(take_rows(X, test))[:, 1]
                 for train, test in splits
             ]
             weights = row_weights(sample_weight, len(y))
@@ -166,18 +217,18 @@ class CostThreshold(ClassifierMixin, Wrapper):
     def _cheapest(self, chance: np.ndarray, event: np.ndarray, weights: np.ndarray) -> float:
         levels, level = np.unique(chance, return_inverse=True)
         candidates = np.r_[0.0, (levels[1:] + levels[:-1]) / 2, 1.0, self.best_threshold_]
-        # What it adds to the cost to stop calling the rows at each level.
+        # What it adds to the cost to predict the first class for the rows at each level.
         change = np.bincount(level, weights * np.where(event, self.false_negative, -self.false_positive))
         costs = np.r_[0.0, change.cumsum()][np.searchsorted(levels, candidates)]
         best = candidates[np.isclose(costs, costs.min(), rtol=1e-12, atol=0)]
         return float(best[np.abs(best - self.best_threshold_).argmin()])
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Matrix) -> np.ndarray:
         """Rows by classes."""
         check_is_fitted(self)
         return self.estimator_.predict_proba(X)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Matrix) -> np.ndarray:
         """The second class where its probability reaches `best_threshold_`, else the first."""
-        called = self.predict_proba(X)[:, 1] >= self.best_threshold_
-        return self.classes_[called.astype(int)]
+        is_positive = self.predict_proba(X)[:, 1] >= self.best_threshold_
+        return self.classes_[is_positive.astype(int)]

@@ -4,6 +4,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
@@ -23,8 +24,18 @@ _SEARCHED = (list, tuple, range, np.ndarray)
 
 
 def model_names(task: str) -> list[str]:
-    """The names that `model` takes for "regression" or "classification".
+    """List the names that `model` takes.
 
+    Parameters
+    ----------
+    task : {"regression", "classification"}
+
+    Returns
+    -------
+    list of str
+
+    Examples
+    --------
     >>> model_names("classification")[:3]
     ['ridge', 'lasso', 'elastic_net']
     """
@@ -32,14 +43,27 @@ def model_names(task: str) -> list[str]:
     return [name for name in RECIPES if name not in _NOT_FOR[task]]
 
 
-def model(name: str, task: str, **overrides: Any) -> Any:
+def model(name: str, task: str, **overrides: Any) -> BaseEstimator:
     """An unfitted, seeded scikit-learn estimator with the usual preparation and grid.
 
-    `task` is "regression" or "classification". An override names any setting of the estimator: one value
-    fixes it and a list searches it. `cv`, `scoring` and `n_jobs` go to the search. Classifiers also take
-    `class_weight`, after which their probabilities are calibrated, and `multiclass` ("ovr" or "ovo").
-    A logit's penalty is given as `C` or as `alpha`, which is 1 / `C`, and is reported as `C`.
+    Parameters
+    ----------
+    name : str
+        One of `model_names(task)`.
+    task : {"regression", "classification"}
+    **overrides
+        Any hyperparameter of the estimator: one value fixes it, and a list searches it. `cv`, `scoring` and
+        `n_jobs` go to the search. Classifiers also take `class_weight`, after which their probabilities are
+        calibrated, and `multiclass` ("ovr" or "ovo"). A logit's penalty is given as `C` or as `alpha`, which
+        is 1 / `C`, and is reported as `C`.
 
+    Returns
+    -------
+    estimator
+        A `Search` over a pipeline, or the pipeline alone if nothing is searched.
+
+    Examples
+    --------
     >>> ridge = model("ridge", "regression", alpha=[100.0, 0.001])
     >>> ridge.fit([[row] for row in range(20)], range(20)).best_params_
     {'model__alpha': 0.001}
@@ -51,7 +75,7 @@ def model(name: str, task: str, **overrides: Any) -> Any:
     pipeline = _pipeline(recipe, _wrap(recipe, classify, **wrapping))
     pipeline.set_params(**{path: SEED for path in pipeline.get_params() if path.endswith("__random_state")})
     search = {key: overrides.pop(key) for key in _SEARCH_SETTINGS if key in overrides}
-    grid = _configure(name, pipeline, recipe.grid | _penalty_as_c(recipe, overrides))
+    grid = _configure(name, pipeline, {**recipe.grid, **_penalty_as_c(recipe, overrides)})
     if "max_rows" in search and not recipe.kernel:
         raise InputError(f"max_rows= limits kernel SVMs only. Leave it out for {name!r}.")
     if not grid and not recipe.kernel:
@@ -76,7 +100,12 @@ def _require_model(name: str, task: str) -> None:
         raise UnknownNameError(f"The model {name!r} {cause} Choose from: {', '.join(names)}.")
 
 
-def _wrap(recipe: Recipe, classify: bool, class_weight: Any = None, multiclass: str | None = None) -> Any:
+def _wrap(
+    recipe: Recipe,
+    classify: bool,
+    class_weight: str | dict[int, float] | None = None,
+    multiclass: str | None = None,
+) -> BaseEstimator:
     """The estimator, inside whatever gives it a standard target or honest probabilities."""
     estimator = recipe.estimator
     if not classify:
@@ -92,11 +121,13 @@ def _wrap(recipe: Recipe, classify: bool, class_weight: Any = None, multiclass: 
     return estimator
 
 
-def _pipeline(recipe: Recipe, estimator: Any) -> Pipeline:
+def _pipeline(recipe: Recipe, estimator: BaseEstimator) -> Pipeline:
     # Trees are scaled too: scikit-learn's see no difference below 1e-7, which some ratios never reach.
-    steps = [("impute", SimpleImputer(keep_empty_features=True)), ("scale", StandardScaler())]
-    steps = steps if recipe.prepare else []
-    steps += [("reduce", recipe.reducer)] if recipe.reducer else []
+    steps = []
+    if recipe.prepare:
+        steps += [("impute", SimpleImputer(keep_empty_features=True)), ("scale", StandardScaler())]
+    if recipe.reducer is not None:
+        steps.append(("reduce", recipe.reducer))
     return Pipeline([*steps, ("model", estimator)]).set_output(transform="pandas")
 
 
@@ -115,7 +146,7 @@ def _penalty_as_c(recipe: Recipe, overrides: dict[str, Any]) -> dict[str, Any]:
     return others | {"C": values if isinstance(alpha, _SEARCHED) else values[0]}
 
 
-def _configure(name: str, pipeline: Pipeline, settings: dict[str, Any]) -> dict[str, list[Any]]:
+def _configure(name: str, pipeline: Pipeline, settings: dict[str, Any]) -> dict[str, list[object]]:
     """Set the single values, and return the lists as a grid."""
     grid = {}
     for setting, value in settings.items():
@@ -129,7 +160,7 @@ def _configure(name: str, pipeline: Pipeline, settings: dict[str, Any]) -> dict[
     return grid
 
 
-def find_setting(name: str, estimator: Any, setting: str) -> str:
+def find_setting(name: str, estimator: BaseEstimator, setting: str) -> str:
     """Where a setting lives: as near the estimator's top as it occurs, else in a preparing step."""
     paths = sorted(
         estimator.get_params(), key=lambda path: (not path.startswith("model__"), path.count("__"))

@@ -18,7 +18,9 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import sklearn
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import _safe_indexing
 
@@ -94,7 +96,7 @@ _SPLITTING = {
 _BEING_REMOVED = ("probability",)
 
 # The defaults that the fast paths take for granted, in every version that they were checked against.
-_KNOWN_DEFAULTS: dict[str, tuple[Any, ...]] = {
+_KNOWN_DEFAULTS: dict[str, tuple[object, ...]] = {
     **dict.fromkeys(("add_indicator", "positive", "store_cv_results", "alpha_per_target"), (False,)),
     **dict.fromkeys(("class_weight", "fill_value", "func", "inverse_func", "gcv_mode"), (None,)),
     **dict.fromkeys(("C", "penalty", "n_alphas"), (_UNSET,)),
@@ -135,6 +137,8 @@ _ROW_WISE_MODULES = (
         )
     ),
 )
+# Where an estimator that wraps no other forecasts from its fitted numbers alone, whatever `fit` did.
+SELF_CONTAINED_MODULES = ("sklearn.linear_model", "sklearn.tree")
 _ROW_WISE_CLASSES = (
     *("PCA", "IncrementalPCA", "KernelPCA", "TruncatedSVD", "FactorAnalysis", "FastICA"),
     *("KMeans", "MiniBatchKMeans", "FeatureAgglomeration"),
@@ -150,7 +154,7 @@ NO_PROBABILITY = _UNSET  # the value of an SVC's `probability` that turns it off
 SCORER_CLASS = "_Scorer"
 
 
-def is_a(estimator: Any, *names: str) -> bool:
+def is_a(estimator: BaseEstimator, *names: str) -> bool:
     """`isinstance` for the classes that are published under these names, without importing any."""
     lineage = type(estimator).__mro__
     for name in names:
@@ -168,7 +172,7 @@ def is_row_wise_class(kind: type) -> bool:
     )
 
 
-def unrecognised(estimator: Any) -> str | None:
+def unrecognised(estimator: BaseEstimator) -> str | None:
     """Why it cannot be told how a library's estimator splits or keeps its rows; None if it can."""
     kind: type = type(estimator)
     inherited = _library_settings(kind)
@@ -195,27 +199,31 @@ def _library_settings(kind: type) -> frozenset[str]:
     )
 
 
-def has_known_default(setting: str, value: Any) -> bool:
+def has_known_default(setting: str, value: object) -> bool:
     """Whether this is a value that the fast paths take for granted. A new setting or default is not."""
     return any(same(value, default) for default in _KNOWN_DEFAULTS.get(setting, ()))
 
 
-def same(value: Any, other: Any) -> bool:
+def same(value: object, other: object) -> bool:
     """Whether two scalar settings are of one type and equal, or both NaN."""
     return type(value) is type(other) and (value == other or (value != value and other != other))
 
 
-def sets_output(estimator: Any) -> bool:
+def sets_output(estimator: BaseEstimator) -> bool:
     """Whether `set_output` was called on a step."""
     return hasattr(estimator, "_sklearn_output_config")
 
 
-def take_rows(values: Any, rows: Any) -> Any:
-    """These rows of a frame, an array, a sparse matrix or a list."""
-    return _safe_indexing(values, rows)
+def take_rows(values: Any, rows: np.ndarray) -> Any:
+    """A copy of these rows of a frame, an array, a sparse matrix or a list; None for None."""
+    if isinstance(values, pd.DataFrame | pd.Series):  # spares scikit-learn's checks, which cost more
+        return values.take(rows)
+    if hasattr(values, "__array__") and not hasattr(values, "shape"):
+        return np.asarray(values)[rows]
+    return None if values is None else _safe_indexing(values, rows)
 
 
-def intercept(linear: Any) -> Any:
+def intercept(linear: BaseEstimator) -> float | np.ndarray:
     """A linear model's intercept. Partial least squares centres X itself, and leaves that out of its own."""
     centre = getattr(linear, "_x_mean", None)
     return linear.intercept_ if centre is None else linear.intercept_ - linear.coef_ @ centre
@@ -231,7 +239,7 @@ def quiet_numpy_deprecations() -> Iterator[None]:
 
 
 @contextmanager
-def overridden(estimator: Any, settings: Mapping[str, Any]) -> Iterator[None]:
+def overridden(estimator: BaseEstimator, settings: Mapping[str, object]) -> Iterator[None]:
     """Give an estimator these settings for the length of a block."""
     before = {name: getattr(estimator, name) for name in settings}
     vars(estimator).update(settings)
@@ -262,7 +270,7 @@ def logit_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     return dict(settings)
 
 
-def logit_search(fitted: Any) -> tuple[str, float, np.ndarray]:
+def logit_search(fitted: BaseEstimator) -> tuple[str, float, np.ndarray]:
     """The name, chosen value and grid of a `LogisticRegressionCV`'s penalty, as its user spelled it."""
     if not LOGIT_HAS_ALPHA:
         return "C", np.ravel(fitted.C_)[0], fitted.Cs_
@@ -274,7 +282,7 @@ def logit_search(fitted: Any) -> tuple[str, float, np.ndarray]:
 
 
 @cache
-def _logit_class() -> type:
+def _logit_class() -> type[BaseEstimator]:
     from sklearn import linear_model
 
     class LogisticRegression(linear_model.LogisticRegression):
@@ -282,7 +290,7 @@ def _logit_class() -> type:
 
         __qualname__ = "LogisticRegression"
 
-        def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
             """Fit as scikit-learn does."""
             with overridden(self, logit_settings({"C": self.C, "alpha": self.alpha})):
                 return super().fit(X, y, sample_weight)

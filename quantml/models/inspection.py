@@ -6,9 +6,9 @@ own inputs. A walk-forward reports that, and the diagnostics trace it back throu
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
@@ -27,21 +27,23 @@ class NotApplicableError(InputError):
 class Parts:
     """A fitted model, taken apart. `names[i]` enter `steps[i]`, and `names[-1]` enter the estimator."""
 
-    estimator: Any
+    estimator: BaseEstimator
     names: list[list[str]]
-    steps: list[Any] = field(default_factory=list)
-    target_steps: list[Any] = field(default_factory=list)
-    unnamed: Any = None  # the first step that does not name its outputs, at which `names` and `steps` end
+    steps: list[BaseEstimator] = field(default_factory=list)
+    target_steps: list[BaseEstimator] = field(default_factory=list)
+    unnamed: BaseEstimator | None = (
+        None  # the first step that does not name its outputs, at which `names` and `steps` end
+    )
     calibrated: bool = False  # scikit-learn's calibration turns the estimator's scores into the forecasts
 
-    def machines(self) -> list[Any]:
+    def machines(self) -> list[BaseEstimator]:
         """The estimator, or each of the two-class models that it is made of."""
         is_multiclass = is_a(
             self.estimator, "OneVsRestClassifier", "OneVsOneClassifier", "OutputCodeClassifier"
         )
         return list(self.estimator.estimators_) if is_multiclass else [self.estimator]
 
-    def attribute(self, name: str, what: str, remedy: str) -> list[Any]:
+    def attribute(self, name: str, what: str, remedy: str) -> list[np.ndarray]:
         """An attribute of each machine."""
         if not all(hasattr(machine, name) for machine in self.machines()):
             raise NotApplicableError(f"{type(self.machines()[0]).__name__} has no {what}. {remedy}")
@@ -71,11 +73,11 @@ class Parts:
         """
         names = self.names[-1]
         matrix, shift = np.eye(len(names)), np.zeros(len(names))
-        for step, given in zip(self.steps[::-1], self.names[-2::-1], strict=True):
-            linear = _linear_map(step, given, names, unscale)
+        for step, inputs in zip(self.steps[::-1], self.names[-2::-1], strict=True):
+            linear = _linear_map(step, inputs, names, unscale)
             if linear is None:
                 break
-            names, matrix, shift = given, linear[0] @ matrix, linear[1] @ matrix + shift
+            names, matrix, shift = inputs, linear[0] @ matrix, linear[1] @ matrix + shift
         return names, matrix, shift
 
     def target_units(self) -> tuple[float, float]:
@@ -89,7 +91,7 @@ class Parts:
         return scale, shift
 
 
-def take_apart(fitted: Any) -> Parts:
+def take_apart(fitted: BaseEstimator) -> Parts:
     """The parts of a fitted estimator, however it is wrapped."""
     try:
         check_is_fitted(fitted)
@@ -107,7 +109,9 @@ def take_apart(fitted: Any) -> Parts:
     return parts
 
 
-def per_feature(fitted: Any, columns: Sequence[Any], classes: Sequence[Any]) -> dict[str, dict[str, float]]:
+def per_feature(
+    fitted: BaseEstimator, columns: Sequence[str], classes: Sequence[float]
+) -> dict[str, dict[str, float]]:
     """A refit's coefficients, importances and kept features by name, as far as its estimator has them."""
     parts = _parts(fitted, [str(column) for column in columns])
     last = None if parts.calibrated else parts.estimator
@@ -120,7 +124,7 @@ def per_feature(fitted: Any, columns: Sequence[Any], classes: Sequence[Any]) -> 
     return {"kept": dict.fromkeys(parts.names[-1], True)} if parts.unnamed is None else {}
 
 
-def _linear_tables(parts: Parts, classes: Sequence[Any]) -> dict[str, dict[str, float]]:
+def _linear_tables(parts: Parts, classes: Sequence[float]) -> dict[str, dict[str, float]]:
     slopes = parts.slopes()
     names = parts.input_names(slopes.shape[1])
     tables = {"kept": dict(zip(names, (slopes != 0).any(axis=0).tolist(), strict=True))}
@@ -136,15 +140,15 @@ def _numbered(count: int) -> list[str]:
     return [f"x{column}" for column in range(count)]
 
 
-def _parts(fitted: Any, names: list[str]) -> Parts:
+def _parts(fitted: BaseEstimator, names: list[str]) -> Parts:
     parts = Parts(fitted, [names])
     while (inner := _open(parts)) is not None:
         parts.estimator = inner
     return parts
 
 
-def _open(parts: Parts) -> Any:
-    """What the present estimator wraps, or None. Notes any step on the way in."""
+def _open(parts: Parts) -> BaseEstimator | None:
+    """Return the estimator that `parts.estimator` wraps, or None, and record the steps before it."""
     outer = parts.estimator
     if is_a(outer, "FrozenEstimator"):
         return outer.estimator
@@ -164,7 +168,7 @@ def _open(parts: Parts) -> Any:
     return inside[1]
 
 
-def _add_step(parts: Parts, step: Any) -> None:
+def _add_step(parts: Parts, step: BaseEstimator) -> None:
     if isinstance(step, Pipeline):
         for _, inner in step.steps:
             _add_step(parts, inner)
@@ -173,17 +177,19 @@ def _add_step(parts: Parts, step: Any) -> None:
         own = list(getattr(step, "feature_names_in_", parts.names[-1]))
         try:
             ours = dict(zip(own, parts.names[-1], strict=True))
-            made = step.get_feature_names_out(np.array(own, dtype=object))
-            parts.names.append([ours.get(name, name) for name in made])
+            outputs = step.get_feature_names_out(np.array(own, dtype=object))
+            parts.names.append([ours.get(name, name) for name in outputs])
         except (AttributeError, ValueError, TypeError):
             parts.unnamed = step
         else:
             parts.steps.append(step)
 
 
-def _linear_map(step: Any, given: list[str], made: list[str], unscale: bool) -> tuple[Any, Any] | None:
-    """A and b such that the step turns x into x @ A + b, leaving gaps and clipped values aside."""
-    count = len(given)
+def _linear_map(
+    step: BaseEstimator, inputs: list[str], outputs: list[str], unscale: bool
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """A and b such that the step turns x into x @ A + b, leaving missing and clipped values aside."""
+    count = len(inputs)
     is_scaler = is_a(step, *compat.SCALERS)
     if is_a(step, "PCA"):
         matrix = step.components_.T / (np.sqrt(step.explained_variance_) if step.whiten else 1)
@@ -194,7 +200,7 @@ def _linear_map(step: Any, given: list[str], made: list[str], unscale: bool) -> 
         slope = np.ones(count) if unit is None else unit if hasattr(step, "min_") else 1 / unit
         return np.diag(slope), -origin * slope
     keeps_units = is_scaler or hasattr(step, "get_support") or is_a(step, *compat.IMPUTERS, "Winsorize")
-    if keeps_units and set(made) <= set(given):
-        selection = np.equal.outer(np.array(given, object), np.array(made, object))
-        return selection.astype(float), np.zeros(len(made))
+    if keeps_units and set(outputs) <= set(inputs):
+        selection = np.equal.outer(np.array(inputs, object), np.array(outputs, object))
+        return selection.astype(float), np.zeros(len(outputs))
     return None

@@ -1,7 +1,7 @@
 """Products and dummies as a pipeline step, so that a linear walk-forward never holds them all at once."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -9,17 +9,28 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from quantml.errors import InputError
+from quantml.models.estimators import AllowsNaN, Matrix, Vector
 from quantml.models.validation import column_places
 
 
-class Interactions(TransformerMixin, BaseEstimator):
+class Interactions(AllowsNaN, TransformerMixin, BaseEstimator):
     """Multiplies each of `columns` by each of `by`, and turns columns of numeric codes into dummies.
 
     The output holds the columns that are neither in `by` nor coded, then the products, then the dummies.
-    `columns` defaults to all of those first columns. `dummies` maps a column to its categories; any other
-    code, or a missing one, gives zeros. A product with a missing value is missing. Nothing is learnt from the
-    rows. Put the step first in a pipeline, and a linear walk-forward applies it to a block of rows at a time.
+    A product with a missing value is missing. Nothing is learnt from the rows. Put the step first in a
+    pipeline, and a linear walk-forward applies it to a block of rows at a time.
 
+    Parameters
+    ----------
+    columns : sequence of str, optional
+        By default, all columns that are neither in `by` nor coded.
+    by : sequence of str
+        The columns to multiply them by.
+    dummies : mapping, optional
+        Each coded column's categories. Any other code, or a missing one, gives zeros.
+
+    Examples
+    --------
     >>> X = pd.DataFrame({"size": [1.0, 2.0], "rate": [3.0, 4.0], "sector": [10, 20]})
     >>> Interactions(by=["rate"], dummies={"sector": [10, 20]}).fit_transform(X)
        size  size*rate  sector=10  sector=20
@@ -37,12 +48,7 @@ class Interactions(TransformerMixin, BaseEstimator):
         self.by = by
         self.dummies = dummies
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
-
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Matrix, y: Vector | None = None) -> Self:
         """Find the named columns."""
         validate_data(self, X, skip_check_array=True)
         names = list(OneToOneFeatureMixin.get_feature_names_out(self))
@@ -64,7 +70,7 @@ class Interactions(TransformerMixin, BaseEstimator):
         dummies = [values[:, [place]] == codes for place, codes in self.codes_.items()]
         return np.concatenate([values.take(self.kept_, axis=1), products, *dummies], axis=1)
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Matrix) -> Matrix:
         """Every row, expanded. A frame comes out as a frame."""
         check_is_fitted(self)
         values = self.expand(validate_data(self, X, ensure_all_finite="allow-nan", reset=False))
@@ -72,7 +78,7 @@ class Interactions(TransformerMixin, BaseEstimator):
             return pd.DataFrame(values, X.index, self.get_feature_names_out(), copy=False)
         return values
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+    def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
         """Names such as "size", "size*rate" and "sector=10"."""
         names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
         products = [f"{names[column]}*{names[by]}" for by in self.by_ for column in self.columns_]
@@ -80,12 +86,12 @@ class Interactions(TransformerMixin, BaseEstimator):
         return np.array([*names[self.kept_], *products, *dummies], dtype=object)
 
 
-def _places(argument: str, wanted: Any, names: list[str]) -> list[int]:
+def _places(argument: str, wanted: Sequence[str], names: list[str]) -> list[int]:
     remedy = "Put Interactions first in the pipeline, where the columns still have their names."
     return column_places(argument, wanted, names, remedy)
 
 
-def _categories(name: str, codes: Any) -> np.ndarray:
+def _categories(name: str, codes: Sequence[float]) -> np.ndarray:
     try:
         return pd.unique(np.array(list(codes), dtype=float))
     except (TypeError, ValueError):

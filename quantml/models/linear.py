@@ -1,7 +1,7 @@
 """Library linear models, adapted so that they fit any training window."""
 
 import warnings
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy.optimize import minimize
@@ -10,11 +10,13 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.decomposition import PCA
 from sklearn.svm import LinearSVC, LinearSVR
+from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from quantml.errors import InputError
-from quantml.models.compat import LogisticRegression, quiet_numpy_deprecations
+from quantml.models.compat import LogisticRegression, overridden, quiet_numpy_deprecations
+from quantml.models.estimators import Matrix, Vector
 from quantml.models.validation import row_weights
 
 _ALMOST_UNPENALISED = 1e4
@@ -25,7 +27,7 @@ def plain_logit() -> LogisticRegression:
     return LogisticRegression(C=_ALMOST_UNPENALISED, solver="newton-cholesky", tol=1e-8)
 
 
-def encode_classes(y: Any) -> tuple[np.ndarray, np.ndarray]:
+def encode_classes(y: Vector) -> tuple[np.ndarray, np.ndarray]:
     """The classes, and each row's position among them."""
     check_classification_targets(y)
     classes, codes = np.unique(y, return_inverse=True)
@@ -37,7 +39,7 @@ def encode_classes(y: Any) -> tuple[np.ndarray, np.ndarray]:
 class MostLikely(ClassifierMixin):
     """Predicts the class with the highest probability."""
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Matrix) -> np.ndarray:
         """The most likely class of each row."""
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
@@ -46,7 +48,7 @@ class MostLikely(ClassifierMixin):
 class SparseLogit(LogisticRegression):
     """Logit with an L1 penalty, which forecasts the base rate when it keeps no feature."""
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Matrix, y: Vector, sample_weight: Vector | None = None) -> Self:
         """Fit as `LogisticRegression` does."""
         super().fit(X, y, sample_weight)
         if self.fit_intercept and not self.coef_.any():
@@ -60,12 +62,22 @@ class Probit(MostLikely, BaseEstimator):
     """Probit by maximum likelihood, with the slight penalty 1 / `C` that keeps separable classes finite.
 
     More than two classes are fitted one against the rest.
+
+    Parameters
+    ----------
+    C : float
+        The inverse of the ridge penalty on the slopes.
+
+    Examples
+    --------
+    >>> Probit().fit([[0], [1], [2], [3]], [0, 1, 0, 1]).predict_proba([[1.5]]).round(3).tolist()
+    [[0.5, 0.5]]
     """
 
     def __init__(self, C: float = _ALMOST_UNPENALISED) -> None:
         self.C = C
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Matrix, y: Vector, sample_weight: Vector | None = None) -> Self:
         """Estimate `coef_` and `intercept_`, shaped as a logit's are."""
         X, y = validate_data(self, X, y, dtype=float)
         self.classes_, codes = encode_classes(y)
@@ -79,7 +91,7 @@ class Probit(MostLikely, BaseEstimator):
         self.intercept_ = estimates[:, 0] - self.coef_ @ centre
         return self
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Matrix) -> np.ndarray:
         """Rows by classes."""
         check_is_fitted(self)
         chance = ndtr(validate_data(self, X, reset=False) @ self.coef_.T + self.intercept_)
@@ -126,24 +138,20 @@ def _rank(X: np.ndarray) -> int:
 class Components(PCA):
     """`PCA` that takes no more components than the data has, so one grid suits any number of features."""
 
-    n_components: int | None
-
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.array_api_support = False
         return tags
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Matrix, y: Vector | None = None) -> Self:
         """Find the components."""
-        wanted, rank = self.n_components, _rank(validate_data(self, X, dtype=float))
-        self.n_components = min(wanted, max(rank, 1)) if wanted else wanted
-        try:
-            with np.errstate(invalid="ignore"):  # Constant data has no variance to share out.
-                return super().fit(X)
-        finally:
-            self.n_components = wanted
+        rank = _rank(validate_data(self, X, dtype=float))
+        count = self.n_components and min(self.n_components, max(rank, 1))
+        # Constant data has no variance to share out.
+        with overridden(self, {"n_components": count}), np.errstate(invalid="ignore"):
+            return super().fit(X)
 
-    def fit_transform(self, X: Any, y: Any = None) -> Any:
+    def fit_transform(self, X: Matrix, y: Vector | None = None) -> Matrix:
         """Find the components and give each row's scores on them."""
         return self.fit(X).transform(X)
 
@@ -154,7 +162,7 @@ class PartialLeastSquares(RegressorMixin, BaseEstimator):
     def __init__(self, n_components: int = 2) -> None:
         self.n_components = n_components
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Matrix, y: Vector, sample_weight: Vector | None = None) -> Self:
         """Estimate `coef_` and `intercept_`."""
         X, y = validate_data(self, X, y, dtype=float, y_numeric=True)
         weights = row_weights(sample_weight, len(X))
@@ -175,7 +183,7 @@ class PartialLeastSquares(RegressorMixin, BaseEstimator):
             warnings.filterwarnings("ignore", "y residual is constant")  # Fewer components fit exactly.
             return PLSRegression(self.n_components_, scale=False).fit(X, y / y.std()).coef_[0] * y.std()
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Matrix) -> np.ndarray:
         """One forecast per row."""
         check_is_fitted(self)
         return validate_data(self, X, reset=False) @ self.coef_ + self.intercept_
@@ -184,7 +192,7 @@ class PartialLeastSquares(RegressorMixin, BaseEstimator):
 class LinearMarginClassifier(LinearSVC):
     """`LinearSVC` that counts its support vectors by class, in `n_support_`."""
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Matrix, y: Vector, sample_weight: Vector | None = None) -> Self:
         """Fit, and count the rows on the wrong side of a margin."""
         super().fit(X, y, sample_weight)
         scores = self.decision_function(X).reshape(len(X), -1)
@@ -197,7 +205,7 @@ class LinearMarginClassifier(LinearSVC):
 class LinearMarginRegressor(LinearSVR):
     """`LinearSVR` that counts its support vectors, in `n_support_`."""
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Matrix, y: Vector, sample_weight: Vector | None = None) -> Self:
         """Fit, and count the rows outside the tube."""
         super().fit(X, y, sample_weight)
         self.n_support_ = np.array([(np.abs(self.predict(X) - np.asarray(y)) > self.epsilon).sum()])

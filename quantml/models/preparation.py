@@ -1,7 +1,8 @@
 """Pipeline steps that learn from the training rows only. A frame comes out as a frame, with its names."""
 
+from collections.abc import Sequence
 from numbers import Real
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -9,29 +10,58 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, 
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils import check_X_y, get_tags
+from sklearn.utils import Tags, check_X_y, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from quantml.errors import InputError, require_choice, require_count
 from quantml.models.calibration import Wrapper
-from quantml.models.estimators import SEED
+from quantml.models.estimators import SEED, AllowsNaN, Matrix, Vector
 from quantml.models.validation import TASKS
 
 
 def impute(strategy: str = "median") -> SimpleImputer:
-    """Fills gaps with the training "median", "mean" or "most_frequent" value, and an empty column with 0."""
+    """Make a step that fills missing values from the training rows, and an empty column with 0.
+
+    Parameters
+    ----------
+    strategy : {"median", "mean", "most_frequent"}
+
+    Examples
+    --------
+    >>> impute().fit_transform(pd.DataFrame({"a": [1, 3, None]}))["a"].tolist()
+    [1.0, 3.0, 2.0]
+    """
     require_choice("strategy", strategy, ("median", "mean", "most_frequent"))
     return SimpleImputer(strategy=strategy, keep_empty_features=True).set_output(transform="pandas")
 
 
 def standardize() -> StandardScaler:
-    """Subtracts the training mean and divides by the training deviation."""
+    """Make a step that subtracts the training mean and divides by the training standard deviation.
+
+    Examples
+    --------
+    >>> standardize().fit_transform(pd.DataFrame({"a": [1, 3]}))["a"].tolist()
+    [-1.0, 1.0]
+    """
     return StandardScaler().set_output(transform="pandas")
 
 
-def forest_selector(task: str, max_features: int | None = None) -> Any:
-    """Keeps the `max_features` that a random forest finds most important; by default, those above average."""
+def forest_selector(task: str, max_features: int | None = None) -> BaseEstimator:
+    """Make a step that keeps the features that a random forest finds most important.
+
+    Parameters
+    ----------
+    task : {"regression", "classification"}
+    max_features : int, optional
+        How many to keep. By default, those above the average importance.
+
+    Examples
+    --------
+    >>> X = pd.DataFrame({"a": range(40), "b": [0, 1] * 20})
+    >>> list(forest_selector("regression", 1).fit_transform(X, X["a"]))
+    ['a']
+    """
     from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
     from sklearn.feature_selection import SelectFromModel
 
@@ -44,21 +74,16 @@ def forest_selector(task: str, max_features: int | None = None) -> Any:
     ).set_output(transform="pandas")
 
 
-class _Step(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+class _Step(AllowsNaN, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Subclasses give `_learn(frame)` and `_apply(array)`."""
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
-
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Matrix, y: Vector | None = None) -> Self:
         """Learn from the training rows."""
         values = validate_data(self, X, dtype=float, ensure_all_finite="allow-nan")
         self._learn(pd.DataFrame(values, columns=OneToOneFeatureMixin.get_feature_names_out(self)))
         return self
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Matrix) -> Matrix:
         """Apply what was learnt. Every row is kept."""
         check_is_fitted(self)
         values = self._apply(validate_data(self, X, dtype=float, ensure_all_finite="allow-nan", reset=False))
@@ -81,12 +106,12 @@ class _Drop(_Step):
         """Whether each column is kept."""
         return self.support_
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+    def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
         """The names of the kept columns."""
         return super().get_feature_names_out(input_features)[self.support_]
 
 
-def _require_share(argument: str, value: Any) -> None:
+def _require_share(argument: str, value: float) -> None:
     if not isinstance(value, Real) or not 0 <= float(value) <= 1:
         raise InputError(f"{argument} must lie between 0 and 1, not {value!r}.")
 
@@ -94,6 +119,13 @@ def _require_share(argument: str, value: Any) -> None:
 class DropMissing(_Drop):
     """Drops the features that are missing in more than `max_share` of the training rows.
 
+    Parameters
+    ----------
+    max_share : float
+        From 0 to 1.
+
+    Examples
+    --------
     >>> list(DropMissing().fit_transform(pd.DataFrame({"a": [1, 2, 3], "b": [1, None, None]})))
     ['a']
     """
@@ -101,25 +133,42 @@ class DropMissing(_Drop):
     def __init__(self, max_share: float = 0.5) -> None:
         self.max_share = max_share
 
-    def _keep(self, frame: pd.DataFrame) -> Any:
+    def _keep(self, frame: pd.DataFrame) -> Vector:
         _require_share("max_share", self.max_share)
         return frame.isna().mean() <= self.max_share
 
 
 class DropConstant(_Drop):
-    """Drops the features that take one value, or none, in the training rows."""
+    """Drops the features that take one value, or none, in the training rows.
 
-    def _keep(self, frame: pd.DataFrame) -> Any:
+    Examples
+    --------
+    >>> list(DropConstant().fit_transform(pd.DataFrame({"a": [1, 2], "b": [5, 5]})))
+    ['a']
+    """
+
+    def _keep(self, frame: pd.DataFrame) -> Vector:
         return frame.max() > frame.min()
 
 
 class DropCollinear(_Drop):
-    """Drops each feature whose correlation with an earlier, kept one exceeds `max_correlation` in size."""
+    """Drops each feature that is highly correlated with an earlier, kept one in the training rows.
+
+    Parameters
+    ----------
+    max_correlation : float
+        The greatest absolute correlation to allow, from 0 to 1.
+
+    Examples
+    --------
+    >>> list(DropCollinear().fit_transform(pd.DataFrame({"a": [1, 2, 3], "b": [6, 4, 2]})))
+    ['a']
+    """
 
     def __init__(self, max_correlation: float = 0.95) -> None:
         self.max_correlation = max_correlation
 
-    def _keep(self, frame: pd.DataFrame) -> Any:
+    def _keep(self, frame: pd.DataFrame) -> Vector:
         _require_share("max_correlation", self.max_correlation)
         # A handful of shared rows can correlate by chance.
         close = frame.corr(min_periods=min(len(frame), 10)).abs().to_numpy() > self.max_correlation
@@ -129,7 +178,9 @@ class DropCollinear(_Drop):
         return kept
 
 
-def _bounds(frame: pd.DataFrame, deviations: float | None, percentiles: Any) -> np.ndarray:
+def _bounds(
+    frame: pd.DataFrame, deviations: float | None, percentiles: tuple[float, float] | None
+) -> np.ndarray:
     """Each column's lower and upper limit. The rare value of a two-valued column is no outlier."""
     if deviations is not None and percentiles is not None:
         raise InputError("deviations= and percentiles= each set the limits. Give only one.")
@@ -148,8 +199,17 @@ def _bounds(frame: pd.DataFrame, deviations: float | None, percentiles: Any) -> 
 
 
 class Winsorize(_Step):
-    """Clips each feature at `deviations` from its training mean (3 by default), or at two `percentiles`.
+    """Clips each feature at limits learnt from the training rows. Columns of two values are left alone.
 
+    Parameters
+    ----------
+    deviations : float, optional
+        Clip at this many standard deviations from the mean: 3 unless `percentiles` is given.
+    percentiles : (float, float), optional
+        Clip at these percentiles instead, on a scale of 100.
+
+    Examples
+    --------
     >>> Winsorize(percentiles=(0, 75)).fit_transform(pd.DataFrame({"a": [1, 2, 3, 4, 99]}))["a"].tolist()
     [1.0, 2.0, 3.0, 4.0, 4.0]
     """
@@ -171,6 +231,20 @@ class Regimes(_Step):
     """Adds a 0/1 column for each k-means cluster of the standardised `columns` (by default, all).
 
     `regime_1` is the cluster that is lowest in the first of them, so a name keeps its sense between refits.
+
+    Parameters
+    ----------
+    n_regimes : int
+        The number of clusters, from 2.
+    columns : list of str, optional
+        The features to cluster on.
+    random_state : int
+        The seed of k-means.
+
+    Examples
+    --------
+    >>> Regimes(2).fit_transform(pd.DataFrame({"a": [1, 2, 8, 9]}))["regime_2"].tolist()
+    [0.0, 0.0, 1.0, 1.0]
     """
 
     def __init__(
@@ -184,8 +258,8 @@ class Regimes(_Step):
         from sklearn.cluster import KMeans
 
         require_count("n_regimes", self.n_regimes, 2)
-        given = frame if self.columns is None else self.columns
-        names = [given] if isinstance(given, str) else list(given)
+        columns = frame.columns if self.columns is None else self.columns
+        names = [columns] if isinstance(columns, str) else list(columns)
         for name in names:
             require_choice("columns", name, frame)
         self.positions_ = frame.columns.get_indexer(names)
@@ -199,7 +273,7 @@ class Regimes(_Step):
         regime = self.ranks_[self.clusters_.predict(values[:, self.positions_])]
         return np.column_stack([values, np.eye(self.n_regimes)[regime]])
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+    def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
         """The given names, then those of the regimes."""
         regimes = [f"regime_{number + 1}" for number in range(self.n_regimes)]
         return np.array([*super().get_feature_names_out(input_features), *regimes], object)
@@ -208,23 +282,38 @@ class Regimes(_Step):
 class Trimmed(Wrapper):
     """Fits `estimator` without the training rows in which a feature, or a regression's target, is an outlier.
 
-    The limits are those of `Winsorize`. Every row is still forecast. `n_trimmed_` counts the rows left out.
+    Every row is still forecast. `n_trimmed_` counts the rows left out.
+
+    Parameters
+    ----------
+    estimator : regressor or classifier
+    deviations, percentiles
+        The limits, as for `Winsorize`.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import Ridge
+    >>> Trimmed(Ridge(), percentiles=(0, 75)).fit([[1], [2], [3], [4], [99]], [1, 2, 3, 4, 5]).n_trimmed_
+    1
     """
 
     def __init__(
-        self, estimator: Any, deviations: float | None = None, percentiles: tuple[float, float] | None = None
+        self,
+        estimator: BaseEstimator,
+        deviations: float | None = None,
+        percentiles: tuple[float, float] | None = None,
     ) -> None:
         self.estimator = estimator
         self.deviations = deviations
         self.percentiles = percentiles
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
         tags.estimator_type, tags.target_tags.required = inner.estimator_type, True
         tags.classifier_tags, tags.regressor_tags = inner.classifier_tags, inner.regressor_tags
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Matrix, y: Vector, sample_weight: Vector | None = None) -> Self:
         """Fit on the rows inside the limits."""
         y, sample_weight = self._checked(X, y, sample_weight)
         values, outcome = check_X_y(X, y, dtype=float, ensure_all_finite="allow-nan", estimator=self)
@@ -245,18 +334,18 @@ class Trimmed(Wrapper):
         """The classifier's classes."""
         return self.estimator_.classes_
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Matrix) -> np.ndarray:
         """The estimator's forecasts."""
         check_is_fitted(self)
         return self.estimator_.predict(X)
 
     @available_if(lambda self: hasattr(self.estimator, "predict_proba"))
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Matrix) -> np.ndarray:
         """The classifier's probabilities."""
         check_is_fitted(self)
         return self.estimator_.predict_proba(X)
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: Matrix, y: Vector) -> float:
         """The estimator's own score, on all rows."""
         check_is_fitted(self)
         return self.estimator_.score(X, y)

@@ -1,11 +1,12 @@
 """Each catalogue model's estimator and grid. Every grid lists its simplest candidate first."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from sklearn import linear_model
+from sklearn.base import BaseEstimator
 
 from quantml.errors import require_choice
 from quantml.models import linear
@@ -19,10 +20,10 @@ from quantml.models.stepwise import StepwiseClassifier, StepwiseRegressor
 class Recipe:
     """The parts of a model, before any override."""
 
-    estimator: Any
-    grid: dict[str, list[Any]] = field(default_factory=dict)
+    estimator: BaseEstimator
+    grid: Mapping[str, Sequence[float]] = field(default_factory=dict)
     cv: int = 5
-    reducer: Any = None  # A step between the scaler and the estimator.
+    reducer: BaseEstimator | None = None  # A step between the scaler and the estimator.
     scale_target: bool = False  # Its settings are in units of y, so a regression standardises y.
     calibrate: bool = False  # Its scores are not probabilities.
     prepare: bool = True
@@ -64,7 +65,7 @@ def _tree(classify: bool) -> Recipe:
     return Recipe(tree, {"ccp_alpha": _powers(-0.5, -4.5, 9)}, scale_target=True)
 
 
-def _forest(classify: bool, max_features: Any) -> Recipe:
+def _forest(classify: bool, max_features: str | float) -> Recipe:
     from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
     forest = RandomForestClassifier if classify else RandomForestRegressor
@@ -107,7 +108,9 @@ def svm(classify: bool, kernel: str = "rbf") -> Recipe:
         machine = linear.LinearMarginClassifier() if classify else linear.LinearMarginRegressor(**tube)
         return Recipe(machine.set_params(**settings), {"C": _powers(-4, 0, 3)}, **common)
     machine = (SVC if classify else SVR)(kernel=kernel, coef0=float(kernel == "poly"))
-    shape: dict[str, Any] = {"degree": [2, 3]} if kernel == "poly" else {"gamma": _powers(-2, 0, 3)}
+    shape: Mapping[str, Sequence[float]] = (
+        {"degree": [2, 3]} if kernel == "poly" else {"gamma": _powers(-2, 0, 3)}
+    )
     # A feature that was flat in training has no scale, so its later values would swamp every distance.
     return Recipe(machine, {"C": _powers(-1, 1, 3), **shape}, reducer=DropConstant(), kernel=True, **common)
 

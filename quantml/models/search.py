@@ -1,21 +1,23 @@
 """The pipeline and the grid search behind the catalogue."""
 
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Self
 
 import numpy as np
 from sklearn import pipeline
-from sklearn.base import is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.model_selection import GridSearchCV, ParameterGrid
 
 from quantml.errors import InputError
-from quantml.models.estimators import weights_for
-from quantml.models.validation import align, folds
+from quantml.models.compat import overridden
+from quantml.models.estimators import Matrix, Vector, weights_for
+from quantml.models.validation import CV, align, folds, purged_like
 
 
 class Pipeline(pipeline.Pipeline):
     """scikit-learn's pipeline, with y and the weights matched to X by label, as in `Search`."""
 
-    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
+    def fit(self, X: Matrix, y: Vector | None = None, **params: object) -> Self:
         """Fit each step in turn."""
         params = {name: align(X, values, name) for name, values in params.items()}
         return super().fit(X, align(X, y), **params)
@@ -26,24 +28,35 @@ class Search(GridSearchCV):
 
     A numeric `cv` runs forward on dated rows and is shuffled, with a seed, on others. Folds that lack a class
     to learn from are left out. If none remains the first candidate is taken, so list the simplest first.
+
+    Parameters
+    ----------
+    estimator, param_grid, scoring, n_jobs
+        As for `GridSearchCV`, whose other parameters it also takes.
+    cv : int or splitter
+        Outside a walk-forward, a number takes each outcome to end before the next date. If outcomes overlap,
+        pass one of `qm.splitters` with `known_at=`, which also purges the folds of our estimators inside.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import Ridge
+    >>> Search(Ridge(), {"alpha": [100.0, 0.1]}).fit([[row] for row in range(20)], range(20)).best_params_
+    {'alpha': 0.1}
     """
 
-    cv: Any
-    param_grid: Any
-
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> Self:
+    def fit(
+        self, X: Matrix, y: Vector | None = None, sample_weight: Vector | None = None, **params: object
+    ) -> Self:
         """Choose the best candidate and fit it on all rows."""
         y, sample_weight = align(X, y), align(X, sample_weight, "sample_weight")
-        given = self.cv, self.param_grid
-        self.cv = folds(self.cv, X, y, classify=is_classifier(self.estimator))
-        if not self.cv:
-            self.cv = [(np.arange(len(y)),) * 2]
+        splits = folds(self.cv, X, y, classify=is_classifier(self.estimator))
+        settings = {"cv": splits, "estimator": purged_like(self.cv, self.estimator)}
+        if not splits:
             first = next(iter(ParameterGrid(self.param_grid)))
-            self.param_grid = {name: [value] for name, value in first.items()}
-        try:
+            settings["cv"] = [(np.arange(len(y)),) * 2]
+            settings["param_grid"] = {name: [value] for name, value in first.items()}
+        with overridden(self, settings):
             return super().fit(X, y, **params, **weights_for(self.estimator, sample_weight))
-        finally:
-            self.cv, self.param_grid = given
 
 
 class KernelSearch(Search):
@@ -51,13 +64,13 @@ class KernelSearch(Search):
 
     def __init__(
         self,
-        estimator: Any,
-        param_grid: Any,
+        estimator: BaseEstimator,
+        param_grid: dict[str, list[object]],
         *,
-        scoring: Any = None,
-        cv: Any = None,
+        scoring: str | Callable[..., float] | None = None,
+        cv: CV = None,
         n_jobs: int | None = None,
-        error_score: Any = "raise",
+        error_score: str | float = "raise",
         max_rows: int = 20_000,
     ) -> None:
         super().__init__(
@@ -74,7 +87,9 @@ class KernelSearch(Search):
                 "window=, or raise max_rows=."
             )
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> Self:
+    def fit(
+        self, X: Matrix, y: Vector | None = None, sample_weight: Vector | None = None, **params: object
+    ) -> Self:
         """Choose the best candidate and fit it on all rows."""
         self.check_rows(len(X))
         return super().fit(X, y, sample_weight, **params)

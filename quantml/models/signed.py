@@ -1,7 +1,7 @@
 """Least squares that is held to what theory expects, after Campbell and Thompson (2008)."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy.optimize import lsq_linear
@@ -9,15 +9,24 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from quantml.errors import InputError
+from quantml.models.estimators import Matrix, Vector
 from quantml.models.validation import align, column_places, row_weights
 
 
 class SignedRegression(RegressorMixin, BaseEstimator):
     """A regression on the features named in `signs`, whose slopes may not take the opposite sign.
 
-    A sign is 1, -1, or 0 for a slope that is free; other features are ignored. With one feature, a slope of
-    the wrong sign leaves the training mean as the forecast. No forecast falls below `floor`.
+    With one feature, a slope of the wrong sign leaves the training mean as the forecast.
 
+    Parameters
+    ----------
+    signs : mapping
+        By feature name: 1, -1, or 0 for a slope that is free. Other features are ignored.
+    floor : float, optional
+        The least forecast, in the target's units.
+
+    Examples
+    --------
     >>> import pandas as pd
     >>> X, y = pd.DataFrame({"rate": [1.0, 2.0, 3.0]}), [-1.0, 1.0, 3.0]
     >>> SignedRegression({"rate": 1}, floor=0).fit(X, y).predict(X).round(6).tolist()
@@ -30,7 +39,7 @@ class SignedRegression(RegressorMixin, BaseEstimator):
         self.signs = signs
         self.floor = floor
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Matrix, y: Vector, sample_weight: Vector | None = None) -> Self:
         """Estimate `intercept_`, and `coef_` with a zero for each feature that is not named."""
         validate_data(self, X, skip_check_array=True)
         self.columns_ = self._columns()
@@ -48,7 +57,7 @@ class SignedRegression(RegressorMixin, BaseEstimator):
         self.coef_[self.columns_], self.intercept_ = slopes, mean - centre @ slopes
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Matrix) -> np.ndarray:
         """The fitted line, or `floor` where that is higher."""
         check_is_fitted(self)
         validate_data(self, X, skip_check_array=True, reset=False)
@@ -61,9 +70,11 @@ class SignedRegression(RegressorMixin, BaseEstimator):
         remedy = "SignedRegression needs a DataFrame whose columns still have their names."
         return column_places("signs", self.signs, list(getattr(self, "feature_names_in_", ())), remedy)
 
-    def _values(self, X: Any) -> np.ndarray:
+    def _values(self, X: Matrix) -> np.ndarray:
         values = np.asarray(X)[:, self.columns_].astype(float)
-        for column in np.flatnonzero(~np.isfinite(values).all(axis=0)):
+        finite = np.isfinite(values).all(axis=0)
+        if not finite.all():
+            column = finite.argmin()
             raise InputError(
                 f"{list(self.signs)[column]!r} has NaN or infinite values. Put qm.models.impute() in front."
             )

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -21,8 +21,9 @@ from sklearn.base import BaseEstimator, RegressorMixin, is_classifier
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from quantml.errors import require_choice, require_count
+from quantml.models.estimators import Matrix, Vector
 from quantml.models.linear import MostLikely, encode_classes, plain_logit
-from quantml.models.validation import folds, row_weights
+from quantml.models.validation import CV, folds, row_weights
 
 Subset = tuple[int, ...]
 Loss = Callable[[Subset], float]
@@ -33,7 +34,7 @@ _CRITERIA = ("cp", "aic", "bic", "adjusted_r2", "deviance", "cv")
 
 
 @dataclass(frozen=True)
-class _Walk:
+class _Selection:
     """Each direction gives the subsets that it passes through, from the start to the chosen one."""
 
     loss: Loss
@@ -98,14 +99,14 @@ class _Stepwise(BaseEstimator):
         criterion: str = "bic",
         *,
         max_features: int | None = None,
-        cv: Any = 5,
+        cv: CV = 5,
     ) -> None:
         self.direction = direction
         self.criterion = criterion
         self.max_features = max_features
         self.cv = cv
 
-    def _select(self, rows: Any, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Subset:
+    def _select(self, rows: Matrix, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Subset:
         """Walk to the chosen subset, and record the way. `rows` is X as given, with its dates."""
         require_choice("direction", self.direction, ("forward", "backward", "hybrid"))
         require_choice("criterion", self.criterion, _CRITERIA)
@@ -113,11 +114,11 @@ class _Stepwise(BaseEstimator):
             require_count("max_features", self.max_features)
         usable = tuple(np.flatnonzero(np.ptp(X, axis=0) > 1e-12 * np.abs(X).max(axis=0)).tolist())
         most = max(min(self.max_features or len(usable), len(y) - 3), 0)
-        walk = _Walk(*self._criterion(rows, X, y, weights, usable), usable, most, len(y))
-        path = getattr(walk, self.direction)()
+        selection = _Selection(*self._criterion(rows, X, y, weights, usable), usable, most, len(y))
+        path = getattr(selection, self.direction)()
         names = getattr(self, "feature_names_in_", [f"x{column}" for column in range(X.shape[1])])
         steps = [
-            ("add" if column in after else "drop", names[column], walk.score(after))
+            ("add" if column in after else "drop", names[column], selection.score(after))
             for before, after in pairwise(path)
             for column in set(before) ^ set(after)
         ]
@@ -126,7 +127,7 @@ class _Stepwise(BaseEstimator):
         return path[-1]
 
     def _criterion(
-        self, rows: Any, X: np.ndarray, y: np.ndarray, weights: np.ndarray, usable: Subset
+        self, rows: Matrix, X: np.ndarray, y: np.ndarray, weights: np.ndarray, usable: Subset
     ) -> tuple[Loss, Penalised | None]:
         """A subset's loss, and the criterion for a loss and a number of features; None for "cv"."""
         classify, n = is_classifier(self), len(y)
@@ -143,16 +144,16 @@ class _Stepwise(BaseEstimator):
         if self.criterion == "cp":
             noise = 1.0 if classify else loss(usable) / max(n - 1 - len(usable), 1)
             return loss, lambda value, size: (value + 2 * each * size * noise) / n
-        price = {"aic": 2 * each, "bic": np.log(n) * each, "deviance": chdtri(each, 0.05)}[self.criterion]
-        return loss, lambda value, size: (value if classify else n * np.log(value / n)) + price * size
+        penalty = {"aic": 2 * each, "bic": np.log(n) * each, "deviance": chdtri(each, 0.05)}[self.criterion]
+        return loss, lambda value, size: (value if classify else n * np.log(value / n)) + penalty * size
 
-    def _index(self, X: Any) -> np.ndarray:
+    def _linear_score(self, X: Matrix) -> np.ndarray:
         check_is_fitted(self)
         return validate_data(self, X, reset=False) @ self.coef_.T + self.intercept_
 
 
-def _standardise(X: np.ndarray, sample_weight: Any) -> tuple[np.ndarray, ...]:
-    """Columns of unit deviation, their centres and scales, and weights that average one."""
+def _standardise(X: np.ndarray, sample_weight: Vector | None) -> tuple[np.ndarray, ...]:
+    """Columns of unit variance, their centres and scales, and weights that average one."""
     weights = row_weights(sample_weight, len(X))
     centre, scale = X.mean(axis=0), np.where(X.std(axis=0) > 0, X.std(axis=0), 1.0)
     return (X - centre) / scale, centre, scale, weights / weights.mean()
@@ -161,17 +162,32 @@ def _standardise(X: np.ndarray, sample_weight: Any) -> tuple[np.ndarray, ...]:
 class StepwiseRegressor(RegressorMixin, _Stepwise):
     """Least squares on the features that stepwise selection keeps.
 
-    `direction` is "forward", "backward" or "hybrid". `criterion` is "cp", "aic", "bic", "adjusted_r2",
-    "deviance" (a feature must pass a likelihood-ratio test at 5%) or "cv". After fitting, `steps_` lists each
-    move up to the chosen model with its score (lower is better, so adjusted R² is negated), and `support_`
-    marks the kept columns.
+    Parameters
+    ----------
+    direction : {"forward", "backward", "hybrid"}
+    criterion : {"bic", "aic", "cp", "adjusted_r2", "deviance", "cv"}
+        With "deviance", a feature must pass a likelihood-ratio test at 5%.
+    max_features : int, optional
+        The most features to keep.
+    cv : int or splitter
+        The folds of `criterion="cv"`, as for `Search`.
 
+    Attributes
+    ----------
+    steps_ : DataFrame
+        Each `move` up to the chosen model, with its `feature` and `score`. Lower is better, so adjusted R² is
+        negated.
+    support_ : array of bool
+        Whether each column is kept.
+
+    Examples
+    --------
     >>> X = pd.DataFrame({"a": [1, 2, 3, 4, 5, 6], "b": [1, 0, 0, 0, 0, 1]})
     >>> list(StepwiseRegressor().fit(X, [1.1, 1.9, 3.2, 3.9, 5.1, 5.9]).steps_["feature"])
     ['a']
     """
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Matrix, y: Vector, sample_weight: Vector | None = None) -> Self:
         """Select, then estimate `coef_`, which is zero for the features left out."""
         values, y = validate_data(self, X, y, dtype=float, y_numeric=True)
         values, centre, scale, weights = _standardise(values, sample_weight)
@@ -185,18 +201,18 @@ class StepwiseRegressor(RegressorMixin, _Stepwise):
     @staticmethod
     def _loss(X: np.ndarray, y: np.ndarray, weights: np.ndarray, train: Rows, test: Rows) -> Loss:
         """The sum of squared errors on `test`, from cross-products, so that no subset rereads the rows."""
-        learnt, tested = (_moments(X[part], y[part], weights[part]) for part in (train, test))
+        training, tested = (_moments(X[part], y[part], weights[part]) for part in (train, test))
         floor = max(1e-13 * tested[-1, -1], np.finfo(float).tiny * len(y))  # Below this is rounding.
 
         def loss(subset: Subset) -> float:
-            estimates = _solve(learnt, subset)
+            estimates = _solve(training, subset)
             return max(estimates @ tested @ estimates, floor)
 
         return loss
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Matrix) -> np.ndarray:
         """One forecast per row."""
-        return self._index(X)
+        return self._linear_score(X)
 
 
 def _moments(X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -214,12 +230,18 @@ def _solve(moments: np.ndarray, subset: Subset) -> np.ndarray:
 
 
 class StepwiseClassifier(MostLikely, _Stepwise):
-    """A logit on the features that stepwise selection keeps, with the settings of `StepwiseRegressor`.
+    """A logit on the features that stepwise selection keeps, with the parameters of `StepwiseRegressor`.
 
     Deviance takes the place of the sum of squares in every criterion.
+
+    Examples
+    --------
+    >>> X = pd.DataFrame({"a": range(8), "b": [1, 0] * 4})
+    >>> StepwiseClassifier().fit(X, X["a"] > 3).support_.tolist()
+    [True, False]
     """
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Matrix, y: Vector, sample_weight: Vector | None = None) -> Self:
         """Select, then estimate `coef_`, which is zero for the features left out."""
         values, y = validate_data(self, X, y, dtype=float)
         self.classes_, codes = encode_classes(y)
@@ -234,18 +256,18 @@ class StepwiseClassifier(MostLikely, _Stepwise):
     @staticmethod
     def _loss(X: np.ndarray, y: np.ndarray, weights: np.ndarray, train: Rows, test: Rows) -> Loss:
         """The deviance on `test`."""
-        learnt, tested, outcome = (X[train], y[train], weights[train]), X[test], y[test]
+        training, tested, outcome = (X[train], y[train], weights[train]), X[test], y[test]
 
         def loss(subset: Subset) -> float:
-            estimates = _logit(*learnt, subset)
+            estimates = _logit(*training, subset)
             logs = log_softmax(tested @ estimates[:, 1:].T + estimates[:, 0], axis=1)
             return -2 * weights[test] @ logs[np.arange(len(outcome)), outcome]
 
         return loss
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Matrix) -> np.ndarray:
         """Rows by classes."""
-        index = self._index(X)
+        index = self._linear_score(X)
         return softmax(np.column_stack([0 * index, index]) if index.shape[1] == 1 else index, axis=1)
 
 

@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -31,8 +30,8 @@ class _Forecast:
         """What a feature's text, and so a report, calls it."""
         return f"{type(self).__name__}({self.p}, {self.q})"
 
-    def __call__(self, history: pd.Series | pd.DataFrame) -> Any:
-        """The forecast at the last period that has a value, and gaps before it; a frame goes by column."""
+    def __call__(self, history: pd.Series | pd.DataFrame) -> pd.Series | pd.DataFrame:
+        """The forecast at the last period that has a value, and NaN elsewhere; a frame goes by column."""
         if isinstance(history, pd.DataFrame):
             return history.apply(self)
         if not history.index.is_monotonic_increasing:
@@ -55,9 +54,24 @@ class _Forecast:
 class ARMA(_Forecast):
     """An ARMA(p, q) forecast, with a mean, of the `horizon` periods after the last published one.
 
-    `how` is "last", "sum" or "mean" over those periods. The fit uses the latest `window` periods (by default,
-    all) and needs `min_periods` values. Only the last value of the result is set: it is the forecast.
+    Called on a history by period, it returns one on the same index whose only value is the forecast, at the
+    last period that has data.
 
+    Parameters
+    ----------
+    p, q : int
+        The autoregressive and moving-average orders.
+    horizon : int
+        The number of periods ahead.
+    window : int, optional
+        Fit on only this many of the latest periods.
+    min_periods : int
+        With fewer values than this, the forecast is missing.
+    how : {"last", "sum", "mean"}
+        What to take of the periods ahead.
+
+    Examples
+    --------
     >>> history = pd.Series([1.0, 3.0] * 20, pd.period_range("2020-01", periods=40, freq="M"))
     >>> round(float(ARMA(0, 0)(history).iloc[-1]), 2)
     2.0
@@ -87,10 +101,23 @@ class ARMA(_Forecast):
 
 @dataclass(frozen=True)
 class GARCH(_Forecast):
-    """A GARCH(p, q) forecast of volatility: the deviation per period over the next `horizon` periods.
+    """A GARCH(p, q) forecast of the standard deviation per period over the next `horizon` periods.
 
-    It is in the units of the returns given, not annualised. Gaps are skipped. If the fit does not converge
-    the forecast is the sample deviation. The other settings and the result are as for `ARMA`.
+    It is in the units of the returns given, not annualised. Missing values are skipped. If the fit does not
+    converge, the forecast is the sample standard deviation.
+
+    Parameters
+    ----------
+    p, q : int
+        The lags of squared returns, from 1, and of the variance.
+    horizon, window, min_periods
+        As for `ARMA`.
+
+    Examples
+    --------
+    >>> returns = pd.Series(np.random.default_rng(0).normal(0, 0.01, 200))
+    >>> round(float(GARCH()(returns).iloc[-1]), 2)
+    0.01
     """
 
     min_periods: int = 60

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from numbers import Real
-from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 
 from quantml.models.compat import is_a, logit_search, logit_settings
 from quantml.models.estimators import grids, is_estimator, wrapped
+
+PlainValue = str | int | float | None
+Candidates = Sequence[object] | np.ndarray
 
 # Estimators with a search built in: the plain class in sklearn.linear_model, and the settings chosen.
 _BUILT_IN = {
@@ -23,7 +25,7 @@ _BUILT_IN = {
 }
 
 
-def _searches(fitted: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
+def _searches(fitted: BaseEstimator, path: str = "") -> Iterator[tuple[str, object, Candidates]]:
     """The path, chosen value and candidates of each tuned setting."""
     if isinstance(fitted, Pipeline):
         for name, step in fitted.steps:
@@ -44,7 +46,7 @@ def _searches(fitted: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
         yield from _searches(inside[1], path + (inside[0] and f"{inside[0]}__"))
 
 
-def _built_in_choices(fitted: Any) -> dict[str, Any]:
+def _built_in_choices(fitted: BaseEstimator) -> dict[str, float]:
     names = next((names for kind, (_, names) in _BUILT_IN.items() if is_a(fitted, kind)), ())
     values = {name: np.ravel(getattr(fitted, f"{name}_"))[0] for name in names}
     if is_a(fitted, "LogisticRegressionCV"):
@@ -53,7 +55,7 @@ def _built_in_choices(fitted: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _built_in_grid(fitted: Any, name: str, value: Any) -> Any:
+def _built_in_grid(fitted: BaseEstimator, name: str, value: float) -> Candidates:
     if name not in ("alpha", "C") or is_a(fitted, "LarsCV"):  # nothing lies beyond these
         return []
     if is_a(fitted, "LogisticRegressionCV"):
@@ -62,29 +64,29 @@ def _built_in_grid(fitted: Any, name: str, value: Any) -> Any:
     return grid[(grid == value).any(axis=1)][0] if grid.ndim == 2 else np.ravel(grid)  # a row per l1_ratio
 
 
-def at_edge(value: Any, candidates: Sequence[Any]) -> bool:
+def at_edge(value: object, candidates: Candidates) -> bool:
     """Whether a choice is the least or greatest of three or more numbers, so that the best may lie beyond."""
-    numbers = {float(one) for one in candidates if isinstance(one, Real) and not isinstance(one, bool)}
+    numbers = {float(item) for item in candidates if isinstance(item, Real) and not isinstance(item, bool)}
     if len(numbers) < 3 or not isinstance(value, Real):
         return False
-    unbounded = any(one is None for one in candidates)  # as in max_depth=[2, 4, 8, None]
+    unbounded = any(item is None for item in candidates)  # as in max_depth=[2, 4, 8, None]
     return value == min(numbers) != 0 or (value == max(numbers) and not unbounded)
 
 
-def choices(fitted: Any) -> tuple[dict[str, Any], list[str]]:
-    """The tuned settings as plain values, and the names of those chosen at their grid's edge."""
+def best_params(fitted: BaseEstimator) -> tuple[dict[str, PlainValue], list[str]]:
+    """The tuned hyperparameters as plain values, and the names of those chosen at their grid's edge."""
     found = list(_searches(fitted))
     chosen = {name: plain_value(value) for name, value, _ in found}
     return chosen, [name for name, value, candidates in found if at_edge(value, candidates)]
 
 
-def plain_value(value: Any) -> Any:
-    """A setting as a table shows it and JSON holds it."""
+def plain_value(value: object) -> PlainValue:
+    """Convert a hyperparameter to a number or text, which tables and JSON can hold."""
     value = value.item() if isinstance(value, np.generic) else value
     return value if isinstance(value, str | int | float | None) else " ".join(repr(value).split())
 
 
-def settled(fitted: Any) -> Any:
+def settled(fitted: BaseEstimator) -> BaseEstimator:
     """An unfitted copy in which each search is replaced by what it chose."""
     if not is_estimator(fitted):
         return fitted
@@ -107,7 +109,7 @@ def settled(fitted: Any) -> Any:
     return copy
 
 
-def _without_search(search: Any, chosen: dict[str, Any]) -> Any:
+def _without_search(search: BaseEstimator, chosen: dict[str, float]) -> BaseEstimator:
     from sklearn import linear_model
 
     plain = next(getattr(linear_model, name)() for kind, (name, _) in _BUILT_IN.items() if is_a(search, kind))

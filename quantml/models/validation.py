@@ -1,20 +1,23 @@
 """What our estimators share: validation folds, the score that tunes classifiers, and checked inputs."""
 
+from collections.abc import Iterable, Iterator
 from numbers import Integral
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import KFold, StratifiedKFold, check_cv
+from sklearn.base import BaseEstimator, clone
+from sklearn.model_selection import BaseCrossValidator, KFold, StratifiedKFold, check_cv
 
 from quantml.errors import InputError, UnknownNameError, require_count, suggest
-from quantml.models.estimators import SEED
-from quantml.models.forward import Fold, forward_blocks, purged_fold
+from quantml.models.estimators import SEED, Matrix, Vector, is_ours, parts
+from quantml.models.forward import DateSplitter, Fold, Forward
 
+CV: TypeAlias = int | DateSplitter | BaseCrossValidator | Iterable[Fold] | None
 TASKS = ("regression", "classification")
 
 
-def folds(cv: Any, X: Any, y: Any, *, classify: bool) -> list[Fold]:
+def folds(cv: CV, X: Matrix, y: Vector, *, classify: bool) -> list[Fold]:
     """The (training, validation) row numbers that `cv` stands for. There may be none.
 
     A walk-forward supplies purged folds. Elsewhere a number means forward folds if the rows are indexed by
@@ -35,7 +38,7 @@ def folds(cv: Any, X: Any, y: Any, *, classify: bool) -> list[Fold]:
     ]
 
 
-def row_dates(X: Any) -> pd.Index | None:
+def row_dates(X: Matrix) -> pd.Index | None:
     """Each row's date, if the index or one of its levels holds dates."""
     index = getattr(X, "index", None)
     if not isinstance(index, pd.Index):
@@ -44,7 +47,7 @@ def row_dates(X: Any) -> pd.Index | None:
     return next((level for level in levels if isinstance(level, pd.DatetimeIndex | pd.PeriodIndex)), None)
 
 
-def date_numbers(X: Any) -> np.ndarray:
+def date_numbers(X: Matrix) -> np.ndarray:
     """Each row's place among the distinct dates, from 0. Undated rows count as successive."""
     dates = row_dates(X)
     return np.arange(len(X)) if dates is None else pd.factorize(dates, sort=True)[0]
@@ -60,24 +63,36 @@ def _shuffled(count: int, y: np.ndarray, classify: bool) -> list[Fold]:
 
 def _forward(count: int, day: np.ndarray) -> list[Fold]:
     """Rows alone do not say when their outcomes are known, so each is taken to end before the next date."""
-    blocks = forward_blocks(np.unique(day[day >= 0]), count)
-    return [purged_fold(day, day, block) for block in blocks] if len(blocks) > 1 else []
+    splitter = Forward(count)
+    tests = splitter.tests(np.unique(day[day >= 0]))
+    return [splitter.fold(day, day, blocks) for blocks in tests] if len(tests) > 1 else []
 
 
-def neg_brier(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+class _NestedForward(Forward):
+    """Forward folds that may number none, as those of the numeric `cv` that they replace may."""
+
+    def split(self, X: Matrix, y: Vector | None = None, groups: object = None) -> Iterator[Fold]:
+        return iter(self.folds(*self._timing(X, y)))
+
+
+def purged_like(cv: CV, estimator: BaseEstimator) -> BaseEstimator:
+    """The estimator, or if `cv` has a `known_at`, a copy whose own numeric folds are purged by it too."""
+    if not isinstance(cv, DateSplitter) or cv.known_at is None:
+        return estimator
+    estimator = clone(estimator)
+    for part in filter(is_ours, parts(estimator)):
+        if isinstance(count := getattr(part, "cv", ()), Integral | None):
+            part.cv = _NestedForward(5 if count is None else int(count), known_at=cv.known_at)
+    return estimator
+
+
+def neg_brier(estimator: BaseEstimator, X: Matrix, y: Vector, sample_weight: Vector | None = None) -> float:
     """Minus the Brier score, halved over the classes. Unlike scikit-learn's, it needs no class in `y`."""
     errors = estimator.predict_proba(X) - (np.asarray(y)[:, None] == estimator.classes_)
     return -float(np.average((errors**2).sum(axis=1) / 2, weights=sample_weight))
 
 
-def take(values: Any, rows: np.ndarray) -> Any:
-    """These rows of a frame, an array or None."""
-    if values is None:
-        return None
-    return values.iloc[rows] if hasattr(values, "iloc") else np.asarray(values)[rows]
-
-
-def align(X: Any, y: Any, what: str = "y") -> Any:
+def align(X: Matrix, y: Vector | None, what: str = "y") -> Vector:
     """`by_label`, unless X has lost its labels: a pipeline's steps may drop them and number the rows."""
     numbered = isinstance(X, pd.DataFrame) and X.index.inferred_type == "integer"
     if numbered and isinstance(y, pd.Series) and len(X) == len(y) and y.index.inferred_type != "integer":
@@ -85,7 +100,7 @@ def align(X: Any, y: Any, what: str = "y") -> Any:
     return by_label(X, y, what)
 
 
-def by_label(X: Any, y: Any, what: str = "y") -> Any:
+def by_label(X: Matrix, y: Vector | None, what: str = "y") -> Vector:
     """A Series in the order of X's rows, matched by label; anything else as it is."""
     if not (isinstance(X, pd.DataFrame) and isinstance(y, pd.Series)) or y.index.equals(X.index):
         return y
@@ -97,7 +112,7 @@ def by_label(X: Any, y: Any, what: str = "y") -> Any:
     return y.reindex(X.index)
 
 
-def column_places(argument: str, wanted: Any, names: list[str], remedy: str) -> list[int]:
+def column_places(argument: str, wanted: str | Iterable[str], names: list[str], remedy: str) -> list[int]:
     """Where one wanted column, or each of several, stands among the names."""
     wanted = [wanted] if isinstance(wanted, str) else list(dict.fromkeys(wanted))
     for name in wanted:
@@ -108,7 +123,7 @@ def column_places(argument: str, wanted: Any, names: list[str], remedy: str) -> 
     return [names.index(name) for name in wanted]
 
 
-def row_weights(sample_weight: Any, rows: int) -> np.ndarray:
+def row_weights(sample_weight: Vector | None, rows: int) -> np.ndarray:
     """A checked weight for each row; ones if none are given."""
     weights = np.ones(rows) if sample_weight is None else np.asarray(sample_weight, float)
     if weights.shape != (rows,) or not (np.isfinite(weights) & (weights >= 0)).all() or not weights.any():

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
+from sklearn.base import BaseEstimator
 
 from quantml.clock import periods
 from quantml.clock.periods import DateLike, Floats
@@ -35,7 +35,7 @@ class WalkForward:
 
     @property
     def folds(self) -> pd.DataFrame:
-        """Each refit's `rows`, `first` and `last` training date, `flag`, `at_edge` and chosen settings."""
+        """Each refit's `rows`, `first` and `last` training date, `flag`, `at_edge` and hyperparameters."""
         return self._run.folds
 
     @property
@@ -58,8 +58,19 @@ class WalkForward:
         """Sentences on overridden settings, flagged fits and choices at a grid's edge."""
         return self._run.notes
 
-    def estimator(self, date: DateLike | None = None) -> Any:
-        """The fitted estimator in use on `date`, by default the last; None for a flagged fit."""
+    def estimator(self, date: DateLike | None = None) -> BaseEstimator | None:
+        """The fitted estimator in use on `date`, fitted again unless models were kept.
+
+        Parameters
+        ----------
+        date : date-like, optional
+            A decision date. By default the last fit is returned.
+
+        Returns
+        -------
+        estimator or None
+            None if that fit is flagged, and so forecasts its window's average.
+        """
         return self._run.fit_on(periods.NEVER if date is None else periods.to_day(date)).estimator
 
     def _labelled(self, values: Floats) -> pd.Series | pd.DataFrame:
@@ -78,7 +89,7 @@ class WalkForward:
 
 
 def walk_forward(
-    model: Any,
+    model: BaseEstimator,
     X: pd.DataFrame,
     y: pd.Series,
     *,
@@ -96,22 +107,44 @@ def walk_forward(
 ) -> WalkForward:
     """Refit a scikit-learn estimator through time, and forecast each row with the latest fit on or before it.
 
-    `X` is indexed by decision date, or by (date, entity); a period stands for its last day. `y` holds each
-    row's outcome and `known_at` the date on which that became known; both align with `X` by label. A fit
-    trains on the outcomes known by its date, and rows without one are still forecast. A classifier gives
-    probabilities.
+    A fit trains on the outcomes known by its date. Rows without an outcome are still forecast.
 
-    - `refit`: the fit dates, or a schedule such as `qm.month_ends("1980")`.
-    - `window`: train on only this many of the latest decision dates with known outcomes.
-    - `half_life`: halve a row's weight for every so many decision dates of age.
-    - `balance`: weight the classes equally, then correct the probabilities back to the true base rate.
-    - `tune`: dates or a schedule on which searches run; the refits in between keep the last choices.
-    - `n_jobs`: the number of local workers. By default all cores are used once the job proves long enough.
-    - `cluster`: the address of a Dask scheduler to use instead.
-    - `checkpoints`: a folder in which a long run saves finished refits, to resume from if it is interrupted.
-    - `keep_models`: keep every fitted estimator. Otherwise `.estimator(date)` fits the one asked for again.
-    - `fast`: False forces the plain loop, which the fast paths must equal.
+    Parameters
+    ----------
+    model : estimator
+        A scikit-learn regressor or classifier. A classifier gives probabilities.
+    X : DataFrame
+        Features, indexed by decision date or by (date, entity). A period stands for its last day.
+    y, known_at : Series
+        Each row's outcome, and the date on which it became known. Both align with `X` by label.
+    refit : schedule or dates
+        The fit dates, such as `qm.month_ends("1980")`.
+    window : int, optional
+        Train on only this many of the latest decision dates with known outcomes.
+    half_life : float, optional
+        Halve a row's weight for every so many decision dates of age.
+    balance : bool
+        Weight the classes equally, then correct the probabilities back to the true base rate.
+    tune : schedule or dates, optional
+        When hyperparameters are searched. The refits in between keep the last best values.
+    n_jobs : int, optional
+        The number of local workers. By default all cores are used once the job proves long enough.
+    cluster : str, optional
+        The address of a Dask scheduler to use instead.
+    checkpoints : path, optional
+        A folder in which a long run saves finished refits, to resume from if it is interrupted.
+    keep_models : bool
+        Keep every fitted estimator. Otherwise `.estimator(date)` fits the one asked for again.
+    fast : bool
+        False forces the plain loop, which the fast paths must equal.
 
+    Returns
+    -------
+    WalkForward
+        `forecasts` and `benchmark` on X's labels from the first fit on, and tables by `fitted_at`.
+
+    Examples
+    --------
     >>> from sklearn.linear_model import LinearRegression
     >>> dates = pd.date_range("2020-01-31", periods=6, freq="ME")
     >>> X = pd.DataFrame({"signal": [1.0, 2, 3, 4, 5, 6]}, index=dates)

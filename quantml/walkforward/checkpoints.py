@@ -32,9 +32,9 @@ _SUFFIX = ".refits.npz"
 
 
 @contextmanager
-def checkpointed(job: Job, folder: Path | None) -> Iterator["Finished"]:
+def checkpointed(job: Job, folder: Path | None) -> Iterator["Checkpoints"]:
     """Yield the finished fits. They are saved if the block is interrupted, and removed if it ends well."""
-    finished = Finished(job, None if job.keep_models else folder)
+    finished = Checkpoints(job, None if job.keep_models else folder)
     finished.load()
     try:
         yield finished
@@ -44,7 +44,7 @@ def checkpointed(job: Job, folder: Path | None) -> Iterator["Finished"]:
     finished.remove()
 
 
-class Finished:
+class Checkpoints:
     """The records of a job's finished fits, by their place in the plan."""
 
     def __init__(self, job: Job, folder: Path | None) -> None:
@@ -89,7 +89,7 @@ class Finished:
                 saved = np.load(file, allow_pickle=False)
                 details = json.loads(saved["details"].item())
                 self.records |= {
-                    int(k): Record(**{**one, "forecasts": saved[k]}) for k, one in details.items()
+                    int(k): Record(**{**record, "forecasts": saved[k]}) for k, record in details.items()
                 }
 
     def remove(self) -> None:
@@ -139,6 +139,6 @@ def _environment() -> list[object]:
 
     package = Path(__file__).parents[1]
     sources = [path for part in ("facts", "models", "walkforward") for path in (package / part).rglob("*.py")]
-    metadata = (one.metadata for one in distributions())
-    versions = sorted({f"{one['Name']} {one['Version']}" for one in metadata})
+    metadata = (library.metadata for library in distributions())
+    versions = sorted({f"{about['Name']} {about['Version']}" for about in metadata})
     return [sys.version, versions, [path.read_bytes() for path in sorted(sources)]]

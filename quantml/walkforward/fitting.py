@@ -5,20 +5,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn import config_context
-from sklearn.base import clone, is_regressor
+from sklearn.base import BaseEstimator, clone, is_regressor
 
 from quantml.clock.periods import Floats, day_text
 from quantml.errors import InputError, QuantmlError
 from quantml.models.batches import by_date, is_row_wise, treats_rows_separately
 from quantml.models.compat import NAMELESS_MODULES, is_a, sets_output
-from quantml.models.estimators import SEED, parts, weights_for
+from quantml.models.estimators import SEED, Matrix, Vector, parts, weights_for
 from quantml.models.inspection import per_feature
-from quantml.models.tuning import choices, settled
+from quantml.models.tuning import PlainValue, best_params, settled
 from quantml.walkforward.forecasts import forecast_frame
 from quantml.walkforward.guard import NoFoldsError, guarded, needs_guard
 from quantml.walkforward.hooks import release
@@ -32,18 +31,18 @@ class Fit:
     """The model as fitted on one day. A flagged fit has no estimator, and forecasts its base rate."""
 
     fitted_at: int
-    estimator: Any
+    estimator: BaseEstimator  # None if the fit is flagged
     flag: str
     base_rate: Floats
     classes: Floats | None
-    calibrated: Any = None  # gives the probabilities where the estimator has none
+    calibrated: BaseEstimator | None = None  # gives the probabilities where the estimator has none
     class_shares: Floats | None = None  # undoes balance=True
 
-    def predict(self, X: Any) -> Floats:
+    def predict(self, X: Matrix) -> Floats:
         """One column of forecasts, or a column of probabilities for every class, made date by date."""
         if self.estimator is None:
             return np.tile(self.base_rate, (len(X), 1))
-        X = _as_fitted(self.estimator, X)
+        X = _in_model_precision(self.estimator, X)
         if isinstance(X, np.ndarray) or self._row_wise:  # only a row-wise model `takes_arrays`
             return self._predict(X)
         return by_date(self._predict, X, X.index.get_level_values(0))
@@ -52,19 +51,19 @@ class Fit:
     def _row_wise(self) -> bool:
         return is_row_wise(self.estimator)
 
-    def _predict(self, X: Any) -> Floats:
+    def _predict(self, X: Matrix) -> Floats:
         if self.classes is None:
             return np.asarray(self.estimator.predict(X), dtype=float).reshape(len(X), 1)
-        chances = np.zeros((len(X), len(self.classes)))
+        probabilities = np.zeros((len(X), len(self.classes)))
         source = self.estimator if self.calibrated is None else self.calibrated
-        chances[:, self.base_rate > 0] = source.predict_proba(X)
+        probabilities[:, self.base_rate > 0] = source.predict_proba(X)
         if self.class_shares is not None:
-            chances *= self.class_shares
-            chances /= chances.sum(axis=1, keepdims=True)
-        return chances
+            probabilities *= self.class_shares
+            probabilities /= probabilities.sum(axis=1, keepdims=True)
+        return probabilities
 
     def forecast(self, X: pd.DataFrame) -> pd.DataFrame:
-        """Forecasts for any rows, in the shape of `Run.forecasts`."""
+        """Forecast any rows, as a frame: one column "forecast", or one per class for more than two."""
         return forecast_frame(self.predict(X), X.index, self.classes)
 
 
@@ -74,14 +73,14 @@ class Record:
 
     forecasts: Floats
     flag: str = ""
-    chosen: dict[str, Any] = field(default_factory=dict)
+    chosen: dict[str, PlainValue] = field(default_factory=dict)
     edges: list[str] = field(default_factory=list)
     tables: dict[str, dict[str, float]] = field(default_factory=dict)
     warnings: dict[str, str] = field(default_factory=dict)
     fit: Fit | None = None
 
 
-def takes_arrays(model: Any) -> bool:
+def takes_arrays(model: BaseEstimator) -> bool:
     """Whether no part of the model reads names or dates, so that arrays serve it as well as frames."""
     return (is_regressor(model) or hasattr(model, "predict_proba")) and all(
         type(part).__module__.startswith(NAMELESS_MODULES)
@@ -96,11 +95,11 @@ def takes_arrays(model: Any) -> bool:
 class Job:
     """A checked, seeded model and its plan: all that a worker needs."""
 
-    model: Any
+    model: BaseEstimator
     plan: Plan
     keep_models: bool = False
     arrays: bool = False  # hand the model arrays, which scikit-learn checks in a fraction of a frame's time
-    _proven: bool = False  # once a fit has passed, scikit-learn need not check the same settings again
+    _validated: bool = False  # once a fit has passed, scikit-learn need not check the same settings again
 
     @cached_property
     def splits(self) -> bool:
@@ -108,7 +107,7 @@ class Job:
         return any(needs_guard(part) for part in parts(self.model))
 
     @cached_property
-    def counts_classes(self) -> bool:
+    def needs_class_codes(self) -> bool:
         """Whether the model insists on classes 0, 1, 2 and so on, as XGBoost does."""
         return any(is_a(part, "XGBModel") for part in parts(self.model))
 
@@ -125,11 +124,11 @@ class Job:
         """Fit, forecast and summarise a tuned fit and those that keep its choices."""
         records, fits = [], self._fits(span)
         for k in span:
-            unchecked = config_context(skip_parameter_validation=self._proven)
+            unchecked = config_context(skip_parameter_validation=self._validated)
             with unchecked, warnings.catch_warnings(record=True) as caught:
                 record = self._record(k, *next(fits))
-            self._proven |= not record.flag
-            record.warnings = {one.category.__name__: str(one.message) for one in caught}
+            self._validated |= not record.flag
+            record.warnings = {entry.category.__name__: str(entry.message) for entry in caught}
             records.append(record)
         return records
 
@@ -141,11 +140,11 @@ class Job:
             )
         if fit.estimator is not None:
             seen = [] if fit.classes is None else fit.classes[fit.base_rate > 0].tolist()
-            record.chosen, record.edges = choices(tuned.estimator)
+            record.chosen, record.edges = best_params(tuned.estimator)
             record.tables = per_feature(fit.estimator, rows.columns, seen)
         return record
 
-    def fit(self, model: Any, k: int) -> Fit:
+    def fit(self, model: BaseEstimator, k: int) -> Fit:
         """Fit a model on fit k's window."""
         plan = self.plan
         day, base_rate = int(plan.day[k]), plan.base_rate(k)
@@ -162,12 +161,12 @@ class Job:
         shares = plan.class_shares(k) if plan.balance else None
         return Fit(day, estimator, "", base_rate, plan.classes, calibrated, shares)
 
-    def _train(self, model: Any, k: int, splits: bool) -> Any:
+    def _train(self, model: BaseEstimator, k: int, splits: bool) -> BaseEstimator:
         plan = self.plan
         train, labels = plan.training(k)
-        X = _as_fitted(model, self._features(train))
-        y: Any = labels if plan.classes is None else self._encoded(labels)
-        y = y if self.arrays else pd.Series(y, index=X.index)
+        X = _in_model_precision(model, self._features(train))
+        y: Vector = labels if plan.classes is None else self._encoded(labels)
+        y = y if isinstance(X, np.ndarray) else pd.Series(y, index=X.index)
         if not splits:
             return _fitted(clone(model), X, y, plan.weights(k))
         window = Window(y.copy(), *plan.timing(k), classify=plan.classes is not None)
@@ -178,15 +177,17 @@ class Job:
             window.close()
             release(model)
 
-    def _features(self, which: slice | Positions) -> Any:
+    def _features(self, which: slice | Positions) -> Matrix:
         return self.plan.rows.values(which) if self.arrays else self.plan.rows.frame(which)
 
     def _encoded(self, labels: Floats) -> Positions:
-        """Classes as the estimator takes them."""
-        return np.unique(labels, return_inverse=True)[1] if self.counts_classes else labels.astype(np.int64)
+        """Convert labels to the integer classes that the estimator takes."""
+        return (
+            np.unique(labels, return_inverse=True)[1] if self.needs_class_codes else labels.astype(np.int64)
+        )
 
 
-def _as_fitted(model: Any, X: Any) -> Any:
+def _in_model_precision(model: BaseEstimator, X: Matrix) -> Matrix:
     """Linear models get double precision. In single, their solvers lose most digits on a long window."""
     single = (X.dtype if isinstance(X, np.ndarray) else X.dtypes.iloc[0]) == np.float32
     if single and any(type(part).__module__.startswith("sklearn.linear_model") for part in parts(model)):
@@ -194,7 +195,7 @@ def _as_fitted(model: Any, X: Any) -> Any:
     return X
 
 
-def _fitted(estimator: Any, X: Any, y: Any, weights: Floats | None) -> Any:
+def _fitted(estimator: BaseEstimator, X: Matrix, y: Vector, weights: Floats | None) -> BaseEstimator:
     if weights is None:
         estimator.fit(X, y)
     else:
@@ -219,7 +220,7 @@ def _global_seed() -> Iterator[None]:
         np.random.set_state(state)
 
 
-def _calibrator(fitted: Any) -> Any:
+def _calibrator(fitted: BaseEstimator) -> BaseEstimator:
     """An unfitted estimator that turns the scores of a classifier without probabilities into them."""
     from sklearn.calibration import CalibratedClassifierCV
 
@@ -233,7 +234,7 @@ def _calibrator(fitted: Any) -> Any:
 
 @contextmanager
 def _explained(rows: Rows, which: slice | Positions, when: str) -> Iterator[None]:
-    """Say when an estimator failed, and name the gap in the features if that is why."""
+    """Say when an estimator failed, and name the missing feature if that is why."""
     try:
         yield
     except NoFoldsError:
@@ -247,9 +248,9 @@ def _explained(rows: Rows, which: slice | Positions, when: str) -> Iterator[None
 
 def _explain(error: ValueError, rows: Rows, which: slice | Positions, when: str) -> InputError:
     text = str(error).strip()
-    gaps = np.isnan(rows.X[which])
-    if gaps.any() and any(word in text.lower() for word in ("nan", "missing")):
-        row, column = np.unravel_index(gaps.argmax(), gaps.shape)
+    missing = np.isnan(rows.X[which])
+    if missing.any() and any(word in text.lower() for word in ("nan", "missing")):
+        row, column = np.unravel_index(missing.argmax(), missing.shape)
         where = rows.describe(int(np.arange(len(rows.day))[which][row]))
         return InputError(
             f"The feature {rows.columns[column]!r} is missing on {where}, and the model refuses missing "

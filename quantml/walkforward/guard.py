@@ -11,20 +11,19 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import combinations
-from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
 from quantml.errors import InputError, LookAheadError
 from quantml.models import compat
 from quantml.models.batches import is_row_wise, is_step, plain_settings
 from quantml.models.compat import is_a, overridden, take_rows
-from quantml.models.estimators import children, grids, is_ours, parts
+from quantml.models.estimators import Matrix, Vector, children, grids, is_ours, parts
 from quantml.models.forward import Fold
 from quantml.walkforward.hooks import Hooks, hooks_on, plain_clone, release
-from quantml.walkforward.inner import as_splitter, inner_folds
 from quantml.walkforward.rows import Positions
+from quantml.walkforward.splitters import as_splitter, inner_folds
 from quantml.walkforward.window import Window
 
 _EVERY_ROW = "needs an out-of-fold forecast for every row, which forward folds cannot give the earliest."
@@ -46,7 +45,7 @@ class NoFoldsError(InputError):
     """The rows are too few, or a class too rare, for even one purged fold."""
 
 
-def check(model: Any) -> list[str]:
+def check(model: BaseEstimator) -> list[str]:
     """Refuse a model that would leak. Returns a sentence for each setting that `guarded` will override."""
     notes = []
     _refuse_bare_steps(model)
@@ -66,7 +65,7 @@ def check(model: Any) -> list[str]:
     return list(dict.fromkeys(notes))
 
 
-def _refuse(part: Any) -> None:
+def _refuse(part: BaseEstimator) -> None:
     name = type(part).__name__
     for kind, reason in _REFUSED.items():
         if is_a(part, kind):
@@ -89,13 +88,13 @@ def _refuse(part: Any) -> None:
                     as_splitter(cv, f"The grid of {name}")
 
 
-def _has_cv(part: Any) -> bool:
+def _has_cv(part: BaseEstimator) -> bool:
     return hasattr(part, "cv") and (
         is_a(part, *compat.CROSS_VALIDATORS) or "cv" in part.get_params(deep=False)
     )
 
 
-def _stopping_off(part: Any) -> dict[str, Any]:
+def _stopping_off(part: BaseEstimator) -> dict[str, object]:
     """The settings that turn off a library's early stopping on shuffled rows, if it is on."""
     if is_a(part, *compat.BOOSTING):
         return {} if part.n_iter_no_change is None else {"n_iter_no_change": None}
@@ -106,29 +105,29 @@ def _stopping_off(part: Any) -> dict[str, Any]:
     return {}
 
 
-def _shuffles_for_probability(part: Any) -> bool:
+def _shuffles_for_probability(part: BaseEstimator) -> bool:
     return is_a(part, *compat.SUPPORT_VECTOR_CLASSIFIERS) and getattr(part, "probability", False) is True
 
 
-def _uses_oob(part: Any) -> bool:
+def _uses_oob(part: BaseEstimator) -> bool:
     return bool(getattr(part, "oob_score", False))
 
 
-def _stops_on_eval_set(part: Any) -> bool:
+def _stops_on_eval_set(part: BaseEstimator) -> bool:
     return is_a(part, "XGBModel") and bool(part.early_stopping_rounds)
 
 
-def _needs_folds(part: Any) -> bool:
+def _needs_folds(part: BaseEstimator) -> bool:
     return _has_cv(part) or _shuffles_for_probability(part) or _stops_on_eval_set(part)
 
 
-def needs_guard(part: Any) -> bool:
+def needs_guard(part: BaseEstimator) -> bool:
     """Whether the part splits its rows, or would if a grid changed its settings."""
     splitting = (*compat.BOOSTING, *compat.EARLY_STOPPERS, *compat.SUPPORT_VECTOR_CLASSIFIERS)
     return is_a(part, *splitting, "OneVsOneClassifier") or _needs_folds(part) or _uses_oob(part)
 
 
-def guarded(model: Any, window: Window) -> Any:
+def guarded(model: BaseEstimator, window: Window) -> BaseEstimator:
     """An unfitted copy of the model whose inner splits follow the window's dates."""
     model = clone(model)
     _guard(Hooks(model, window, _fit, in_order=True), by_date=not is_row_wise(model))
@@ -146,13 +145,13 @@ def _guard(hooks: Hooks, by_date: bool) -> None:
         hooks.attach()
 
 
-def _folds_follow(part: Any, steps: list[Any], place: int) -> bool:
+def _folds_follow(part: BaseEstimator, steps: list[BaseEstimator], place: int) -> bool:
     """Whether a step that comes after this one validates. A grid may put its steps together in any order."""
     later = steps if grids(part) else steps[place + 1 :] if is_a(part, "Pipeline") else []
     return any(_needs_folds(inner) for step in later for inner in parts(step))
 
 
-def _refuse_bare_steps(model: Any) -> None:
+def _refuse_bare_steps(model: BaseEstimator) -> None:
     """A step that is no estimator takes no hooks, so it cannot be kept from a whole fold's rows."""
     bare = [value for part in parts(model) for value in plain_settings(part) if is_step(value)]
     if bare and any(map(_needs_folds, parts(model))):
@@ -162,7 +161,7 @@ def _refuse_bare_steps(model: Any) -> None:
         )
 
 
-def _fit(hooks: Hooks, X: Any, y: Any, *args: Any, **params: Any) -> Any:
+def _fit(hooks: Hooks, X: Matrix, y: Vector, *args: object, **params: object) -> BaseEstimator:
     """The part's own `fit`, with safe settings."""
     part = hooks.part
     with overridden(part, _safe_settings(part, X, y, params)):
@@ -174,7 +173,7 @@ def _fit(hooks: Hooks, X: Any, y: Any, *args: Any, **params: Any) -> Any:
     return fitted
 
 
-def _safe_settings(part: Any, X: Any, y: Any, params: dict[str, Any]) -> dict[str, Any]:
+def _safe_settings(part: BaseEstimator, X: Matrix, y: Vector, params: dict[str, object]) -> dict[str, object]:
     """The settings to fit these rows with."""
     _refuse(part)  # a grid may have changed it
     settings = _stopping_off(part)
@@ -190,9 +189,9 @@ def _safe_settings(part: Any, X: Any, y: Any, params: dict[str, Any]) -> dict[st
         vars(bare).update(settings)
         calibrated = CalibratedClassifierCV(bare, cv=_folds(part, X, y))
         if not is_row_wise(bare):
-            _guard(replace(hooks_on(part), part=bare, validated=True, lent={}), by_date=True)
+            _guard(replace(hooks_on(part), part=bare, validated=True, delegated={}), by_date=True)
         release(calibrated.fit(X, y, **params))
-        hooks_on(part).lend("predict_proba", calibrated.predict_proba)
+        hooks_on(part).delegate("predict_proba", calibrated.predict_proba)
     if _stops_on_eval_set(part):
         settings |= {"n_estimators": _best_rounds(part, X, y, params), "early_stopping_rounds": None}
     if is_a(part, "OneVsOneClassifier") and (rows := _locate(part, X, y)) is not None:
@@ -200,7 +199,7 @@ def _safe_settings(part: Any, X: Any, y: Any, params: dict[str, Any]) -> dict[st
     return settings
 
 
-def _best_rounds(booster: Any, X: Any, y: Any, params: dict[str, Any]) -> int:
+def _best_rounds(booster: BaseEstimator, X: Matrix, y: Vector, params: dict[str, object]) -> int:
     """The number of trees that does best on the latest purged fold."""
     train, test = _folds(booster, X, y)[-1]
     trial = plain_clone(booster)
@@ -210,12 +209,12 @@ def _best_rounds(booster: Any, X: Any, y: Any, params: dict[str, Any]) -> int:
     return trial.best_iteration + 1
 
 
-def _locate(part: Any, X: Any, y: Any) -> Positions | None:
+def _locate(part: BaseEstimator, X: Matrix, y: Vector) -> Positions | None:
     hooks = hooks_on(part)
     return hooks.window.locate(X, y, hooks.in_order)
 
 
-def _folds(part: Any, X: Any, y: Any) -> list[Fold]:
+def _folds(part: BaseEstimator, X: Matrix, y: Vector) -> list[Fold]:
     window, name = hooks_on(part).window, type(part).__name__
     rows = _locate(part, X, y)
     if rows is None:
@@ -231,7 +230,7 @@ def _folds(part: Any, X: Any, y: Any) -> list[Fold]:
     return folds
 
 
-def _feasible(part: Any, window: Window, rows: Positions) -> list[Fold]:
+def _feasible(part: BaseEstimator, window: Window, rows: Positions) -> list[Fold]:
     """The part's folds on these rows, less those too short for the searches nested in it."""
     classes = window.y.to_numpy()[rows] if window.classify else None
     folds = inner_folds(getattr(part, "cv", None), window.day[rows], window.known_at[rows], classes)
@@ -241,7 +240,7 @@ def _feasible(part: Any, window: Window, rows: Positions) -> list[Fold]:
     return [fold for fold in folds if all(_feasible(inner, window, rows[fold[0]]) for inner in nested)]
 
 
-def _nested_splitters(part: Any) -> Iterator[Any]:
+def _nested_splitters(part: BaseEstimator) -> Iterator[BaseEstimator]:
     for child in children(part):
         if _needs_folds(child) and not is_ours(child):
             yield child

@@ -13,16 +13,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
-from quantml.models.batches import by_date, treats_rows_separately
-from quantml.models.estimators import children, is_estimator
+from quantml.models.batches import ROW_METHODS, by_date, treats_rows_separately
+from quantml.models.estimators import Matrix, Vector, children, is_estimator
 from quantml.walkforward.window import Window
 
-_ROW_METHODS = (
-    *("predict", "predict_proba", "predict_log_proba", "decision_function", "score_samples"),
-    *("transform", "inverse_transform"),
-)
+Method = Callable[..., Any]
 _within_one_date = ContextVar("within_one_date", default=False)
 
 
@@ -30,14 +27,14 @@ _within_one_date = ContextVar("within_one_date", default=False)
 class Hooks:
     """The hooks on one part of a model, and what they know of its place in it."""
 
-    part: Any
+    part: BaseEstimator
     window: Window
-    fit: Callable[..., Any]  # called with these hooks and the arguments, in place of the part's own
+    fit: Callable[..., BaseEstimator]  # called with these hooks and the arguments, in place of the part's own
     in_order: bool  # its rows are a known subset of the window, in order
     validated: bool = False  # a part around it scores it on held-out rows
     feeds_folds: bool = False  # a later step holds out some of the rows that it transforms for training
-    lent: dict[str, Any] = field(default_factory=dict)  # other estimators' methods that answer for its own
-    _training: Any = None
+    delegated: dict[str, Method] = field(default_factory=dict)  # methods that replace its own
+    _training: Matrix | None = None
 
     def attach(self) -> None:
         """Hook the methods that fit and clone. The others wait for the fit, as a grid may yet change them."""
@@ -46,26 +43,26 @@ class Hooks:
         if (self.validated or self.feeds_folds) and hasattr(self.part, "fit_transform"):
             self._hook("fit_transform", self._fit_transform)
 
-    def plain(self, name: str) -> Any:
+    def plain(self, name: str) -> Method:
         """The part's own method."""
         kind = type(self.part)
         return inspect.getattr_static(kind, name).__get__(self.part, kind)
 
-    def lend(self, name: str, method: Callable[..., Any]) -> None:
-        """Let another estimator's method answer for the part's. These hooks stay until it is fitted again."""
+    def delegate(self, name: str, method: Method) -> None:
+        """Replace a method with another estimator's. The hooks then stay until the part is fitted again."""
         self._hook(name, method)
-        self.lent[name] = method
+        self.delegated[name] = method
 
-    def _hook(self, name: str, function: Callable[..., Any]) -> None:
+    def _hook(self, name: str, function: Method) -> None:
         vars(self.part)[name] = _Hook(self, name, function)
 
-    def _clone(self) -> Any:
-        twin = plain_clone(self.part)
+    def _clone(self) -> BaseEstimator:
+        copied = plain_clone(self.part)
         if not self.window.closed:
-            replace(self, part=twin, _training=None, lent={}).attach()
-        return twin
+            replace(self, part=copied, _training=None, delegated={}).attach()
+        return copied
 
-    def _fit(self, X: Any, y: Any = None, *args: Any, **params: Any) -> Any:
+    def _fit(self, X: Matrix, y: Vector | None = None, *args: object, **params: object) -> BaseEstimator:
         if self.window.closed:
             return _unhooked(self.part).fit(X, y, *args, **params)
         fitted = self.fit(self, X, y, *args, **params)
@@ -73,7 +70,7 @@ class Hooks:
             self._training = X
         return fitted
 
-    def _fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:
+    def _fit_transform(self, X: Matrix, y: Vector | None = None, **params: object) -> Matrix:
         if self.feeds_folds and not treats_rows_separately(self.part):
             self.part.fit(X, y, **params)
             return self.part.transform(X)
@@ -85,13 +82,13 @@ class Hooks:
         """Hook the methods that take rows to forecast or transform, if they need it."""
         if not (self.validated or self.feeds_folds) or treats_rows_separately(self.part):
             return False
-        for name in _ROW_METHODS:
+        for name in ROW_METHODS:
             if hasattr(type(self.part), name) and hasattr(self.part, name):
                 self._hook(name, partial(self._by_date, name))
         return True
 
-    def _by_date(self, name: str, X: Any, *args: Any, **params: Any) -> Any:
-        method = self.lent.get(name) or self.plain(name)
+    def _by_date(self, name: str, X: Matrix, *args: object, **params: object) -> Matrix:
+        method = self.delegated.get(name) or self.plain(name)
         training, self._training = self._training, None
         if X is training or self.window.closed or _within_one_date.get():
             return method(X, *args, **params)
@@ -106,34 +103,34 @@ class Hooks:
 class _Hook:
     """Stands for a method. Wrappers read its name and signature, to see whether it takes sample weights."""
 
-    def __init__(self, hooks: Hooks, name: str, function: Callable[..., Any]) -> None:
+    def __init__(self, hooks: Hooks, name: str, function: Method) -> None:
         self.hooks, self.__name__, self.function = hooks, name, function
 
     @property
-    def __wrapped__(self) -> Any:
+    def __wrapped__(self) -> Method:
         return self.hooks.plain(self.__name__)
 
-    def __call__(self, *args: Any, **params: Any) -> Any:
+    def __call__(self, *args: object, **params: object) -> object:
         return self.function(*args, **params)
 
 
-def hooks_on(part: Any) -> Hooks:
+def hooks_on(part: BaseEstimator) -> Hooks:
     """The hooks that were attached to a part."""
     return vars(part)["fit"].hooks
 
 
-def plain_clone(part: Any) -> Any:
+def plain_clone(part: BaseEstimator) -> BaseEstimator:
     """An unfitted copy without hooks of its own. The parts inside it keep theirs."""
     return clone(_unhooked(copy(part)))
 
 
-def _unhooked(part: Any) -> Any:
+def _unhooked(part: BaseEstimator) -> BaseEstimator:
     for name in [name for name, value in vars(part).items() if isinstance(value, _Hook)]:
         del vars(part)[name]
     return part
 
 
-def release(model: Any) -> None:
+def release(model: BaseEstimator) -> None:
     """Take the hooks off a model, and off the fitted copies that its parts hold."""
     waiting, seen = [model], set()
     while waiting:
@@ -148,7 +145,9 @@ def release(model: Any) -> None:
         elif isinstance(value, np.ndarray) and value.dtype == object:
             waiting += np.asarray(value).flat
         elif hasattr(value, "__dict__") and (is_estimator(value) or hasattr(value, "predict_proba")):
-            if not any(isinstance(one, _Hook) and one.hooks.lent for one in vars(value).values()):
+            if not any(
+                isinstance(member, _Hook) and member.hooks.delegated for member in vars(value).values()
+            ):
                 _unhooked(value)
             if not is_estimator(value) or next(children(value), None) is not None:  # else it holds no copies
                 waiting += vars(value).values()

@@ -13,11 +13,10 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
 from quantml.clock.periods import Days, day_text, to_dates
 from quantml.errors import InputError
@@ -25,7 +24,7 @@ from quantml.execution.parallel import MANY, parallel_map, threads_for, worker_c
 from quantml.execution.progress import progress
 from quantml.features.grid import Grid
 from quantml.models.compat import SEARCHES, is_a
-from quantml.models.estimators import grids, parts, seeded, task_of, weight_keys
+from quantml.models.estimators import Task, grids, parts, seeded, task_of, weight_keys
 from quantml.models.tuning import settled
 from quantml.walkforward import fast as fast_paths
 from quantml.walkforward import guard
@@ -46,7 +45,7 @@ class Run:
     fits: list[Fit]
 
     @property
-    def task(self) -> str:
+    def task(self) -> Task:
         """Either "regression" or "classification"."""
         return "regression" if self.job.plan.classes is None else "classification"
 
@@ -136,8 +135,8 @@ class Run:
     def _tables(self) -> dict[str, pd.DataFrame]:
         return self.outputs.tables()
 
-    def _dated(self, table: pd.DataFrame | None) -> Any:
-        """A row per distinct fit becomes a row per scheduled fit."""
+    def _dated(self, table: pd.DataFrame | None) -> pd.DataFrame | None:
+        """Repeat each distinct fit's row for the scheduled fits that it serves, and index by `fitted_at`."""
         if table is None:
             return None
         plan = self.job.plan
@@ -146,7 +145,7 @@ class Run:
 
 
 def run(
-    model: Any,
+    model: BaseEstimator,
     rows: Rows,
     fit_days: Days,
     *,
@@ -178,13 +177,13 @@ def run(
     job = Job(model, plan, keep_models)
     fits: list[Fit] = []
 
-    def refit(model: Any, spans: list[range]) -> Outputs:
+    def refit(model: BaseEstimator, spans: list[range]) -> Outputs:
         arrays = fast and not keep_models and takes_arrays(model)
         records = _records(
             replace(job, model=model, arrays=arrays), spans, n_jobs, cluster, checkpoints, label
         )
         _warn_once(records, plan)
-        fits.extend(one.fit for one in records.values() if one.fit is not None)
+        fits.extend(record.fit for record in records.values() if record.fit is not None)
         return _collect(list(records.values()), rows)
 
     outputs = fast_paths.try_fast(model, plan, refit, label) if fast and not keep_models else None
@@ -210,7 +209,7 @@ def _records(
     return {k: finished.records[k] for span in spans for k in span}
 
 
-def _one_job_each(model: Any, searches: int) -> Any:
+def _one_job_each(model: BaseEstimator, searches: int) -> BaseEstimator:
     """A copy that starts no threads or workers of its own. On a cluster, searches may use idle workers."""
     model = clone(model)
     for part in parts(model):
@@ -231,9 +230,9 @@ def _collect(records: list[Record], rows: Rows) -> Outputs:
     )
 
 
-def _tables(per_fit: list[dict[str, Any]], columns: Sequence[Any]) -> dict[str, pd.DataFrame]:
-    names = {name for one in per_fit for name in one}
-    tables = {name: pd.DataFrame([one.get(name, {}) for one in per_fit]) for name in names}
+def _tables(per_fit: list[dict[str, dict[str, float]]], columns: Sequence[str]) -> dict[str, pd.DataFrame]:
+    names = {name for found in per_fit for name in found}
+    tables = {name: pd.DataFrame([found.get(name, {}) for found in per_fit]) for name in names}
     if "kept" in tables:
         features = [str(column) for column in columns]
         kept = tables["kept"]

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from numbers import Real
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,9 +17,10 @@ from quantml.clock.periods import NEVER, Days, Floats, Mask, day_text
 from quantml.errors import InputError, require_count
 from quantml.facts.labels import Labels
 from quantml.models.forward import Fold
+from quantml.models.tuning import PlainValue
 from quantml.walkforward.forecasts import Kind, reported
-from quantml.walkforward.inner import inner_folds
 from quantml.walkforward.rows import Cohorts, Positions, Rows, changes
+from quantml.walkforward.splitters import inner_folds
 
 SINGLE_CLASS = "single class"
 NO_FOLDS = "too short to tune"
@@ -89,7 +89,7 @@ class Plan:
         day = self.rows.day[train]
         return day, np.clip(self.rows.labels.known_at[train], day, self.day[k])
 
-    def inner_folds(self, k: int, cv: Any = None) -> list[Fold]:
+    def inner_folds(self, k: int, cv: object = None) -> list[Fold]:
         """The folds that `cv` gets in fit k, as positions among its training rows."""
         return inner_folds(cv, *self.timing(k), None if self.classes is None else self.training(k)[1])
 
@@ -162,7 +162,7 @@ class Outputs:
 
     forecasts: Floats  # for the rows from serves[0] on: one column, or one for each of plan.classes
     flags: list[str] = field(default_factory=list)  # "", SINGLE_CLASS or NO_FOLDS
-    chosen: list[dict[str, Any]] = field(default_factory=list)
+    chosen: list[dict[str, PlainValue]] = field(default_factory=list)
     edges: list[list[str]] = field(default_factory=list)
     tables: Callable[[], dict[str, pd.DataFrame]] = dict  # builds any of coefficients, importances and kept
 
@@ -199,7 +199,7 @@ def whole_plan(rows: Rows, classes: Floats | None) -> Plan:
     return Plan(rows, classes, day, day, start, stop, size, end, np.ones(1, bool), orderly=False)
 
 
-def _check_settings(task: str, window: int | None, half_life: Any, balance: bool) -> None:
+def _check_settings(task: str, window: int | None, half_life: float | None, balance: bool) -> None:
     if window is not None:
         require_count("window", window)
     if half_life is not None and not (isinstance(half_life, Real) and float(half_life) > 0):

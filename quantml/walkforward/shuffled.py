@@ -1,10 +1,10 @@
 """Shuffled k-fold: the shortcut that a walk-forward replaces, kept to measure what it would have added."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 from sklearn.model_selection import KFold
 
 from quantml.clock.periods import NEVER, Floats
@@ -19,7 +19,7 @@ from quantml.walkforward.plan import find_classes, whole_plan
 from quantml.walkforward.rows import Positions, Rows
 
 
-def shuffled_forecasts(model: Any, rows: Rows, outcomes: Floats, n_splits: int = 5) -> pd.DataFrame:
+def shuffled_forecasts(model: BaseEstimator, rows: Rows, outcomes: Floats, n_splits: int = 5) -> pd.DataFrame:
     """Each row's forecast by a model trained on the other folds, past and future alike.
 
     The frame has the columns of `Run.forecasts` and every row; those without an outcome get NaN. Searches
@@ -40,7 +40,9 @@ def shuffled_forecasts(model: Any, rows: Rows, outcomes: Floats, n_splits: int =
     return forecast_frame(values, rows.index, classes)
 
 
-def _held_out(model: Any, rows: Rows, labels: Labels, classes: Floats | None, test: Positions) -> Floats:
+def _held_out(
+    model: BaseEstimator, rows: Rows, labels: Labels, classes: Floats | None, test: Positions
+) -> Floats:
     value = labels.value.copy()
     value[test] = np.nan
     training = Rows(rows.day, rows.X, rows.columns, rows.index, Labels(labels.known_at, value))

@@ -15,114 +15,39 @@ Inside a walk-forward, pass a splitter as an estimator's `cv` and leave `known_a
 [0 1 2] [4 5]
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import combinations
 from math import comb
 from numbers import Integral, Real
-from typing import Any
 
 import numpy as np
-import pandas as pd
+from numpy.typing import NDArray
 
-from quantml.clock import periods
-from quantml.clock.periods import Days
+from quantml.clock.periods import Days, Floats
 from quantml.errors import InputError, LookAheadError, require_count
-from quantml.models.forward import Block, Fold, blocks_between, forward_blocks, purged_fold
+from quantml.models.forward import MAX_FOLDS, Block, DateSplitter, Fold, Forward, blocks_between
 
 __all__ = ["CombinatorialPurged", "Forward", "HoldOut", "PurgedKFold"]
 
-MAX_FOLDS = 10_000
-
-
-@dataclass(frozen=True, eq=False)
-class DateSplitter(ABC):
-    """What the splitters share. Each only says which dates are tested together."""
-
-    known_at: pd.Series | None = field(default=None, kw_only=True, repr=False)
-
-    @abstractmethod
-    def tests(self, dates: Days) -> list[list[Block]]:
-        """For each fold, its blocks of test dates among these sorted, distinct dates."""
-
-    def fold(self, day: Days, known_at: Days, blocks: list[Block]) -> Fold:
-        """Train on the labels known before the test begins."""
-        (block,) = blocks
-        return purged_fold(day, known_at, block)
-
-    def folds(self, day: Days, known_at: Days) -> list[Fold]:
-        """Training and test positions of each fold. A fold that purging leaves empty is dropped."""
-        folds = (self.fold(day, known_at, blocks) for blocks in self.tests(np.unique(day)))
-        return [(train, test) for train, test in folds if len(train)]
-
-    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[Fold]:
-        """Yield the positions in X of each fold's training rows and test rows."""
-        folds = self.folds(*self._timing(X, y))
-        if not folds:
-            raise InputError(f"{self!r} has no training rows left after purging. Give it more dates.")
-        return iter(folds)
-
-    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
-        """The number of folds that `split` yields."""
-        if self.known_at is None and X is None:
-            return len(self.tests(np.arange(MAX_FOLDS + 1)))
-        return len(self.folds(*self._timing(self.known_at if X is None else X, y)))
-
-    def _timing(self, X: Any, y: Any) -> tuple[Days, Days]:
-        """Each row's date and the date on which its label is known."""
-        known_at = self.known_at
-        if not isinstance(known_at, pd.Series) or not known_at.index.is_unique:
-            raise InputError(
-                f"Outside a walk-forward, {self!r} needs known_at=: a Series with one date per row of X, "
-                "on which that row's label is known."
-            )
-        index = next((part.index for part in (X, y) if isinstance(part, pd.Series | pd.DataFrame)), None)
-        if index is not None:
-            found = known_at.index.get_indexer(index)
-            if (found < 0).any():
-                raise InputError(f"known_at has no row {index[found.argmin()]}. Give it the index of X.")
-            known_at = known_at.iloc[found]
-        elif np.shape(X)[0] != len(known_at):
-            raise InputError(
-                f"X is an array of {np.shape(X)[0]} rows, but known_at has {len(known_at)}. "
-                "Pass X as a DataFrame."
-            )
-        day, known = _clock(known_at.index.get_level_values(0), "The index"), _clock(known_at, "known_at")
-        if (known < day).any():
-            raise LookAheadError(
-                f"The label of {known_at.index[(known < day).argmax()]} is known before its row's date. "
-                "Correct known_at."
-            )
-        return day, known
-
-
-def _clock(times: pd.Index | pd.Series, what: str) -> Days:
-    """Dates as days; whole numbers already count time."""
-    if pd.api.types.is_integer_dtype(times):
-        return times.to_numpy()
-    return periods.to_days(times, what, allow_missing=what == "known_at")
-
-
-@dataclass(frozen=True, eq=False)
-class Forward(DateSplitter):
-    """Expanding folds: each of the last `n_splits` equal blocks of dates is tested on the labels before it.
-
-    This is what an unset or numeric `cv` becomes inside a walk-forward.
-    """
-
-    n_splits: int = 5
-
-    def __post_init__(self) -> None:
-        require_count("n_splits", self.n_splits)
-
-    def tests(self, dates: Days) -> list[list[Block]]:
-        return [[block] for block in forward_blocks(dates, self.n_splits)]
+_LAST_RESORTS = (0.3, 0.5, 0.2, 0.7, 0.1, 0.05)  # shares to hold out when no regular fold can be used
 
 
 @dataclass(frozen=True, eq=False)
 class HoldOut(DateSplitter):
-    """One fold that tests on the latest dates: a share of them, or a whole number."""
+    """One fold that tests on the latest dates, and trains on the labels known before them.
+
+    Parameters
+    ----------
+    test_size : float or int
+        The share of the dates to test on, or their number.
+    known_at : Series, optional
+        As for `Forward`.
+
+    Examples
+    --------
+    >>> HoldOut(12).get_n_splits()
+    1
+    """
 
     test_size: float = 0.2
 
@@ -139,9 +64,21 @@ class HoldOut(DateSplitter):
 
 @dataclass(frozen=True, eq=False)
 class PurgedKFold(DateSplitter):
-    """Each of `n_splits` blocks of dates is tested on the rest, earlier and later, after purging.
+    """Test on each block of dates in turn, and train on the earlier and later rows that do not overlap it.
 
-    `embargo` also leaves out that many dates after the last test label is known.
+    Parameters
+    ----------
+    n_splits : int
+        The number of blocks, from 2.
+    embargo : int
+        Also leave out this many dates after the last test label is known.
+    known_at : Series, optional
+        As for `Forward`.
+
+    Examples
+    --------
+    >>> PurgedKFold(4, embargo=2).get_n_splits()
+    4
     """
 
     n_splits: int = 5
@@ -169,7 +106,20 @@ class PurgedKFold(DateSplitter):
 
 @dataclass(frozen=True, eq=False)
 class CombinatorialPurged(PurgedKFold):
-    """Every choice of `n_test` among `n_splits` blocks of dates is tested on the rest, after purging."""
+    """Test on every choice of `n_test` blocks of dates, and train on the rows that do not overlap them.
+
+    Parameters
+    ----------
+    n_splits, n_test : int
+        The number of blocks, and how many of them each fold tests on. At most 10,000 folds may result.
+    embargo, known_at
+        As for `PurgedKFold`.
+
+    Examples
+    --------
+    >>> CombinatorialPurged(6, 2).get_n_splits()
+    15
+    """
 
     n_splits: int = 6
     n_test: int = 2
@@ -184,3 +134,51 @@ class CombinatorialPurged(PurgedKFold):
     def tests(self, dates: Days) -> list[list[Block]]:
         blocks = [block for (block,) in super().tests(dates)]
         return [list(chosen) for chosen in combinations(blocks, self.n_test)]
+
+
+def as_splitter(cv: object, owner: str = "The estimator") -> DateSplitter:
+    """The splitter that an estimator's `cv` stands for."""
+    if isinstance(cv, DateSplitter):
+        return cv
+    if cv is None:
+        return Forward()
+    if isinstance(cv, Integral):
+        return Forward(int(cv))
+    shown = repr(cv) if isinstance(cv, str | float) else type(cv).__name__
+    raise LookAheadError(
+        f"{owner} has cv={shown}, which does not purge by date, so training would overlap the tests. "
+        "Leave cv unset or give a number, for purged forward folds, or use a splitter from qm.splitters."
+    )
+
+
+def inner_folds(cv: object, day: Days, known_at: Days, classes: Floats | None = None) -> list[Fold]:
+    """The folds of `cv` that can be fitted and scored; none if the rows are too few.
+
+    `classes` holds each row's class. A fold needs two rows and every class on each side, since AUC and log
+    loss are undefined otherwise. A forward test block that falls short joins its neighbour.
+    """
+    splitter, dates = as_splitter(cv), np.unique(day)
+    count = 0 if classes is None else len(np.unique(classes))
+
+    def enough(rows: NDArray[np.intp]) -> bool:
+        return len(rows) > 1 and (classes is None or len(np.unique(classes[rows])) == count)
+
+    def usable(by: DateSplitter, tests: list[list[Block]]) -> list[Fold]:
+        folds = (by.fold(day, known_at, blocks) for blocks in tests)
+        return [(train, test) for train, test in folds if enough(train) and enough(test)]
+
+    if not isinstance(splitter, Forward):
+        return usable(splitter, splitter.tests(dates))
+    joined: list[list[Block]] = []
+    start = None
+    for ((first, last),) in splitter.tests(dates):
+        if start is None and enough(np.flatnonzero(known_at < first)):
+            start = first
+        if start is not None and enough(np.flatnonzero((day >= start) & (day <= last))):
+            joined.append([(start, last)])
+            start = None
+    if joined:
+        joined[-1] = [(joined[-1][0][0], dates[-1])]
+        return usable(splitter, joined)
+    attempts = (usable(splitter, HoldOut(share).tests(dates)) for share in _LAST_RESORTS)
+    return next(filter(None, attempts), [])

@@ -11,7 +11,7 @@ from sklearn.compose import TransformedTargetRegressor, make_column_selector, ma
 from sklearn.decomposition import NMF, PCA
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.feature_selection import RFECV, SelectKBest, f_regression
-from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier, RidgeCV
+from sklearn.linear_model import LogisticRegression, RANSACRegressor, Ridge, RidgeClassifier, RidgeCV
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
@@ -202,3 +202,49 @@ def test_results_come_back_in_the_order_of_the_rows(kind):
     found = by_date(lambda X: kind(centred(X)), np.array([[1.0], [10], [3], [30]]), np.array([7, 5, 7, 5]))
     found = found.toarray() if sparse.issparse(found) else np.asarray(found)
     assert found.ravel().tolist() == [-1, -10, 1, 10]
+
+
+class HeavierRidge(Ridge):
+    """Changes only how it is trained."""
+
+    def fit(self, X, y, sample_weight=None):
+        self.rows_ = self._count(X)
+        return super().fit(X, y, np.full(self.rows_, 0.5))
+
+    def _count(self, X):
+        return len(X)
+
+
+class CentredInside(Ridge):
+    def _decision_function(self, X):
+        return super()._decision_function(centred(X))
+
+
+class CentredOnceFitted(Ridge):
+    def fit(self, X, y):
+        self.predict = lambda rows: Ridge.predict(self, centred(rows))
+        return super().fit(X, y)
+
+
+class CentringMixin:
+    def transform(self, X):
+        return centred(X)
+
+
+def test_a_subclass_is_called_once_only_if_it_inherits_all_that_forecasts():
+    assert is_row_wise(search(HeavierRidge())) and is_row_wise(type("Renamed", (LogisticRegression,), {})())
+    doubtful = [
+        CentredInside(),
+        CentredOnceFitted(),
+        type("Grandchild", (CentredRidge,), {})(),
+        type("Mixed", (Ridge, CentringMixin), {})(),
+        type("Wrapper", (RANSACRegressor,), {})(),
+        type("Steps", (Pipeline,), {})([("last", Ridge())]),
+    ]
+    assert not any(map(is_row_wise, doubtful))
+
+
+def test_a_subclass_that_is_called_once_keeps_its_own_training(sample):
+    s = sample(40, 5)
+    own, plain = (s.walk(model, fast=True) for model in (HeavierRidge(10.0), Ridge(20.0)))
+    np.testing.assert_allclose(own.forecasts, plain.forecasts)

@@ -1,4 +1,6 @@
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -22,12 +24,13 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.multiclass import OneVsOneClassifier
 from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import StandardScaler, TargetEncoder
+from sklearn.preprocessing import FunctionTransformer, StandardScaler, TargetEncoder
 from sklearn.svm import SVC
 from xgboost import XGBRegressor
 
 import quantml as qm
 from quantml.errors import InputError, LookAheadError
+from quantml.models import boosting
 from quantml.walkforward import guard
 from quantml.walkforward.splitters import PurgedKFold
 
@@ -238,3 +241,47 @@ def test_an_svc_keeps_its_calibration_until_it_is_fitted_again(sample):
     np.testing.assert_allclose(kept.predict_proba(s.X[150:])[:, 1], result.forecasts)
     expected = SVC(probability=True, random_state=0).fit(s.X, s.y < 0).predict_proba(s.X)
     np.testing.assert_allclose(kept.fit(s.X, s.y < 0).predict_proba(s.X), expected)
+
+
+LOAD_WITHOUT_QUANTML = """
+import pickle, sys
+sys.modules["quantml"] = None
+for fitted, X, expected in pickle.load(sys.stdin.buffer):
+    assert abs(fitted.predict(X) - expected).max() < 1e-12
+    assert fitted.fit(X, expected).n_splits_ == 2
+"""
+
+
+def test_a_fitted_search_loads_and_refits_where_quantml_cannot_be_imported(sample):
+    s = sample(40, 5)
+    by_date = make_pipeline(FunctionTransformer(np.copy), lm.RidgeCV(cv=2))
+    searches = [
+        ms.GridSearchCV(by_date, {"ridgecv__fit_intercept": [True, False]}, cv=2),
+        ms.RandomizedSearchCV(GradientBoostingRegressor(), {"n_estimators": [2, 3]}, n_iter=2, cv=2),
+    ]
+    runs = [s.walk(model, fast=True, keep_models=keep) for model in searches for keep in (False, True)]
+    saved = [(run.estimator(), s.X.loc[run.forecasts.index], run.forecasts.to_numpy()) for run in runs]
+    subprocess.run([sys.executable, "-c", LOAD_WITHOUT_QUANTML], input=pickle.dumps(saved), check=True)
+
+
+def test_a_splitter_given_to_a_ready_model_purges_the_folds_inside_it(sample, monkeypatch):
+    s = sample(150, horizon=6)
+    gaps, folds = [], boosting.folds
+
+    def noting(cv, X, y, **options):
+        splits = folds(cv, X, y, **options)
+        gaps.extend(test[0] - train[-1] for train, test in splits)
+        return splits
+
+    monkeypatch.setattr(boosting, "folds", noting)
+    cv = qm.splitters.Forward(2, known_at=s.known_at)
+    for model in (
+        qm.model(
+            "xgboost", "classification", max_depth=[1, 2], class_weight="balanced", n_estimators=3, cv=cv
+        ),
+        qm.models.CostThreshold(qm.models.XGBoostClassifier(n_estimators=3), cv=cv),
+    ):
+        gaps.clear()
+        before = repr(model)
+        assert repr(model.fit(s.X, s.y > 0)) == before
+        assert set(gaps) == {7}

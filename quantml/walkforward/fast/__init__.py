@@ -1,7 +1,7 @@
-"""Fast paths: each gives what the plain loop would, or steps aside.
+"""Fast paths: each gives what the plain loop would, or falls back to it.
 
-A model that is not recognised steps aside whole. A fit whose numbers cannot be trusted, or that the plain
-loop would flag or refuse, steps aside alone, so that later windows never decide how an earlier fit is made.
+A model that is not recognised falls back whole. A fit whose numbers cannot be trusted, or that the plain
+loop would flag or refuse, falls back alone, so that later windows never decide how an earlier fit is made.
 """
 
 import warnings
@@ -11,17 +11,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 
+from quantml.clock.periods import Mask
 from quantml.models.estimators import grids, parts
 from quantml.models.tuning import at_edge, plain_value
 from quantml.walkforward.fast.recognise import Linear, recognise
 from quantml.walkforward.fast.solution import Solution, tuners
 from quantml.walkforward.plan import Outputs, Plan
+from quantml.walkforward.rows import Positions
 
-Refit = Callable[[Any, list[range]], Outputs]
+Refit = Callable[[BaseEstimator, list[range]], Outputs]
 
 
-def try_fast(model: Any, plan: Plan, refit: Refit, label: str = "Refits") -> Outputs | None:
+def try_fast(model: BaseEstimator, plan: Plan, refit: Refit, label: str = "Refits") -> Outputs | None:
     """The outputs of every fit in the plan, or None to leave the model to the plain loop.
 
     `refit(model, spans)` is that loop for some spans of fits, each of which starts with a tuned one.
@@ -31,7 +34,7 @@ def try_fast(model: Any, plan: Plan, refit: Refit, label: str = "Refits") -> Out
         return _trees(model, plan, refit)
     with np.errstate(all="ignore"), warnings.catch_warnings(record=True) as caught:
         solution = _solve(linear, plan, label)
-    for kind, message in {one.category.__name__: one.message for one in caught}.items():
+    for kind, message in {entry.category.__name__: entry.message for entry in caught}.items():
         warnings.warn(f"{kind} in some fits: {message}", stacklevel=4)
     if solution is None or not solution.solved.any():
         return None
@@ -43,10 +46,10 @@ def try_fast(model: Any, plan: Plan, refit: Refit, label: str = "Refits") -> Out
     spans = [range(first, k + 1) for first, k in last.items()]
     if linear.tuning is None:  # no fit depends on another
         spans = [range(k, k + 1) for k in left]
-    return _mended(outputs, refit(model, spans), np.concatenate(spans), ~solution.solved, plan)
+    return _with_fallbacks(outputs, refit(model, spans), np.concatenate(spans), ~solution.solved, plan)
 
 
-def _trees(model: Any, plan: Plan, refit: Refit) -> Outputs | None:
+def _trees(model: BaseEstimator, plan: Plan, refit: Refit) -> Outputs | None:
     if not any(key.endswith("n_estimators") for part in parts(model) for grid in grids(part) for key in grid):
         return None
     from quantml.walkforward.fast.trees import sharing_trees
@@ -73,14 +76,15 @@ def _outputs(linear: Linear, solution: Solution) -> Outputs:
         choices = solution.choice.tolist()
         tried = {choice: tuning.candidates[choice] for choice in set(choices)}
         at_edges = {
-            choice: [path for path, value in one.items() if at_edge(value, tuning.listed.get(path, []))]
-            for choice, one in tried.items()
+            choice: [path for path, value in params.items() if at_edge(value, tuning.listed.get(path, []))]
+            for choice, params in tried.items()
         }
         edges = [at_edges[choice] for choice in choices]
         chosen = [{path: plain_value(value) for path, value in tried[choice].items()} for choice in choices]
-        for path in tuning.listed if tuning.relative else ():
-            for one, unit in zip(chosen, solution.alpha_unit.tolist(), strict=True):
-                one[path] *= unit
+        if tuning.relative:
+            (path,) = tuning.listed
+            for params, choice, unit in zip(chosen, choices, solution.alpha_unit.tolist(), strict=True):
+                params[path] = tried[choice][path] * unit
     flags = [""] * len(solution.solved)
     return Outputs(solution.forecasts, flags, chosen, edges, partial(_tables, solution))
 
@@ -90,7 +94,7 @@ def _tables(solution: Solution) -> dict[str, pd.DataFrame]:
     return {"coefficients": coefficients, "kept": coefficients != 0}
 
 
-def _mended(fast: Outputs, plain: Outputs, fits: Any, unsolved: Any, plan: Plan) -> Outputs:
+def _with_fallbacks(fast: Outputs, plain: Outputs, fits: Positions, unsolved: Mask, plan: Plan) -> Outputs:
     """The fast outputs with those of the unsolved fits taken from `plain`, which holds the given fits."""
     counts, wanted = np.diff(plan.serves), unsolved[fits]
     fast.forecasts[np.repeat(unsolved, counts)] = plain.forecasts[np.repeat(wanted, counts[fits])]
@@ -98,14 +102,14 @@ def _mended(fast: Outputs, plain: Outputs, fits: Any, unsolved: Any, plan: Plan)
     source[unsolved] = len(plan) + np.flatnonzero(wanted)
 
     def entries(name: str) -> list[Any]:
-        both = getattr(fast, name) and getattr(fast, name) + getattr(plain, name)
-        return both and [both[place] for place in source]
+        both = getattr(fast, name) + getattr(plain, name)
+        return [both[place] for place in source] if getattr(fast, name) else []
 
-    tables = partial(_mended_tables, fast, plain, source)
+    tables = partial(_tables_with_fallbacks, fast, plain, source)
     return Outputs(fast.forecasts, entries("flags"), entries("chosen"), entries("edges"), tables)
 
 
-def _mended_tables(fast: Outputs, plain: Outputs, source: Any) -> dict[str, pd.DataFrame]:
+def _tables_with_fallbacks(fast: Outputs, plain: Outputs, source: Positions) -> dict[str, pd.DataFrame]:
     others = plain.tables()
     both = {
         name: pd.concat([table, others.get(name)], ignore_index=True) for name, table in fast.tables().items()

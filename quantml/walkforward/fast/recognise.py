@@ -1,5 +1,6 @@
 """Read a linear pipeline into a plain description. Only the classes and settings listed here are modelled."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from math import inf
@@ -7,44 +8,47 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from quantml.models.compat import has_known_default, logit_c, same
 from quantml.models.estimators import grids
-from quantml.walkforward import splitters
-from quantml.walkforward.inner import as_splitter
-from quantml.walkforward.splitters import DateSplitter
+from quantml.models.forward import DateSplitter
+from quantml.walkforward.splitters import as_splitter
+
+_Check = Callable[[Any], bool]  # whether a parameter may take a value
+Params = dict[str, Any]
 
 
-def _number(least: float, most: float = inf) -> Any:
+def _number(least: float, most: float = inf) -> _Check:
     return lambda value: isinstance(value, Real) and least <= float(value) <= most and float(value) < inf
 
 
-def _whole(least: int) -> Any:
+def _integer(least: int) -> _Check:
     return lambda value: isinstance(value, Integral) and int(value) >= least
 
 
-def _one_of(*choices: Any) -> Any:
+def _one_of(*choices: object) -> _Check:
     return lambda value: any(same(value, choice) for choice in choices)
 
 
-def _each(allowed: Any) -> Any:
+def _each(allowed: _Check) -> _Check:
     return lambda values: np.ndim(values) == 1 and len(values) > 0 and all(map(allowed, values))
 
 
-def _anything(value: Any) -> bool:
+def _anything(value: object) -> bool:
     return True
 
 
 _FLAG, _POSITIVE, _MIX = _one_of(True, False), _number(1e-300), _number(1e-300, 1)
 _HARMLESS = dict.fromkeys(("random_state", "n_jobs", "cv"), _anything) | {"copy": _FLAG, "copy_X": _FLAG}
-_DESCENT = {"tol": _number(0), "max_iter": _whole(1), "precompute": _FLAG}
+_DESCENT = {"tol": _number(0), "max_iter": _integer(1), "precompute": _FLAG}
 _PATH = _DESCENT | {
     "precompute": _one_of(True, False, "auto"),
     "eps": _number(1e-300, 0.999),
-    "alphas": lambda value: _whole(1)(value) or _each(_POSITIVE)(value),
+    "alphas": lambda value: _integer(1)(value) or _each(_POSITIVE)(value),
 }
 # Each class, with the values that a setting may take besides the defaults that `compat` lists.
-_MODELLED: dict[str, dict[str, Any]] = {
+_MODELLED: dict[str, Mapping[str, _Check]] = {
     "Interactions": dict.fromkeys(("columns", "by", "dummies"), _anything),
     "SimpleImputer": {"keep_empty_features": _FLAG},
     "StandardScaler": {"with_mean": _FLAG, "with_std": _FLAG},
@@ -65,7 +69,7 @@ _MODELLED: dict[str, dict[str, Any]] = {
         "alpha": _number(0),
         "solver": _one_of("lbfgs", "newton-cholesky", "newton-cg"),
         "tol": _number(0, 1e-4),
-        "max_iter": _whole(100),
+        "max_iter": _integer(100),
         "l1_ratio": _number(0, 0),
     },
 }
@@ -84,8 +88,8 @@ class Tuning:
 
     splitter: DateSplitter
     scoring: str | None
-    candidates: list[dict[str, Any]]
-    listed: dict[str, Any]
+    candidates: list[Params]
+    listed: dict[str, list[float]]
     weighs_scores: bool = True
     prepares_folds: bool = False  # imputes and scales on each fold's rows, not once on the window's
     path_length: int = 1  # so many candidates in a row each start from the solution of the one before
@@ -96,8 +100,8 @@ class Tuning:
 class Linear:
     """A linear estimator, the steps before it by class name, and its search."""
 
-    estimator: Any
-    steps: dict[str, Any] = field(default_factory=dict)
+    estimator: BaseEstimator
+    steps: dict[str, BaseEstimator] = field(default_factory=dict)
     tuning: Tuning | None = None
 
     @property
@@ -107,35 +111,35 @@ class Linear:
 
     @property
     def scales(self) -> bool:
-        """Whether the features are divided by their deviation."""
+        """Whether the features are divided by their standard deviation."""
         return getattr(self.steps.get("StandardScaler"), "with_std", False)
 
     def setting(self, name: str, default: float = 0.0) -> np.ndarray:
         """The value that each candidate gives a setting."""
-        return np.array([one.get(name, default) for one in self._settings()], dtype=float)
+        return np.array([params.get(name, default) for params in self._settings()], dtype=float)
 
     def inverse_penalties(self) -> np.ndarray:
         """Each candidate's `C`, however a logit spells it; NaN where both spellings are given."""
-        return np.array([logit_c(one) for one in self._settings()], dtype=float)
+        return np.array([logit_c(params) for params in self._settings()], dtype=float)
 
-    def _settings(self) -> list[dict[str, Any]]:
+    def _settings(self) -> list[Params]:
         fixed = {name: getattr(self.estimator, name) for name in _TUNABLE if hasattr(self.estimator, name)}
         candidates = self.tuning.candidates if self.tuning else [{}]
-        return [fixed | {_last_name(path): value for path, value in one.items()} for one in candidates]
+        return [fixed | {_last_name(path): value for path, value in params.items()} for params in candidates]
 
 
-def class_name(estimator: Any) -> str:
+def class_name(estimator: BaseEstimator) -> str:
     """The name of a library's own class. A user's subclass has none, as it may do anything."""
     kind = type(estimator)
     return kind.__name__ if kind.__module__.startswith(("sklearn.", "xgboost.", "quantml.models.")) else ""
 
 
-def modelled(estimator: Any) -> str:
+def modelled(estimator: BaseEstimator) -> str:
     """The class name, if the class and all its settings are modelled."""
     name = class_name(estimator)
     if name not in _MODELLED:
         return ""
-    allowed = _HARMLESS | _MODELLED[name]
+    allowed = {**_HARMLESS, **_MODELLED[name]}
     for setting, default in _defaults(estimator.__class__).items():
         value = getattr(estimator, setting)
         usual = same(value, default) and has_known_default(setting, default)
@@ -145,11 +149,11 @@ def modelled(estimator: Any) -> str:
 
 
 @cache
-def _defaults(kind: Any) -> dict[str, Any]:
+def _defaults(kind: type[BaseEstimator]) -> Params:
     return kind().get_params(deep=False)
 
 
-def candidates(search: Any) -> list[dict[str, Any]]:
+def candidates(search: BaseEstimator) -> list[Params]:
     """What an ordinary search tries, in order; nothing for any other, or for a grid that it refuses."""
     from sklearn.model_selection import ParameterGrid, ParameterSampler
 
@@ -159,8 +163,8 @@ def candidates(search: Any) -> list[dict[str, Any]]:
         if hasattr(search, "param_grid"):
             return list(ParameterGrid(search.param_grid))
         if isinstance(search.random_state, Integral):
-            given = search.param_distributions
-            return list(ParameterSampler(given, search.n_iter, random_state=search.random_state))
+            distributions = search.param_distributions
+            return list(ParameterSampler(distributions, search.n_iter, random_state=search.random_state))
     except (TypeError, ValueError):
         pass
     return []
@@ -170,7 +174,7 @@ def _last_name(path: str) -> str:
     return path.rpartition("__")[2]
 
 
-def _flattened(model: Any, path: str = "") -> list[tuple[str, Any]]:
+def _flattened(model: BaseEstimator, path: str = "") -> list[tuple[str, BaseEstimator]]:
     """Each step and its parameter path, with a wrapper before what it wraps."""
     name = class_name(model)
     if name == "Pipeline" and model.steps:
@@ -184,7 +188,7 @@ def _flattened(model: Any, path: str = "") -> list[tuple[str, Any]]:
     return [(path, model)]
 
 
-def recognise(model: Any) -> Linear | None:
+def recognise(model: BaseEstimator) -> Linear | None:
     """The model's description, or None if any part of it is not modelled."""
     linear = _described(model)
     if linear and linear.kind == "LogisticRegression" and np.isnan(linear.inverse_penalties()).any():
@@ -192,7 +196,7 @@ def recognise(model: Any) -> Linear | None:
     return linear
 
 
-def _described(model: Any) -> Linear | None:
+def _described(model: BaseEstimator) -> Linear | None:
     *before, (path, estimator) = _flattened(model)
     searches = [place for place, (_, step) in enumerate(before) if class_name(step) in _SEARCHES]
     steps = [step for place, (_, step) in enumerate(before) if place not in searches]
@@ -214,27 +218,29 @@ def _described(model: Any) -> Linear | None:
     if (
         tuning is None
         or tuning.scoring not in scores
-        or type(tuning.splitter).__module__ != splitters.__name__
+        or not type(tuning.splitter).__module__.startswith("quantml.")
     ):
         return None
     return replace(linear, tuning=tuning)
 
 
-def _learns(step: Any) -> bool:
+def _learns(step: BaseEstimator) -> bool:
     return class_name(step) in _PREPARATION[1:]
 
 
-def _search(path: str, search: Any, inner_path: str, estimator: Any) -> Tuning | None:
+def _search(path: str, search: BaseEstimator, inner_path: str, estimator: BaseEstimator) -> Tuning | None:
     from quantml.models.validation import neg_brier
 
     allowed = _MODELLED[class_name(estimator)]
     tunable = {
         inner_path + name: allowed[name] for name in _TUNABLE if name in allowed and hasattr(estimator, name)
     }
-    tried = [{path + key: value for key, value in one.items()} for one in candidates(search)]
-    if not any(tried) or not all(key in tunable and tunable[key](one[key]) for one in tried for key in one):
+    tried = [{path + key: value for key, value in params.items()} for params in candidates(search)]
+    if not any(tried) or not all(
+        key in tunable and tunable[key](params[key]) for params in tried for key in params
+    ):
         return None
-    listed: dict[str, list[Any]] = {}
+    listed: dict[str, list[float]] = {}
     for grid in grids(search):
         for key, values in grid.items():
             listed.setdefault(path + key, []).extend([] if hasattr(values, "rvs") else values)
@@ -247,13 +253,13 @@ def _search(path: str, search: Any, inner_path: str, estimator: Any) -> Tuning |
     return Tuning(as_splitter(search.cv), scoring, tried, listed, weighs)
 
 
-def _built_in(path: str, estimator: Any) -> Tuning:
+def _built_in(path: str, estimator: BaseEstimator) -> Tuning:
     splitter, alphas, key = as_splitter(estimator.cv), estimator.alphas, f"{path}alpha"
     if class_name(estimator) == "RidgeCV":
         return Tuning(splitter, estimator.scoring, [{key: alpha} for alpha in alphas], {key: list(alphas)})
     relative = isinstance(alphas, Integral)
     alphas = (np.geomspace(1, estimator.eps, alphas) if relative else np.sort(alphas)[::-1]).tolist()
-    mixes: list[dict[str, Any]] = [{}]
+    mixes: list[Params] = [{}]
     if hasattr(estimator, "l1_ratio"):
         mixes = [{f"{path}l1_ratio": mix} for mix in np.ravel(estimator.l1_ratio).tolist()]
     tried = [{key: alpha, **mix} for mix in mixes for alpha in alphas]

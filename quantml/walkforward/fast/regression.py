@@ -7,18 +7,18 @@
    A fit that still cannot be trusted is left unsolved.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from quantml.clock.periods import Floats, Mask
 from quantml.execution.progress import progress
 from quantml.walkforward.fast import solvers
-from quantml.walkforward.fast.moments import BLOCK, Features, Moments, Totals, blocks, spread_out
+from quantml.walkforward.fast.moments import BLOCK, Features, Moments, Totals, blocks, concat_ranges
 from quantml.walkforward.fast.recognise import Linear
 from quantml.walkforward.fast.samples import Entries
-from quantml.walkforward.fast.solution import Solution, best, deviation, tuners
+from quantml.walkforward.fast.solution import Solution, best, scaler_divisor, tuners
 from quantml.walkforward.plan import Plan
 from quantml.walkforward.rows import Positions
 
@@ -26,7 +26,7 @@ GROUP_BYTES = 2.5e9  # for the running totals
 BATCH_BYTES = 3e7  # for one array of the samples that are solved together
 _MAX_GROUP = 2048
 _ALWAYS_WIDTH = 150
-_MAX_LOSS = 1e6
+_MAX_ERROR_GROWTH = 1e6
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class _Prepared:
 
 
 class Regressions:
-    """One model's walk. `solve` gives its solution."""
+    """The walk-forward of one linear regression."""
 
     def __init__(self, linear: Linear, plan: Plan) -> None:
         self.linear, self.plan, self.tuning = linear, plan, linear.tuning
@@ -49,7 +49,7 @@ class Regressions:
         self.alpha, self.mix = linear.setting("alpha"), linear.setting("l1_ratio", 1.0)
         self.solution, self.tuner = Solution.blank(plan, self.features.names), tuners(plan)
         self.chose = np.full(len(plan), self.tuning is None)
-        width = 2 + len(self.features.names) + len(self.features.gaps)
+        width = 2 + len(self.features.names) + len(self.features.missing)
         self.sample_bytes = 8 * width * max(width, len(self.alpha))
         self.total_bytes = 8 * width**2 * (1 if plan.half_life is None else 2)
 
@@ -85,24 +85,24 @@ class Regressions:
         unweighted = totals.of(places)
         prepared = self._prepared(unweighted, totals.origin)
         moments = self._training(totals, places, places, unweighted, prepared)
-        loss = np.maximum(moments.loss, unweighted.loss)
+        error_growth = np.maximum(moments.error_growth, unweighted.error_growth)
         if self.tuning is not None:
-            loss = np.maximum(loss, self._tune(totals, places, moments, prepared))
+            error_growth = np.maximum(error_growth, self._tune(totals, places, moments, prepared))
         tuner = self.tuner[fits]
         choice = solution.choice[fits] = solution.choice[tuner]
         unit = solution.alpha_unit[fits] = solution.alpha_unit[tuner]
         alpha, mix = (self.alpha[choice] * unit)[:, None], self.mix[choice][:, None]
-        intercept, slopes, sound = self._fit(moments, prepared.scale, alpha, mix, final=True)
-        sound &= self.chose[tuner] & (loss < _MAX_LOSS) & self._keeps_columns(unweighted)
-        sound &= self._forecast(fits, totals.origin, intercept[:, 0], slopes[:, 0], prepared.fill)
+        intercept, slopes, trusted = self._fit(moments, prepared.scale, alpha, mix, final=True)
+        trusted &= self.chose[tuner] & (error_growth < _MAX_ERROR_GROWTH) & self._keeps_columns(unweighted)
+        trusted &= self._forecast(fits, totals.origin, intercept[:, 0], slopes[:, 0], prepared.fill)
         solution.coefficients[fits] = slopes[:, 0] * prepared.scale[:, :-1]
-        solution.solved[fits] = sound
-        self.advance(int(sound.sum()))
-        return ~sound & ~(loss < 100)
+        solution.solved[fits] = trusted
+        self.advance(int(trusted.sum()))
+        return ~trusted & ~(error_growth < 100)
 
     def _prepared(self, moments: Moments, origin: Floats) -> _Prepared:
         count = moments.sums[:, 0, :1]
-        scale = deviation(moments.spread / count, moments.mean + origin, count)
+        scale = scaler_divisor(moments.sum_squares / count, moments.mean + origin, count)
         if not self.linear.scales:
             scale[:, :-1] = 1
         if "TransformedTargetRegressor" not in self.linear.steps:
@@ -110,49 +110,49 @@ class Regressions:
         return _Prepared(moments.mean, scale)
 
     def _training(
-        self, totals: Totals, samples: Any, places: Any, plain: Moments, prepared: _Prepared
+        self, totals: Totals, samples: Positions, places: Positions, plain: Moments, prepared: _Prepared
     ) -> Moments:
         """What the estimator learns from. Only it sees the weights."""
         return (plain if self.plan.half_life is None else totals.of(samples, places)).filled(prepared.fill)
 
-    def _keeps_columns(self, moments: Moments) -> Any:
+    def _keeps_columns(self, moments: Moments) -> Mask | np.bool_:
         """False where the imputer would drop an empty column, and warn of it."""
-        if not len(moments.gaps) or self.linear.steps["SimpleImputer"].keep_empty_features:
-            return True
+        if not len(moments.missing) or self.linear.steps["SimpleImputer"].keep_empty_features:
+            return np.True_
         return (moments.sums[:, 0, moments.width :] < moments.sums[:, 0, :1]).all(axis=1)
 
     def _tune(self, totals: Totals, places: Positions, windows: Moments, prepared: _Prepared) -> Floats:
         """Make the choices of the tuned fits. Gives the worst loss of digits among each fit's folds."""
         assert self.tuning is not None
-        samples, solution, loss = totals.samples, self.solution, np.ones(len(places))
+        samples, solution, error_growth = totals.samples, self.solution, np.ones(len(places))
         folds = np.arange(*np.searchsorted(samples.owner, [places[0], places[-1] + 1]))
         if not len(folds):
-            return loss
+            return error_growth
         owner = samples.owner[folds] - places[0]
         alpha = np.tile(self.alpha, (len(places), 1))
         if self.tuning.relative:
             sums, scale = windows.sums, prepared.scale
-            pull = (sums[:, 1:-1, -1] - sums[:, 0, 1:-1] * windows.mean[:, -1:]) / (
+            correlation = (sums[:, 1:-1, -1] - sums[:, 0, 1:-1] * windows.mean[:, -1:]) / (
                 scale[:, :-1] * scale[:, -1:]
             )
-            units = np.abs(pull).max(axis=1, keepdims=True) / (sums[:, 0, :1] * self.mix)
+            units = np.abs(correlation).max(axis=1, keepdims=True) / (sums[:, 0, :1] * self.mix)
             alpha *= np.where(units > 1e-14, units, np.nan)
-        scores, sound, fold_loss = self._scores(totals, folds, prepared[owner], alpha[owner])
+        scores, trusted, fold_growth = self._scores(totals, folds, prepared[owner], alpha[owner])
         tuned, first = np.unique(owner, return_index=True)
         fits, choice = samples.fits[places[tuned]], best(np.add.reduceat(scores, first))
-        solution.choice[fits], self.chose[fits] = choice, np.logical_and.reduceat(sound, first)
+        solution.choice[fits], self.chose[fits] = choice, np.logical_and.reduceat(trusted, first)
         if self.tuning.relative:
             solution.alpha_unit[fits] = units[tuned, choice]
-        loss[tuned] = np.maximum.reduceat(fold_loss, first)
-        return loss
+        error_growth[tuned] = np.maximum.reduceat(fold_growth, first)
+        return error_growth
 
     def _scores(
         self, totals: Totals, folds: Positions, prepared: _Prepared, alpha: Floats
-    ) -> tuple[Any, ...]:
+    ) -> tuple[Floats, Mask, Floats]:
         """Each fold's scores by candidate, whether they can be trusted, and its loss of digits."""
         assert self.tuning is not None
         samples, scoring = totals.samples, self.tuning.scoring
-        intercept, slopes, fill, sound, loss = self._fit_folds(totals, folds, prepared, alpha)
+        intercept, slopes, fill, trusted, error_growth = self._fit_folds(totals, folds, prepared, alpha)
         weighted = self.plan.half_life is not None and self.tuning.weighs_scores
         test = totals.of(
             len(samples.fits) + len(samples.owner) + folds, samples.owner[folds] if weighted else None
@@ -160,13 +160,15 @@ class Regressions:
         errors, growth = test.squared_errors(intercept, slopes, fill)
         growth, total = growth.max(axis=1), test.sums[:, 0, 0]
         if scoring in (None, "r2"):
-            total = test.spread[:, -1]
+            total = test.sum_squares[:, -1]
             growth = np.maximum(growth, test.size[:, test.width - 1] / total)
         scores = -((errors / total[:, None]) ** (0.5 if scoring == "neg_root_mean_squared_error" else 1))
-        loss = np.maximum(loss, growth / 100)  # scores need fewer digits
-        return scores, sound & (loss < _MAX_LOSS), loss
+        error_growth = np.maximum(error_growth, growth / 100)  # scores need fewer digits
+        return scores, trusted & (error_growth < _MAX_ERROR_GROWTH), error_growth
 
-    def _fit_folds(self, totals: Totals, folds: Positions, prepared: _Prepared, alpha: Floats) -> list[Any]:
+    def _fit_folds(
+        self, totals: Totals, folds: Positions, prepared: _Prepared, alpha: Floats
+    ) -> list[np.ndarray]:
         assert self.tuning is not None
         trains = len(totals.samples.fits) + folds
         source: Positions = np.arange(len(folds))
@@ -178,48 +180,48 @@ class Regressions:
             prepared = self._prepared(unweighted, totals.origin)
         moments = self._training(totals, trains, totals.samples.owner[folds], unweighted, prepared)
         mix = np.broadcast_to(self.mix, alpha.shape)
-        intercept, slopes, sound = self._fit(moments, prepared.scale, alpha, mix, final=False)
-        sound &= moments.sums[:, 0, 0] > 1e-100  # the plain loop puts a floor under weights
-        loss = np.maximum(moments.loss, unweighted.loss)
-        return [found[source] for found in (intercept, slopes, prepared.fill, sound, loss)]
+        intercept, slopes, trusted = self._fit(moments, prepared.scale, alpha, mix, final=False)
+        trusted &= moments.sums[:, 0, 0] > 1e-100  # the plain loop puts a floor under weights
+        error_growth = np.maximum(moments.error_growth, unweighted.error_growth)
+        return [found[source] for found in (intercept, slopes, prepared.fill, trusted, error_growth)]
 
     def _fit(
         self, moments: Moments, scale: Floats, alpha: Floats, mix: Floats, *, final: bool
-    ) -> tuple[Any, ...]:
+    ) -> tuple[Floats, Floats, Mask]:
         """Intercepts and slopes in the rows' units, by sample and candidate, and which samples to trust."""
         count = moments.sums[:, 0, 0]
         if self.linear.kind in ("Lasso", "ElasticNet"):
             products = solvers.standardised(moments.sums, scale) / count[:, None, None]
-            sound = np.isfinite(products).all(axis=(1, 2)) & np.isfinite(alpha).all(axis=1)
-            sound &= moments.loss < _MAX_LOSS
+            trusted = np.isfinite(products).all(axis=(1, 2)) & np.isfinite(alpha).all(axis=1)
+            trusted &= moments.error_growth < _MAX_ERROR_GROWTH
             length = 1 if final or self.tuning is None else self.tuning.path_length
             slopes = np.zeros((*alpha.shape, scale.shape[1] - 1))
-            slopes[sound] = solvers.elastic_net(
-                products[sound], alpha[sound], mix[sound], length, self.linear.estimator
+            slopes[trusted] = solvers.elastic_net(
+                products[trusted], alpha[trusted], mix[trusted], length, self.linear.estimator
             )
             slopes *= (scale[:, -1:] / scale[:, :-1])[:, None]
         else:
             slopes, growth = solvers.ridge(moments, alpha[:, :, None] * scale[:, None, :-1] ** 2)
             # Scores need fewer digits. And on a long window the plain ridge solves these very equations.
             limit = np.maximum(solvers.MAX_GROWTH, 1e4 * count * alpha.all(axis=1)) * (1 if final else 1e3)
-            sound = growth.max(axis=1) < limit
+            trusted = growth.max(axis=1) < limit
             if self.linear.kind == "LinearRegression":
-                self._mend_collinear(moments, scale, growth[:, 0], slopes[:, 0], sound)
+                self._solve_collinear(moments, scale, growth[:, 0], slopes[:, 0], trusted)
         intercept = moments.mean[:, -1:] - np.einsum("sci,si->sc", slopes, moments.mean[:, :-1])
-        return intercept, slopes, sound
+        return intercept, slopes, trusted
 
-    def _mend_collinear(
-        self, moments: Moments, scale: Floats, growth: Floats, slopes: Floats, sound: Mask
+    def _solve_collinear(
+        self, moments: Moments, scale: Floats, growth: Floats, slopes: Floats, trusted: Mask
     ) -> None:
         """Solve again, in place, where plain least squares might drop a direction."""
         cutoff = self.linear.estimator.tol
-        spread = moments.spread[:, :-1] / scale[:, :-1] ** 2
-        least = np.where(moments.size[:, 1:-1] > 0, spread, np.inf).min(axis=1)
-        sound &= growth * spread.sum(axis=1) / least * cutoff**2 < 0.01
-        if not sound.all():
-            doubtful, scale = ~sound, scale[~sound]
+        sum_squares = moments.sum_squares[:, :-1] / scale[:, :-1] ** 2
+        least = np.where(moments.size[:, 1:-1] > 0, sum_squares, np.inf).min(axis=1)
+        trusted &= growth * sum_squares.sum(axis=1) / least * cutoff**2 < 0.01
+        if not trusted.all():
+            doubtful, scale = ~trusted, scale[~trusted]
             products = solvers.standardised(moments.sums[doubtful], scale)
-            found, sound[doubtful] = solvers.least_norm(
+            found, trusted[doubtful] = solvers.least_norm(
                 products, moments.size[doubtful, 1:] / scale**2, cutoff
             )
             slopes[doubtful] = found * scale[:, -1:] / scale[:, :-1]
@@ -230,14 +232,14 @@ class Regressions:
         """Forecast the rows that these fits serve. Says which fits gave a number for each."""
         serves, finite = self.plan.serves, np.ones(len(fits), bool)
         counts = serves[fits + 1] - serves[fits]
-        pieces: Any = (
+        pieces: Iterable[tuple[Positions, int | Positions]] = (
             (rows, place) for place, k in enumerate(fits) for rows in blocks(serves[k], serves[k + 1], BLOCK)
         )
         if counts.sum() <= BLOCK:  # as in a series: one call takes every fit
-            pieces = [(spread_out(serves[fits], counts), np.repeat(np.arange(len(fits)), counts))]
+            pieces = [(concat_ranges(serves[fits], counts), np.repeat(np.arange(len(fits)), counts))]
         for rows, place in pieces:
             values = self.features.at(rows) - origin[:-1]
-            if len(self.features.gaps):
+            if len(self.features.missing):
                 np.copyto(values, fill[place, :-1], where=np.isnan(values))
             moves = np.einsum("ri,ri->r", values, slopes[place]) if np.ndim(place) else values @ slopes[place]
             self.solution.forecasts[rows - serves[0], 0] = forecasts = origin[-1] + (intercept[place] + moves)

@@ -7,15 +7,14 @@ cohorts of consecutive rows.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from quantml.clock.periods import NEVER, Floats, Mask
-from quantml.walkforward.inner import inner_folds
+from quantml.models.forward import DateSplitter, Forward
 from quantml.walkforward.plan import Plan
 from quantml.walkforward.rows import Positions, changes
-from quantml.walkforward.splitters import DateSplitter, Forward
+from quantml.walkforward.splitters import inner_folds
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +133,7 @@ def _runs(cells: Positions, edges: Positions) -> Positions:
     return edges[inside[1:] != inside[:-1]].reshape(-1, 2)
 
 
-def gathered(values: Any, rows: Positions) -> Any:
+def gathered(values: np.ndarray, rows: Positions) -> np.ndarray:
     """These rows of an array, as a view if they follow one another."""
     consecutive = rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all()
     return values[rows[0] : rows[-1] + 1] if consecutive else values[rows]

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -16,14 +15,14 @@ class Solution:
     """Forecasts as in `Outputs`, and arrays with an entry per fit. Unsolved fits hold anything."""
 
     forecasts: Floats
-    names: Sequence[Any]
+    names: Sequence[str]
     coefficients: Floats
     choice: Positions  # the candidate's number
     alpha_unit: Floats  # what a relative alpha is a share of
     solved: Mask
 
     @classmethod
-    def blank(cls, plan: Plan, names: Sequence[Any]) -> "Solution":
+    def blank(cls, plan: Plan, names: Sequence[str]) -> "Solution":
         """With no fit solved yet."""
         count, width = len(plan), 1 if plan.classes is None else len(plan.classes)
         forecasts = np.zeros((plan.serves[-1] - plan.serves[0], width))
@@ -36,12 +35,12 @@ def tuners(plan: Plan) -> Positions:
     return np.maximum.accumulate(np.where(plan.tunes, np.arange(len(plan)), 0))
 
 
-def best(scores: Floats) -> Any:
+def best(scores: Floats) -> Positions:
     """The first of the highest scores along the last axis. Scores that differ only by rounding are tied."""
     top = scores.max(axis=-1, keepdims=True)
     return (scores >= top - 1e-14 * np.abs(top)).argmax(axis=-1)
 
 
-def deviation(variance: Floats, mean: Floats, count: Any) -> Floats:
+def scaler_divisor(variance: Floats, mean: Floats, count: int | Floats) -> Floats:
     """What StandardScaler divides by: 1 for a column whose variance may be mere rounding."""
     return np.sqrt(np.where(variance <= (count * np.finfo(float).eps * mean) ** 2, 1.0, variance))

@@ -1,14 +1,15 @@
 """Least squares, ridge and the elastic net for many samples at once, from their cross-products."""
 
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 from sklearn import config_context
+from sklearn.base import BaseEstimator
 from sklearn.linear_model import enet_path
 
 from quantml.clock.periods import Floats, Mask
 from quantml.walkforward.fast.moments import Moments
+from quantml.walkforward.rows import Positions
 
 MAX_GROWTH = 1e7  # rounding errors that grow by less than this leave eight digits
 _IN_CACHE = 256  # samples whose factors fit the processor's cache
@@ -66,7 +67,7 @@ def _factor_in_step(sums: Floats, added: Floats) -> Floats:
 
 
 def _factor_each(sums: Floats, added: Floats) -> Floats:
-    """The same for large matrices, by LAPACK."""
+    """Cholesky factors as in `_factor_in_step`, by a LAPACK call for each large matrix."""
     factors = np.full(sums.shape[::-1], np.nan)
     for place, extra in enumerate(added.T):
         matrix = sums[:, :, place].copy()
@@ -100,7 +101,9 @@ def least_norm(products: Floats, size: Floats, cutoff: float) -> tuple[Floats, M
     return slopes, finite & (present | absent).all(axis=1)
 
 
-def elastic_net(products: Floats, alpha: Floats, mix: Floats, path_length: int, settings: Any) -> Floats:
+def elastic_net(
+    products: Floats, alpha: Floats, mix: Floats, path_length: int, estimator: BaseEstimator
+) -> Floats:
     """Slopes by sample, candidate and column, from mean cross-products and each one's `alpha` and `mix`.
 
     Coordinate descent stops short of the optimum, and where it stops decides close calls between penalties.
@@ -114,23 +117,23 @@ def elastic_net(products: Floats, alpha: Floats, mix: Floats, path_length: int, 
         for first in range(0, alpha.shape[1], path_length):
             path, start = slice(first, first + path_length), np.zeros((count, width))
             if not in_step:
-                for one in range(count):
-                    slopes[one, path] = _descend(
-                        products[one], alpha[one, path], mix[one, first], start[one], settings
+                for sample in range(count):
+                    slopes[sample, path] = _descend(
+                        products[sample], alpha[sample, path], mix[sample, first], start[sample], estimator
                     )
                 continue
             for step in range(first, path.stop):
                 l1, l2 = alpha[:, step] * mix[:, step], alpha[:, step] * (1 - mix[:, step])
-                slopes[:, step], left = _descend_in_step(by_column, l1, l2, start, settings)
-                for one in left:
-                    slopes[one, step] = _descend(
-                        products[one], alpha[one, [step]], mix[one, step], start[one], settings
+                slopes[:, step], left = _descend_in_step(by_column, l1, l2, start, estimator)
+                for sample in left:
+                    slopes[sample, step] = _descend(
+                        products[sample], alpha[sample, [step]], mix[sample, step], start[sample], estimator
                     )
                 start = slopes[:, step]
     return slopes
 
 
-def _descend(products: Floats, alphas: Floats, mix: float, start: Floats, settings: Any) -> Floats:
+def _descend(products: Floats, alphas: Floats, mix: float, start: Floats, estimator: BaseEstimator) -> Floats:
     """The library's own descent. Given the cross-products, it reads only the shape of X and the norm of y."""
     return enet_path(
         np.zeros((1, len(start))),
@@ -140,25 +143,25 @@ def _descend(products: Floats, alphas: Floats, mix: float, start: Floats, settin
         alphas=alphas,
         l1_ratio=mix,
         coef_init=start.copy(),
-        tol=settings.tol,
-        max_iter=settings.max_iter,
+        tol=estimator.tol,
+        max_iter=estimator.max_iter,
         check_input=False,
         copy_X=False,
     )[1].T
 
 
 def _descend_in_step(
-    products: Floats, l1: Floats, l2: Floats, start: Floats, settings: Any
-) -> tuple[Any, Any]:
+    products: Floats, l1: Floats, l2: Floats, start: Floats, estimator: BaseEstimator
+) -> tuple[Floats, Positions]:
     """One descent for all samples, which run along the last axis, and the few that it leaves unfinished."""
     slopes, result, places = start.T.copy(), start.copy(), np.arange(len(l1))
     squares = np.einsum("iis->is", products)[:-1].copy()
     free = squares > 0
     live, due = np.ones(len(l1), bool), np.ones(len(l1), bool)
-    for sweep in range(settings.max_iter):
+    for sweep in range(estimator.max_iter):
         if due.any():
             gap, slack = _duality_gap(products, slopes, l1, l2)
-            done = due & (gap <= settings.tol * products[-1, -1]) & ((gap >= 0) | (sweep > 0))
+            done = due & (gap <= estimator.tol * products[-1, -1]) & ((gap >= 0) | (sweep > 0))
             result[places[done]], live = slopes.T[done], live & ~done
             # A column this far from entering is 0 at the optimum (Fercoq, Gramfort and Salmon's safe rule).
             free &= ~due | (slack * l1 <= np.sqrt(2 * np.abs(gap) * (squares + l2)))
@@ -167,27 +170,27 @@ def _descend_in_step(
             break
         if live.mean() < 0.6:
             kept = (
-                np.compress(live, one, axis=-1)
-                for one in (products, slopes, squares, free, l1, l2, places, live)
+                np.compress(live, array, axis=-1)
+                for array in (products, slopes, squares, free, l1, l2, places, live)
             )
             products, slopes, squares, free, l1, l2, places, live = kept
         before, gain, low = slopes.copy(), np.where(free, 1 / (squares + l2), 0), -l1
         for column, products_with in enumerate(products[:-1]):
             slopes[column] = 0
-            pull = products_with[-1] - np.einsum("is,is->s", products_with[:-1], slopes)
-            slopes[column] = (pull - np.minimum(np.maximum(pull, low), l1)) * gain[column]
+            correlation = products_with[-1] - np.einsum("is,is->s", products_with[:-1], slopes)
+            slopes[column] = (correlation - np.minimum(np.maximum(correlation, low), l1)) * gain[column]
         largest = np.abs(slopes).max(axis=0)
-        due = live & ((largest == 0) | (np.abs(slopes - before).max(axis=0) <= settings.tol * largest))
+        due = live & ((largest == 0) | (np.abs(slopes - before).max(axis=0) <= estimator.tol * largest))
     return result, places[live]
 
 
 def _duality_gap(products: Floats, slopes: Floats, l1: Floats, l2: Floats) -> tuple[Floats, Floats]:
     """A bound on each objective's distance from its least value, and how far each column is from entering."""
     xy, yy = products[-1, :-1], products[-1, -1]
-    pull = xy - np.einsum("ijs,js->is", products[:-1, :-1], slopes) - l2 * slopes
-    strongest = np.maximum(np.abs(pull).max(axis=0), l1)
+    correlation = xy - np.einsum("ijs,js->is", products[:-1, :-1], slopes) - l2 * slopes
+    strongest = np.maximum(np.abs(correlation).max(axis=0), l1)
     with_y = yy - np.einsum("is,is->s", xy, slopes)
-    residual = with_y - np.einsum("is,is->s", pull, slopes)
+    residual = with_y - np.einsum("is,is->s", correlation, slopes)
     shrink = l1 / strongest
     gap = (1 + shrink**2) / 2 * residual + l1 * np.abs(slopes).sum(axis=0) - shrink * with_y
-    return gap, 1 - np.abs(pull) / strongest
+    return gap, 1 - np.abs(correlation) / strongest

@@ -1,22 +1,23 @@
 """Score every number of trees in a search from one ensemble, whose first trees are the smaller ensembles."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import copy
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone, is_classifier
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
 from sklearn.utils.parallel import Parallel, delayed
 
-from quantml.models.compat import FORESTS, SCORER_CLASS, TREE_ATTRIBUTES, is_a
-from quantml.models.estimators import children, is_estimator, parts, settings_of
+from quantml.models.compat import FORESTS, SCORER_CLASS, TREE_ATTRIBUTES, is_a, take_rows
+from quantml.models.estimators import Matrix, Vector, is_estimator, nested_values, parts, settings_of
+from quantml.models.forward import Fold
 from quantml.models.search import Search
-from quantml.models.validation import neg_brier, take
-from quantml.walkforward.fast.recognise import candidates, class_name
+from quantml.models.validation import neg_brier
+from quantml.walkforward.fast.recognise import Params, candidates, class_name
 
 _FLOATS = {np.dtype(np.float32), np.dtype(np.float64)}
 _ENSEMBLES = [
@@ -34,7 +35,7 @@ _SPOILERS = (
 class _SharedTrees(GridSearchCV):
     """A grid search in which candidates that differ only in `n_estimators` share an ensemble per fold."""
 
-    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
+    def fit(self, X: Matrix, y: Vector | None = None, **params: object) -> Self:
         """Choose and refit as the plain search does. A failure is left to it, to report in its own way."""
         tried = list(ParameterGrid(self.param_grid))
         try:
@@ -47,7 +48,7 @@ class _SharedTrees(GridSearchCV):
         self.best_estimator_ = self._grown(self.best_params_, X, y, params)
         return self
 
-    def _scores(self, tried: list[dict[str, Any]], X: Any, y: Any, params: dict[str, Any]) -> Any:
+    def _scores(self, tried: list[Params], X: Matrix, y: Vector, params: Params) -> np.ndarray:
         key, folds = _last_step(self.estimator)[0] + "n_estimators", list(check_cv(self.cv).split(X, y))
         if (
             class_name(self.estimator) != "Pipeline"
@@ -55,7 +56,10 @@ class _SharedTrees(GridSearchCV):
             and set(X.dtypes) <= _FLOATS
         ):
             X, y = X.to_numpy(), np.asarray(y)  # arrays are checked far quicker
-        counts, others = np.array([one[key] for one in tried]), [repr(one | {key: 0}) for one in tried]
+        counts, others = (
+            np.array([candidate[key] for candidate in tried]),
+            [repr(candidate | {key: 0}) for candidate in tried],
+        )
         families = [np.flatnonzero(np.array(others) == settings) for settings in dict.fromkeys(others)]
         found = Parallel(n_jobs=self.n_jobs)(
             delayed(self._family)(tried[family[counts[family].argmax()]], counts[family], X, y, params, fold)
@@ -67,18 +71,20 @@ class _SharedTrees(GridSearchCV):
             scores[family] = np.mean(found[place * len(folds) : (place + 1) * len(folds)], axis=0)
         return scores
 
-    def _family(self, largest: Any, counts: Any, X: Any, y: Any, params: Any, fold: Any) -> list[float]:
+    def _family(
+        self, largest: Params, counts: np.ndarray, X: Matrix, y: Vector, params: Params, fold: Fold
+    ) -> list[float]:
         """The score on one fold of each count of the largest ensemble's trees."""
         train, test = fold
-        weights = {key: take(values, train) for key, values in params.items()}
-        model = self._grown(largest, take(X, train), take(y, train), weights)
-        X, y, scorer = take(X, test), take(y, test), check_scoring(model, self.scoring)
+        weights = {key: take_rows(values, train) for key, values in params.items()}
+        model = self._grown(largest, take_rows(X, train), take_rows(y, train), weights)
+        X, y, scorer = take_rows(X, test), take_rows(y, test), check_scoring(model, self.scoring)
         while class_name(model) == "Pipeline":
             X, model = model[:-1].transform(X) if len(model) > 1 else X, model[-1]
-        weights = {key: take(values, test) for key, values in params.items() if key == "sample_weight"}
+        weights = {key: take_rows(values, test) for key, values in params.items() if key == "sample_weight"}
         return [scorer(smaller, X, y, **weights) for smaller in _first_trees(model, counts.tolist(), X)]
 
-    def _grown(self, settings: dict[str, Any], X: Any, y: Any, params: dict[str, Any]) -> Any:
+    def _grown(self, settings: Params, X: Matrix, y: Vector, params: Params) -> BaseEstimator:
         return clone(self.estimator).set_params(**settings).fit(X, y, **params)
 
 
@@ -86,7 +92,7 @@ class _SharedCatalogueTrees(Search, _SharedTrees):
     """The same, once the catalogue's search has settled the folds and routed the weights."""
 
 
-def _first_trees(ensemble: Any, counts: list[int], X: Any) -> Iterator[Any]:
+def _first_trees(ensemble: BaseEstimator, counts: list[int], X: Matrix) -> Iterator[BaseEstimator]:
     """For each count, an estimator that forecasts these rows as the ensemble's first trees do."""
     method, totals = "predict_proba" if is_classifier(ensemble) else "predict", None
     if is_a(ensemble, *FORESTS):  # its mean is summed once, in the forest's own order, for all counts
@@ -104,15 +110,15 @@ def _first_trees(ensemble: Any, counts: list[int], X: Any) -> Iterator[Any]:
         yield smaller
 
 
-def _answering(name: str, answer: Any) -> Any:
-    def method(X: Any) -> Any:
+def _answering(name: str, answer: np.ndarray) -> Callable[[Matrix], np.ndarray]:
+    def method(X: Matrix) -> np.ndarray:
         return answer
 
     method.__name__ = name  # scorers tell methods apart by name
     return method
 
 
-def _last_step(estimator: Any) -> tuple[str, Any]:
+def _last_step(estimator: BaseEstimator) -> tuple[str, BaseEstimator]:
     path = ""
     while class_name(estimator) == "Pipeline":
         name, estimator = estimator.steps[-1]
@@ -120,17 +126,21 @@ def _last_step(estimator: Any) -> tuple[str, Any]:
     return path, estimator
 
 
-def _can_share(search: Any) -> bool:
+def _can_share(search: BaseEstimator) -> bool:
     if class_name(search) not in ("GridSearchCV", "Search"):
         return False
     (path, ensemble), tried = _last_step(search.estimator), candidates(search)
-    counts = [one.get(f"{path}n_estimators") for one in tried]
+    counts = [candidate.get(f"{path}n_estimators") for candidate in tried]
     return (
         class_name(ensemble) in _ENSEMBLES
         and all(isinstance(count, Integral) and int(count) > 0 for count in counts)
         and len(set(counts)) > 1
         and all(ensemble.get_params().get(name) in (None, False, "gbtree") for name in _SPOILERS)
-        and not any(key.endswith(_SPOILERS) or is_estimator(one[key]) for one in tried for key in one)
+        and not any(
+            key.endswith(_SPOILERS) or is_estimator(candidate[key])
+            for candidate in tried
+            for key in candidate
+        )
         # A scorer of the user's own may read the pipeline or its input, and gets neither here.
         and (
             isinstance(search.scoring, str | None)
@@ -140,7 +150,7 @@ def _can_share(search: Any) -> bool:
     )
 
 
-def sharing_trees(model: Any) -> Any:
+def sharing_trees(model: BaseEstimator) -> BaseEstimator | None:
     """A copy whose searches over the number of trees share their ensembles; None if it has no such search."""
     return _shared(clone(model)) if any(map(_can_share, parts(model))) else None
 
@@ -154,7 +164,7 @@ def _shared(value: Any) -> Any:
     if not is_estimator(value):
         return value
     for name, setting in settings_of(value).items():
-        if list(children([setting])):
+        if any(map(is_estimator, nested_values(setting))):
             setattr(value, name, _shared(setting))
     if not _can_share(value):
         return value
