@@ -38,7 +38,8 @@ def forecast(
     study: Spec, dataset: Dataset, checkpoints: str | os.PathLike[str] | None = None, **execution: Any
 ) -> ModelForecasts:
     """Walk each estimator forward, and add the models that need no fitting."""
-    require_suitable_sizing(study, dataset, _target_kind(study, dataset)[0])
+    kind, _ = _target_kind(study, dataset)
+    require_suitable_sizing(study, dataset, kind)
     settings: dict[str, Any] = {
         "window": study.window,
         "half_life": study.half_life,

@@ -16,47 +16,20 @@ from quantml.walkforward.frames import rows_from_frames
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class WalkForward:
-    """The result of `walk_forward`. The tables have one row per refit, indexed by `fitted_at`."""
+class WalkForward(loop.Run):
+    """The result of `walk_forward`. Its tables have one row per refit, indexed by `fitted_at`."""
 
-    _run: loop.Run
     _class_names: pd.Index | None
 
     @property
     def forecasts(self) -> pd.Series | pd.DataFrame:
         """A Series on X's labels, in date order from the first fit. Three or more classes get a frame."""
-        return self._labelled(reported(self._run.outputs.forecasts, self._run.job.plan.classes))
+        return self._labelled(reported(self.outputs.forecasts, self.job.plan.classes))
 
     @property
     def benchmark(self) -> pd.Series | pd.DataFrame:
         """The mean or base rate of the same training windows, in the shape of `forecasts`."""
-        plan = self._run.job.plan
-        return self._labelled(plan.benchmark(plan.serves[0]))
-
-    @property
-    def folds(self) -> pd.DataFrame:
-        """Each refit's `rows`, `first` and `last` training date, `flag`, `at_edge` and hyperparameters."""
-        return self._run.folds
-
-    @property
-    def coefficients(self) -> pd.DataFrame | None:
-        """The final estimator's coefficients, in the units of its inputs; None unless it is linear."""
-        return self._run.coefficients
-
-    @property
-    def importances(self) -> pd.DataFrame | None:
-        """The final estimator's own feature importances; None if it has none."""
-        return self._run.importances
-
-    @property
-    def kept(self) -> pd.DataFrame | None:
-        """Whether each refit kept each feature."""
-        return self._run.kept
-
-    @property
-    def notes(self) -> list[str]:
-        """Sentences on overridden settings, flagged fits and choices at a grid's edge."""
-        return self._run.notes
+        return self._labelled(self.job.plan.benchmark(self.job.plan.serves[0]))
 
     def estimator(self, date: DateLike | None = None) -> BaseEstimator | None:
         """The fitted estimator in use on `date`, fitted again unless models were kept.
@@ -71,10 +44,10 @@ class WalkForward:
         estimator or None
             None if that fit is flagged, and so forecasts its window's average.
         """
-        return self._run.fit_on(periods.NEVER if date is None else periods.to_day(date)).estimator
+        return self.fit_on(periods.NEVER if date is None else periods.to_day(date)).estimator
 
     def _labelled(self, values: Floats) -> pd.Series | pd.DataFrame:
-        plan = self._run.job.plan
+        plan = self.job.plan
         index, classes = plan.rows.index[plan.serves[0] :], class_labels(plan.classes)
         if classes is None:
             return pd.Series(values[:, 0], index, name="forecast", copy=True)
@@ -82,10 +55,10 @@ class WalkForward:
         return pd.DataFrame(values, index, columns, copy=True)
 
     def __repr__(self) -> str:
-        plan = self._run.job.plan
+        plan = self.job.plan
         span = f"{periods.day_text(plan.scheduled[0])} to {periods.day_text(plan.scheduled[-1])}"
-        counts = f"{len(plan.scheduled):,} refits from {span}, {len(self._run.outputs.forecasts):,} forecasts"
-        return "\n".join([f"<walk-forward {self._run.task}: {counts}>", *self.notes])
+        counts = f"{len(plan.scheduled):,} refits from {span}, {len(self.outputs.forecasts):,} forecasts"
+        return "\n".join([f"<walk-forward {self.task}: {counts}>", *self.notes])
 
 
 def walk_forward(
@@ -169,4 +142,4 @@ def walk_forward(
         keep_models=keep_models,
         fast=fast,
     )
-    return WalkForward(run, class_names)
+    return WalkForward(run.job, run.outputs, run.overrides, run.fits, class_names)

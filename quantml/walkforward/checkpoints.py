@@ -8,12 +8,12 @@ import hashlib
 import json
 import sys
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
 from time import monotonic, time
+from typing import Self
 from uuid import uuid4
 from zipfile import BadZipFile
 
@@ -31,31 +31,38 @@ KEEP_SECONDS = 30 * 86_400  # for the files of a run that was never resumed
 _SUFFIX = ".refits.npz"
 
 
-@contextmanager
-def checkpointed(job: Job, folder: Path | None) -> Iterator["Checkpoints"]:
-    """Yield the finished fits. They are saved if the block is interrupted, and removed if it ends well."""
-    finished = Checkpoints(job, None if job.keep_models else folder)
-    finished.load()
-    try:
-        yield finished
-    except BaseException:
-        finished.save()
-        raise
-    finished.remove()
-
-
 class Checkpoints:
-    """The records of a job's finished fits, by their place in the plan."""
+    """The records of a job's finished fits, by their place in the plan.
+
+    As a context manager it loads what was saved, saves if the block is interrupted, and cleans up if it ends.
+    """
 
     def __init__(self, job: Job, folder: Path | None) -> None:
         self.records: dict[int, Record] = {}
-        self._job, self._folder, self._saved_at = job, folder, monotonic()
+        self._job, self._saved_at = job, monotonic()
+        self._folder = None if job.keep_models else folder
         self._unsaved: list[int] = []
-        if folder is not None:
+        if self._folder is not None:
             try:
                 self._model_key = fingerprint(job.model)[:24]
             except Exception:  # the user's code holds something, such as a lock, that cannot be compared
                 self._folder = None
+
+    def __enter__(self) -> Self:
+        """Read what an earlier run of the same job saved. A damaged file's fits are done again."""
+        for path in self._files():
+            with suppress(OSError, ValueError, KeyError, EOFError, BadZipFile), path.open("rb") as file:
+                saved = np.load(file, allow_pickle=False)
+                details = json.loads(saved["details"].item())
+                for k, record in details.items():
+                    self.records[int(k)] = Record(**record | {"forecasts": saved[k]})
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
+        if error_type is None:
+            self.remove()
+        else:
+            self.save()
 
     def add(self, span: range, records: list[Record]) -> None:
         """Keep these records, and save those that are new every few seconds."""
@@ -82,28 +89,15 @@ class Checkpoints:
             self._folder = None
         self._unsaved, self._saved_at = [], monotonic()
 
-    def load(self) -> None:
-        """Read what an earlier run of the same job saved. A damaged file's fits are done again."""
-        for path in self._files():
-            with suppress(OSError, ValueError, KeyError, EOFError, BadZipFile), path.open("rb") as file:
-                saved = np.load(file, allow_pickle=False)
-                details = json.loads(saved["details"].item())
-                self.records |= {
-                    int(k): Record(**{**record, "forecasts": saved[k]}) for k, record in details.items()
-                }
-
     def remove(self) -> None:
         """Delete this job's files, and any that were abandoned long ago."""
         if self._folder is None:
             return
         with suppress(OSError):
-            old = [
-                path
-                for path in self._folder.glob(f"*{_SUFFIX}")
-                if time() - path.stat().st_mtime > KEEP_SECONDS
-            ]
-            for path in [*self._files(), *old]:
-                path.unlink(missing_ok=True)
+            own = self._files()
+            for path in self._folder.glob(f"*{_SUFFIX}"):
+                if path in own or time() - path.stat().st_mtime > KEEP_SECONDS:
+                    path.unlink(missing_ok=True)
 
     def _files(self) -> list[Path]:
         if self._folder is None:

@@ -28,7 +28,7 @@ from quantml.models.estimators import Task, grids, parts, seeded, task_of, weigh
 from quantml.models.tuning import settled
 from quantml.walkforward import fast as fast_paths
 from quantml.walkforward import guard
-from quantml.walkforward.checkpoints import checkpointed
+from quantml.walkforward.checkpoints import Checkpoints
 from quantml.walkforward.fitting import Fit, Job, Record, takes_arrays
 from quantml.walkforward.forecasts import Forecasts, class_labels, forecast_frame, reported
 from quantml.walkforward.plan import NO_FOLDS, SINGLE_CLASS, Outputs, Plan, make_plan
@@ -63,7 +63,7 @@ class Run:
 
     @cached_property
     def folds(self) -> pd.DataFrame:
-        """Each refit's `rows`, `first` and `last` training date, `flag`, `at_edge`, `tuned` and choices."""
+        """Each refit's `rows`, `first` and `last` training date, `flag`, `at_edge` and hyperparameters."""
         plan, outputs = self.job.plan, self.outputs
         columns = {
             "rows": plan.size,
@@ -101,19 +101,15 @@ class Run:
             SINGLE_CLASS: "saw a single class",
             NO_FOLDS: "had too little data for a purged inner fold",
         }
-        edges = Counter(name for names in self.outputs.edges for name in names)
-        return [
-            *self.overrides,
-            *(
-                f"{flags[flag]} of {count} fits {reason}, and forecast the average of their window."
-                for flag, reason in reasons.items()
-                if flags[flag]
-            ),
-            *(
-                f"{name} was chosen at its grid's edge in {times} of {count} fits."
-                for name, times in edges.items()
-            ),
-        ]
+        notes = list(self.overrides)
+        for flag, reason in reasons.items():
+            if flags[flag]:
+                notes.append(
+                    f"{flags[flag]} of {count} fits {reason}, and forecast the average of their window."
+                )
+        for name, times in Counter(name for names in self.outputs.edges for name in names).items():
+            notes.append(f"{name} was chosen at its grid's edge in {times} of {count} fits.")
+        return notes
 
     def fit_on(self, day: int) -> Fit:
         """The fit that a decision on `day` uses. Unless models were kept, it is fitted again."""
@@ -194,7 +190,7 @@ def _records(
     job: Job, spans: list[range], n_jobs: int | None, cluster: str | None, folder: Path | None, label: str
 ) -> dict[int, Record]:
     """The record of each fit in the spans. A span is one task."""
-    with checkpointed(job, folder) as finished:
+    with Checkpoints(job, folder) as finished:
         todo = [span for span in spans if not all(k in finished.records for k in span)]
         if len(spans) >= MANY or cluster is not None or n_jobs not in (None, -1):
             job = replace(job, model=_one_job_each(job.model, searches=1 if cluster is None else -1))

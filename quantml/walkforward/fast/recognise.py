@@ -215,13 +215,9 @@ def _described(model: BaseEstimator) -> Linear | None:
     else:
         return linear
     scores = _SCORES[last == "LogisticRegression"]
-    if (
-        tuning is None
-        or tuning.scoring not in scores
-        or not type(tuning.splitter).__module__.startswith("quantml.")
-    ):
+    if tuning is None or tuning.scoring not in scores:
         return None
-    return replace(linear, tuning=tuning)
+    return replace(linear, tuning=tuning) if type(tuning.splitter).__module__.startswith("quantml.") else None
 
 
 def _learns(step: BaseEstimator) -> bool:
@@ -246,10 +242,8 @@ def _search(path: str, search: BaseEstimator, inner_path: str, estimator: BaseEs
             listed.setdefault(path + key, []).extend([] if hasattr(values, "rvs") else values)
     scoring = "neg_brier_score" if search.scoring is neg_brier else search.scoring
     # scikit-learn hands a scorer only the weights that are named plain `sample_weight`.
-    weighs = "Pipeline" not in (
-        class_name(search.estimator),
-        class_name(getattr(search.estimator, "regressor", 0)),
-    )
+    inner = getattr(search.estimator, "regressor", search.estimator)
+    weighs = class_name(inner) != "Pipeline"
     return Tuning(as_splitter(search.cv), scoring, tried, listed, weighs)
 
 

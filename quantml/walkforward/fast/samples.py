@@ -54,6 +54,7 @@ class Entries:
         self.edges = np.append(0, np.diff(cohorts.edges)[cohort[seen]].cumsum())
         self.day, self.known_at = day[seen], np.maximum(known_at, day)[seen]
         self.since, self.until = since[seen], until[seen]
+        self.shift = self.first_row - self.edges[:-1]  # from an entry's place to its row
 
     def cohort_of(self, places: Positions) -> Positions:
         """The cohort of the entry at each place."""
@@ -61,12 +62,15 @@ class Entries:
 
     def read(self, places: Positions) -> tuple[Positions, Floats]:
         """The row and the label of the entry at each of these ascending places."""
-        cohort = self.cohort_of(places[[0, -1]])
-        cohort = cohort[:1] if cohort[0] == cohort[1] else self.cohort_of(places)
-        offset = places - self.edges[cohort]
-        rows = self.first_row[cohort] + offset
+        labels = self.plan.rows.labels
+        if self.plan.in_order:
+            shift = self.shift[self.cohort_of(places[[0, -1]])]
+            rows = places + (shift[0] if shift[0] == shift[1] else self.shift[self.cohort_of(places)])
+            return rows, labels.value[rows]
+        cohort = self.cohort_of(places)
+        rows = places + self.shift[cohort]
         # A revised label is alone in its cohort, so it is always a first value.
-        return rows, np.where(offset == 0, self.first_value[cohort], self.plan.rows.labels.value[rows])
+        return rows, np.where(places == self.edges[cohort], self.first_value[cohort], labels.value[rows])
 
     def samples(self, fits: Positions, tuned: Mask, splitter: DateSplitter | None) -> Samples:
         """The windows of these fits, and the folds of those that are tuned."""

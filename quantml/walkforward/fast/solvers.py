@@ -9,7 +9,7 @@ from sklearn.linear_model import enet_path
 
 from quantml.clock.periods import Floats, Mask
 from quantml.walkforward.fast.moments import Moments
-from quantml.walkforward.rows import Positions
+from quantml.walkforward.rows import Positions, slices
 
 MAX_GROWTH = 1e7  # rounding errors that grow by less than this leave eight digits
 _IN_CACHE = 256  # samples whose factors fit the processor's cache
@@ -23,18 +23,15 @@ def ridge(moments: Moments, penalties: Floats) -> tuple[Floats, Floats]:
     `penalties` has the slopes' shape. A constant column gets a slope of 0.
     """
     slopes, growth = np.empty(penalties.shape), np.empty(penalties.shape[:2])
-    for first in range(0, len(slopes), _IN_CACHE):
-        some = slice(first, first + _IN_CACHE)
+    for some in slices(len(slopes), _IN_CACHE):
         sums, size = moments.sums[some].transpose(1, 2, 0), moments.size[some, 1:-1].T
         sums = np.ascontiguousarray(sums) if len(sums) <= _NARROW and penalties.shape[1] > 1 else sums
         added = np.zeros((len(sums) - 1, size.shape[1]))
         for candidate in range(penalties.shape[1]):
             added[1:] = penalties[some, candidate].T + (size == 0)
             found, inverse = _solve(sums, added)
-            slopes[some, candidate], growth[some, candidate] = (
-                found.T,
-                ((size + added[1:]) * inverse).max(axis=0),
-            )
+            slopes[some, candidate] = found.T
+            growth[some, candidate] = ((size + added[1:]) * inverse).max(axis=0)
     return slopes, growth
 
 

@@ -12,7 +12,7 @@ from sklearn.metrics import check_scoring
 from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
 from sklearn.utils.parallel import Parallel, delayed
 
-from quantml.models.compat import FORESTS, SCORER_CLASS, TREE_ATTRIBUTES, is_a, take_rows
+from quantml.models.compat import BOOSTING, FORESTS, SCORER_CLASS, TREE_ATTRIBUTES, is_a, take_rows
 from quantml.models.estimators import Matrix, Vector, is_estimator, nested_values, parts, settings_of
 from quantml.models.forward import Fold
 from quantml.models.search import Search
@@ -20,11 +20,7 @@ from quantml.models.validation import neg_brier
 from quantml.walkforward.fast.recognise import Params, candidates, class_name
 
 _FLOATS = {np.dtype(np.float32), np.dtype(np.float64)}
-_ENSEMBLES = [
-    family + task
-    for family in ("RandomForest", "ExtraTrees", "GradientBoosting", "XGB", "XGBoost")
-    for task in ("Regressor", "Classifier")
-]
+_ENSEMBLES = (*FORESTS, *BOOSTING, "XGBRegressor", "XGBClassifier", "XGBoostRegressor", "XGBoostClassifier")
 # With any of these on, later trees change earlier ones, or the count is not the number grown.
 _SPOILERS = (
     *("early_stopping_rounds", "n_iter_no_change", "callbacks", "warm_start", "oob_score"),
@@ -50,12 +46,9 @@ class _SharedTrees(GridSearchCV):
 
     def _scores(self, tried: list[Params], X: Matrix, y: Vector, params: Params) -> np.ndarray:
         key, folds = _last_step(self.estimator)[0] + "n_estimators", list(check_cv(self.cv).split(X, y))
-        if (
-            class_name(self.estimator) != "Pipeline"
-            and isinstance(X, pd.DataFrame)
-            and set(X.dtypes) <= _FLOATS
-        ):
-            X, y = X.to_numpy(), np.asarray(y)  # arrays are checked far quicker
+        is_numeric_frame = isinstance(X, pd.DataFrame) and set(X.dtypes) <= _FLOATS
+        if is_numeric_frame and class_name(self.estimator) != "Pipeline":
+            X, y = np.asarray(X), np.asarray(y)  # arrays are checked far quicker
         counts, others = (
             np.array([candidate[key] for candidate in tried]),
             [repr(candidate | {key: 0}) for candidate in tried],
