@@ -103,7 +103,8 @@ def settled(fitted: BaseEstimator) -> BaseEstimator:
         from sklearn.feature_selection import RFE
 
         settings = {"step": fitted.step, "importance_getter": fitted.importance_getter}
-        return RFE(settled(fitted.estimator_), n_features_to_select=fitted.n_features_, **settings)
+        inner = settled(fitted.estimator_)
+        return RFE(inner, n_features_to_select=fitted.n_features_, **settings)
     elif (inside := wrapped(fitted)) and hasattr(copy, inside[0]):
         setattr(copy, inside[0], settled(inside[1]))
     return copy
