@@ -1,20 +1,30 @@
-"""Ready models by name: impute, standardise and estimate, inside a search over the usual grid."""
+"""Ready models by name: impute, standardise and estimate, inside a search over the usual grid.
 
+Each model is a `Recipe`. Every grid lists its simplest candidate first.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
 import numpy as np
+from sklearn import linear_model
+from sklearn.base import BaseEstimator
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.preprocessing import StandardScaler
 
 from quantml.errors import InputError, UnknownNameError, require_choice, suggest
+from quantml.models import linear
+from quantml.models.boosting import XGBoostClassifier, XGBoostRegressor
 from quantml.models.calibration import Calibrated
 from quantml.models.compat import LogisticRegression, reciprocal
 from quantml.models.estimators import SEED
-from quantml.models.recipes import RECIPES, Recipe, svm
+from quantml.models.preparation import DropConstant
 from quantml.models.search import KernelSearch, Pipeline, Search
+from quantml.models.stepwise import StepwiseClassifier, StepwiseRegressor
 from quantml.models.validation import TASKS, neg_brier
 
 _NOT_FOR = {"regression": ("logit", "probit"), "classification": ("ols", "huber", "pls")}
@@ -22,49 +32,189 @@ _SEARCH_SETTINGS = ("cv", "scoring", "n_jobs", "max_rows")
 _SEARCHED = (list, tuple, range, np.ndarray)
 
 
-def model_names(task: str) -> list[str]:
-    """The names that `model` takes for "regression" or "classification".
+@dataclass(frozen=True)
+class Recipe:
+    """The parts of a model, before any override."""
 
+    estimator: BaseEstimator
+    grid: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    cv: int = 5
+    reducer: BaseEstimator | None = None  # A step between the scaler and the estimator.
+    scale_target: bool = False  # Its settings are in units of y, so a regression standardises y.
+    calibrate: bool = False  # Its scores are not probabilities.
+    prepare: bool = True
+    kernel: bool = False
+
+
+def _powers(first: float, last: float, count: int) -> list[float]:
+    """Log-spaced values from 10**first to 10**last, to three digits."""
+    return [float(f"{value:.3g}") for value in np.logspace(first, last, count)]
+
+
+_COMPONENTS = [1, 2, 3, 5, 8, 13, 21, 34]
+
+
+def _ridge(classify: bool) -> Recipe:
+    if classify:
+        return Recipe(LogisticRegression(solver="newton-cholesky"), {"C": _powers(-6, 2, 9)})
+    return Recipe(linear_model.Ridge(), {"alpha": _powers(8, -2, 11)})
+
+
+def _sparse(classify: bool, l1_ratio: float) -> Recipe:
+    if classify:
+        logit = linear.SparseLogit(solver="saga", l1_ratio=l1_ratio, tol=1e-3, max_iter=10_000)
+        return Recipe(logit, {"C": _powers(-4, 1, 6)})
+    settings = {"precompute": True, "max_iter": 1_000_000}
+    net = linear_model.Lasso(**settings) if l1_ratio == 1 else linear_model.ElasticNet(**settings)
+    return Recipe(net, {"alpha": _powers(0, -4, 9)}, scale_target=True)
+
+
+def _pcr(classify: bool) -> Recipe:
+    estimator = linear.plain_logit() if classify else linear_model.LinearRegression()
+    return Recipe(estimator, {"n_components": _COMPONENTS}, reducer=linear.Components(1, svd_solver="full"))
+
+
+def _tree(classify: bool) -> Recipe:
+    from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+    tree = (DecisionTreeClassifier if classify else DecisionTreeRegressor)(min_samples_leaf=5)
+    return Recipe(tree, {"ccp_alpha": _powers(-0.5, -4.5, 9)}, scale_target=True)
+
+
+def _forest(classify: bool, max_features: str | float) -> Recipe:
+    from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+
+    forest = RandomForestClassifier if classify else RandomForestRegressor
+    return Recipe(forest(min_samples_leaf=5, max_features=max_features), {"max_depth": [2, 4, 8]}, cv=3)
+
+
+def _adaboost(classify: bool) -> Recipe:
+    from sklearn.ensemble import AdaBoostClassifier, AdaBoostRegressor
+    from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+    if classify:
+        boosted = AdaBoostClassifier(DecisionTreeClassifier(max_depth=1))
+    else:
+        boosted = AdaBoostRegressor(DecisionTreeRegressor(max_depth=3, min_samples_leaf=5))
+    return Recipe(boosted, {"learning_rate": [0.1, 1.0]}, cv=3, calibrate=classify)
+
+
+def _gradient_boosting(classify: bool) -> Recipe:
+    from sklearn.ensemble import GradientBoostingClassifier, GradientBoostingRegressor
+
+    boosted = GradientBoostingClassifier if classify else GradientBoostingRegressor
+    grid = {"max_depth": [1, 3], "n_estimators": [10, 40, 160]}
+    return Recipe(boosted(learning_rate=0.1, min_samples_leaf=5), grid, cv=3)
+
+
+def _xgboost(classify: bool) -> Recipe:
+    boosted = XGBoostClassifier() if classify else XGBoostRegressor()
+    return Recipe(boosted, {"max_depth": [1, 3, 5]}, cv=3, prepare=False)
+
+
+def _svm(classify: bool, kernel: str = "rbf") -> Recipe:
+    """The linear kernel is solved in the primal, which scales to any number of rows."""
+    from sklearn.svm import SVC, SVR
+
+    require_choice("kernel", kernel, ("linear", "poly", "rbf", "sigmoid"))
+    common: dict[str, Any] = {"cv": 3, "scale_target": True, "calibrate": classify}
+    if kernel == "linear":
+        settings = {"dual": False, "intercept_scaling": 10.0}
+        tube = {"loss": "squared_epsilon_insensitive", "epsilon": 0.1}
+        machine = linear.LinearMarginClassifier() if classify else linear.LinearMarginRegressor(**tube)
+        return Recipe(machine.set_params(**settings), {"C": _powers(-4, 0, 3)}, **common)
+    machine = (SVC if classify else SVR)(kernel=kernel, coef0=float(kernel == "poly"))
+    shape: Mapping[str, Sequence[float]] = (
+        {"degree": [2, 3]} if kernel == "poly" else {"gamma": _powers(-2, 0, 3)}
+    )
+    # A feature that was flat in training has no scale, so its later values would swamp every distance.
+    return Recipe(machine, {"C": _powers(-1, 1, 3), **shape}, reducer=DropConstant(), kernel=True, **common)
+
+
+# Each takes whether the task is classification.
+_RECIPES: dict[str, Callable[[bool], Recipe]] = {
+    "ols": lambda _: Recipe(linear_model.LinearRegression()),
+    "huber": lambda _: Recipe(linear_model.HuberRegressor(max_iter=10_000), scale_target=True),
+    "ridge": _ridge,
+    "lasso": lambda classify: _sparse(classify, 1.0),
+    "elastic_net": lambda classify: _sparse(classify, 0.5),
+    "stepwise": lambda classify: Recipe(StepwiseClassifier() if classify else StepwiseRegressor()),
+    "pcr": _pcr,
+    "pls": lambda _: Recipe(linear.PartialLeastSquares(), {"n_components": _COMPONENTS[:5]}),
+    "logit": lambda _: Recipe(linear.plain_logit()),
+    "probit": lambda _: Recipe(linear.Probit()),
+    "tree": _tree,
+    "bagging": lambda classify: _forest(classify, 1.0),
+    "random_forest": lambda classify: _forest(classify, "sqrt" if classify else 1 / 3),
+    "adaboost": _adaboost,
+    "gradient_boosting": _gradient_boosting,
+    "xgboost": _xgboost,
+    "svm": _svm,
+}
+
+
+def model_names(task: str) -> list[str]:
+    """List the names that `model` takes.
+
+    Parameters
+    ----------
+    task : {"regression", "classification"}
+
+    Returns
+    -------
+    list of str
+
+    Examples
+    --------
     >>> model_names("classification")[:3]
     ['ridge', 'lasso', 'elastic_net']
     """
     require_choice("task", task, TASKS)
-    return [name for name in RECIPES if name not in _NOT_FOR[task]]
+    return [name for name in _RECIPES if name not in _NOT_FOR[task]]
 
 
-def model(name: str, task: str, **overrides: Any) -> Any:
+def model(name: str, task: str, **overrides: Any) -> BaseEstimator:
     """An unfitted, seeded scikit-learn estimator with the usual preparation and grid.
 
-    `task` is "regression" or "classification". An override names any setting of the estimator: one value
-    fixes it and a list searches it. `cv`, `scoring` and `n_jobs` go to the search. Classifiers also take
-    `class_weight`, after which their probabilities are calibrated, and `multiclass` ("ovr" or "ovo").
-    A logit's penalty is given as `C` or as `alpha`, which is 1 / `C`, and is reported as `C`.
+    Parameters
+    ----------
+    name : str
+        One of `model_names(task)`.
+    task : {"regression", "classification"}
+    **overrides
+        Any hyperparameter of the estimator: one value fixes it, and a list searches it. `cv`, `scoring` and
+        `n_jobs` go to the search. Classifiers also take `class_weight`, after which their probabilities are
+        calibrated, and `multiclass` ("ovr" or "ovo"). A logit's penalty is given as `C` or as `alpha`, which
+        is 1 / `C`, and is reported as `C`.
 
+    Returns
+    -------
+    estimator
+        A `Search` over a pipeline, or the pipeline alone if nothing is searched.
+
+    Examples
+    --------
     >>> ridge = model("ridge", "regression", alpha=[100.0, 0.001])
     >>> ridge.fit([[row] for row in range(20)], range(20)).best_params_
     {'model__alpha': 0.001}
     """
     _require_model(name, task)
     classify = task == "classification"
-    recipe = svm(classify, overrides.pop("kernel", "rbf")) if name == "svm" else RECIPES[name](classify)
+    recipe = _svm(classify, overrides.pop("kernel", "rbf")) if name == "svm" else _RECIPES[name](classify)
     wrapping = {key: overrides.pop(key, None) for key in ("class_weight", "multiclass") if classify}
     pipeline = _pipeline(recipe, _wrap(recipe, classify, **wrapping))
     pipeline.set_params(**{path: SEED for path in pipeline.get_params() if path.endswith("__random_state")})
     search = {key: overrides.pop(key) for key in _SEARCH_SETTINGS if key in overrides}
-    grid = _configure(name, pipeline, recipe.grid | _penalty_as_c(recipe, overrides))
+    grid = _configure(name, pipeline, {**recipe.grid, **_penalty_as_c(recipe, overrides)})
     if "max_rows" in search and not recipe.kernel:
         raise InputError(f"max_rows= limits kernel SVMs only. Leave it out for {name!r}.")
     if not grid and not recipe.kernel:
         if "cv" in search and "model__cv" in pipeline.get_params():  # No search, but folds of its own.
             pipeline.set_params(model__cv=search["cv"])
         return pipeline
-    defaults: dict[str, Any] = {
-        "cv": recipe.cv,
-        "scoring": neg_brier if classify else "neg_mean_squared_error",
-    }
-    return (KernelSearch if recipe.kernel else Search)(
-        pipeline, grid, error_score="raise", **defaults | search
-    )
+    search.setdefault("cv", recipe.cv)
+    search.setdefault("scoring", neg_brier if classify else "neg_mean_squared_error")
+    return (KernelSearch if recipe.kernel else Search)(pipeline, grid, error_score="raise", **search)
 
 
 def _require_model(name: str, task: str) -> None:
@@ -76,7 +226,12 @@ def _require_model(name: str, task: str) -> None:
         raise UnknownNameError(f"The model {name!r} {cause} Choose from: {', '.join(names)}.")
 
 
-def _wrap(recipe: Recipe, classify: bool, class_weight: Any = None, multiclass: str | None = None) -> Any:
+def _wrap(
+    recipe: Recipe,
+    classify: bool,
+    class_weight: str | dict[int, float] | None = None,
+    multiclass: str | None = None,
+) -> BaseEstimator:
     """The estimator, inside whatever gives it a standard target or honest probabilities."""
     estimator = recipe.estimator
     if not classify:
@@ -92,11 +247,13 @@ def _wrap(recipe: Recipe, classify: bool, class_weight: Any = None, multiclass: 
     return estimator
 
 
-def _pipeline(recipe: Recipe, estimator: Any) -> Pipeline:
+def _pipeline(recipe: Recipe, estimator: BaseEstimator) -> Pipeline:
     # Trees are scaled too: scikit-learn's see no difference below 1e-7, which some ratios never reach.
-    steps = [("impute", SimpleImputer(keep_empty_features=True)), ("scale", StandardScaler())]
-    steps = steps if recipe.prepare else []
-    steps += [("reduce", recipe.reducer)] if recipe.reducer else []
+    steps = []
+    if recipe.prepare:
+        steps += [("impute", SimpleImputer(keep_empty_features=True)), ("scale", StandardScaler())]
+    if recipe.reducer is not None:
+        steps.append(("reduce", recipe.reducer))
     return Pipeline([*steps, ("model", estimator)]).set_output(transform="pandas")
 
 
@@ -115,7 +272,7 @@ def _penalty_as_c(recipe: Recipe, overrides: dict[str, Any]) -> dict[str, Any]:
     return others | {"C": values if isinstance(alpha, _SEARCHED) else values[0]}
 
 
-def _configure(name: str, pipeline: Pipeline, settings: dict[str, Any]) -> dict[str, list[Any]]:
+def _configure(name: str, pipeline: Pipeline, settings: dict[str, Any]) -> dict[str, list[object]]:
     """Set the single values, and return the lists as a grid."""
     grid = {}
     for setting, value in settings.items():
@@ -129,7 +286,7 @@ def _configure(name: str, pipeline: Pipeline, settings: dict[str, Any]) -> dict[
     return grid
 
 
-def find_setting(name: str, estimator: Any, setting: str) -> str:
+def find_setting(name: str, estimator: BaseEstimator, setting: str) -> str:
     """Where a setting lives: as near the estimator's top as it occurs, else in a preparing step."""
     paths = sorted(
         estimator.get_params(), key=lambda path: (not path.startswith("model__"), path.count("__"))

@@ -2,93 +2,76 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
+from sklearn.base import BaseEstimator
 
 from quantml.clock import periods
-from quantml.clock.schedules import schedule_days
+from quantml.clock.periods import DateLike, Floats
+from quantml.clock.schedules import Dates, schedule_days
 from quantml.models.estimators import task_of
 from quantml.walkforward import loop
-from quantml.walkforward.fitting import reported
+from quantml.walkforward.forecasts import class_labels, reported
 from quantml.walkforward.frames import rows_from_frames
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class WalkForward:
-    """The result of `walk_forward`. The tables have one row per refit, indexed by `fitted_at`."""
+class WalkForward(loop.Run):
+    """The result of `walk_forward`. Its tables have one row per refit, indexed by `fitted_at`."""
 
-    _run: loop.Run
-    _window: int | None
     _class_names: pd.Index | None
 
     @property
     def forecasts(self) -> pd.Series | pd.DataFrame:
         """A Series on X's labels, in date order from the first fit. Three or more classes get a frame."""
-        plan = self._run.job.plan
-        return self._named(
-            reported(self._run.outputs.forecasts, plan.rows.index[plan.serves[0] :], plan.classes)
-        )
+        return self._labelled(reported(self.outputs.forecasts, self.job.plan.classes))
 
     @property
     def benchmark(self) -> pd.Series | pd.DataFrame:
         """The mean or base rate of the same training windows, in the shape of `forecasts`."""
-        plan = self._run.job.plan
-        means = loop.benchmark(plan.rows, plan.scheduled, self._run.task, self._window)
-        return self._named(means.squeeze(axis=1))
+        return self._labelled(self.job.plan.benchmark(self.job.plan.serves[0]))
 
-    @property
-    def folds(self) -> pd.DataFrame:
-        """Each refit's `rows`, `first` and `last` training date, `flag`, `at_edge` and chosen settings."""
-        return self._run.folds
+    def estimator(self, date: DateLike | None = None) -> BaseEstimator | None:
+        """The fitted estimator in use on `date`, fitted again unless models were kept.
 
-    @property
-    def coefficients(self) -> pd.DataFrame | None:
-        """The final estimator's coefficients, in the units of its inputs; None unless it is linear."""
-        return self._run.coefficients
+        Parameters
+        ----------
+        date : date-like, optional
+            A decision date. By default the last fit is returned.
 
-    @property
-    def importances(self) -> pd.DataFrame | None:
-        """The final estimator's own feature importances; None if it has none."""
-        return self._run.importances
+        Returns
+        -------
+        estimator or None
+            None if that fit is flagged, and so forecasts its window's average.
+        """
+        return self.fit_on(periods.NEVER if date is None else periods.to_day(date)).estimator
 
-    @property
-    def kept(self) -> pd.DataFrame | None:
-        """Whether each refit kept each feature."""
-        return self._run.kept
-
-    @property
-    def notes(self) -> list[str]:
-        """Sentences on overridden settings, flagged fits and choices at a grid's edge."""
-        return self._run.notes
-
-    def estimator(self, date: Any = None) -> Any:
-        """The fitted estimator in use on `date`, by default the last; None for a flagged fit."""
-        return self._run.fit_on(periods.NEVER if date is None else periods.to_day(date)).estimator
-
-    def _named(self, found: pd.Series | pd.DataFrame) -> pd.Series | pd.DataFrame:
-        if found.ndim == 1 or self._class_names is None:
-            return found
-        return found.set_axis(self._class_names[found.columns], axis=1)
+    def _labelled(self, values: Floats) -> pd.Series | pd.DataFrame:
+        plan = self.job.plan
+        index, classes = plan.rows.index[plan.serves[0] :], class_labels(plan.classes)
+        if classes is None:
+            return pd.Series(values[:, 0], index, name="forecast", copy=True)
+        columns = classes if self._class_names is None else self._class_names[classes]
+        return pd.DataFrame(values, index, columns, copy=True)
 
     def __repr__(self) -> str:
-        plan = self._run.job.plan
+        plan = self.job.plan
         span = f"{periods.day_text(plan.scheduled[0])} to {periods.day_text(plan.scheduled[-1])}"
-        counts = f"{len(plan.scheduled):,} refits from {span}, {len(self._run.forecasts):,} forecasts"
-        return "\n".join([f"<walk-forward {self._run.task}: {counts}>", *self.notes])
+        counts = f"{len(plan.scheduled):,} refits from {span}, {len(self.outputs.forecasts):,} forecasts"
+        return "\n".join([f"<walk-forward {self.task}: {counts}>", *self.notes])
 
 
 def walk_forward(
-    model: Any,
+    model: BaseEstimator,
     X: pd.DataFrame,
     y: pd.Series,
     *,
     known_at: pd.Series,
-    refit: Any,
+    refit: Dates,
     window: int | None = None,
     half_life: float | None = None,
     balance: bool = False,
-    tune: Any = None,
+    tune: Dates | None = None,
     n_jobs: int | None = None,
     cluster: str | None = None,
     checkpoints: str | Path | None = None,
@@ -97,22 +80,44 @@ def walk_forward(
 ) -> WalkForward:
     """Refit a scikit-learn estimator through time, and forecast each row with the latest fit on or before it.
 
-    `X` is indexed by decision date, or by (date, entity); a period stands for its last day. `y` holds each
-    row's outcome and `known_at` the date on which that became known; both align with `X` by label. A fit
-    trains on the outcomes known by its date, and rows without one are still forecast. A classifier gives
-    probabilities.
+    A fit trains on the outcomes known by its date. Rows without an outcome are still forecast.
 
-    - `refit`: the fit dates, or a schedule such as `qm.month_ends("1980")`.
-    - `window`: train on only this many of the latest decision dates with known outcomes.
-    - `half_life`: halve a row's weight for every so many decision dates of age.
-    - `balance`: weight the classes equally, then correct the probabilities back to the true base rate.
-    - `tune`: dates or a schedule on which searches run; the refits in between keep the last choices.
-    - `n_jobs`: the number of local workers. By default all cores are used once the job proves long enough.
-    - `cluster`: the address of a Dask scheduler to use instead.
-    - `checkpoints`: a folder in which a long run saves finished refits, to resume from if it is interrupted.
-    - `keep_models`: keep every fitted estimator. Otherwise `.estimator(date)` fits the one asked for again.
-    - `fast`: False forces the plain loop, which the fast paths must equal.
+    Parameters
+    ----------
+    model : estimator
+        A scikit-learn regressor or classifier. A classifier gives probabilities.
+    X : DataFrame
+        Features, indexed by decision date or by (date, entity). A period stands for its last day.
+    y, known_at : Series
+        Each row's outcome, and the date on which it became known. Both align with `X` by label.
+    refit : schedule or dates
+        The fit dates, such as `qm.month_ends("1980")`.
+    window : int, optional
+        Train on only this many of the latest decision dates with known outcomes.
+    half_life : float, optional
+        Halve a row's weight for every so many decision dates of age.
+    balance : bool
+        Weight the classes equally, then correct the probabilities back to the true base rate.
+    tune : schedule or dates, optional
+        When hyperparameters are searched. The refits in between keep the last best values.
+    n_jobs : int, optional
+        The number of local workers. By default all cores are used once the job proves long enough.
+    cluster : str, optional
+        The address of a Dask scheduler to use instead.
+    checkpoints : path, optional
+        A folder in which a long run saves finished refits, to resume from if it is interrupted.
+    keep_models : bool
+        Keep every fitted estimator. Otherwise `.estimator(date)` fits the one asked for again.
+    fast : bool
+        False forces the plain loop, which the fast paths must equal.
 
+    Returns
+    -------
+    WalkForward
+        `forecasts` and `benchmark` on X's labels from the first fit on, and tables by `fitted_at`.
+
+    Examples
+    --------
     >>> from sklearn.linear_model import LinearRegression
     >>> dates = pd.date_range("2020-01-31", periods=6, freq="ME")
     >>> X = pd.DataFrame({"signal": [1.0, 2, 3, 4, 5, 6]}, index=dates)
@@ -137,4 +142,4 @@ def walk_forward(
         keep_models=keep_models,
         fast=fast,
     )
-    return WalkForward(run, window, class_names)
+    return WalkForward(run.job, run.outputs, run.overrides, run.fits, class_names)

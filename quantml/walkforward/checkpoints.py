@@ -8,53 +8,61 @@ import hashlib
 import json
 import sys
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
 from time import monotonic, time
+from typing import Self
 from uuid import uuid4
 from zipfile import BadZipFile
 
 import numpy as np
+import pandas as pd
 
 from quantml.errors import StoreError
 from quantml.execution.usercode import fingerprint
 from quantml.facts.files import atomic
 from quantml.walkforward.fitting import Job, Record
+from quantml.walkforward.rows import slices
 
 SAVE_EVERY = 5.0  # seconds
 KEEP_SECONDS = 30 * 86_400  # for the files of a run that was never resumed
 _SUFFIX = ".refits.npz"
-_BLOCK_ROWS = 4096
 
 
-@contextmanager
-def checkpointed(job: Job, folder: Path | None) -> Iterator["Finished"]:
-    """Yield the finished fits. They are saved if the block is interrupted, and removed if it ends well."""
-    finished = Finished(job, None if job.keep_models else folder)
-    finished.load()
-    try:
-        yield finished
-    except BaseException:
-        finished.save()
-        raise
-    finished.remove()
+class Checkpoints:
+    """The records of a job's finished fits, by their place in the plan.
 
-
-class Finished:
-    """The records of a job's finished fits, by their place in the plan."""
+    As a context manager it loads what was saved, saves if the block is interrupted, and cleans up if it ends.
+    """
 
     def __init__(self, job: Job, folder: Path | None) -> None:
         self.records: dict[int, Record] = {}
-        self._job, self._folder, self._saved_at = job, folder, monotonic()
+        self._job, self._saved_at = job, monotonic()
+        self._folder = None if job.keep_models else folder
         self._unsaved: list[int] = []
-        if folder is not None:
+        if self._folder is not None:
             try:
                 self._model_key = fingerprint(job.model)[:24]
             except Exception:  # the user's code holds something, such as a lock, that cannot be compared
                 self._folder = None
+
+    def __enter__(self) -> Self:
+        """Read what an earlier run of the same job saved. A damaged file's fits are done again."""
+        for path in self._files():
+            with suppress(OSError, ValueError, KeyError, EOFError, BadZipFile), path.open("rb") as file:
+                saved = np.load(file, allow_pickle=False)
+                details = json.loads(saved["details"].item())
+                for k, record in details.items():
+                    self.records[int(k)] = Record(**record | {"forecasts": saved[k]})
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
+        if error_type is None:
+            self.remove()
+        else:
+            self.save()
 
     def add(self, span: range, records: list[Record]) -> None:
         """Keep these records, and save those that are new every few seconds."""
@@ -81,28 +89,15 @@ class Finished:
             self._folder = None
         self._unsaved, self._saved_at = [], monotonic()
 
-    def load(self) -> None:
-        """Read what an earlier run of the same job saved. A damaged file's fits are done again."""
-        for path in self._files():
-            with suppress(OSError, ValueError, KeyError, EOFError, BadZipFile), path.open("rb") as file:
-                saved = np.load(file, allow_pickle=False)
-                details = json.loads(saved["details"].item())
-                self.records |= {
-                    int(k): Record(**{**one, "forecasts": saved[k]}) for k, one in details.items()
-                }
-
     def remove(self) -> None:
         """Delete this job's files, and any that were abandoned long ago."""
         if self._folder is None:
             return
         with suppress(OSError):
-            old = [
-                path
-                for path in self._folder.glob(f"*{_SUFFIX}")
-                if time() - path.stat().st_mtime > KEEP_SECONDS
-            ]
-            for path in [*self._files(), *old]:
-                path.unlink(missing_ok=True)
+            own = self._files()
+            for path in self._folder.glob(f"*{_SUFFIX}"):
+                if path in own or time() - path.stat().st_mtime > KEEP_SECONDS:
+                    path.unlink(missing_ok=True)
 
     def _files(self) -> list[Path]:
         if self._folder is None:
@@ -114,21 +109,21 @@ class Finished:
     @cached_property
     def _key(self) -> str:
         plan, rows = self._job.plan, self._job.plan.rows
-        settings = [getattr(plan, one.name) for one in fields(plan) if one.name != "rows"]
-        index = [rows.index] if rows.index.nlevels == 1 else [*rows.index.levels, *rows.index.codes]
-        names = [np.asarray(part) if part.dtype.kind == "i" else list(map(str, part)) for part in index]
-        described = (
-            settings,
+        schedule = [getattr(plan, field.name) for field in fields(plan) if field.name != "rows"]
+        is_panel = isinstance(rows.index, pd.MultiIndex)
+        levels, codes = (rows.index.levels, rows.index.codes) if is_panel else ([rows.index], [])
+        names = [list(map(str, level)) for level in (rows.columns, *levels)]
+        arrays = [
             rows.day,
-            rows.labels,
-            list(rows.columns),
-            names,
-            rows.X.dtype.str,
-            _environment(),
-        )
-        digest = hashlib.sha256(fingerprint(described).encode())
-        for start in range(0, len(rows.X), _BLOCK_ROWS):
-            digest.update(np.ascontiguousarray(rows.X[start : start + _BLOCK_ROWS]).data)
+            rows.X,
+            *codes,
+            *(getattr(rows.labels, field.name) for field in fields(rows.labels)),
+        ]
+        layouts = [(array.shape, array.dtype.str) for array in arrays]
+        digest = hashlib.sha256(fingerprint((schedule, names, layouts, _environment())).encode())
+        for array in arrays:
+            for block in slices(len(array), 4096):
+                digest.update(np.ascontiguousarray(array[block]).data)
         return f"{self._model_key}-{digest.hexdigest()[:24]}"
 
 
@@ -138,6 +133,6 @@ def _environment() -> list[object]:
 
     package = Path(__file__).parents[1]
     sources = [path for part in ("facts", "models", "walkforward") for path in (package / part).rglob("*.py")]
-    metadata = (one.metadata for one in distributions())
-    versions = sorted({f"{one['Name']} {one['Version']}" for one in metadata})
+    metadata = (library.metadata for library in distributions())
+    versions = sorted({f"{about['Name']} {about['Version']}" for about in metadata})
     return [sys.version, versions, [path.read_bytes() for path in sorted(sources)]]

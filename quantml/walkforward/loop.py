@@ -13,23 +13,24 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
 from quantml.clock.periods import Days, day_text, to_dates
 from quantml.errors import InputError
 from quantml.execution.parallel import MANY, parallel_map, threads_for, worker_count
 from quantml.execution.progress import progress
+from quantml.features.grid import Grid
 from quantml.models.compat import SEARCHES, is_a
-from quantml.models.estimators import grids, parts, seeded, task_of, weight_keys
+from quantml.models.estimators import Task, grids, parts, seeded, task_of, weight_keys
 from quantml.models.tuning import settled
 from quantml.walkforward import fast as fast_paths
 from quantml.walkforward import guard
-from quantml.walkforward.checkpoints import checkpointed
-from quantml.walkforward.fitting import Fit, Job, Record, forecast_frame, takes_arrays
+from quantml.walkforward.checkpoints import Checkpoints
+from quantml.walkforward.fitting import Fit, Job, Record, takes_arrays
+from quantml.walkforward.forecasts import Forecasts, class_labels, forecast_frame, reported
 from quantml.walkforward.plan import NO_FOLDS, SINGLE_CLASS, Outputs, Plan, make_plan
 from quantml.walkforward.rows import Rows
 
@@ -44,19 +45,25 @@ class Run:
     fits: list[Fit]
 
     @property
-    def task(self) -> str:
+    def task(self) -> Task:
         """Either "regression" or "classification"."""
         return "regression" if self.job.plan.classes is None else "classification"
 
-    @cached_property
+    @property
     def forecasts(self) -> pd.DataFrame:
-        """On the rows from the first fit on: a column "forecast", or one per class for more than two."""
+        """The forecasts from the first fit on, as a frame: one column "forecast", or one per class."""
         plan = self.job.plan
         return forecast_frame(self.outputs.forecasts, plan.rows.index[plan.serves[0] :], plan.classes)
 
+    def forecasts_on(self, grid: Grid, index: pd.Index) -> Forecasts:
+        """The forecasts with their kind, given the grid and the labels of the rows from the first fit on."""
+        plan = self.job.plan
+        values = reported(self.outputs.forecasts, plan.classes)
+        return Forecasts(plan.kind, grid, index, values, class_labels(plan.classes))
+
     @cached_property
     def folds(self) -> pd.DataFrame:
-        """Each refit's `rows`, `first` and `last` training date, `flag`, `at_edge`, `tuned` and choices."""
+        """Each refit's `rows`, `first` and `last` training date, `flag`, `at_edge` and hyperparameters."""
         plan, outputs = self.job.plan, self.outputs
         columns = {
             "rows": plan.size,
@@ -94,19 +101,15 @@ class Run:
             SINGLE_CLASS: "saw a single class",
             NO_FOLDS: "had too little data for a purged inner fold",
         }
-        edges = Counter(name for names in self.outputs.edges for name in names)
-        return [
-            *self.overrides,
-            *(
-                f"{flags[flag]} of {count} fits {reason}, and forecast the average of their window."
-                for flag, reason in reasons.items()
-                if flags[flag]
-            ),
-            *(
-                f"{name} was chosen at its grid's edge in {times} of {count} fits."
-                for name, times in edges.items()
-            ),
-        ]
+        notes = list(self.overrides)
+        for flag, reason in reasons.items():
+            if flags[flag]:
+                notes.append(
+                    f"{flags[flag]} of {count} fits {reason}, and forecast the average of their window."
+                )
+        for name, times in Counter(name for names in self.outputs.edges for name in names).items():
+            notes.append(f"{name} was chosen at its grid's edge in {times} of {count} fits.")
+        return notes
 
     def fit_on(self, day: int) -> Fit:
         """The fit that a decision on `day` uses. Unless models were kept, it is fitted again."""
@@ -128,8 +131,8 @@ class Run:
     def _tables(self) -> dict[str, pd.DataFrame]:
         return self.outputs.tables()
 
-    def _dated(self, table: pd.DataFrame | None) -> Any:
-        """A row per distinct fit becomes a row per scheduled fit."""
+    def _dated(self, table: pd.DataFrame | None) -> pd.DataFrame | None:
+        """Repeat each distinct fit's row for the scheduled fits that it serves, and index by `fitted_at`."""
         if table is None:
             return None
         plan = self.job.plan
@@ -138,7 +141,7 @@ class Run:
 
 
 def run(
-    model: Any,
+    model: BaseEstimator,
     rows: Rows,
     fit_days: Days,
     *,
@@ -170,13 +173,13 @@ def run(
     job = Job(model, plan, keep_models)
     fits: list[Fit] = []
 
-    def refit(model: Any, spans: list[range]) -> Outputs:
+    def refit(model: BaseEstimator, spans: list[range]) -> Outputs:
         arrays = fast and not keep_models and takes_arrays(model)
         records = _records(
             replace(job, model=model, arrays=arrays), spans, n_jobs, cluster, checkpoints, label
         )
         _warn_once(records, plan)
-        fits.extend(one.fit for one in records.values() if one.fit is not None)
+        fits.extend(record.fit for record in records.values() if record.fit is not None)
         return _collect(list(records.values()), rows)
 
     outputs = fast_paths.try_fast(model, plan, refit, label) if fast and not keep_models else None
@@ -187,7 +190,7 @@ def _records(
     job: Job, spans: list[range], n_jobs: int | None, cluster: str | None, folder: Path | None, label: str
 ) -> dict[int, Record]:
     """The record of each fit in the spans. A span is one task."""
-    with checkpointed(job, folder) as finished:
+    with Checkpoints(job, folder) as finished:
         todo = [span for span in spans if not all(k in finished.records for k in span)]
         if len(spans) >= MANY or cluster is not None or n_jobs not in (None, -1):
             job = replace(job, model=_one_job_each(job.model, searches=1 if cluster is None else -1))
@@ -202,7 +205,7 @@ def _records(
     return {k: finished.records[k] for span in spans for k in span}
 
 
-def _one_job_each(model: Any, searches: int) -> Any:
+def _one_job_each(model: BaseEstimator, searches: int) -> BaseEstimator:
     """A copy that starts no threads or workers of its own. On a cluster, searches may use idle workers."""
     model = clone(model)
     for part in parts(model):
@@ -223,9 +226,9 @@ def _collect(records: list[Record], rows: Rows) -> Outputs:
     )
 
 
-def _tables(per_fit: list[dict[str, Any]], columns: Sequence[Any]) -> dict[str, pd.DataFrame]:
-    names = {name for one in per_fit for name in one}
-    tables = {name: pd.DataFrame([one.get(name, {}) for one in per_fit]) for name in names}
+def _tables(per_fit: list[dict[str, dict[str, float]]], columns: Sequence[str]) -> dict[str, pd.DataFrame]:
+    names = {name for found in per_fit for name in found}
+    tables = {name: pd.DataFrame([found.get(name, {}) for found in per_fit]) for name in names}
     if "kept" in tables:
         features = [str(column) for column in columns]
         kept = tables["kept"]
@@ -239,18 +242,3 @@ def _warn_once(records: dict[int, Record], plan: Plan) -> None:
         k = next(k for k, record in records.items() if kind in record.warnings)
         where = f"in {times} of {len(plan)} fits, first on {day_text(plan.day[k])}"
         warnings.warn(f"{kind} {where}: {records[k].warnings[kind]}", stacklevel=5)
-
-
-def benchmark(rows: Rows, fit_days: Days, task: str, window: int | None = None) -> pd.DataFrame:
-    """The historical mean or base rate of each training window, in the shape of `Run.forecasts`."""
-    plan = make_plan(rows, fit_days, task, window=window)
-    labels = rows.labels
-    if plan.orderly and not len(labels.revised_row):
-        usable = np.isfinite(labels.value) & (labels.known_at <= plan.day[-1])
-        columns = [labels.value] if plan.classes is None else (labels.value == one for one in plan.classes)
-        totals = (np.concatenate([[0], np.cumsum(np.where(usable, column, 0))]) for column in columns)
-        rates = np.column_stack([(total[plan.stop] - total[plan.start]) / plan.size for total in totals])
-    else:
-        rates = np.array([plan.base_rate(k) for k in range(len(plan))])
-    values = np.repeat(rates, np.diff(plan.serves), axis=0)
-    return forecast_frame(values, rows.index[plan.serves[0] :], plan.classes)
