@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from quantml.report.formats import Term, number, shortened, shown, term
+from quantml.text import Term, number, shortened, shown, term
 
 _MOST_COLUMNS = 7  # what a printed page holds
 _MOST_ROWS = 120

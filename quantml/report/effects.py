@@ -13,8 +13,8 @@ from functools import partial
 import pandas as pd
 
 from quantml.report.blocks import Block, Chart, Notes
-from quantml.report.formats import counted, shortened
 from quantml.report.plots import MOST_FEATURES
+from quantml.text import counted, shortened
 
 Tables = Mapping[str, pd.DataFrame]
 

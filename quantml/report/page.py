@@ -10,8 +10,8 @@ import jinja2
 from quantml.errors import InputError
 from quantml.facts.files import atomic
 from quantml.report.blocks import Block, Chart, Notes, Table
-from quantml.report.formats import shortened
 from quantml.report.verdict import Finding
+from quantml.text import shortened
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,8 +11,8 @@ from quantml import metrics
 from quantml.errors import InputError
 from quantml.report import drawing, forecast_figures, portfolio_figures
 from quantml.report.forecasting import Forecasting, require_model
-from quantml.report.formats import shortened
 from quantml.report.trading import Trading
+from quantml.text import shortened
 
 MOST_MODELS = 6  # the palette's colours, less black
 MOST_FEATURES = 7

@@ -19,9 +19,9 @@ from quantml.report.blocks import (
     wide,
 )
 from quantml.report.forecasting import Forecasting
-from quantml.report.formats import counted, date_range, number, shortened
 from quantml.report.plots import MOST_FEATURES, MOST_KEPT, MOST_MODELS, Plots
 from quantml.report.trading import Trading, deepest_drawdowns
+from quantml.text import counted, date_range, number, shortened
 
 _MOST_EPISODES = 20
 _MOST_EXPLAINED = 24

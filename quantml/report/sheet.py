@@ -10,9 +10,9 @@ from quantml.errors import InputError
 from quantml.portfolio.result import Backtest
 from quantml.report import page, sections, verdict
 from quantml.report.blocks import Notes
-from quantml.report.formats import counted, date_range, shortened
 from quantml.report.plots import Plots
 from quantml.report.trading import Trading
+from quantml.text import counted, date_range, shortened
 
 
 def tear_sheet(

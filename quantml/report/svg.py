@@ -13,7 +13,7 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from quantml.report.formats import shortened
+from quantml.text import shortened
 
 NARROW, WIDE = (5.0, 3.1), (10.4, 2.9)  # inches
 _LETTER = 0.078  # inches that a tick label's character takes

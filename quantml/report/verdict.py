@@ -8,8 +8,8 @@ import pandas as pd
 
 from quantml import metrics
 from quantml.report.forecasting import FEWEST_EPISODES, Forecasting
-from quantml.report.formats import counted, date_range, number, shortened, shown, term
 from quantml.report.trading import Trading
+from quantml.text import counted, date_range, number, shortened, shown, term
 
 _LEVEL = 0.05
 _LUCK = {

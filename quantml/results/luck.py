@@ -8,9 +8,9 @@ import pandas as pd
 from quantml import metrics
 from quantml.errors import InputError
 from quantml.report.forecasting import Forecasting
-from quantml.report.formats import model_table, text_list
 from quantml.report.trading import Trading
 from quantml.report.verdict import too_few_episodes
+from quantml.text import model_table, text_list
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from quantml.errors import InputError
+from quantml.notes import Note
 from quantml.report.forecasting import Forecasting
 from quantml.report.trading import Trading
 from quantml.results import effects, views
@@ -156,6 +157,10 @@ class Result:
 
     def _repr_html_(self) -> str:
         return views.notebook(self)
+
+    def with_history(self, trials: tuple[float, ...], notes: Sequence[Note]) -> Result:
+        """Return a copy that knows the recorded trials and starts with these notes. For `quantml.records`."""
+        return self._with_history(trials, [str(note) for note in notes])
 
     def _with_history(self, trials: tuple[float, ...], notes: Sequence[str]) -> Result:
         """A copy that knows the recorded trials, with these notes as its first assumptions."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from quantml.report import verdict
-from quantml.report.formats import ascii_signs, counted, date_range, model_table, shortened, term, text_list
+from quantml.text import ascii_signs, counted, date_range, model_table, shortened, term, text_list
 
 if TYPE_CHECKING:
     from quantml.report.forecasting import Forecasting

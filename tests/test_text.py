@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from quantml.report.formats import text_table
+from quantml.text import text_table
 
 pytestmark = pytest.mark.filterwarnings("error")
 
