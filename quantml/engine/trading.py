@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from quantml.clock.periods import Days
 from quantml.engine.dataset import Dataset
 from quantml.engine.spec import Spec
 from quantml.portfolio.result import Backtest
@@ -29,6 +30,12 @@ def trade(
     rows = next(iter(by_model.values()))
     everyone = replace(rows, values=np.ones((len(rows.grid), 1)), classes=None)
     return backtests, portfolio.benchmark(_signal(everyone), study.fill)
+
+
+def fill_days(study: Spec, dataset: Dataset, days: Days) -> Days:
+    """Return the day of the close at which each of these decisions fills; NEVER past the data."""
+    assert study.portfolio is not None
+    return study.portfolio.fill_days(days, study.fill)
 
 
 def _signal(forecasts: Forecasts) -> Any:

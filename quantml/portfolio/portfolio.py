@@ -94,6 +94,12 @@ class Portfolio:
             universe = calendar.returns.frame.iloc[rows].set_axis(dates)
         return self._trade(self._size(EqualWeight(), universe), dates, fill)
 
+    def fill_days(self, days: Days, fill: str | None) -> Days:
+        """Return the day of the close at which each decision fills; NEVER past the data."""
+        calendar = self._calendar(periods.to_dates(days))
+        fills = calendar.fills(days, resolve_fill(fill, calendar.freq))
+        return np.append(calendar.closes, [periods.NEVER])[np.minimum(fills, len(calendar.closes))]
+
     @cached_property
     def _market(self) -> tuple[Table, Any]:
         """The returns and their delistings."""

@@ -33,6 +33,23 @@ class Backtest:
     """The weights that a `Portfolio`'s sizing rule asked for, by decision."""
     _caveats: tuple[str, ...] = ()
 
+    @property
+    def target_axes(self) -> list[pd.Index]:
+        """The axes of `targets`: the decisions and, for a frame, the assets. Empty without targets."""
+        return [] if self.targets is None else self.targets.axes
+
+    @property
+    def target_rows(self) -> pd.Series | None:
+        """The non-zero `targets` by (decided_at, entity), or by decided_at alone for a single asset."""
+        if self.targets is None:
+            return None
+        if self.targets.ndim == 1:
+            return self.targets[self.targets != 0].rename_axis("decided_at").rename("weight")
+        values = self.targets.to_numpy()
+        codes = np.nonzero(values)
+        index = pd.MultiIndex(self.target_axes, codes, names=["decided_at", "entity"])
+        return pd.Series(values[codes], index, name="weight")
+
     @cached_property
     def returns(self) -> pd.Series:
         """Simple returns net of all costs."""

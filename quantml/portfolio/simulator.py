@@ -121,10 +121,8 @@ class Simulator:
 
     def _reachable(self, close: int, held: Floats, target: Floats) -> Floats:
         """The weights nearest to the target that can be had at this close."""
-        plan, wanted = self.plan, target
-        if plan.buffer:
-            near = (np.abs(target - held) <= plan.buffer) & (target * held > 0)
-            wanted = np.where(near, held, target)
+        plan = self.plan
+        wanted = buffered(target, held, plan.buffer)
         after = np.where(self._blocked(close, target), held, wanted)
         if plan.volume is not None and plan.max_participation is not None:
             limit = plan.max_participation * np.nan_to_num(plan.volume.at(close)) / self.wealth
@@ -191,6 +189,16 @@ class Simulator:
     def _keep(self, detail: Detail, close: int, row: Floats) -> None:
         if detail == self.detail:
             self.table[close] = row
+
+
+def buffered(target: Floats, held: Floats, buffer: float) -> Floats:
+    """Return the weights to trade to: `held` where it is within `buffer` of `target`, else `target`.
+
+    Opening a position, closing it and changing sides always trade.
+    """
+    if not buffer:
+        return target
+    return np.where((np.abs(target - held) <= buffer) & (target * held > 0), held, target)
 
 
 def _affordable(after: Floats, held: Floats, target: Floats) -> Floats:
