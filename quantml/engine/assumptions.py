@@ -1,8 +1,7 @@
-"""What a result takes on trust, in words."""
+"""What a result takes on trust, left out or imputed, as notes."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,9 @@ from quantml.features import current
 from quantml.features.grid import Grid
 from quantml.features.market import Break
 from quantml.features.nodes import Source, sources
-from quantml.results.views import UNTRADED
+from quantml.notes import Note, NoteKind
+from quantml.portfolio.result import Backtest
+from quantml.walkforward.loop import Run
 
 _SAMPLED_DATES = 250  # enough for a share in whole percent
 _TIMING = {
@@ -28,7 +29,7 @@ _TIMING = {
 def inputs(study: Spec) -> pd.DataFrame:
     """By name: `freq`, the `first` and `last` period, how values are `known`, and how many `revisions`."""
     rows = {}
-    for source in sorted(study.sources, key=lambda source: source.lag is not None):
+    for source in _named_sources(study):
         facts = source.facts
         span = (
             [periods.period_text(day, facts.freq) for day in source.timeline.span] if len(facts) else ["", ""]
@@ -44,38 +45,64 @@ def inputs(study: Spec) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("name").sort_index()
 
 
-def sentences(
-    study: Spec, dataset: Dataset, runs: Mapping[str, Any], backtests: Mapping[str, Any]
-) -> list[str]:
-    """Every assumption about the data, the labels, the fits and the trades. Like ones are said once."""
-    by_source = {
-        source.name: _about(source) for source in sorted(study.sources, key=lambda s: s.lag is not None)
-    }
-    by_model = {name: run.notes for name, run in runs.items()}
-    by_backtest = {name: backtest.notes for name, backtest in backtests.items()}
-    shared = [note for note in _grouped(by_backtest) if all(note in notes for notes in by_backtest.values())]
-    if dataset.timetable.same_close and not backtests:
-        shared.append("Outcomes start at the same close that the decision saw.")
-    provisional = int(dataset.provisional.sum())
-    return [
-        *(f"{', '.join(names)}: {note}" for note, names in _grouped(by_source).items()),
-        *dataset.notes,
-        *untraded_members(study, dataset, above=0.01),
-        *_stopped_returns(study, dataset),
-        *([f"The last {provisional:,} outcomes are provisional, and are not scored."] if provisional else []),
-        *(f"{', '.join(names)}: {note}" for note, names in _grouped(by_model).items()),
-        *shared,
-        *(
-            f"{', '.join(names)}: {note}"
-            for note, names in _grouped(by_backtest).items()
-            if note not in shared
-        ),
-    ]
+def data_notes(study: Spec, dataset: Dataset) -> Iterator[Note]:
+    """Notes on the inputs, on the dates and members left out, and on the returns that outcomes assumed."""
+    for source in _named_sources(study):
+        yield from _about(source)
+    yield from dict.fromkeys(note for source in study.sources for note in _delays(source))
+    yield from (Note(NoteKind.UNTRADED, text) for text in untraded_members(study, dataset, above=0.01))
+    for text in (*dataset.notes, *_thin_days(dataset), *_stopped_returns(study, dataset)):
+        yield Note(NoteKind.ROWS, text)
+
+
+def unscored_rows(
+    outcomes: pd.Series, provisional: pd.Series, forecasts: Mapping[str, pd.Series | pd.DataFrame]
+) -> Iterator[Note]:
+    """Count the forecast rows that are not scored, by cause. `forecasts` includes the benchmark."""
+    is_settled = outcomes.notna().to_numpy() & ~provisional.to_numpy()
+    if unknown := len(outcomes) - outcomes.count():
+        cause = "no outcome yet" + (", or never tradable" if outcomes.index.nlevels > 1 else "")
+        yield Note(NoteKind.ROWS, f"Rows not scored ({cause}): {unknown:,} of {len(outcomes):,}.")
+    if unsettled := int(provisional.sum()):
+        yield Note(NoteKind.ROWS, f"The last {unsettled:,} outcomes are provisional, and are not scored.")
+    for name, table in forecasts.items():
+        is_missing = pd.DataFrame(table, copy=False).isna().to_numpy().any(axis=1)
+        if missing := np.count_nonzero(is_missing & is_settled):
+            text = f"Rows with no forecast, on which no model is scored: {missing:,} of {len(outcomes):,}."
+            yield Note(NoteKind.ROWS, text, name)
+
+
+def fit_notes(dataset: Dataset, runs: Mapping[str, Run]) -> Iterator[Note]:
+    """Notes on the missing values that the fitted models were handed, and on their fits."""
+    if not runs:
+        return
+    features = dataset.features
+    missing = pd.Series({name: np.count_nonzero(column.isna()) for name, column in features.items()})
+    if missing.any():
+        yield Note(
+            NoteKind.MISSING_FEATURES,
+            f"Missing feature values, left to each fitted model to handle: {missing.sum():,} of "
+            f"{features.size:,}, with the most in {missing.idxmax()} ({missing.max():,}).",
+        )
+    yield from (Note(NoteKind.FIT, text, name) for name, run in runs.items() for text in run.notes)
+
+
+def trading_notes(dataset: Dataset, backtests: Mapping[str, Backtest]) -> list[Note]:
+    """Each backtest's notes. Those that all share come first, and have no subject."""
+    if not backtests and dataset.timetable.same_close:
+        return [Note(NoteKind.TRADING, "Outcomes start at the same close that the decision saw.")]
+    texts = {name: backtest.notes for name, backtest in backtests.items()}
+    notes = (
+        Note(NoteKind.TRADING, text, "" if all(text in other for other in texts.values()) else name)
+        for name, own in texts.items()
+        for text in own
+    )
+    return sorted(dict.fromkeys(notes), key=lambda note: bool(note.subject))
 
 
 def untraded_members(study: Spec, dataset: Dataset, above: float) -> Iterator[str]:
     """For each membership in the universe, the share of members that the returns lack, if above a limit."""
-    markets = [one for one in dataset.timetable.traded if one.node.entities is not None]
+    markets = [traded for traded in dataset.timetable.traded if traded.node.entities is not None]
     if study.universe is None or not markets or dataset.start == len(dataset.grid):
         return
     days = dataset.grid.days[dataset.grid.date[dataset.start] :]
@@ -88,8 +115,8 @@ def untraded_members(study: Spec, dataset: Dataset, above: float) -> Iterator[st
                 commonest = np.argsort(-np.bincount(grid.entity[absent]), kind="stable")
                 named = source.entities[commonest[: min(3, len(np.unique(grid.entity[absent])))]]
                 yield (
-                    f"{UNTRADED}: {absent.mean():.0%} of {source.name} on average, such as "
-                    f"{', '.join(map(str, named))}. If those firms failed, the result is flattered."
+                    f"Members with no returns are left out: {absent.mean():.0%} of {source.name} on average, "
+                    f"such as {', '.join(map(str, named))}. If those firms failed, the result is flattered."
                 )
 
 
@@ -114,13 +141,44 @@ def _stopped_returns(study: Spec, dataset: Dataset) -> list[str]:
     return [note.format(counts[kind]) for kind, note in notes.items() if counts[kind]]
 
 
-def _grouped(notes: Mapping[str, list[str]]) -> dict[str, list[str]]:
-    """For each note, the names that it is made about."""
-    names = defaultdict(list)
-    for name, own in notes.items():
-        for note in own:
-            names[note].append(name)
-    return names
+def _thin_days(dataset: Dataset) -> list[str]:
+    """How many days within the study had so few quotes that they counted as no trading day."""
+    if not dataset.timetable.traded:
+        return []
+    days, (first, last) = dataset.timetable.traded[0].thin_days, dataset.grid.days[[0, -1]]
+    days = days[(days >= first) & (days <= last)]
+    if not len(days):
+        return []
+    examples = ", ".join(periods.day_text(day) for day in days[:3]) + (", ..." if len(days) > 3 else "")
+    return [f"Days skipped because almost no asset was quoted: {len(days):,} ({examples})."]
+
+
+def _named_sources(study: Spec) -> list[Source]:
+    """One source for each name: the backdated one, if the study reads it both ways."""
+    ordered = sorted(study.sources, key=lambda source: source.lag is not None)
+    return list({source.name: source for source in ordered}.values())
+
+
+def _delays(source: Source) -> Iterator[Note]:
+    """Why same-close decisions see an input later than it was published."""
+    view = source.view
+    if view is None:
+        return
+    if view.later:
+        which = "Closes" if view.later is True else f"The closes of {len(view.later):,} of its entities"
+        text = (
+            f"{which} are seen a day late, as that market may close after the one traded. If it does not, "
+            "store both with calendar=."
+        )
+        yield Note(NoteKind.DELAYED, text, source.name)
+    if (view.through < view.days).any() and replace(view, later=False).apply(
+        source.uncut
+    ) is not source.uncut:
+        text = (
+            "Values published after a period's last close, as on a weekend, wait for the next decision. "
+            "Store the returns with calendar= to allow for holidays too."
+        )
+        yield Note(NoteKind.DELAYED, text, source.name)
 
 
 def _backdated_from(source: Source) -> int | None:
@@ -141,16 +199,17 @@ def _known(source: Source) -> str:
     return f"assumed {source.lag} days after each period{later}"
 
 
-def _about(source: Source) -> list[str]:
-    info, day, notes = source.stored.info, _backdated_from(source), []
+def _about(source: Source) -> Iterator[Note]:
+    """What is invented or assumed about an input, and what its publisher warns of."""
+    info, day, name = source.stored.info, _backdated_from(source), source.name
     if info.simulated:
-        notes.append("Simulated data, which says nothing about real markets.")
-    if day is not None:
-        extent = "" if day >= source.stored.known_at.max() else f" before {periods.day_text(day)}"
-        notes.append(
-            f"Not true vintages{extent}. Revised values are taken as known {source.lag} days "
-            "after each period."
-        )
+        yield Note(NoteKind.SIMULATED, "Simulated data, which says nothing about real markets.", name)
+    lag = f"Revised values are taken as known {source.lag} days after each period."
+    if day is not None and day < source.stored.known_at.max():
+        yield Note(NoteKind.EARLY_VINTAGES, f"Not true vintages before {periods.day_text(day)}. {lag}", name)
+    elif day is not None:
+        yield Note(NoteKind.VINTAGES, f"Not true vintages. {lag}", name)
     elif info.timing == "assumed":
-        notes.append("Not true vintages. Values are dated by an assumed lag.")
-    return [*notes, *(() if info.simulated else info.notes)]
+        yield Note(NoteKind.VINTAGES, "Not true vintages. Values are dated by an assumed lag.", name)
+    if not info.simulated:
+        yield from (Note(NoteKind.DATA, text, name) for text in info.notes)

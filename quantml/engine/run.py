@@ -4,7 +4,8 @@ from typing import Any
 
 import pandas as pd
 
-from quantml.engine import assumptions, captions
+from quantml import metrics
+from quantml.engine import assumptions
 from quantml.engine.dataset import Dataset, build_dataset
 from quantml.engine.forecast import (
     ModelForecasts,
@@ -17,6 +18,7 @@ from quantml.engine.forecast import (
 from quantml.engine.spec import Spec
 from quantml.engine.timetable import as_seen
 from quantml.engine.trading import trade
+from quantml.features.feature import Feature
 from quantml.results.result import Result
 from quantml.walkforward.forecasts import Kind
 
@@ -32,31 +34,57 @@ def conclude(study: Spec, dataset: Dataset, forecasts: ModelForecasts) -> Result
     """Put forecasts beside their outcomes and benchmark, and backtest them."""
     task, tail = study_task(study, dataset), slice(dataset.start, None)
     combined = side_by_side(forecasts.frames)
-    kinds = {name: one.kind for name, one in forecasts.by_model.items()}
+    kinds = {name: own.kind for name, own in forecasts.by_model.items()}
     outcomes = dataset.outcomes.iloc[tail]
     if task == "classification" and Kind.CLASSES not in kinds.values():
         outcomes = as_event(outcomes, dataset)
     folds = {name: run.folds for name, run in forecasts.runs.items()}
     backtests, passive = trade(study, dataset, forecasts.by_model)
+    benchmark, provisional = benchmark_forecasts(study, dataset, task), dataset.provisional
+    notes = (
+        *assumptions.data_notes(study, dataset),
+        *assumptions.unscored_rows(outcomes, provisional, forecasts.frames | {"benchmark": benchmark}),
+        *assumptions.fit_notes(dataset, forecasts.runs),
+        *assumptions.trading_notes(dataset, backtests),
+    )
     return Result(
         title=study.title,
         target=study.target.text,
         task=task,
         horizon=dataset.horizon,
         threshold=study.threshold,
-        signals=tuple(name for name, kind in kinds.items() if kind is Kind.SIGNAL),
+        kinds=kinds,
         forecasts=combined,
         outcomes=outcomes,
-        provisional=dataset.provisional,
-        benchmark=benchmark_forecasts(study, dataset, task),
+        provisional=provisional,
+        benchmark=benchmark,
         features=dataset.features,
         folds=pd.concat(folds, names=["model"]) if folds else pd.DataFrame(),
-        weights={name: backtest.targets for name, backtest in backtests.items()},
         backtests=backtests,
         passive=passive,
         inputs=assumptions.inputs(study),
-        assumptions=assumptions.sentences(study, dataset, forecasts.runs, backtests),
+        notes=notes,
         runs=forecasts.runs,
-        benchmark_text=captions.benchmark_text(study),
-        spells=captions.spells(study),
+        benchmark_text=_benchmark_text(study),
+        spells=_spells(study),
     )
+
+
+def _benchmark_text(study: Spec) -> str:
+    """The benchmark that the study named; empty for the default."""
+    if isinstance(study.benchmark, Feature):
+        return study.benchmark.node.text
+    return "" if study.benchmark is None else f"a constant forecast of {study.benchmark:g}"
+
+
+def _spells(study: Spec) -> pd.DataFrame:
+    """Each run of ones in the latest vintage, if the target looks ahead at a single yes-or-no series."""
+    node = study.target.nodes[0]
+    if study.target.returns is not None or node.entities is not None:
+        return pd.DataFrame()
+    state = Feature(node).as_of()
+    if not state.isin([0, 1]).all():
+        return pd.DataFrame()
+    runs = metrics.episodes(state, state)
+    first, last = pd.PeriodIndex(runs["start"]), pd.PeriodIndex(runs["end"])
+    return pd.DataFrame({"name": node.text, "start": first.start_time, "end": (last + 1).start_time})

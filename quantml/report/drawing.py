@@ -41,11 +41,6 @@ def thinned(series: pd.Series) -> pd.Series:
     return series.iloc[np.unique(np.concatenate(kept))]
 
 
-def by_date(table: Any) -> Any:
-    """A panel's mean on each date; a single series as it is."""
-    return table.groupby(level=0).mean() if table.index.nlevels > 1 else table
-
-
 def date_axis(ax: Axes) -> None:
     """Few enough dates to fit a phone."""
     locator = AutoDateLocator(minticks=3, maxticks=8)

@@ -4,16 +4,19 @@
 of probabilities, and each class is judged against the rest.
 """
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.dates import date2num
+from matplotlib.lines import Line2D
+from numpy.typing import ArrayLike
 
 from quantml import metrics
+from quantml.metrics.date_blocks import mean_by_date
 from quantml.report import drawing, style
 
 
@@ -28,7 +31,7 @@ def plot_probabilities(
     is_panel = outcomes.index.nlevels > 1
     unit = "Mean probability" if is_panel else "Probability"
     ax = style.axes(ax, x="Decided on", y=unit, title="Forecast probability")
-    drawn = drawing.lines(ax, drawing.by_date(forecasts))
+    drawn = drawing.lines(ax, mean_by_date(forecasts))
     drawing.percent(ax.yaxis)
     if is_panel:
         drawn |= _outcome_line(ax, outcomes, "Share with the event")
@@ -51,14 +54,14 @@ def plot_probabilities(
     return drawing.named(ax, drawn)
 
 
-def _shade(ax: Axes, starts: Any, ends: Any, color: str) -> Any:
+def _shade(ax: Axes, starts: ArrayLike, ends: ArrayLike, color: str) -> Artist:
     low, high = ax.get_ylim()
     spans = list(zip(date2num(starts), date2num(ends) - date2num(starts), strict=True))
     return ax.broken_barh(spans, (low, high - low), facecolors=color, linewidth=0, zorder=0)
 
 
-def _outcome_line(ax: Axes, outcomes: pd.Series, label: str) -> dict[Any, Any]:
-    means = drawing.by_date(outcomes).to_frame("outcome")
+def _outcome_line(ax: Axes, outcomes: pd.Series, label: str) -> dict[Hashable, Artist]:
+    means = mean_by_date(outcomes).to_frame("outcome")
     (line,) = drawing.lines(ax, means, color="#BDBDBD", linestyle="-", linewidth=0.8, zorder=1.8).values()
     return {drawing.LegendKey(label): line}
 
@@ -67,9 +70,9 @@ def plot_amounts(forecasts: pd.DataFrame, outcomes: pd.Series | None, ax: Axes |
     """Forecasts beside outcomes that do not dwarf them. For raw signals, `outcomes` is None."""
     unit = "Signal (its own units)" if outcomes is None else "Forecast (target’s units)"
     title = "Mean forecast" if forecasts.index.nlevels > 1 else "Forecasts"
-    ax, means = style.axes(ax, x="Decided on", y=unit, title=title), drawing.by_date(forecasts)
+    ax, means = style.axes(ax, x="Decided on", y=unit, title=title), mean_by_date(forecasts)
     drawn = drawing.lines(ax, means)
-    if outcomes is not None and drawing.by_date(outcomes).std() < 3 * means.std().max():
+    if outcomes is not None and mean_by_date(outcomes).std() < 3 * means.std().max():
         drawn |= _outcome_line(ax, outcomes, "Outcome")
     return drawing.named(ax, drawn)
 
@@ -78,20 +81,21 @@ def plot_class_shares(probabilities: pd.DataFrame, ax: Axes | None = None) -> Ax
     """One model's probability of each class, on average by date."""
     ax = style.axes(ax, x="Decided on", y="Probability", title="Probability of each class")
     drawing.percent(ax.yaxis)
-    return drawing.named(ax, drawing.lines(ax, drawing.by_date(probabilities).add_prefix("Class ")))
+    return drawing.named(ax, drawing.lines(ax, mean_by_date(probabilities).add_prefix("Class ")))
 
 
-def plot_gain(abs_errors: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """The running sum of the `benchmark` column's squared errors less each model's."""
+def plot_gain(losses: pd.DataFrame, ax: Axes | None = None) -> Axes:
+    """The running sum of the `benchmark` column's mean squared error by date, less each model's."""
     ax = style.axes(ax, x="Decided on", y="Squared error saved, summed", title="Gain over the benchmark")
-    losses = drawing.by_date(abs_errors**2)
     gains = losses.drop(columns="benchmark").rsub(losses["benchmark"], axis=0).cumsum()
     drawn = drawing.lines(ax, gains)
     drawing.zero_line(ax)
     return drawing.named(ax, drawn)
 
 
-def _pairs(outcomes: pd.Series, forecasts: pd.DataFrame, by_class: bool) -> Iterator[tuple[Any, Any, Any]]:
+def _pairs(
+    outcomes: pd.Series, forecasts: pd.DataFrame, by_class: bool
+) -> Iterator[tuple[Hashable, pd.Series, pd.Series]]:
     for name, forecast in forecasts.items():
         if by_class:
             yield f"Class {name}", (outcomes == name).astype(float).where(outcomes.notna()), forecast
@@ -99,7 +103,7 @@ def _pairs(outcomes: pd.Series, forecasts: pd.DataFrame, by_class: bool) -> Iter
             yield name, outcomes, forecast
 
 
-def _curve(ax: Axes, x: pd.Series, y: pd.Series) -> Any:
+def _curve(ax: Axes, x: pd.Series, y: pd.Series) -> Line2D:
     kept = np.unique(np.linspace(0, len(x) - 1, min(len(x), 800)).astype(int))
     return ax.plot(x.to_numpy()[kept], y.to_numpy()[kept], linewidth=1.3)[0]
 
@@ -111,7 +115,7 @@ def _unit_square(ax: Axes, *, diagonal: bool = True) -> None:
     drawing.percent(ax.xaxis, ax.yaxis)
 
 
-def _traced(ax: Axes, curves: dict[Any, pd.DataFrame], *, diagonal: bool) -> Axes:
+def _traced(ax: Axes, curves: dict[Hashable, pd.DataFrame], *, diagonal: bool) -> Axes:
     """Each curve's second column against its first."""
     drawn = {name: _curve(ax, curve.iloc[:, 0], curve.iloc[:, 1]) for name, curve in curves.items()}
     _unit_square(ax, diagonal=diagonal)

@@ -1,24 +1,25 @@
 """Every figure of a result by name, as the report draws it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import TypeVar
 
 import pandas as pd
 from matplotlib.axes import Axes
 
-from quantml import metrics
 from quantml.errors import InputError
+from quantml.metrics.backtest_evaluation import BacktestEvaluation
+from quantml.metrics.forecast_evaluation import ForecastEvaluation, require_model
 from quantml.report import drawing, forecast_figures, portfolio_figures
-from quantml.report.forecasting import Forecasting, require_model
-from quantml.report.trading import Trading
 from quantml.text import shortened
+from quantml.walkforward.forecasts import Kind
 
 MOST_MODELS = 6  # the palette's colours, less black
 MOST_FEATURES = 7
 MOST_KEPT = 16
 _MOST_REFITS = 300
 
+Needed = TypeVar("Needed")
 Learnt = Callable[[str], Mapping[str, pd.DataFrame]]
 Names = Sequence[str] | str | None
 
@@ -30,9 +31,10 @@ class Plots:
     `models` are the names to draw, by default the best six. One `model` is by default the best.
     """
 
-    _forecasting: Forecasting | None
-    _trading: Trading | None
+    _forecasting: ForecastEvaluation | None
+    _trading: BacktestEvaluation | None
     _learnt: Learnt = lambda model: {}
+    _spells: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     def forecasts(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
         """Forecasts by date; a probability over the shaded event. Raw signals are drawn only alone."""
@@ -47,14 +49,12 @@ class Plots:
         if forecasting.is_amount or forecasting.cutoff != forecasting.threshold:
             return forecast_figures.plot_amounts(table, forecasting.outcomes, ax)
         return forecast_figures.plot_probabilities(
-            table, forecasting.outcomes, forecasting.threshold, forecasting.spells, ax
+            table, forecasting.outcomes, forecasting.threshold, self._spells, ax
         )
 
     def gain(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
         """The squared error saved over the benchmark, summed by date. It rises while a model leads."""
-        return forecast_figures.plot_gain(
-            self._forecasts.abs_errors[[*self._scaled(models), "benchmark"]], ax
-        )
+        return forecast_figures.plot_gain(self._forecasts.losses[[*self._scaled(models), "benchmark"]], ax)
 
     def roc(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
         """ROC curves, on the sign of an amount. With more classes, one model's classes against the rest."""
@@ -66,38 +66,29 @@ class Plots:
 
     def calibration(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
         """How often the event followed each band of probability."""
-        _require(self._forecasts.task == "classification", "a classifier's probabilities")
+        _require(self._forecasts.kind is not Kind.MEAN, "a classifier's probabilities")
         return forecast_figures.plot_calibration(*self._curves(self._scaled(models), models), ax)
 
     def confusion(self, ax: Axes | None = None, *, model: str | None = None) -> Axes:
         """Counts of outcomes against predictions."""
-        rows, name = self._scored, self._forecasts.pick(model)
-        cut = None if rows.is_multiclass else self._forecasts.cut(name)
-        counts = metrics.confusion_matrix(rows.outcomes, rows.forecasts[name], cut)
+        rows = self._scored
+        counts = rows.confusion(rows.pick(model))
         words = ["0 or less", "Above 0"] if self._forecasts.is_amount else ["No event", "Event"]
         words = [f"{float(label):g}" for label in counts.index] if rows.is_multiclass else words
         return forecast_figures.plot_confusion(counts.set_axis(words).set_axis(words, axis=1), ax)
 
     def ic(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
         """A panel's rank IC, summed by date."""
-        names = self._panel(models)[1]
-        return forecast_figures.plot_ic(self._forecasts.ics[names], ax)
+        return forecast_figures.plot_ic(self._panel.ics[self._names(models)], ax)
 
     def ic_decay(self, ax: Axes | None = None, *, model: str | None = None) -> Axes:
         """A panel's mean rank IC against the outcomes of up to five decisions later."""
-        rows, name = self._panel(None)[0], self._forecasts.pick(model)
-        decay = metrics.ic_decay(rows.forecasts[name], rows.outcomes, range(6), horizon=rows.horizon)
-        return forecast_figures.plot_ic_decay(decay["mean"].to_frame(name), ax)
+        name = self._panel.pick(model)
+        return forecast_figures.plot_ic_decay(self._panel.ic_decay(name, 6).to_frame(name), ax)
 
     def quantiles(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
         """A panel's mean outcome in each fifth of the forecast, sorted within each date."""
-        names, forecasting = self._panel(models)[1], self._forecasts
-        # Quantiles are formed from every forecast: who will have an outcome is not known on the day.
-        outcomes = forecasting.outcomes.where(forecasting.is_scored)
-        means = {
-            name: metrics.quantile_returns(forecasting.denoised[name], outcomes).iloc[:, :5].mean()
-            for name in names
-        }
+        means = {name: self._panel.quantile_means(name) for name in self._names(models)}
         return forecast_figures.plot_quantiles(pd.DataFrame(means), ax)
 
     def wealth(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
@@ -158,16 +149,16 @@ class Plots:
         return f"<Plots: {', '.join(name for name in dir(self) if not name.startswith('_'))}>"
 
     @property
-    def _forecasts(self) -> Forecasting:
+    def _forecasts(self) -> ForecastEvaluation:
         return _require(self._forecasting, "forecasts")
 
     @property
-    def _scored(self) -> Forecasting:
-        _require(len(self._forecasts.scored.outcomes), "a forecast whose outcome is known")
-        return self._forecasts.scored
+    def _scored(self) -> ForecastEvaluation:
+        _require(self._forecasts.count, "a forecast whose outcome is known")
+        return self._forecasts
 
     @property
-    def _traded(self) -> Trading:
+    def _traded(self) -> BacktestEvaluation:
         return _require(self._trading, "a portfolio. Give the study portfolio=qm.Portfolio(...)")
 
     @property
@@ -179,7 +170,7 @@ class Plots:
         if models is not None:
             names = [models] if isinstance(models, str) else _require(list(models), "at least one model")
             return [require_model(name, self._ranking) for name in dict.fromkeys(names)]
-        signals = () if self._forecasting is None else self._forecasting.signals
+        signals = [] if self._forecasting is None else self._forecasting.signals
         return sorted(self._ranking[:MOST_MODELS], key=lambda name: name in signals)
 
     def _first(self, models: Names) -> str:
@@ -190,18 +181,16 @@ class Plots:
         return _require(names, "forecasts in the target's units, which a raw signal is not")
 
     def _curves(self, names: list[str], models: Names) -> tuple[pd.Series, pd.DataFrame, bool]:
-        rows = self._scored
-        return (
-            rows.outcomes,
-            rows.forecasts[self._first(models) if rows.is_multiclass else names],
-            rows.is_multiclass,
-        )
+        outcomes, forecasts, _ = self._scored.sample()
+        by_class = self._forecasts.is_multiclass
+        return outcomes, forecasts[self._first(models) if by_class else names], by_class
 
-    def _panel(self, models: Names) -> tuple[Forecasting, list[str]]:
+    @property
+    def _panel(self) -> ForecastEvaluation:
         _require(
             self._forecasts.is_panel and not self._forecasts.is_multiclass, "a panel with one forecast a row"
         )
-        return self._scored, self._names(models)
+        return self._scored
 
     def _returns(self, models: Names) -> pd.DataFrame:
         returns = self._traded.returns
@@ -223,7 +212,7 @@ def _sampled(table: pd.DataFrame) -> pd.DataFrame:
     return table.iloc[:: -len(table) // _MOST_REFITS].iloc[::-1]
 
 
-def _require(value: Any, what: str) -> Any:
+def _require(value: Needed | None, what: str) -> Needed:
     if value is None or not (isinstance(value, pd.DataFrame) or value):
         raise InputError(f"This figure needs {what}.")
     return value

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from quantml import metrics
+from quantml.metrics.backtest_evaluation import yearly_returns
 from quantml.report import drawing, style
-from quantml.report.trading import yearly_returns
 
 
 def plot_wealth(returns: pd.DataFrame, benchmark: str, ax: Axes | None = None) -> Axes:

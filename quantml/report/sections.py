@@ -7,6 +7,10 @@ import numpy as np
 import pandas as pd
 
 from quantml import metrics
+from quantml.metrics.backtest_evaluation import BacktestEvaluation, deepest_drawdowns
+from quantml.metrics.date_blocks import describe
+from quantml.metrics.forecast_evaluation import ForecastEvaluation
+from quantml.metrics.scored_rows import MOST_SAMPLED
 from quantml.report import effects, verdict
 from quantml.report.blocks import (
     Block,
@@ -18,10 +22,9 @@ from quantml.report.blocks import (
     side_by_side,
     wide,
 )
-from quantml.report.forecasting import Forecasting
 from quantml.report.plots import MOST_FEATURES, MOST_KEPT, MOST_MODELS, Plots
-from quantml.report.trading import Trading, deepest_drawdowns
 from quantml.text import counted, date_range, number, shortened
+from quantml.walkforward.forecasts import Kind
 
 _MOST_EPISODES = 20
 _MOST_EXPLAINED = 24
@@ -30,25 +33,25 @@ _DIRECTION = ["auc", "hit_rate", "false_alarm_rate", "directional_accuracy", "al
 _FOLD_COLUMNS = ["rows", "first", "last", "flag", "at_edge", "tuned"]
 
 
-def timeline(forecasting: Forecasting, plots: Plots) -> list[Block]:
+def timeline(forecasting: ForecastEvaluation, plots: Plots) -> list[Block]:
     """The forecasts by date, unless they are amounts of a panel, whose mean says little."""
     if forecasting.is_panel and forecasting.measure == "rank_ic":
         return []
     return [wide(plots.forecasts, of=forecasting.ranking[0] if forecasting.is_multiclass else "")]
 
 
-def growth(traded: Trading, plots: Plots, model: str) -> list[Block]:
+def growth(traded: BacktestEvaluation, plots: Plots, model: str) -> list[Block]:
     """The growth of wealth, beside what the verdict compares `model` with."""
     neutral = verdict.market_neutral(traded, model, shortened(model, 40))
     return [wide(plots.wealth, " ".join([verdict.returns_note(traded), *neutral]))]
 
 
-def forecasts(forecasting: Forecasting, plots: Plots, benchmark: str) -> list[Block]:
+def forecasts(forecasting: ForecastEvaluation, plots: Plots, benchmark: str) -> list[Block]:
     """Scores, tests, and how the forecasts fared over time. `benchmark` says what the benchmark is."""
-    if forecasting.scored.outcomes.empty:
+    if not forecasting.count:
         return [of_one_statistic("forecast", "on the latest rows", _latest(forecasting))]
     best, is_single = forecasting.ranking[0], not forecasting.is_multiclass
-    note = f"All on the same rows, {date_range(forecasting.scored.dates)}. The benchmark is {benchmark}."
+    note = f"All on the same rows, {date_range(forecasting.scored_dates)}. The benchmark is {benchmark}."
     scores = _best_first(forecasting.scores, forecasting.ranking)
     if forecasting.has_direction:
         note += f" {_unranked(forecasting)}{prediction_rule(forecasting)}"
@@ -69,7 +72,7 @@ def forecasts(forecasting: Forecasting, plots: Plots, benchmark: str) -> list[Bl
     return blocks + _by_part(forecasting)
 
 
-def _tests(forecasting: Forecasting) -> list[Block]:
+def _tests(forecasting: ForecastEvaluation) -> list[Block]:
     if forecasting.is_inconclusive:
         return [Notes("Is it luck?", [verdict.too_few_episodes(forecasting)])]
     evidence = forecasting.tests
@@ -83,8 +86,8 @@ def _tests(forecasting: Forecasting) -> list[Block]:
     return side_by_side("Is it luck?", _best_first(evidence, forecasting.ranking), note)
 
 
-def _unranked(forecasting: Forecasting) -> str:
-    if forecasting.benchmark_text or pd.notna(forecasting.scores.loc["benchmark", "auc"]):
+def _unranked(forecasting: ForecastEvaluation) -> str:
+    if forecasting.is_benchmark_named or pd.notna(forecasting.scores.loc["benchmark", "auc"]):
         return ""
     return "It has no AUC, since it only follows past outcomes: judge a model’s AUC against 0.5. "
 
@@ -94,7 +97,7 @@ def _best_first(table: pd.DataFrame, ranking: list[str]) -> pd.DataFrame:
     return table.loc[[*ranking, *table.index.difference(ranking)], table.loc[ranking].notna().any()]
 
 
-def _latest(forecasting: Forecasting) -> pd.DataFrame:
+def _latest(forecasting: ForecastEvaluation) -> pd.DataFrame:
     table = forecasting.forecasts.tail(12)
     rows, columns = (
         [" ".join(map(number, label)) if isinstance(label, tuple) else number(label) for label in labels]
@@ -103,7 +106,7 @@ def _latest(forecasting: Forecasting) -> pd.DataFrame:
     return table.set_axis(rows).set_axis(columns, axis=1).iloc[:, :MOST_MODELS]
 
 
-def prediction_rule(forecasting: Forecasting) -> str:
+def prediction_rule(forecasting: ForecastEvaluation) -> str:
     """How a forecast becomes a prediction of yes or no, or of a class."""
     if forecasting.is_multiclass:
         return "The likeliest class is predicted, and rates are means over the classes."
@@ -112,7 +115,7 @@ def prediction_rule(forecasting: Forecasting) -> str:
     if len(forecasting.signals) == len(forecasting.models):
         return "A signal above zero predicts the event."
     signals = " A raw signal predicts it above zero." if forecasting.signals else ""
-    kind = "probability" if forecasting.task == "classification" else "forecast"
+    kind = "probability" if forecasting.kind is Kind.PROBABILITY else "forecast"
     return f"A {kind} above {forecasting.cutoff:g} predicts the event.{signals}"
 
 
@@ -120,14 +123,14 @@ def _cut_short(models: list[str]) -> str:
     return f" Figures show the best {MOST_MODELS} of {len(models)}." if len(models) > MOST_MODELS else ""
 
 
-def _scaled(forecasting: Forecasting) -> bool:
+def _scaled(forecasting: ForecastEvaluation) -> bool:
     """Whether any model in the figures is more than a raw signal."""
     return bool(set(forecasting.ranking[:MOST_MODELS]) - set(forecasting.signals))
 
 
-def _by_part(forecasting: Forecasting) -> list[Block]:
+def _by_part(forecasting: ForecastEvaluation) -> list[Block]:
     """The main score in up to six equal stretches of history."""
-    dates = forecasting.scored.dates
+    dates = forecasting.scored_dates
     count = min(len(dates) // max(12, 2 * forecasting.horizon), 6)
     if count < 2:
         return []
@@ -135,32 +138,33 @@ def _by_part(forecasting: Forecasting) -> list[Block]:
     return [of_one_statistic(forecasting.measure, "by sub-period", table[forecasting.ranking[:MOST_MODELS]])]
 
 
-def classification(forecasting: Forecasting, plots: Plots) -> list[Block]:
+def classification(forecasting: ForecastEvaluation, plots: Plots) -> list[Block]:
     """How well events, classes or the direction of an amount were predicted."""
-    rows, best = forecasting.scored, forecasting.ranking[0]
-    if rows.outcomes.empty or not forecasting.has_direction:
+    best = forecasting.ranking[0]
+    if not forecasting.count or not forecasting.has_direction:
         return []
     blocks: list[Block] = []
     of = best if forecasting.is_multiclass else ""
-    is_varied = (rows.outcomes if forecasting.is_multiclass else rows.outcomes > 0).nunique() > 1
+    is_varied = forecasting.confusion(best).any(axis=1).sum() > 1
+    sampled = f" Drawn from about {MOST_SAMPLED:,} random rows." if forecasting.count > MOST_SAMPLED else ""
     if is_varied:
-        blocks.append(Chart(plots.roc, "Each point is a threshold. The diagonal is chance.", of))
+        blocks.append(Chart(plots.roc, f"Each point is a threshold. The diagonal is chance.{sampled}", of))
     blocks.append(Chart(plots.confusion, prediction_rule(forecasting), best))
     if forecasting.is_amount:
         return blocks
-    if forecasting.task == "classification" and _scaled(forecasting):
+    if forecasting.kind is not Kind.MEAN and _scaled(forecasting):
         note = "On the diagonal, events happen as often as forecast. Larger dots hold more rows."
-        blocks.append(Chart(plots.calibration, note, of))
+        blocks.append(Chart(plots.calibration, note + sampled, of))
     if is_varied:
         note = "Precision is the share of predictions of the event that came true."
-        blocks.append(Chart(plots.precision_recall, note, of))
+        blocks.append(Chart(plots.precision_recall, note + sampled, of))
     if forecasting.is_multiclass:
-        table = metrics.class_table(rows.outcomes, rows.forecasts[best])
+        table = metrics.class_table(forecasting.scored_outcomes, forecasting.denoised[best])
         return blocks + listing(f"Each class against the rest: {shortened(best, 40)}", table)
     return blocks if forecasting.is_panel else blocks + _episodes(forecasting, best)
 
 
-def _episodes(forecasting: Forecasting, model: str) -> list[Block]:
+def _episodes(forecasting: ForecastEvaluation, model: str) -> list[Block]:
     """Only for a rare event, whose every episode can be read."""
     episodes, alarms = forecasting.episodes(model), forecasting.false_alarms(model)
     if len(episodes) > _MOST_EPISODES:
@@ -182,7 +186,9 @@ def _episodes(forecasting: Forecasting, model: str) -> list[Block]:
     return blocks + listing(f"False alarms: {name}", table, note, "half")
 
 
-def portfolio(traded: Trading, plots: Plots, ranking: list[str], episodes: int | None = None) -> list[Block]:
+def portfolio(
+    traded: BacktestEvaluation, plots: Plots, ranking: list[str], episodes: int | None = None
+) -> list[Block]:
     """Returns, their costs and risks, and how far they can be trusted.
 
     `episodes` is given if the strategies trade on too few of them to be tested.
@@ -216,7 +222,7 @@ def portfolio(traded: Trading, plots: Plots, ranking: list[str], episodes: int |
     return blocks
 
 
-def _selection(traded: Trading) -> str:
+def _selection(traded: BacktestEvaluation) -> str:
     trials = f"The deflated Sharpe ratio counts {counted(traded.trial_count, 'trial')}."
     if len(traded.backtests) < 2:
         return trials
@@ -297,13 +303,7 @@ def _learnt(model: str, tables: Mapping[str, pd.DataFrame], plots: Plots) -> lis
 
 def data(assumptions: list[str], inputs: pd.DataFrame, features: pd.DataFrame) -> list[Block]:
     """The assumptions, the inputs and when they are taken as known, and the features."""
-    described = [
-        [column.isna().mean(), column.mean(), column.std(), column.min(), column.max()]
-        for _, column in features.items()
-    ]
-    summary = pd.DataFrame(
-        described, features.columns.rename("feature"), ["missing", "mean", "std", "minimum", "maximum"]
-    )
+    summary = describe(features).rename_axis("feature")
     return [
         Notes("Assumptions", assumptions or ["None beyond the inputs’ own dates."]),
         *listing("Inputs", inputs, "", "long"),

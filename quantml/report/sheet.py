@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from quantml.errors import InputError
+from quantml.metrics.backtest_evaluation import BacktestEvaluation
 from quantml.portfolio.result import Backtest
 from quantml.report import page, sections, verdict
 from quantml.report.blocks import Notes
 from quantml.report.plots import Plots
-from quantml.report.trading import Trading
 from quantml.text import counted, date_range, shortened
 
 
@@ -80,7 +80,9 @@ def tear_sheet(
     return page.write(content, path)
 
 
-def _trading(backtests: Backtest | Mapping[str, Backtest], benchmark: Backtest | pd.Series | None) -> Trading:
+def _trading(
+    backtests: Backtest | Mapping[str, Backtest], benchmark: Backtest | pd.Series | None
+) -> BacktestEvaluation:
     named = (
         {str(name): backtest for name, backtest in backtests.items()}
         if isinstance(backtests, Mapping)
@@ -92,9 +94,11 @@ def _trading(backtests: Backtest | Mapping[str, Backtest], benchmark: Backtest |
             "study's result, call result.report(path)."
         )
     if isinstance(benchmark, Backtest):
-        traded = Trading(backtests=named, benchmark=benchmark.returns, benchmark_turnover=benchmark.turnover)
+        traded = BacktestEvaluation(
+            backtests=named, benchmark=benchmark.returns, benchmark_turnover=benchmark.turnover
+        )
     elif benchmark is None or isinstance(benchmark, pd.Series):
-        traded = Trading(backtests=named, benchmark=benchmark)
+        traded = BacktestEvaluation(backtests=named, benchmark=benchmark)
     else:
         raise InputError(
             f"benchmark= takes a backtest or a Series of returns, not a {type(benchmark).__name__}."

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from quantml import metrics
-from quantml.report.forecasting import FEWEST_EPISODES, Forecasting
-from quantml.report.trading import Trading
+from quantml.metrics.backtest_evaluation import BacktestEvaluation
+from quantml.metrics.forecast_evaluation import FEWEST_EPISODES, ForecastEvaluation
 from quantml.text import counted, date_range, number, shortened, shown, term
 
 _LEVEL = 0.05
@@ -37,7 +37,7 @@ class Finding:
     sentences: list[str] = field(default_factory=list)
 
 
-def forecast_finding(forecasting: Forecasting, benchmark: str, trials: int = 0) -> Finding:
+def forecast_finding(forecasting: ForecastEvaluation, benchmark: str, trials: int = 0) -> Finding:
     """The verdict on the best model's forecasts.
 
     `benchmark` says in words what the benchmark is, and `trials` counts the recorded trials.
@@ -48,7 +48,7 @@ def forecast_finding(forecasting: Forecasting, benchmark: str, trials: int = 0) 
         why = "No date has an outcome, a benchmark and a forecast of every model yet."
         return Finding("Forecasts", "There are no outcomes to judge the forecasts by yet.", [], [why])
     luck, evidence = _forecast_evidence(forecasting, model, max(count, trials))
-    skill = "oos_r2" if forecasting.task == "regression" else "brier_skill"
+    skill = forecasting.skill
     sentences = [evidence, *_accuracy(forecasting, model)]
     if pd.notna(scores[skill]):
         side = "below" if scores[skill] >= 0 else "above"
@@ -75,9 +75,9 @@ def _headline(who: str, measure: str, score: float, luck: str) -> str:
     return f"{who} {'lost to' if edge < -1e-9 else 'tied with'} {rival}."
 
 
-def too_few_episodes(forecasting: Forecasting) -> str:
+def too_few_episodes(forecasting: ForecastEvaluation) -> str:
     """Why no test is shown, if hundreds of months hold only a handful of recessions; otherwise empty."""
-    if not forecasting.is_inconclusive or not forecasting.is_scored.any():
+    if not forecasting.is_inconclusive or not forecasting.count:
         return ""
     kind = "sign" if forecasting.is_amount else "classes" if forecasting.is_multiclass else "outcome"
     found = f"only {counted(forecasting.episode_count, 'episode')} of the rarer {kind}"
@@ -94,7 +94,7 @@ def _cannot_tell(episodes: int) -> str:
     return f"but with {sample} we cannot tell skill from luck"
 
 
-def _forecast_evidence(forecasting: Forecasting, model: str, trials: int) -> tuple[str, str]:
+def _forecast_evidence(forecasting: ForecastEvaluation, model: str, trials: int) -> tuple[str, str]:
     """How the headline ends, with Bonferroni's allowance for being the best of several; and why."""
     if forecasting.is_inconclusive:
         return _cannot_tell(forecasting.episode_count), too_few_episodes(forecasting)
@@ -115,7 +115,7 @@ def _forecast_evidence(forecasting: Forecasting, model: str, trials: int) -> tup
     return _LUCK[bool(p_value < _LEVEL)], f"{test} gives {_p(min(p_value, 1))}{allowing}."
 
 
-def _accuracy(forecasting: Forecasting, model: str) -> list[str]:
+def _accuracy(forecasting: ForecastEvaluation, model: str) -> list[str]:
     """Recall, the false alarm rate and accuracy, the last beside that of a constant prediction."""
     scores = forecasting.scores.loc[model]
     recall = shown("hit_rate", scores["hit_rate"])
@@ -138,7 +138,7 @@ def _accuracy(forecasting: Forecasting, model: str) -> list[str]:
     return [caught, f"Its accuracy was {own}, against {constant}."]
 
 
-def _forecast_tiles(forecasting: Forecasting, model: str, skill: str) -> list[Tile]:
+def _forecast_tiles(forecasting: ForecastEvaluation, model: str, skill: str) -> list[Tile]:
     scores = forecasting.scores.loc[model]
     wanted = dict.fromkeys([forecasting.measure, skill, "rmse" if forecasting.is_amount else "auc"])
     against = {"rank_ic": "0 is chance", "auc": "0.5 is chance", skill: "0 is the benchmark"}
@@ -148,7 +148,9 @@ def _forecast_tiles(forecasting: Forecasting, model: str, skill: str) -> list[Ti
     return [Tile(term(name).label, shown(name, scores[name]), against[name]) for name in names]
 
 
-def trading_finding(traded: Trading, model: str, subject: str, episodes: int | None = None) -> Finding:
+def trading_finding(
+    traded: BacktestEvaluation, model: str, subject: str, episodes: int | None = None
+) -> Finding:
     """The verdict on one strategy's returns.
 
     `subject` opens the headline. `episodes` is given if the strategy trades on too few of them to be tested.
@@ -177,13 +179,13 @@ def trading_finding(traded: Trading, model: str, subject: str, episodes: int | N
     return Finding("Trading", f"{subject} {outcome}.", tiles, sentences)
 
 
-def returns_note(traded: Trading) -> str:
+def returns_note(traded: BacktestEvaluation) -> str:
     """Which returns a table or figure shows."""
     dates = f", {date_range(traded.returns.index)}" if len(traded.returns) else ""
     return f"Returns {'after costs' if traded.has_costs else 'with no costs charged'}{dates}."
 
 
-def market_neutral(traded: Trading, model: str, subject: str) -> list[str]:
+def market_neutral(traded: BacktestEvaluation, model: str, subject: str) -> list[str]:
     """The sentence that is due when a strategy has a benchmark and yet is compared with cash."""
     if traded.benchmark is None or not traded.is_neutral(model):
         return []
@@ -192,7 +194,7 @@ def market_neutral(traded: Trading, model: str, subject: str) -> list[str]:
     return [f"{subject} is market neutral on average, so it is compared with cash and not {rival}."]
 
 
-def _sharpe_evidence(traded: Trading, model: str) -> tuple[str, list[str]]:
+def _sharpe_evidence(traded: BacktestEvaluation, model: str) -> tuple[str, list[str]]:
     """How the headline ends, and why.
 
     A lead is beyond luck only if its interval, widened for every trial, lies above zero, and the deflated
@@ -215,7 +217,7 @@ def _sharpe_evidence(traded: Trading, model: str) -> tuple[str, list[str]]:
     return _LUCK[bool(low > 0 and is_confident)], sentences
 
 
-def _cash(traded: Trading) -> pd.Series:
+def _cash(traded: BacktestEvaluation) -> pd.Series:
     cash = traded.beside(traded.cash)
     return pd.Series({"cagr": metrics.cagr(cash), "sharpe": 0.0, "max_drawdown": metrics.max_drawdown(cash)})
 

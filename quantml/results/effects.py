@@ -19,6 +19,7 @@ import numpy as np
 import pandas as pd
 
 from quantml.clock import periods
+from quantml.metrics.date_blocks import date_bounds
 
 if TYPE_CHECKING:
     from quantml.walkforward.loop import Run
@@ -67,10 +68,11 @@ def _measure(run: Run, outcomes: np.ndarray) -> Tables:
     from quantml.results.standin import stand_in
 
     plan = run.job.plan
-    known = np.flatnonzero(~np.isnan(outcomes)) + plan.serves[0]
+    known = np.flatnonzero(~np.isnan(outcomes))
+    known += plan.serves[0]
     k = _chosen_fit(run, known)
     _require_cheap(run, k)
-    later = known[known >= plan.serves[k]]
+    later = known[known.searchsorted(plan.serves[k]) :]
     sample = _sample(run, later)
     X = plan.rows.frame(sample)
     y = pd.Series(outcomes[sample - plan.serves[0]], X.index)
@@ -113,7 +115,8 @@ def _chosen_fit(run: Run, known: np.ndarray) -> int:
     usable = np.flatnonzero(is_fitted & (followers >= _FEWEST_ROWS))
     if not len(usable):
         raise _LeftOutError(f"no fit is followed by {_FEWEST_ROWS} rows with an outcome")
-    days = pd.unique(plan.rows.day[known])
+    bounds = date_bounds(plan.rows.index)
+    days = plan.rows.day[bounds[:-1]][np.diff(known.searchsorted(bounds)) > 0]
     earlier = usable[plan.day[usable] <= days[2 * len(days) // 3]]
     return int(earlier[-1] if len(earlier) else usable[0])
 

@@ -89,10 +89,11 @@ class Explanation:
         return partial_dependence(self._fits, self._forecast_rows, feature, points)
 
     def __repr__(self) -> str:
-        return f"<Explanation of {self.model!r}: {', '.join(self._tables) or 'no tables of its own'}>"
+        return f"<Explanation of {self.model!r}: {', '.join(self.tables) or 'no tables of its own'}>"
 
     @cached_property
-    def _tables(self) -> dict[str, pd.DataFrame]:
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """By name, those of the five tables above that this model has."""
         tables = {name: self._by_refit(name) for name in ("coefficients", "importances", "kept")}
         found = tables | self._last_fit
         return {name: table for name, table in found.items() if table is not None and not table.empty}

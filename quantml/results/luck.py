@@ -1,14 +1,13 @@
 """Is it luck? Tests and intervals of a result, with lags that follow its own horizon."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 
 from quantml import metrics
 from quantml.errors import InputError
-from quantml.report.forecasting import Forecasting
-from quantml.report.trading import Trading
+from quantml.metrics.backtest_evaluation import BacktestEvaluation
+from quantml.metrics.forecast_evaluation import ForecastEvaluation, Parts
 from quantml.report.verdict import too_few_episodes
 from quantml.text import model_table, text_list
 
@@ -21,8 +20,8 @@ class Luck:
     separate episodes, however many dates they cover: its p-values and the bounds of its intervals are NaN.
     """
 
-    _forecasting: Forecasting
-    _trading: Trading | None
+    _forecasting: ForecastEvaluation
+    _trading: BacktestEvaluation | None
 
     @property
     def forecasts(self) -> pd.DataFrame:
@@ -63,21 +62,21 @@ class Luck:
         """Each run of false alarms, as in `qm.metrics.false_alarms`; by default of the best model."""
         return self._forecasting.false_alarms(self._forecasting.pick(model))
 
-    def scores_by(self, by: Any) -> pd.DataFrame:
+    def scores_by(self, by: Parts) -> pd.DataFrame:
         """`result.scores` by (part, model).
 
         `by` is "year", "decade", the dates on which parts begin, or a Series of regimes.
         """
         return self._forecasting.scores_by(by)
 
-    def performance_by(self, by: Any) -> pd.DataFrame:
+    def performance_by(self, by: Parts) -> pd.DataFrame:
         """`result.performance` by (part, strategy), without turnover. `by` is as in `scores_by`."""
         traded = self._traded
         own = traded.returns[list(traded.backtests)]
         return metrics.score_by(metrics.return_table, by, own, cash=traded.cash, benchmark=traded.benchmark)
 
     @property
-    def _traded(self) -> Trading:
+    def _traded(self) -> BacktestEvaluation:
         if self._trading is None:
             raise InputError("This result has no returns. Give the study portfolio=qm.Portfolio(...).")
         return self._trading

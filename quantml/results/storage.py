@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
 import numpy as np
@@ -23,19 +24,30 @@ import pyarrow.parquet as pq
 from quantml.errors import InputError, StoreError
 from quantml.facts.files import atomic, flush
 from quantml.facts.strict_json import to_json
-from quantml.results import totals
+from quantml.notes import Note, NoteKind
+from quantml.results.saved_backtest import SavedBacktest, totals_frame
+from quantml.walkforward.forecasts import Kind
 
 if TYPE_CHECKING:
-    from quantml.results.result import Result
+    from quantml.portfolio.result import Backtest
+    from quantml.results.contents import Contents
 
 FORMAT_VERSION = 1
 _FORMAT = "quantml result"
 _ARCHIVE, _MANIFEST, _METRICS, _REPORT = "result.zip", "result.json", "metrics.json", "report.html"
 _FORECASTS, _WEIGHTS, _RETURNS = "forecasts.parquet", "weights.parquet", "returns.parquet"
 _FILES = (_ARCHIVE, _METRICS, _FORECASTS, _WEIGHTS, _RETURNS)
-_PLAIN = ("title", "target", "task", "horizon", "threshold", "benchmark_text", "assumptions")
+_PLAIN = ("title", "target", "task", "horizon", "threshold", "benchmark_text")
 _TABLES = ("features", "folds", "inputs", "spells")
-_CELLS = 4_000_000  # converted at a time, which bounds the memory
+_CELLS = 2_000_000  # converted at a time, which bounds the memory
+# How the first release began the sentences whose kind matters to a report.
+_FIRST_RELEASE_NOTES = {
+    "Simulated data": NoteKind.SIMULATED,
+    "Not true vintages before": NoteKind.EARLY_VINTAGES,
+    "Not true vintages": NoteKind.VINTAGES,
+    "The data as of": NoteKind.CHANGED_DATA,
+    "Members with no returns are left out": NoteKind.UNTRADED,
+}
 
 
 def require_free(folder: Path) -> None:
@@ -61,23 +73,25 @@ def _holds_result(folder: Path) -> bool:
         return False
 
 
-def save(result: Result, folder: Path) -> None:
+def save(result: Contents, folder: Path) -> None:
     """See `Result.save`."""
     require_free(folder)
     figures = metrics_json(result)
     is_outdated = _has_outdated_report(folder, figures)
-    returns = pd.DataFrame() if result._trading is None else result._trading.returns
-    frames = {_FORECASTS: result.forecasts, _WEIGHTS: _stacked(result.weights), _RETURNS: returns}
+    traded = result.backtest_evaluation
+    parts = {
+        _FORECASTS: _split(result.forecasts),
+        _WEIGHTS: _weights(result.backtests),
+        _RETURNS: _split(pd.DataFrame() if traded is None else traded.returns),
+    }
     with ExitStack() as stack:
         scratch = {name: stack.enter_context(atomic(folder / name)) for name in _FILES}
-        for name, frame in frames.items():
-            _write(frame, scratch[name])
+        for name, tables in parts.items():
+            _write(tables, scratch[name])
         scratch[_METRICS].write_bytes(figures)
         with ZipFile(scratch[_ARCHIVE], "w") as archive:
             manifest = _manifest(result, _Shelf(archive))
-            manifest["crc32"] = {
-                name: zlib.crc32(scratch[name].read_bytes()) for name in (_FORECASTS, _WEIGHTS)
-            }
+            manifest["crc32"] = {name: _checksum(scratch[name]) for name in (_FORECASTS, _WEIGHTS)}
             archive.writestr(ZipInfo(_MANIFEST), json.dumps(manifest, default=np.generic.item))
         for path in scratch.values():
             flush(path)
@@ -99,7 +113,7 @@ def _has_outdated_report(folder: Path, figures: bytes) -> bool:
         return False
 
 
-def metrics_json(result: Result) -> bytes:
+def metrics_json(result: Contents) -> bytes:
     """Strict JSON: null stands for a value that is undefined or infinite."""
     figures = {
         "format": _FORMAT,
@@ -113,31 +127,29 @@ def metrics_json(result: Result) -> bytes:
     return f"{to_json(figures, indent=2)}\n".encode()
 
 
-def _manifest(result: Result, shelf: _Shelf) -> dict[str, Any]:
-    def kept(backtest: Any) -> dict[str, Any]:
-        return {"totals": shelf.put(totals.to_frame(backtest)), "notes": backtest.notes}
+def _manifest(result: Contents, shelf: _Shelf) -> dict[str, Any]:
+    def entry(backtest: Backtest) -> dict[str, Any]:
+        return {"totals": shelf.put(totals_frame(backtest)), "notes": backtest.notes}
 
-    benchmark = pd.DataFrame(result.benchmark).reset_index(drop=True)
-    rows = pd.DataFrame({"outcome": result.outcomes, "provisional": result.provisional}).reset_index(
-        drop=True
-    )
+    rows = {"outcome": result.outcomes.to_numpy(), "provisional": result.provisional.to_numpy()}
     return {
         "format": _FORMAT,
         "format_version": FORMAT_VERSION,
-        **{name: getattr(result, name) for name in (*_PLAIN, "signals", "trials")},
+        **{name: getattr(result, name) for name in (*_PLAIN, "kinds", "trials", "scores_provisional")},
+        **{name: getattr(result, name) for name in ("assumptions", "signals")},  # part of version 1
         **{name: shelf.put(getattr(result, name)) for name in _TABLES},
-        "rows": shelf.put(rows),
-        "scores_provisional": result._scores_provisional,
-        "benchmark": shelf.put(benchmark),
+        "notes": [asdict(note) for note in result.notes],
+        "rows": shelf.put(pd.DataFrame(rows, copy=False)),
+        "benchmark": shelf.put(pd.DataFrame(result.benchmark, copy=False).reset_index(drop=True)),
         "weights": {
-            name: [shelf.put(pd.DataFrame({"n": 0}, axis)) for axis in one.axes]
-            for name, one in result.weights.items()
+            name: [shelf.put(pd.DataFrame({"n": 0}, axis)) for axis in backtest.target_axes]
+            for name, backtest in result.backtests.items()
         },
-        "backtests": {name: kept(one) for name, one in result.backtests.items()},
-        "passive": None if result.passive is None else kept(result.passive),
+        "backtests": {name: entry(backtest) for name, backtest in result.backtests.items()},
+        "passive": None if result.passive is None else entry(result.passive),
         "learnt": {
-            name: {kind: shelf.put(table) for kind, table in result._shown(name).items()}
-            for name in result._fitted
+            name: {kind: shelf.put(table) for kind, table in tables.items()}
+            for name, tables in result.model_tables.items()
         },
     }
 
@@ -158,36 +170,71 @@ def load(folder: Path) -> dict[str, Any]:
         forecasts, weights = (
             _checked(folder / name, manifest["crc32"][name]) for name in (_FORECASTS, _WEIGHTS)
         )
-        return _fields(manifest, _Shelf(archive), forecasts, weights)
+        return _fields(_completed(manifest, forecasts), _Shelf(archive), forecasts, weights)
+
+
+def _completed(manifest: dict[str, Any], forecasts: pd.DataFrame) -> dict[str, Any]:
+    """A manifest with the keys that the first release did not write."""
+    if "notes" in manifest:
+        return manifest
+    kind = Kind.MEAN if manifest["task"] == "regression" else Kind.PROBABILITY
+    kind = Kind.CLASSES if forecasts.columns.nlevels > 1 else kind
+    kinds = {
+        name: Kind.SIGNAL if name in manifest["signals"] else kind for name in forecasts.columns.unique(0)
+    }
+    notes = [asdict(note) for sentence in manifest["assumptions"] for note in _typed(sentence)]
+    return {"scores_provisional": True, "kinds": kinds, "notes": notes} | manifest
+
+
+def _typed(sentence: str) -> list[Note]:
+    """The notes that a sentence of the first release stands for, as in "a, b: Simulated data, ..."."""
+    for opening, kind in _FIRST_RELEASE_NOTES.items():
+        subjects, found, rest = sentence.partition(f": {opening}")
+        if found:
+            return [Note(kind, opening + rest, subject) for subject in subjects.split(", ")]
+        if sentence.startswith(opening):
+            return [Note(kind, sentence)]
+    return [Note(NoteKind.OTHER, sentence)]
 
 
 def _fields(
     manifest: dict[str, Any], shelf: _Shelf, forecasts: pd.DataFrame, weights: pd.DataFrame
 ) -> dict[str, Any]:
-    def kept(entry: dict[str, Any]) -> totals.Totals:
-        return totals.Totals.from_frame(shelf.get(entry["totals"]), entry["notes"])
+    def backtest(entry: dict[str, Any]) -> SavedBacktest:
+        return SavedBacktest.from_totals(shelf.get(entry["totals"]), entry["notes"])
+
+    def with_targets(name: str) -> SavedBacktest:
+        axes, rows = [shelf.get(axis).index for axis in manifest["weights"][name]], weights[name]
+        return replace(backtest(manifest["backtests"][name]), target_rows=rows[rows != 0], target_axes=axes)
 
     rows, benchmark = (shelf.get(manifest[name]).set_axis(forecasts.index) for name in ("rows", "benchmark"))
     return {
-        **{name: manifest[name] for name in _PLAIN},
-        **{name: tuple(manifest[name]) for name in ("signals", "trials")},
+        **{name: manifest[name] for name in (*_PLAIN, "scores_provisional")},
         **{name: shelf.get(manifest[name]) for name in _TABLES},
+        "kinds": {name: Kind(kind) for name, kind in manifest["kinds"].items()},
+        "notes": tuple(
+            Note(NoteKind(note["kind"]), note["text"], note["subject"]) for note in manifest["notes"]
+        ),
+        "trials": tuple(manifest["trials"]),
         "forecasts": forecasts,
         "outcomes": rows["outcome"],
         "provisional": rows["provisional"],
-        "_scores_provisional": manifest.get("scores_provisional", True),
         "benchmark": benchmark.squeeze(axis=1),
-        "weights": {
-            name: _unstacked(weights[name], [shelf.get(axis).index for axis in axes])
-            for name, axes in manifest["weights"].items()
-        },
-        "backtests": {name: kept(entry) for name, entry in manifest["backtests"].items()},
-        "passive": manifest["passive"] and kept(manifest["passive"]),
-        "_saved": {
+        "backtests": {name: with_targets(name) for name in manifest["backtests"]},
+        "passive": manifest["passive"] and backtest(manifest["passive"]),
+        "saved_tables": {
             name: {kind: shelf.get(entry) for kind, entry in tables.items()}
             for name, tables in manifest["learnt"].items()
         },
     }
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            checksum = zlib.crc32(chunk, checksum)
+    return checksum
 
 
 def _checked(path: Path, checksum: int) -> pd.DataFrame:
@@ -235,7 +282,7 @@ class _Shelf:
             table = table.copy()
             table[mixed] = table[mixed].map(lambda value: json.dumps(value, default=np.generic.item))
         with self.archive.open(ZipInfo(member), "w", force_zip64=True) as file:
-            _write(table, file)
+            _write(_split(table), file)
         return {"member": member, "json": mixed}
 
     def get(self, entry: dict[str, Any]) -> pd.DataFrame:
@@ -245,13 +292,36 @@ class _Shelf:
         return table
 
 
-def _write(frame: pd.DataFrame, where: Any) -> None:
+def _split(frame: pd.DataFrame) -> Iterator[pa.Table]:
+    """A frame in parts of bounded size, and at least one."""
     step = max(_CELLS // max(frame.shape[1], 1), 1)
-    keep_index = None if len(frame) <= step else not frame.index.equals(pd.RangeIndex(len(frame)))
-    parts = (
-        pa.Table.from_pandas(frame.iloc[start : start + step], preserve_index=keep_index)
-        for start in range(0, max(len(frame), 1), step)
-    )
+    is_numbered = frame.index.nlevels == 1 and frame.index.equals(pd.RangeIndex(len(frame)))
+    keep_index = None if len(frame) <= step else not is_numbered
+    for start in range(0, max(len(frame), 1), step):
+        yield pa.Table.from_pandas(frame.iloc[start : start + step], preserve_index=keep_index)
+
+
+def _weights(backtests: Mapping[str, Backtest]) -> Iterator[pa.Table]:
+    """A column per model, by `decided_at` and for several assets `entity`. Rows of zeros are left out."""
+    axes = next((backtest.target_axes for backtest in backtests.values()), [])
+    if len(axes) < 2:
+        targets = {name: backtest.targets for name, backtest in backtests.items()}
+        yield from _split(pd.DataFrame(targets).rename_axis("decided_at"))
+        return
+    held = {name: rows for name, backtest in backtests.items() if (rows := backtest.target_rows) is not None}
+    decisions, step = axes[0], max(_CELLS // (len(axes[1]) * len(held)), 1)
+    has_rows = False
+    for start in range(0, len(decisions), step):
+        first, last = decisions[start : start + step][[0, -1]]
+        block = pd.concat({name: rows.loc[first:last] for name, rows in held.items()}, axis=1)
+        has_rows |= len(block) > 0
+        # An empty block may not show the type of its ids, so it is written only if there is no other.
+        if len(block) or (last == decisions[-1] and not has_rows):
+            yield pa.Table.from_pandas(block.fillna(0).sort_index())
+
+
+def _write(parts: Iterable[pa.Table], where: Path | IO[bytes]) -> None:
+    parts = iter(parts)
     first = next(parts)
     coded = [field.name for field in first.schema if not pa.types.is_floating(field.type)]
     with pq.ParquetWriter(where, first.schema, use_dictionary=coded, write_statistics=False) as writer:
@@ -262,25 +332,3 @@ def _write(frame: pd.DataFrame, where: Any) -> None:
 
 def _read(content: bytes) -> pd.DataFrame:
     return pq.ParquetFile(pa.BufferReader(content)).read().to_pandas()
-
-
-def _stacked(weights: dict[str, Any]) -> pd.DataFrame:
-    """A column per model, by `decided_at` and for several assets `entity`. Rows of zeros are left out."""
-    if all(one.ndim == 1 for one in weights.values()):
-        return pd.DataFrame(weights).rename_axis("decided_at")
-    held = {}
-    for name, table in weights.items():
-        values = table.to_numpy(float)
-        cells = values.nonzero()
-        held[name] = pd.Series(
-            values[cells], pd.MultiIndex(table.axes, cells, names=["decided_at", "entity"])
-        )
-    return pd.concat({name: one.fillna(0) for name, one in held.items()}, axis=1).fillna(0).sort_index()
-
-
-def _unstacked(weights: pd.Series, axes: list[pd.Index]) -> Any:
-    if len(axes) == 1:
-        return weights.reindex(axes[0]).rename(None)
-    return (
-        weights.unstack(fill_value=0.0).reindex(index=axes[0], columns=axes[1], fill_value=0.0).astype(float)
-    )

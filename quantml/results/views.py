@@ -7,17 +7,16 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from quantml.notes import NoteKind, gravest_first, sentences
 from quantml.report import verdict
 from quantml.text import ascii_signs, counted, date_range, model_table, shortened, term, text_list
 
 if TYPE_CHECKING:
-    from quantml.report.forecasting import Forecasting
+    from quantml.metrics.backtest_evaluation import BacktestEvaluation
+    from quantml.metrics.forecast_evaluation import ForecastEvaluation
     from quantml.report.page import Page
-    from quantml.report.trading import Trading
-    from quantml.results.result import Result
+    from quantml.results.contents import Contents
 
-UNTRADED = "Members with no returns are left out"
-_SIMULATED = "Simulated data"
 _CLASS_SCORES = [
     "auc",
     "brier",
@@ -36,13 +35,13 @@ _GLOSSES = {
 _SHORT_RETURNS = ["cagr", "volatility", "sharpe", "max_drawdown", "win_rate", "turnover"]
 
 
-def page(result: Result) -> Page:
+def page(result: Contents) -> Page:
     """All that the report says."""
     from quantml.report import sections
     from quantml.report.page import Page
     from quantml.results import storage
 
-    forecasting, traded, plots = result._forecasting, result._trading, result.plot
+    forecasting, traded, plots = result.forecast_evaluation, result.backtest_evaluation, result.plot
     best, benchmark = forecasting.ranking[0], _benchmark(result)
     is_ranked = forecasting.scores[forecasting.measure].notna()[best]
     findings = [verdict.forecast_finding(forecasting, benchmark, len(result.trials))]
@@ -54,7 +53,6 @@ def page(result: Result) -> Page:
         growth = sections.growth(traded, plots, best)
         portfolio = sections.portfolio(traded, plots, forecasting.ranking, episodes)
     lead = growth if growth and (forecasting.is_amount or not timeline) else timeline
-    learnt = {name: result._shown(name) for name in forecasting.ranking if name in result._fitted}
     scores = sections.forecasts(forecasting, plots, benchmark)
     classes = "Direction" if forecasting.is_amount else "Classification"
     return Page(
@@ -70,27 +68,26 @@ def page(result: Result) -> Page:
             "Forecasts": ([] if lead is timeline else timeline) + scores,
             classes: sections.classification(forecasting, plots),
             "Portfolio": ([] if lead is growth else growth) + portfolio,
-            "Models": sections.models(result.comparison, result.folds, learnt, plots),
-            "Data and assumptions": sections.data(
-                _gravest_first(result.assumptions), result.inputs, result.features
-            ),
+            "Models": sections.models(result.comparison, result.folds, result.model_tables, plots),
+            "Data and assumptions": sections.data(_assumptions(result), result.inputs, result.features),
         },
     )
 
 
-def _benchmark(result: Result) -> str:
+def _benchmark(result: Contents) -> str:
     if result.benchmark_text:
         return shortened(result.benchmark_text, 80)
-    return f"the {'historical mean' if result._forecasting.is_amount else 'base rate'} as known at the time"
+    average = "historical mean" if result.forecast_evaluation.is_amount else "base rate"
+    return f"the {average} as known at the time"
 
 
-def _extent(result: Result) -> str:
-    forecasting = result._forecasting
+def _extent(result: Contents) -> str:
+    forecasting = result.forecast_evaluation
     if forecasting.dates.empty:
         return "No forecasts"
     rows = f" ({counted(len(result.outcomes), 'row')})" if forecasting.is_panel else ""
     decisions = f"{counted(len(forecasting.dates), 'decision')}{rows} {date_range(forecasting.dates)}"
-    traded = result._trading
+    traded = result.backtest_evaluation
     if traded is None or _covers(traded.returns.index, forecasting.dates):
         return decisions
     return f"{decisions}, but returns {date_range(traded.returns.index)}"
@@ -110,59 +107,59 @@ def _spacing(dates: pd.Index) -> pd.Timedelta:
     return (dates[-1] - dates[0]) / max(len(dates) - 1, 1)
 
 
-def _warning(result: Result) -> str:
-    if not any(_SIMULATED in sentence for sentence in result.assumptions):
+def _warning(result: Contents) -> str:
+    if not any(note.kind is NoteKind.SIMULATED for note in result.notes):
         return ""
     return "This rests on simulated data, and says nothing about real markets."
 
 
-def _untrue_vintages(result: Result) -> list[str]:
-    names = list(result.inputs.index[result.inputs["known"].str.contains("assumed")])
+def _untrue_vintages(result: Contents) -> list[str]:
+    notes = [note for note in result.notes if note.kind in (NoteKind.VINTAGES, NoteKind.EARLY_VINTAGES)]
+    names = sorted(note.subject for note in notes)
     if not names:
         return []
     listed = ", ".join(shortened(name, 40) for name in names[:4]) + (" and others" if len(names) > 4 else "")
-    extent = " throughout" if result.inputs["known"].str.contains("until").any() else ""
+    extent = " throughout" if any(note.kind is NoteKind.EARLY_VINTAGES for note in notes) else ""
     return [f"Not true vintages{extent}, but dated by an assumed lag: {listed}."]
 
 
-def _caveats(result: Result, model: str) -> list[str]:
+def _caveats(result: Contents, model: str) -> list[str]:
     """The assumptions that could change the verdict."""
-    sentences = _untrue_vintages(result) + [
-        sentence for sentence in result.assumptions if sentence.startswith(UNTRADED)
-    ]
+    caveats = _untrue_vintages(result) + sentences(
+        note for note in result.notes if note.kind is NoteKind.UNTRADED
+    )
     if provisional := int(result.provisional.sum()):
-        sentences.append(f"Provisional outcomes: {provisional:,}.")
+        caveats.append(f"Provisional outcomes: {provisional:,}.")
     notes = (
         result.backtests[model].notes if result.backtests else ["Nothing is traded, so there are no costs."]
     )
-    return sentences + notes
+    return caveats + notes
 
 
-def text(result: Result) -> str:
+def text(result: Contents) -> str:
     """The main scores and returns within 80 columns, then the assumptions, untrue vintages first."""
     parts = [f"{shortened(result.title, 80)}\n{_wrapped(_extent(result))}", _scores_text(result)]
-    if result._trading is not None:
-        parts.append(_returns_text(result._trading, result._forecasting.ranking[0]))
+    if result.backtest_evaluation is not None:
+        parts.append(_returns_text(result.backtest_evaluation, result.forecast_evaluation.ranking[0]))
     if result.assumptions:
-        parts.append(f"Assumptions\n{text_list(_gravest_first(result.assumptions))}")
+        parts.append(f"Assumptions\n{text_list(_assumptions(result))}")
     return "\n\n".join(parts)
 
 
-def _scores_text(result: Result) -> str:
-    forecasting = result._forecasting
+def _scores_text(result: Contents) -> str:
+    forecasting = result.forecast_evaluation
     if not result.scores["n"].iloc[0]:
         return "There are no outcomes to score yet."
     has_value = result.scores.iloc[:-1].notna().any()
     names = [name for name in _main_scores(forecasting) if has_value.get(name)]
     table = result.scores[names].rename(columns={"directional_accuracy": "accuracy"})
-    dates = forecasting.outcomes.index[forecasting.is_scored][[0, -1]].get_level_values(0)
-    sentences = [f"Scored {date_range(dates)}; the benchmark is {_benchmark(result)}."]
-    sentences += [f"{name}: {_GLOSSES[name]}." for name in table if name in _GLOSSES]
-    legend = _wrapped(*sentences, verdict.too_few_episodes(forecasting))
+    scored = f"Scored {date_range(forecasting.scored_dates)}; the benchmark is {_benchmark(result)}."
+    glosses = [f"{name}: {_GLOSSES[name]}." for name in table if name in _GLOSSES]
+    legend = _wrapped(scored, *glosses, verdict.too_few_episodes(forecasting))
     return f"{model_table(table)}\n{legend}" if names else legend
 
 
-def _main_scores(forecasting: Forecasting) -> list[str]:
+def _main_scores(forecasting: ForecastEvaluation) -> list[str]:
     """An amount is judged by its errors, and by its AUC only beside raw signals, which have no errors."""
     if not forecasting.is_amount:
         return ["rank_ic", "rank_ic_t", *_CLASS_SCORES]
@@ -170,32 +167,30 @@ def _main_scores(forecasting: Forecasting) -> list[str]:
     return ["rank_ic", "rank_ic_t", "rmse", "oos_r2", *(direction if forecasting.has_direction else [])]
 
 
-def _returns_text(traded: Trading, best: str) -> str:
+def _returns_text(traded: BacktestEvaluation, best: str) -> str:
     neutral = verdict.market_neutral(traded, best, shortened(best, 40))
     legend = _wrapped(verdict.returns_note(traded), f"The benchmark is {traded.against}.", *neutral)
     return f"{model_table(traded.performance[_SHORT_RETURNS])}\n{legend}"
 
 
-def _wrapped(*sentences: str) -> str:
-    return textwrap.fill(ascii_signs(" ".join(sentences)), 80, break_on_hyphens=False)
+def _wrapped(*parts: str) -> str:
+    return textwrap.fill(ascii_signs(" ".join(parts)), 80, break_on_hyphens=False)
 
 
-def _gravest_first(assumptions: list[str]) -> list[str]:
-    return sorted(
-        assumptions, key=lambda sentence: (_SIMULATED not in sentence, "Not true vintages" not in sentence)
-    )
+def _assumptions(result: Contents) -> list[str]:
+    return sentences(gravest_first(result.notes))
 
 
-def notebook(result: Result) -> str:
+def notebook(result: Contents) -> str:
     """The scores, returns and assumptions as HTML."""
     from quantml.report.blocks import Notes, side_by_side
     from quantml.report.page import fragment
 
-    scored = f"{_extent(result)}. {verdict.too_few_episodes(result._forecasting)}".strip()
-    traded = "" if result._trading is None else verdict.returns_note(result._trading)
+    scored = f"{_extent(result)}. {verdict.too_few_episodes(result.forecast_evaluation)}".strip()
+    traded = "" if result.backtest_evaluation is None else verdict.returns_note(result.backtest_evaluation)
     blocks = [
         *side_by_side("Scores", result.scores, scored, "Rows scored"),
         *side_by_side("Performance", result.performance, traded, "Periods"),
-        Notes("Assumptions", _gravest_first(result.assumptions)),
+        Notes("Assumptions", _assumptions(result)),
     ]
     return fragment(result.title, blocks)

@@ -8,6 +8,7 @@ import pandas as pd
 
 import quantml as qm
 from quantml.results import views
+from quantml.walkforward.forecasts import Kind
 
 
 def made(
@@ -45,6 +46,8 @@ def made(
             1 / (1 + np.exp(-1.5 * scores)),
             benchmark + 0.5,
         )
+    kind = Kind.CLASSES if classes else Kind.MEAN if task == "regression" else Kind.PROBABILITY
+    signals = fields.pop("signals", ())
     known = {"freq": "M", "known": "as published", "description": "Seeded numbers"}
     plain = {
         "title": "Made by hand",
@@ -52,7 +55,7 @@ def made(
         "task": task,
         "horizon": 1,
         "threshold": 0.5,
-        "signals": (),
+        "kinds": {name: Kind.SIGNAL if name in signals else kind for name in names},
         "forecasts": forecasts,
         "outcomes": outcomes,
         "provisional": pd.Series(False, index, name="provisional"),
@@ -60,9 +63,9 @@ def made(
         "features": pd.DataFrame({"signal": signal}, index),
         "folds": pd.DataFrame(),
         "inputs": pd.DataFrame(known, pd.Index(["my/returns"], name="name")),
-        "assumptions": [],
+        "notes": (),
     }
-    traded = _traded(scores, gains, days) if trade else {"weights": {}, "backtests": {}, "passive": None}
+    traded = _traded(scores, gains, days) if trade else {"backtests": {}, "passive": None}
     return qm.Result(**(plain | traded | fields))
 
 
@@ -72,7 +75,6 @@ def _traded(scores, gains, days):
     sizing = qm.sizing.LongShort(4) if is_panel else qm.sizing.Switch()
     portfolio = qm.Portfolio(wide(gains).set_axis(days[1:].rename(None)), sizing, cost_bps=10)
     return {
-        "weights": {name: portfolio.weights(wide(one)) for name, one in scores.items()},
         "backtests": {name: portfolio.run(wide(one), "same_close") for name, one in scores.items()},
         "passive": portfolio.benchmark(wide(gains), "same_close"),
     }

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import quantml as qm
+from quantml.notes import Note, NoteKind
 from tests.report.results import made
 
 NAMES = [
@@ -50,7 +51,7 @@ def awkward():
     from tests.study.result_studies import fitted
 
     result = made(entities=12, dates=40, skills=range(1, 9), names=NAMES)
-    learnt = {NAMES[-1]: fitted()._learnt("tree"), NAMES[-2]: fitted()._learnt("lasso")}
+    learnt = {NAMES[-1]: fitted().explain("tree").tables, NAMES[-2]: fitted().explain("lasso").tables}
     learnt[NAMES[-2]] = {
         kind: one.set_axis(NAMES[:3] + NAMES[5:6], axis=1) for kind, one in learnt[NAMES[-2]].items()
     }
@@ -61,9 +62,9 @@ def awkward():
         | {
             "title": NAMES[0],
             "target": NAMES[5],
-            "assumptions": NAMES,
+            "notes": tuple(Note(NoteKind.DATA, name) for name in NAMES),
             "features": features,
-            "_saved": learnt,
+            "saved_tables": learnt,
         }
     )
 

@@ -12,6 +12,7 @@ from sklearn.metrics import confusion_matrix, recall_score, roc_auc_score
 import quantml as qm
 from quantml.metrics.regimes import count_episodes
 from quantml.results import views
+from quantml.walkforward.forecasts import Kind
 from tests.report.results import made, verdict, words
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -73,12 +74,16 @@ def test_episodes_of_classes_and_panels_match_a_worked_count():
 def test_an_amount_whose_sign_seldom_changes_is_tested_on_its_errors_alone():
     events = with_episodes(4, trade=False)
     amounts = dataclasses.replace(
-        events, task="regression", outcomes=2 * events.outcomes - 0.5, forecasts=2 * events.forecasts - 0.5
+        events,
+        task="regression",
+        kinds={"m0": Kind.MEAN},
+        outcomes=2 * events.outcomes - 0.5,
+        forecasts=2 * events.forecasts - 0.5,
     )
     tests = amounts.luck.forecasts.loc["m0"]
     assert tests["diebold_mariano_p"] < 0.05
     assert np.isnan(tests["pesaran_timmermann_p"])
-    assert "cannot tell" in verdict(dataclasses.replace(amounts, signals=("m0",)))
+    assert "cannot tell" in verdict(dataclasses.replace(amounts, kinds={"m0": Kind.SIGNAL}))
 
 
 @pytest.mark.parametrize("options", [{}, {"task": "classification"}, {"classes": 3}, {"entities": 8}])
@@ -99,7 +104,7 @@ def test_a_regression_on_yes_or_no_predicts_the_event_above_the_threshold(no):
     coded = {
         name: no + (1 - no) * getattr(classifier, name) for name in ("outcomes", "forecasts", "benchmark")
     }
-    linear = dataclasses.replace(classifier, task="regression", **coded)
+    linear = dataclasses.replace(classifier, task="regression", kinds={"m0": Kind.MEAN}, **coded)
     predicted = classifier.forecasts["m0"] > 0.7
     assert linear.scores.loc["m0", "hit_rate"] == recall_score(classifier.outcomes, predicted)
     cells = [int(text.get_text().split()[0]) for text in linear.plot.confusion(axes()).texts]

@@ -62,7 +62,7 @@ def test_the_report_draws_effects_for_the_models_without_coefficients(tmp_path):
 def test_the_effects_agree_with_scikit_learn_on_the_same_fit_and_rows(monkeypatch):
     monkeypatch.setattr(effects, "_MOST_REPEATS", 15)
     result = running.run(recession({"tree": DecisionTreeClassifier(max_depth=3)}), n_jobs=1)
-    tables, tree = result._shown("tree"), result.explain().estimator("1994-12-31")
+    tables, tree = result.model_tables["tree"], result.explain().estimator("1994-12-31")
     y = result.outcomes["1994-12-31":].dropna()
     X = result.features.loc[y.index]
     expected = permutation_importance(tree, X, y, scoring="neg_brier_score", n_repeats=15, random_state=1)
@@ -85,10 +85,10 @@ def test_one_fit_is_made_again_and_judged_only_on_a_repeatable_sample_of_later_r
     assert all(dates.nunique() == 1 and dates[0] > trained.max() for dates in Square.asked)
     assert len({dates[0] for dates in Square.asked}) == 3  # whole dates of eight firms
     pd.testing.assert_frame_equal(result.forecasts, forecasts)
-    curve = result._shown("square")["partial_dependence"]["forecast"]
+    curve = result.model_tables["square"]["partial_dependence"]["forecast"]
     assert list(curve.index.unique("feature")) == ["x1"]
     assert curve.to_numpy() == pytest.approx(curve["x1"].index ** 2)
-    assert dataclasses.replace(result)._shown("square")["partial_dependence"]["forecast"].equals(curve)
+    assert dataclasses.replace(result).model_tables["square"]["partial_dependence"]["forecast"].equals(curve)
 
 
 def test_a_dear_fit_is_not_made_and_the_report_says_how_to_get_its_effects(monkeypatch, tmp_path):
@@ -163,7 +163,7 @@ def test_too_few_outcomes_are_not_judged():
 def test_three_classes_get_a_curve_each_that_survives_saving(tmp_path):
     study = simulated(models={"tree": DecisionTreeClassifier(max_depth=2)}, portfolio=None)
     result = running.run(dataclasses.replace(study, target=study.target.classes(-0.03, 0.03)))
-    curves = qm.Result.load(result.save(tmp_path))._shown("tree")["partial_dependence"]
-    pd.testing.assert_frame_equal(curves, result._shown("tree")["partial_dependence"])
+    curves = qm.Result.load(result.save(tmp_path)).model_tables["tree"]["partial_dependence"]
+    pd.testing.assert_frame_equal(curves, result.model_tables["tree"]["partial_dependence"])
     assert curves.shape[1] == 3
     assert curves.sum(axis=1).to_numpy() == pytest.approx(1)

@@ -7,16 +7,16 @@ from functools import cached_property
 import pandas as pd
 
 from quantml import metrics
+from quantml.metrics.forecast_evaluation import interval_columns
 from quantml.metrics.history import by_period, year_length
 from quantml.metrics.rows import ratio
 from quantml.portfolio.result import Backtest
-from quantml.report.forecasting import spread
 
 _NEUTRAL = 0.25  # the most net exposure, as a share of gross, of a portfolio that is not a bet on the market
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Trading:
+class BacktestEvaluation:
     """Only each backtest's totals are read. `benchmark` is net returns, and `against` its name.
 
     `trials` are the Sharpe ratios a year of all that was tried; by default, those of these backtests.
@@ -148,11 +148,11 @@ class Trading:
 
     def _evidence(self, name: str) -> dict[str, float]:
         own, cash = self.returns[name], self.cash
-        row = spread("sharpe", metrics.sharpe_interval(own, cash=cash))
+        row = interval_columns("sharpe", metrics.sharpe_interval(own, cash=cash))
         if self.benchmark is not None:
             rival = self.returns["benchmark"]
             mix = metrics.constant_mix(self.backtests[name].exposures["net"].iloc[:-1], rival, cash)
-            row |= spread("sharpe_gap", metrics.sharpe_interval(own, rival, cash=cash))
+            row |= interval_columns("sharpe_gap", metrics.sharpe_interval(own, rival, cash=cash))
             row["certainty_equivalent_gain"] = metrics.certainty_equivalent_gain(own, rival)
             row["cagr_over_constant_mix"] = metrics.cagr(own) - metrics.cagr(self.beside(mix))
         row["probabilistic_sharpe"] = metrics.probabilistic_sharpe(own, cash)

@@ -1,0 +1,251 @@
+"""Forecasts beside their outcomes, on the rows that every model is scored on.
+
+All rows are held once, as the result holds them. Whatever can be summed up by date is worked out on one
+block of dates at a time.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from quantml import metrics
+from quantml.clock.periods import Days, Floats, Mask
+from quantml.metrics import classes, events
+from quantml.metrics.date_blocks import date_blocks, date_bounds, mean_by_date
+from quantml.metrics.ranks import denoise, rounding_error
+from quantml.metrics.rows import date_codes
+from quantml.walkforward.forecasts import Kind
+
+MOST_SAMPLED = 500_000  # rows; a curve through more looks the same
+
+
+class Block(NamedTuple):
+    """Some of the scored rows, with denoised forecasts."""
+
+    outcomes: pd.Series
+    forecasts: pd.DataFrame
+    benchmark: pd.Series | pd.DataFrame
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ScoredRows:
+    """Outcomes, forecasts and a benchmark on one index of dates or of (date, entity), in date order.
+
+    `kinds` holds each model's kind of forecast. `kind` is that of the benchmark, and of every model that is
+    not a raw signal. A probability above `threshold` predicts the event.
+    """
+
+    outcomes: pd.Series
+    forecasts: pd.DataFrame
+    benchmark: pd.Series | pd.DataFrame
+    kinds: Mapping[str, Kind]
+    kind: Kind
+    threshold: float = 0.5
+
+    @property
+    def models(self) -> list[str]:
+        """The models' names, in the order given."""
+        return list(self.kinds)
+
+    @property
+    def signals(self) -> list[str]:
+        """The models that are raw signals."""
+        return [name for name, kind in self.kinds.items() if kind is Kind.SIGNAL]
+
+    @property
+    def task(self) -> str:
+        """The `task` that `metrics.score_table` takes for this kind."""
+        return "regression" if self.kind is Kind.MEAN else "classification"
+
+    @property
+    def is_panel(self) -> bool:
+        """Whether a date has several entities."""
+        return self.outcomes.index.nlevels > 1
+
+    @property
+    def is_multiclass(self) -> bool:
+        """Whether there are more than two classes."""
+        return self.kind is Kind.CLASSES
+
+    @property
+    def is_event(self) -> bool:
+        """Whether the outcome is yes or no, be it forecast by a classifier or by a regression."""
+        if self.kind is not Kind.MEAN:
+            return self.kind is Kind.PROBABILITY
+        return bool(self.count) and events.is_binary(self._distinct_outcomes)
+
+    @property
+    def is_amount(self) -> bool:
+        """Whether the outcome is a quantity, such as a return."""
+        return not (self.is_event or self.is_multiclass)
+
+    @property
+    def cutoff(self) -> float:
+        """The forecast above which a model that is not a raw signal predicts the event."""
+        return events.cutoff_for(self._distinct_outcomes, self.task, self.threshold)
+
+    def cutoff_of(self, model: str) -> float:
+        """Return the forecast above which this model predicts the event."""
+        return 0.0 if self.kinds[model] is Kind.SIGNAL else self.cutoff
+
+    @cached_property
+    def is_scored(self) -> Mask:
+        """Which rows have an outcome, a benchmark and every model's forecast."""
+        is_scored = self.outcomes.notna().to_numpy(copy=True)
+        for table in (self.forecasts, pd.DataFrame(self.benchmark, copy=False)):
+            for _, column in table.items():
+                is_scored &= column.notna().to_numpy()
+        return is_scored
+
+    @property
+    def count(self) -> int:
+        """The number of scored rows."""
+        return int(self._counts.sum())
+
+    @cached_property
+    def dates(self) -> pd.Index:
+        """The distinct decision dates."""
+        return date_codes(self.outcomes.index[self._bounds[:-1]])[1]
+
+    @property
+    def scored_dates(self) -> pd.Index:
+        """The decision dates that have a scored row."""
+        return self.dates[self._counts > 0]
+
+    @cached_property
+    def scored_outcomes(self) -> pd.Series:
+        """The outcomes of all rows, missing on those that are not scored."""
+        return self.outcomes if self.outcomes.count() == self.count else self.outcomes.where(self.is_scored)
+
+    @cached_property
+    def denoised(self) -> pd.DataFrame:
+        """The forecasts of all rows, without floating-point error that would give them a sign or an order."""
+        errors = (len(known) * rounding_error(known) for known in self._known_outcomes())
+        table, tolerance = self.forecasts.copy(deep=False), sum(errors) / max(self.count, 1)
+        for name, column in self.forecasts.items():
+            values = column.to_numpy(float)
+            if name not in self.signals and (cleaned := self._denoise(values, tolerance)) is not values:
+                table[name] = pd.Series(cleaned, table.index, copy=False)
+        return table
+
+    def take(self, rows: slice = slice(None)) -> Block:
+        """Return a copy of the scored ones among these rows."""
+        return self._take(np.flatnonzero(self.is_scored[rows]) + (rows.start or 0))
+
+    def sample(self) -> Block:
+        """Return the scored rows or, of more than `MOST_SAMPLED`, a seeded sample of about that many."""
+        share, random = MOST_SAMPLED / max(self.count, 1), np.random.default_rng(0)
+        scored = (np.flatnonzero(self.is_scored[rows]) + rows.start for rows in self._blocks)
+        return self._take(np.concatenate([rows[random.random(len(rows)) < share] for rows in scored]))
+
+    @cached_property
+    def losses(self) -> pd.DataFrame:
+        """Scored date by model, then `benchmark`: the mean squared error. Raw signals have none."""
+        return pd.concat(mean_by_date(self._losses(block)) for block in self._scored_blocks())
+
+    @property
+    def total_losses(self) -> pd.DataFrame:
+        """`losses`, summed over the rows of each date."""
+        return self.losses.mul(self._counts[self._counts > 0], axis=0)
+
+    @cached_property
+    def ics(self) -> pd.DataFrame:
+        """Scored date by model: a panel's rank IC."""
+        return pd.concat(
+            pd.DataFrame({name: metrics.rank_ic(forecasts[name], outcomes) for name in self.models})
+            for outcomes, forecasts, _ in self._scored_blocks()
+        )
+
+    def ic_decay(self, model: str, lags: int) -> pd.Series:
+        """Return by `lag` a panel's mean rank IC against the outcomes of that many scored dates later."""
+        starts, tables = np.append(self._bounds[:-1][self._counts > 0], self._bounds[-1]), []
+        for rows in self._blocks:
+            if own := np.count_nonzero(self.is_scored[rows]):
+                stop = starts[min(starts.searchsorted(rows.stop) + lags - 1, len(starts) - 1)]
+                outcomes, forecasts, _ = self.take(slice(rows.start, stop))
+                signal = forecasts[model].where(np.arange(len(outcomes)) < own)
+                tables.append(metrics.ic_decay(signal, outcomes, range(lags)))
+        total = sum(table["mean"].fillna(0) * table["n"] for table in tables)
+        return total / sum(table["n"] for table in tables)
+
+    def quantile_means(self, model: str) -> pd.Series:
+        """Return a panel's mean outcome in each fifth of the forecast, sorted within each date."""
+        # Quantiles are formed from every forecast: who will have an outcome is not known on the day.
+        signal, outcomes = self.denoised[model], self.scored_outcomes
+        blocks = (metrics.quantile_returns(signal.iloc[rows], outcomes.iloc[rows]) for rows in self._blocks)
+        return pd.concat(blocks).iloc[:, :5].mean()
+
+    def confusion(self, model: str) -> pd.DataFrame:
+        """Return `metrics.confusion_matrix` of one model."""
+        cutoff = None if self.is_multiclass else self.cutoff_of(model)
+        tables = (
+            metrics.confusion_matrix(outcomes, forecasts[model], cutoff)
+            for outcomes, forecasts, _ in self._scored_blocks()
+        )
+        return reduce(lambda total, table: total.add(table, fill_value=0), tables).fillna(0).astype(int)
+
+    @cached_property
+    def _bounds(self) -> Days:
+        return date_bounds(self.outcomes.index)
+
+    @cached_property
+    def _blocks(self) -> list[slice]:
+        return date_blocks(self.outcomes.index)
+
+    @cached_property
+    def _counts(self) -> Days:
+        """The scored rows of each date."""
+        counts = [np.count_nonzero(self.is_scored[start:stop]) for start, stop in pairwise(self._bounds)]
+        return np.array(counts, dtype=np.int64)
+
+    def _take(self, rows: Days) -> Block:
+        outcomes = self.outcomes.iloc[rows]
+        tables = (table.iloc[rows].set_axis(outcomes.index) for table in (self.denoised, self.benchmark))
+        return Block(outcomes, *tables)
+
+    def _scored_blocks(self) -> Iterator[Block]:
+        """The blocks that have scored rows, or else one empty block."""
+        return map(self.take, [rows for rows in self._blocks if self.is_scored[rows].any()] or [slice(0)])
+
+    def _known_outcomes(self) -> Iterator[Floats]:
+        return (self.outcomes.to_numpy()[rows][self.is_scored[rows]] for rows in self._blocks)
+
+    @cached_property
+    def _distinct_outcomes(self) -> Floats:
+        """The values that the scored outcomes take; just three of them, if there are more."""
+        values = np.empty(0)
+        for known in self._known_outcomes():
+            if len(values) < 3:
+                values = np.union1d(values, known)[:3].copy()
+        return values
+
+    def _denoise(self, values: Floats, tolerance: float) -> Floats:
+        """`denoise` by blocks. The values are copied only if one of them changes."""
+        low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
+        result = values
+        for rows in self._blocks:
+            is_present = ~np.isnan(values[rows])
+            raw = values[rows][is_present]
+            dates = self.outcomes.index.codes[0][rows][is_present].astype(np.intp) if self.is_panel else None
+            level = np.full(len(raw), low) if high - low <= tolerance else raw
+            cleaned = denoise(level, tolerance, dates, signed=self.kind is Kind.MEAN)
+            if not np.array_equal(cleaned, raw):
+                result = values.copy() if result is values else result
+                result[rows][is_present] = cleaned
+        return result
+
+    def _losses(self, block: Block) -> pd.DataFrame:
+        named = {name: block.forecasts[name] for name in self.models if name not in self.signals}
+        named["benchmark"] = block.benchmark
+        if self.is_multiclass:
+            _, actual, probabilities = classes.class_rows(block.outcomes, named)
+            losses = {name: classes.brier_losses(actual, table) for name, table in probabilities.items()}
+        else:
+            outcomes = block.outcomes.to_numpy()
+            losses = {name: (forecast.to_numpy() - outcomes) ** 2 for name, forecast in named.items()}
+        return pd.DataFrame(losses, block.outcomes.index)

@@ -1,0 +1,194 @@
+"""What a result holds, and what follows from it. `Result` adds the ways to show it and to save it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from quantml.errors import InputError
+from quantml.metrics.backtest_evaluation import BacktestEvaluation
+from quantml.metrics.forecast_evaluation import ForecastEvaluation
+from quantml.notes import Note, sentences
+from quantml.results import effects
+from quantml.results.explanation import Explanation
+from quantml.results.luck import Luck
+from quantml.walkforward.forecasts import Kind
+
+if TYPE_CHECKING:
+    from quantml.portfolio.result import Backtest
+    from quantml.results.plots import ResultPlots
+    from quantml.walkforward.loop import Run
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Contents:
+    """The fields and tables of a `Result`, which describes those that users read."""
+
+    title: str
+    target: str
+    task: str
+    horizon: int
+    threshold: float
+    kinds: dict[str, Kind]
+    forecasts: pd.DataFrame
+    outcomes: pd.Series
+    provisional: pd.Series
+    benchmark: pd.Series | pd.DataFrame
+    features: pd.DataFrame
+    folds: pd.DataFrame
+    backtests: dict[str, Backtest]
+    passive: Backtest | None
+    inputs: pd.DataFrame
+    notes: tuple[Note, ...]
+    runs: dict[str, Run] = field(default_factory=dict)
+    trials: tuple[float, ...] = ()
+    benchmark_text: str = ""
+    spells: pd.DataFrame = field(default_factory=pd.DataFrame)
+    saved_tables: dict[str, effects.Tables] = field(default_factory=dict)  # a loaded result's, for `runs`
+    scores_provisional: bool = False  # true of results saved by the first release, which scored every row
+
+    @property
+    def signals(self) -> tuple[str, ...]:
+        """The models that are raw signals, which get only scores of rank and direction."""
+        return tuple(self.forecast_evaluation.signals)
+
+    @cached_property
+    def assumptions(self) -> list[str]:
+        """The `notes` as sentences. One that holds for several inputs or models is said once."""
+        return sentences(self.notes)
+
+    @cached_property
+    def weights(self) -> dict[str, pd.Series | pd.DataFrame]:
+        """By model, the target weights: by `decided_at`, with a column per asset if there are several.
+
+        They are shares of wealth, and are built on first use.
+        """
+        return {name: backtest.targets for name, backtest in self.backtests.items()}
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        """Model by metric, with a `benchmark` row, all on the same rows."""
+        return self.forecast_evaluation.scores
+
+    @property
+    def performance(self) -> pd.DataFrame:
+        """Backtest by return statistic, with `passive` as the `benchmark` row; empty without a portfolio."""
+        return pd.DataFrame() if self.backtest_evaluation is None else self.backtest_evaluation.performance
+
+    @cached_property
+    def comparison(self) -> pd.DataFrame:
+        """All models in one table, best first: the main scores, returns and counts of fits.
+
+        Of its `fits`, `flagged` forecast a base rate, and `at_edge` chose a value at the edge of a grid.
+        """
+        evaluation = self.forecast_evaluation
+        second = "rmse" if evaluation.is_amount and not self.signals else "auc"
+        tables = [self.scores[list(dict.fromkeys([evaluation.measure, second]))]]
+        if self.backtest_evaluation is not None:
+            tables.append(self.performance[["cagr", "sharpe", "max_drawdown"]])
+        if len(self.folds):
+            marks = {
+                "fits": True,
+                "flagged": self.folds["flag"] != "",
+                "at_edge": self.folds["at_edge"] != "",
+            }
+            tables.append(pd.DataFrame(marks).groupby(level="model").sum())
+        return pd.concat(tables, axis=1).loc[[*evaluation.ranking, "benchmark"]].rename_axis("model")
+
+    @property
+    def luck(self) -> Luck:
+        """Is it luck? Tests, intervals, episodes and scores by sub-period."""
+        return Luck(self.forecast_evaluation, self.backtest_evaluation)
+
+    @property
+    def plot(self) -> ResultPlots:
+        """Each figure by name, as in `result.plot.roc(ax)`."""
+        from quantml.results.plots import ResultPlots
+
+        evaluations = self.forecast_evaluation, self.backtest_evaluation
+        return ResultPlots(*evaluations, self._learnt, self.spells, _explain=self.explain)
+
+    def explain(self, model: str | None = None) -> Explanation:
+        """Return what a fitted model has learnt.
+
+        Parameters
+        ----------
+        model : str, optional
+            Its name in the study; by default the best of the fitted models.
+
+        Returns
+        -------
+        Explanation
+            Its coefficients or importances by refit, its estimators, and out-of-sample diagnostics.
+        """
+        if model is None:
+            fitted = (name for name in self.forecast_evaluation.ranking if name in self._explanations)
+            model = next(fitted, None)
+        model = self.forecast_evaluation.pick(model)
+        if model not in self._explanations:
+            raise InputError(f"{model!r} is not fitted, so there is nothing to explain. Name an estimator.")
+        return self._explanations[model]
+
+    @cached_property
+    def forecast_evaluation(self) -> ForecastEvaluation:
+        """For the package's own use: the scores and tests of the forecasts."""
+        kind = Kind.MEAN if self.task == "regression" else Kind.PROBABILITY
+        return ForecastEvaluation(
+            outcomes=self._settled_outcomes,
+            forecasts=self.forecasts,
+            benchmark=self.benchmark,
+            kinds=self.kinds,
+            kind=Kind.CLASSES if Kind.CLASSES in self.kinds.values() else kind,
+            threshold=self.threshold,
+            horizon=self.horizon,
+            is_benchmark_named=bool(self.benchmark_text),
+        )
+
+    @cached_property
+    def backtest_evaluation(self) -> BacktestEvaluation | None:
+        """For the package's own use: the statistics and tests of the backtests, if there are any."""
+        if self.passive is None:
+            return None
+        axes = (backtest.target_axes for backtest in self.backtests.values())
+        is_universe = any(len(own) > 1 and len(own[1]) > 1 for own in axes)
+        return BacktestEvaluation(
+            backtests=self.backtests,
+            benchmark=self.passive.returns,
+            benchmark_turnover=self.passive.turnover,
+            against="the equal-weighted universe" if is_universe else "buy-and-hold",
+            trials=self.trials,
+        )
+
+    @cached_property
+    def model_tables(self) -> dict[str, effects.Tables]:
+        """For the package's own use: by fitted model, best first, the tables that are drawn and saved."""
+        names = [name for name in self.forecast_evaluation.ranking if name in self._explanations]
+        if not self.runs:
+            return {name: self.saved_tables[name] for name in names}
+        measured = effects.measure({name: self.runs[name] for name in names}, self._settled_outcomes)
+        return {name: self._learnt(name) | measured.get(name, {}) for name in names}
+
+    @cached_property
+    def _settled_outcomes(self) -> pd.Series:
+        if self.scores_provisional or not self.provisional.any():
+            return self.outcomes
+        return self.outcomes.mask(self.provisional.to_numpy())
+
+    @cached_property
+    def _explanations(self) -> dict[str, Explanation]:
+        return {
+            name: Explanation(
+                name,
+                self.runs.get(name),
+                self.saved_tables.get(name, {}),
+                self.features,
+                self._settled_outcomes,
+            )
+            for name in self.runs or self.saved_tables
+        }
+
+    def _learnt(self, model: str) -> effects.Tables:
+        return self._explanations[model].tables if model in self._explanations else {}
