@@ -120,7 +120,7 @@ def number(value: Any, form: str = ".4g") -> str:
     return f"−{text[1:]}" if text.startswith("-") else text
 
 
-def shown(name: Hashable, value: Any) -> str:
+def shown(name: Hashable, value: object) -> str:
     """A statistic, or a bound on it, in its own format."""
     return number(value, term(re.sub("_(low|high)$", "", str(name))).form)
 

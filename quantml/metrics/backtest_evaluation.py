@@ -8,7 +8,7 @@ import pandas as pd
 
 from quantml import metrics
 from quantml.metrics.forecast_evaluation import interval_columns
-from quantml.metrics.history import by_period, year_length
+from quantml.metrics.history import by_period, over_shared_span, year_length
 from quantml.metrics.rows import ratio
 from quantml.portfolio.result import Backtest
 
@@ -17,9 +17,10 @@ _NEUTRAL = 0.25  # the most net exposure, as a share of gross, of a portfolio th
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BacktestEvaluation:
-    """Only each backtest's totals are read. `benchmark` is net returns, and `against` its name.
+    """Statistics and tests of backtests, of which only the totals are read.
 
-    `trials` are the Sharpe ratios a year of all that was tried; by default, those of these backtests.
+    `benchmark` is net returns, and `against` its name. `trials` are the annual Sharpe ratios of all that
+    was tried; by default, those of these backtests.
     """
 
     backtests: Mapping[str, Backtest]
@@ -44,17 +45,32 @@ class BacktestEvaluation:
 
     @cached_property
     def returns(self) -> pd.DataFrame:
-        """Net returns of each strategy and any `benchmark`, on the periods that all hold."""
-        named = {name: backtest.returns for name, backtest in self.backtests.items()}
-        table = by_period(named if self.benchmark is None else named | {"benchmark": self.benchmark})
+        """Net returns of each strategy and any `benchmark`, compounded between the dates that all share."""
+        table = by_period(self._net).set_axis(self._names, axis=1)
         whole = table.notna().all(axis=1)
         inside = whole.cummax() & whole[::-1].cummax()[::-1]
         return table.where(whole, axis=0)[inside]  # inner gaps stay, so that the index shows its frequency
 
+    def own_returns(self, name: str) -> pd.Series:
+        """Return a strategy's net returns on its own calendar, over the span that all cover."""
+        returns, _ = over_shared_span(self._net, None)[self._names.index(name)]
+        return returns.loc[returns.first_valid_index() : returns.last_valid_index()]
+
     def beside(self, series: pd.Series) -> pd.Series:
-        """Other returns on just the periods of `returns`, however they are dated."""
-        table = by_period({"returns": self.returns.iloc[:, 0], "other": series})
-        return table["other"].where(table["returns"].notna())
+        """Return other returns over just the periods of `returns`, however they are dated."""
+        # Like cash, they must not change which dates are shared.
+        earned = by_period(self._net, cash=series)["cash"].reindex(self.returns.index)
+        return earned.where(self.returns.iloc[:, 0].notna())
+
+    @property
+    def _names(self) -> list[str]:
+        return [*self.backtests, *([] if self.benchmark is None else ["benchmark"])]
+
+    @cached_property
+    def _net(self) -> dict[str, pd.Series]:
+        """By quoted name, which errors show and which cannot clash with the column of cash."""
+        named = {repr(name): backtest.returns for name, backtest in self.backtests.items()}
+        return named if self.benchmark is None else named | {"benchmark": self.benchmark}
 
     @property
     def ranking(self) -> list[str]:
@@ -64,8 +80,8 @@ class BacktestEvaluation:
 
     @property
     def year(self) -> float:
-        """The periods in a year; NaN if there are too few to tell."""
-        return year_length(self.cash.index, None)
+        """The periods of `returns` in a year; NaN if there are too few to tell."""
+        return year_length(self.returns.index, None)
 
     @cached_property
     def costs(self) -> pd.DataFrame:

@@ -12,6 +12,7 @@ from quantml import metrics
 from quantml.errors import InputError, UnknownNameError, suggest
 from quantml.metrics import overlap
 from quantml.metrics.regimes import count_episodes
+from quantml.metrics.rows import thin_dates
 from quantml.metrics.scored_rows import ScoredRows
 from quantml.walkforward.forecasts import Kind
 
@@ -98,7 +99,7 @@ class ForecastEvaluation(ScoredRows):
             return pd.DataFrame(
                 {name: metrics.score_by(metrics.auc, by, outcomes, forecasts[name]) for name in self.models}
             )
-        losses = metrics.score_by(pd.DataFrame.sum, by, self.total_losses)
+        losses = metrics.score_by(pd.DataFrame.sum, by, self.losses.mul(self.rows_by_date, axis=0))
         return 1 - losses[self.models].div(losses["benchmark"].where(losses["benchmark"] > 0), axis=0)
 
     @cached_property
@@ -115,7 +116,9 @@ class ForecastEvaluation(ScoredRows):
         """By model, the p-value of each test that applies; missing if there are too few episodes."""
         table = self._by_model(self._tests).reindex(columns=self._test_names)
         if len(self.signals) < len(self.models):
-            members = metrics.model_confidence_set(0.0, self.losses, horizon=self.horizon, loss="absolute")
+            members = metrics.model_confidence_set(
+                0.0, self._tested_losses, horizon=self.horizon, loss="absolute"
+            )
             table = table.reindex([*self.models, "benchmark"]).assign(confidence_set_p=members["p_value"])
         return (table * np.nan if self.is_inconclusive else table).rename_axis("model")
 
@@ -141,6 +144,11 @@ class ForecastEvaluation(ScoredRows):
     def false_alarms(self, model: str) -> pd.DataFrame:
         """Return `metrics.false_alarms` of one model."""
         return metrics.false_alarms(*self._predictions(model))
+
+    @cached_property
+    def _tested_losses(self) -> pd.DataFrame:
+        """Like every test, without the dates that hold too little of a panel to be a cross-section."""
+        return self.losses[~thin_dates(self.scored_dates, self.rows_by_date)]
 
     def _pair(self, model: str) -> tuple[pd.Series, pd.Series]:
         return self.scored_outcomes, self.denoised[model]
@@ -170,7 +178,7 @@ class ForecastEvaluation(ScoredRows):
         kind, horizon, tests = self.kinds[model], self.horizon, {}
         if kind is not Kind.SIGNAL:
             # A loss is its own absolute distance from zero.
-            losses = self.losses[model], self.losses["benchmark"]
+            losses = self._tested_losses[model], self._tested_losses["benchmark"]
             tests["diebold_mariano_p"] = metrics.diebold_mariano(
                 0.0, *losses, horizon=horizon, loss="absolute"
             )

@@ -15,10 +15,10 @@ import pandas as pd
 
 from quantml import metrics
 from quantml.clock.periods import Days, Floats, Mask
+from quantml.inputs.labels import date_codes
 from quantml.metrics import classes, events
 from quantml.metrics.date_blocks import date_blocks, date_bounds, mean_by_date
 from quantml.metrics.ranks import denoise, rounding_error
-from quantml.metrics.rows import date_codes
 from quantml.walkforward.forecasts import Kind
 
 MOST_SAMPLED = 500_000  # rows; a curve through more looks the same
@@ -149,36 +149,25 @@ class ScoredRows:
         return pd.concat(mean_by_date(self._losses(block)) for block in self._scored_blocks())
 
     @property
-    def total_losses(self) -> pd.DataFrame:
-        """`losses`, summed over the rows of each date."""
-        return self.losses.mul(self._counts[self._counts > 0], axis=0)
+    def rows_by_date(self) -> Days:
+        """The number of scored rows on each scored date."""
+        return self._counts[self._counts > 0]
 
     @cached_property
     def ics(self) -> pd.DataFrame:
         """Scored date by model: a panel's rank IC."""
-        return pd.concat(
-            pd.DataFrame({name: metrics.rank_ic(forecasts[name], outcomes) for name in self.models})
-            for outcomes, forecasts, _ in self._scored_blocks()
-        )
+        ics = {name: metrics.rank_ic(self.denoised[name], self.scored_outcomes) for name in self.models}
+        return pd.DataFrame(ics)[self._counts > 0]
 
     def ic_decay(self, model: str, lags: int) -> pd.Series:
-        """Return by `lag` a panel's mean rank IC against the outcomes of that many scored dates later."""
-        starts, tables = np.append(self._bounds[:-1][self._counts > 0], self._bounds[-1]), []
-        for rows in self._blocks:
-            if own := np.count_nonzero(self.is_scored[rows]):
-                stop = starts[min(starts.searchsorted(rows.stop) + lags - 1, len(starts) - 1)]
-                outcomes, forecasts, _ = self.take(slice(rows.start, stop))
-                signal = forecasts[model].where(np.arange(len(outcomes)) < own)
-                tables.append(metrics.ic_decay(signal, outcomes, range(lags)))
-        total = sum(table["mean"].fillna(0) * table["n"] for table in tables)
-        return total / sum(table["n"] for table in tables)
+        """Return by `lag` a panel's mean rank IC against the outcomes of that many decisions later."""
+        signal = self.denoised[model].where(self.is_scored)
+        return metrics.ic_decay(signal, self.scored_outcomes, range(lags))["mean"]
 
     def quantile_means(self, model: str) -> pd.Series:
         """Return a panel's mean outcome in each fifth of the forecast, sorted within each date."""
         # Quantiles are formed from every forecast: who will have an outcome is not known on the day.
-        signal, outcomes = self.denoised[model], self.scored_outcomes
-        blocks = (metrics.quantile_returns(signal.iloc[rows], outcomes.iloc[rows]) for rows in self._blocks)
-        return pd.concat(blocks).iloc[:, :5].mean()
+        return metrics.quantile_returns(self.denoised[model], self.scored_outcomes).iloc[:, :5].mean()
 
     def confusion(self, model: str) -> pd.DataFrame:
         """Return `metrics.confusion_matrix` of one model."""
@@ -226,14 +215,13 @@ class ScoredRows:
 
     def _denoise(self, values: Floats, tolerance: float) -> Floats:
         """`denoise` by blocks. The values are copied only if one of them changes."""
-        low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
+        span = np.array([np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)])
         result = values
         for rows in self._blocks:
             is_present = ~np.isnan(values[rows])
             raw = values[rows][is_present]
-            dates = self.outcomes.index.codes[0][rows][is_present].astype(np.intp) if self.is_panel else None
-            level = np.full(len(raw), low) if high - low <= tolerance else raw
-            cleaned = denoise(level, tolerance, dates, signed=self.kind is Kind.MEAN)
+            dates = self.outcomes.index.codes[0][rows][is_present] if self.is_panel else None
+            cleaned = denoise(raw, tolerance, dates, signed=self.kind is Kind.MEAN, span=span)
             if not np.array_equal(cleaned, raw):
                 result = values.copy() if result is values else result
                 result[rows][is_present] = cleaned

@@ -2,11 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import pandas as pd
 
 from quantml.text import Term, number, shortened, shown, term
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Draw: TypeAlias = Callable[..., "Axes"]
 
 _MOST_COLUMNS = 7  # what a printed page holds
 _MOST_ROWS = 120
@@ -39,10 +44,10 @@ class Table:
 class Chart:
     """`draw(ax)` makes the figure. With `draw_wide`, that spans the page and `draw` serves narrow screens."""
 
-    draw: Callable[..., Any]
+    draw: Draw
     note: str = ""
     of: str = ""
-    draw_wide: Callable[..., Any] | None = None
+    draw_wide: Draw | None = None
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,7 @@ class Notes:
 Block = Table | Chart | Notes
 
 
-def wide(draw: Callable[..., Any], note: str = "", of: str = "") -> Chart:
+def wide(draw: Draw, note: str = "", of: str = "") -> Chart:
     """A figure that spans the page."""
     return Chart(draw, note, of, draw)
 

@@ -1,23 +1,28 @@
 """Strokes that the figures of forecasts and portfolios share."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import PercentFormatter
 
 from quantml.report import style
+
+Drawn = dict[Hashable, Artist]  # by name, what stands for it in a legend
 
 MOST_LABELS = 30
 _MOST_POINTS = 1600
 _BENCHMARK: dict[str, Any] = {"color": style.GREY, "linestyle": "--", "linewidth": 1.1, "zorder": 1.9}
 
 
-def lines(ax: Axes, table: pd.DataFrame, **options: Any) -> dict[Any, Any]:
+def lines(ax: Axes, table: pd.DataFrame, **options: Any) -> Drawn:
     """By name, a line for each column: the first on top, and any `benchmark` in dashed grey."""
-    drawn: dict[Any, Any] = {}
+    drawn: Drawn = {}
     for name, column in table.items():
         series = thinned(column)
         marker = "o" if series.count() == 1 else ""
@@ -48,7 +53,7 @@ def date_axis(ax: Axes) -> None:
     ax.margins(x=0.01)
 
 
-def percent(*axes: Any) -> None:
+def percent(*axes: Axis) -> None:
     """Show decimals as percentages."""
     for axis in axes:
         axis.set_major_formatter(PercentFormatter(1))
@@ -59,9 +64,9 @@ def zero_line(ax: Axes, level: float = 0) -> None:
     ax.axhline(level, color=style.GREY, linewidth=0.8, zorder=1.5)
 
 
-def bars(ax: Axes, table: pd.DataFrame) -> dict[Any, Any]:
+def bars(ax: Axes, table: pd.DataFrame) -> Drawn:
     """Bars side by side at each number of the index. Gives a bar of each column by name."""
-    width, drawn = 0.8 / table.shape[1], {}
+    width, drawn = 0.8 / table.shape[1], Drawn()
     for place, (name, column) in enumerate(table.items()):
         color = style.GREY if name == "benchmark" else style.COLORS[place % len(style.COLORS)]
         middle, height = table.index.to_numpy(float) - 0.4 + (place + 0.5) * width, column.fillna(0)
@@ -84,7 +89,7 @@ class LegendKey:
         return self.label
 
 
-def named(ax: Axes, drawn: dict[Any, Any], benchmark: str = "benchmark") -> Axes:
+def named(ax: Axes, drawn: Drawn, benchmark: str = "benchmark") -> Axes:
     """Add the legend, in which the line named "benchmark" gets the label `benchmark`."""
     style.legend(ax, drawn.values(), [benchmark if name == "benchmark" else name for name in drawn])
     return ax
@@ -103,7 +108,7 @@ def plottable(index: pd.Index) -> pd.Index:
     return index.to_timestamp(how="end").normalize() if isinstance(index, pd.PeriodIndex) else index
 
 
-def label_ticks(axis: Any, names: pd.Index, most: int = MOST_LABELS) -> None:
+def label_ticks(axis: Axis, names: pd.Index, most: int = MOST_LABELS) -> None:
     """Name the positions 0, 1, 2 and so on, or evenly spaced ones if they are too many."""
     shown = np.arange(0, len(names), -(-len(names) // most))
     labels = names.strftime("%Y-%m-%d") if isinstance(names, pd.DatetimeIndex) else names

@@ -60,7 +60,7 @@ def _shade(ax: Axes, starts: ArrayLike, ends: ArrayLike, color: str) -> Artist:
     return ax.broken_barh(spans, (low, high - low), facecolors=color, linewidth=0, zorder=0)
 
 
-def _outcome_line(ax: Axes, outcomes: pd.Series, label: str) -> dict[Hashable, Artist]:
+def _outcome_line(ax: Axes, outcomes: pd.Series, label: str) -> drawing.Drawn:
     means = mean_by_date(outcomes).to_frame("outcome")
     (line,) = drawing.lines(ax, means, color="#BDBDBD", linestyle="-", linewidth=0.8, zorder=1.8).values()
     return {drawing.LegendKey(label): line}
@@ -117,7 +117,9 @@ def _unit_square(ax: Axes, *, diagonal: bool = True) -> None:
 
 def _traced(ax: Axes, curves: dict[Hashable, pd.DataFrame], *, diagonal: bool) -> Axes:
     """Each curve's second column against its first."""
-    drawn = {name: _curve(ax, curve.iloc[:, 0], curve.iloc[:, 1]) for name, curve in curves.items()}
+    drawn: drawing.Drawn = {
+        name: _curve(ax, curve.iloc[:, 0], curve.iloc[:, 1]) for name, curve in curves.items()
+    }
     _unit_square(ax, diagonal=diagonal)
     return drawing.named(ax, drawn)
 
@@ -145,7 +147,8 @@ def plot_calibration(
     outcomes: pd.Series, forecasts: pd.DataFrame, by_class: bool = False, ax: Axes | None = None
 ) -> Axes:
     """How often the event followed each band of probability. A dot's size shows its band's share of rows."""
-    ax, drawn = style.axes(ax, x="Forecast probability", y="Share with the event", title="Calibration"), {}
+    ax = style.axes(ax, x="Forecast probability", y="Share with the event", title="Calibration")
+    drawn: drawing.Drawn = {}
     for name, outcome, forecast in _pairs(outcomes, forecasts, by_class):
         bands = metrics.calibration_table(outcome, forecast, 10 if len(outcome) > 2000 else 5)
         drawn[name] = line = _curve(ax, bands["forecast"], bands["event_rate"])

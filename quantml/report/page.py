@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
@@ -56,7 +55,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    kinds: dict[str, Any] = {"chart": Chart, "table": Table, "notes": Notes}
+    kinds: dict[str, type] = {"chart": Chart, "table": Table, "notes": Notes}
     environment.tests["a"] = lambda block, kind: isinstance(block, kinds[kind])
     environment.filters["shortened"] = shortened
     return environment

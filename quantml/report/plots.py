@@ -26,10 +26,7 @@ Names = Sequence[str] | str | None
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Plots:
-    """Each method draws on `ax`, or on new Axes, and returns the Axes.
-
-    `models` are the names to draw, by default the best six. One `model` is by default the best.
-    """
+    """The figures that need no refit. `quantml.results.plots` describes the parameters that they share."""
 
     _forecasting: ForecastEvaluation | None
     _trading: BacktestEvaluation | None

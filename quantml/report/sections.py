@@ -194,7 +194,7 @@ def portfolio(
     `episodes` is given if the strategies trade on too few of them to be tested.
     """
     model = ranking[0]
-    own, name = traded.returns[model], shortened(model, 40)
+    own, name = traded.own_returns(model), shortened(model, 40)
     performance = _best_first(traded.performance, ranking).rename({"benchmark": traded.benchmark_label})
     blocks = side_by_side(
         "Performance", performance, verdict.returns_note(traded) + _cut_short(ranking), "Periods"
@@ -210,7 +210,7 @@ def portfolio(
         note += f" The benchmark here is {traded.against}."
     blocks += side_by_side("Is it luck?", evidence, note)
     blocks += [Chart(plots.drawdown), Chart(partial(plots.exposure, model=model), of=model)]
-    if len(own) > 4 * traded.year:
+    if len(traded.returns) > 4 * traded.year:
         blocks.append(Chart(plots.rolling_sharpe))
     blocks += listing(f"Deepest drawdowns: {name}", deepest_drawdowns(own), kind="half")
     if own.index.year.nunique() > 1:

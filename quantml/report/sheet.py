@@ -24,7 +24,8 @@ def tear_sheet(
 ) -> Path:
     """Write the portfolio part of a study's report, for backtests that have no study.
 
-    Only the periods that all backtests and the benchmark share are shown.
+    It shows the span that all backtests and the benchmark cover. If their trading days differ, each keeps
+    all of its own returns, and comparisons compound each side between the dates that they share.
 
     Parameters
     ----------

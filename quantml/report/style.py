@@ -1,9 +1,10 @@
 """The one look of all figures. It is set on each Axes, so matplotlib's global settings stay the user's."""
 
 from collections.abc import Iterable
-from typing import Any
 
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.container import Container
 from matplotlib.rcsetup import cycler
 
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
@@ -15,12 +16,12 @@ SEQUENTIAL = "Blues"
 SIZE = (7.5, 4.0)
 
 
-def text(label: Any) -> str:
+def text(label: object) -> str:
     """A user's name as matplotlib must be given it to draw it as typed, not as mathematics."""
     return str(label).replace("$", r"\$")
 
 
-def axes(ax: Axes | None = None, *, x: Any = "", y: Any = "", title: Any = "") -> Axes:
+def axes(ax: Axes | None = None, *, x: object = "", y: object = "", title: object = "") -> Axes:
     """`ax`, or new Axes, styled and labelled. Past seven lines the colours return with other dashes."""
     if ax is None:
         from matplotlib import pyplot
@@ -36,7 +37,7 @@ def axes(ax: Axes | None = None, *, x: Any = "", y: Any = "", title: Any = "") -
     return ax
 
 
-def legend(ax: Axes, handles: Iterable[Any], labels: Iterable[Any]) -> None:
+def legend(ax: Axes, handles: Iterable[Artist | Container], labels: Iterable[object]) -> None:
     """A legend beside the Axes. Labels are given outright, or those that start with "_" would be hidden."""
     names = [text(label) for label in labels]
     drawn = ax.legend(

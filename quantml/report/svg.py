@@ -3,7 +3,7 @@
 import io
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from quantml.report.blocks import Draw
 from quantml.text import shortened
 
 NARROW, WIDE = (5.0, 3.1), (10.4, 2.9)  # inches
@@ -61,7 +62,7 @@ def page_style() -> Iterator[None]:
         yield
 
 
-def render(draw: Callable[..., Any], size: tuple[float, float]) -> Drawing:
+def render(draw: Draw, size: tuple[float, float]) -> Drawing:
     """Draw on new Axes of this size."""
     figure = Figure(size)
     ax = figure.add_axes((0, 0, 1, 1))

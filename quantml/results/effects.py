@@ -2,7 +2,7 @@
 
 1. Take the best few models that have no coefficients.
 2. Take the fit in force two thirds of the way through the outcomes. Sizes, never a clock, decide whether it
-   is too dear to make again, so that a report repeats exactly.
+   is too costly to make again, so that a report repeats exactly.
 3. Make it again, and judge it on a seeded sample of the rows from its date on.
 
 The result is tables, which are saved with what the model learnt. `quantml.report.effects` describes them.
@@ -11,9 +11,9 @@ The result is tables, which are saved with what the model learnt. `quantml.repor
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,8 @@ from quantml.clock import periods
 from quantml.metrics.date_blocks import date_bounds
 
 if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
+
     from quantml.walkforward.loop import Run
 
 Tables = dict[str, pd.DataFrame]
@@ -137,7 +139,7 @@ def _require_cheap(run: Run, k: int) -> None:
         raise _LeftOutError(f"another fit on {rows:,} rows{search} could be slow")
 
 
-def _candidates(model: Any) -> int:
+def _candidates(model: BaseEstimator) -> int:
     """How many settings one fit tries, searches within searches included."""
     from quantml.models.estimators import grids, parts
 
@@ -148,12 +150,12 @@ def _candidates(model: Any) -> int:
     )
 
 
-def _choices(values: Any) -> int:
+def _choices(values: object) -> int:
     """A distribution has no length, and counts as ten draws, as in a default random search."""
-    return len(values) if hasattr(values, "__len__") else 10
+    return len(values) if isinstance(values, Sized) else 10
 
 
-def _effects(fitted: Any, X: pd.DataFrame, y: pd.Series, repeats: int) -> Tables:
+def _effects(fitted: BaseEstimator, X: pd.DataFrame, y: pd.Series, repeats: int) -> Tables:
     from quantml.metrics.diagnostics import partial_dependence, permutation_importance
 
     importance = permutation_importance(fitted, X, y, repeats)
@@ -171,5 +173,5 @@ def _effects(fitted: Any, X: pd.DataFrame, y: pd.Series, repeats: int) -> Tables
     }
 
 
-def _heading(column: Any) -> str:
+def _heading(column: str | float) -> str:
     return column if isinstance(column, str) else f"Class {column:g}"

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -16,13 +16,18 @@ from quantml.errors import InputError
 from quantml.execution.progress import progress
 
 if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
+
     from quantml.walkforward.fitting import Fit
     from quantml.walkforward.loop import Run
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
-    """A table is None if the model has no such thing. The methods refit, so a loaded result lacks them."""
+    """What one fitted model has learnt, as returned by `Result.explain`.
+
+    A table is None if the model has no such thing. The methods fit again, so a loaded result lacks them.
+    """
 
     model: str
     _run: Run | None
@@ -32,7 +37,7 @@ class Explanation:
 
     @property
     def coefficients(self) -> pd.DataFrame | None:
-        """`fitted_at` by feature, per unit of the last step's inputs: per deviation, after a scaler."""
+        """`fitted_at` by feature, per unit of the last step's inputs, so after any scaling."""
         return self._by_refit("coefficients")
 
     @property
@@ -55,14 +60,29 @@ class Explanation:
         """The counts of an SVM's last fit, as in `qm.metrics.diagnostics.support_vectors`."""
         return self._last_fit.get("support_vectors")
 
-    def estimator(self, date: Any = None) -> Any:
-        """The estimator that a decision on `date` used, by default the last; None for a base-rate fit."""
+    def estimator(self, date: str | pd.Timestamp | None = None) -> BaseEstimator | None:
+        """Fit again, and return the estimator that a decision used.
+
+        Parameters
+        ----------
+        date : str or Timestamp, optional
+            The decision's date; by default the last.
+
+        Returns
+        -------
+        estimator or None
+            None if that fit forecast a base rate.
+        """
         return self._live.fit_on(periods.LAST_DAY if date is None else periods.to_day(date)).estimator
 
     def errors(self) -> pd.DataFrame:
-        """By `fitted_at`, the training `rows` and the mean squared error (Brier score) there and afterwards.
+        """Make every fit again, and return its mean squared error (Brier score) in and out of sample.
 
-        `train` is on the labels as the fit saw them, and `test` on the outcomes of the rows that it forecast.
+        Returns
+        -------
+        DataFrame
+            By `fitted_at`: the training `rows`, the `train` error on the labels as the fit saw them, and the
+            `test` error on the outcomes of the rows that it forecast.
         """
         plan, table = self._live.job.plan, []
         outcomes, start = self._outcomes.to_numpy(), plan.serves[0]
@@ -74,16 +94,39 @@ class Explanation:
         return pd.DataFrame(table, periods.to_dates(plan.day, "fitted_at"), ["rows", "train", "test"])
 
     def permutation_importance(self, repeats: int = 5) -> pd.DataFrame:
-        """By feature, the rise in squared error when it is shuffled, out of sample: `importance` and `std`.
+        """Return the rise in out-of-sample squared error when each feature is shuffled.
 
         Each row goes to the fit that forecast it, so every fit is made again and kept.
+
+        Parameters
+        ----------
+        repeats : int, default 5
+            The shuffles of each feature.
+
+        Returns
+        -------
+        DataFrame
+            By feature, the mean rise (`importance`) and its standard deviation over the shuffles (`std`).
         """
         from quantml.metrics.diagnostics import permutation_importance
 
         return permutation_importance(self._fits, self._forecast_rows, self._outcomes, repeats)
 
     def partial_dependence(self, feature: str, points: int = 20) -> pd.DataFrame:
-        """The mean out-of-sample forecast with `feature` set to each of `points` of its quantiles."""
+        """Return the mean out-of-sample forecast with one feature set to each of several values.
+
+        Parameters
+        ----------
+        feature : str
+            Its name in the study.
+        points : int, default 20
+            How many of its quantiles to try.
+
+        Returns
+        -------
+        DataFrame
+            By the feature's value, the mean `forecast`, or a column per class.
+        """
         from quantml.metrics.diagnostics import partial_dependence
 
         return partial_dependence(self._fits, self._forecast_rows, feature, points)
@@ -137,14 +180,14 @@ class Explanation:
                 advance()
 
     @cached_property
-    def _fits(self) -> dict[pd.Timestamp, Any]:
+    def _fits(self) -> dict[pd.Timestamp, BaseEstimator]:
         from quantml.results.standin import stand_in
 
         dates = periods.to_dates(self._live.job.plan.day)
         return dict(zip(dates, map(stand_in, self._each_fit()), strict=True))
 
 
-def _may_be_drawn(model: Any) -> bool:
+def _may_be_drawn(model: BaseEstimator) -> bool:
     from quantml.models.compat import RESAMPLERS, SUPPORT_VECTOR_MACHINES, TREES, is_a
     from quantml.models.estimators import parts
 

@@ -55,22 +55,63 @@ class Luck:
         return self._traded.selection
 
     def episodes(self, model: str | None = None) -> pd.DataFrame:
-        """Lead times and misses, as in `qm.metrics.episodes`; by default of the best model."""
+        """List each episode of the event, and how early it was predicted.
+
+        Parameters
+        ----------
+        model : str, optional
+            By default the best.
+
+        Returns
+        -------
+        DataFrame
+            As from `qm.metrics.episodes`.
+        """
         return self._forecasting.episodes(self._forecasting.pick(model))
 
     def false_alarms(self, model: str | None = None) -> pd.DataFrame:
-        """Each run of false alarms, as in `qm.metrics.false_alarms`; by default of the best model."""
+        """List each run of false alarms.
+
+        Parameters
+        ----------
+        model : str, optional
+            By default the best.
+
+        Returns
+        -------
+        DataFrame
+            As from `qm.metrics.false_alarms`.
+        """
         return self._forecasting.false_alarms(self._forecasting.pick(model))
 
     def scores_by(self, by: Parts) -> pd.DataFrame:
-        """`result.scores` by (part, model).
+        """Score the forecasts within each part of history.
 
-        `by` is "year", "decade", the dates on which parts begin, or a Series of regimes.
+        Parameters
+        ----------
+        by : str, list or Series
+            "year", "decade", the dates on which parts begin, or a Series of regimes by date.
+
+        Returns
+        -------
+        DataFrame
+            The columns of `result.scores`, by (part, model).
         """
         return self._forecasting.scores_by(by)
 
     def performance_by(self, by: Parts) -> pd.DataFrame:
-        """`result.performance` by (part, strategy), without turnover. `by` is as in `scores_by`."""
+        """Measure the backtests within each part of history.
+
+        Parameters
+        ----------
+        by : str, list or Series
+            "year", "decade", the dates on which parts begin, or a Series of regimes by date.
+
+        Returns
+        -------
+        DataFrame
+            The columns of `result.performance` without turnover, by (part, strategy).
+        """
         traded = self._traded
         own = traded.returns[list(traded.backtests)]
         return metrics.score_by(metrics.return_table, by, own, cash=traded.cash, benchmark=traded.benchmark)

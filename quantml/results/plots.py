@@ -12,9 +12,18 @@ from quantml.results.explanation import Explanation
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ResultPlots(Plots):
-    """Each method draws on `ax`, or on new Axes, and returns the Axes.
+    """The figures of a result, as `result.plot`.
 
-    `models` are the names to draw, by default the best six. One `model` is by default the best.
+    Each method draws one figure and returns its matplotlib Axes. They share these parameters.
+
+    Parameters
+    ----------
+    ax : Axes, optional
+        Where to draw; by default on a new figure.
+    models : str or list of str, optional
+        The models to draw; by default the best six.
+    model : str, optional
+        For a figure of one model; by default the best.
     """
 
     _explain: Callable[[str | None], Explanation]

@@ -49,7 +49,8 @@ def test_a_lead_must_survive_being_the_best_of_many():
     assert 0.05 / 20 < alone.luck.forecasts.loc["m0", "diebold_mariano_p"] < 0.05
     assert "by more than luck explains" in verdict(alone)
     rivals = {f"rival{number}": -alone.forecasts["m0"] * (1 + number) for number in range(19)}
-    crowd = dataclasses.replace(alone, forecasts=alone.forecasts.assign(**rivals))
+    kinds = dict.fromkeys(["m0", *rivals], alone.kinds["m0"])
+    crowd = dataclasses.replace(alone, forecasts=alone.forecasts.assign(**rivals), kinds=kinds)
     assert "m0, beat its benchmark, but that could be luck" in verdict(crowd)
 
 
