@@ -33,7 +33,7 @@ def class_rows(
         )
     place = {label: number for number, label in enumerate(classes)}
     actual = np.array([*(place[label] for label in seen), np.nan])[codes]
-    inputs = {"outcome": pd.Series(actual, labels.index) if labels is outcome else actual}
+    inputs = {"outcome": pd.Series(actual, outcome.index) if isinstance(outcome, pd.Series) else actual}
     for name, table in tables.items():
         columns = named_columns(table, str(name))  # a class that the model never met has probability zero
         inputs |= {f"{name!r} for class {label!r}": columns.get(label, 0.0) for label in classes}

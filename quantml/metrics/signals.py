@@ -58,18 +58,25 @@ class _Panel:
 
     def read(self, dates: Days) -> Floats:
         """Return the values on these numbered dates. The number -1 gives a row of NaN."""
-        grid, found = np.full((len(dates), len(self.entities)), np.nan), np.flatnonzero(dates >= 0)
+        found, shape = np.flatnonzero(dates >= 0), (len(dates), len(self.entities))
         if not len(found):
-            return grid
+            return np.full(shape, np.nan)
         rows = self._groups.rows(dates[found])
         block = self._panel.iloc[rows]
+        values = numbers(block, self._what)
         if block.ndim == 2:
-            grid[found] = numbers(block, self._what)
-            return grid
-        cells = (found * grid.shape[1]).repeat(self._groups.sizes[dates[found]]) + self._entity[rows]
-        if (cells[1:] <= cells[:-1]).any() and np.bincount(cells).max() > 1:
-            require_unique(block.index, self._what, cells)
-        grid.ravel()[cells] = numbers(block, self._what)
+            cells = found
+            if len(found) == len(dates):
+                return np.ascontiguousarray(values)
+        else:
+            cells = (found * shape[1]).repeat(self._groups.sizes[dates[found]]) + self._entity[rows]
+            if (cells[1:] > cells[:-1]).all():
+                if len(cells) == shape[0] * shape[1]:
+                    return values.reshape(shape)
+            elif np.bincount(cells).max() > 1:
+                require_unique(block.index, self._what, cells)
+        grid = np.full(shape, np.nan)
+        (grid if block.ndim == 2 else grid.ravel())[cells] = values
         return grid
 
 
@@ -88,8 +95,8 @@ class _CrossSections:
         dates, counts = np.arange(len(self.dates)), np.zeros(len(self.dates), dtype=int)
         for block, scores, gains in self.blocks(dates, dates):
             has_score = ~np.isnan(scores)
-            pairs = np.count_nonzero(has_score & ~np.isnan(gains), axis=1)
-            counts[block] = np.where(pairs, pairs, np.count_nonzero(has_score, axis=1))
+            pairs = zip(has_score & ~np.isnan(gains), has_score, strict=True)
+            counts[block] = [np.count_nonzero(both) or np.count_nonzero(own) for both, own in pairs]
             recent = slice(max(block.start - LONGEST_CLOSURE, 0), block.stop)
             self.is_thin[block] = thin_dates(self.dates[recent], counts[recent])[-len(scores) :]
             for row in np.flatnonzero(~self.is_thin[block]):
@@ -99,7 +106,7 @@ class _CrossSections:
         """Yield the signals on `dates` and the returns on `later`, a block of them at a time."""
         width = len(self._returns.entities)
         is_alike = np.array_equal(self._columns, np.arange(width))
-        for block in slices(len(dates), max(4 * BLOCK // max(width, len(self._columns), 1), 1)):
+        for block in slices(len(dates), max(2 * BLOCK // max(width, len(self._columns), 1), 1)):
             gains = self._returns.read(self._rows[later[block]])
             if not is_alike:
                 gains = np.column_stack([gains, np.full(len(gains), np.nan)]).take(self._columns, axis=1)
@@ -114,8 +121,9 @@ class _CrossSections:
 
 
 def _ic(score: Floats, gain: Floats) -> float:
-    both = ~np.isnan(score + gain)
-    return correlation(centred_ranks(score[both]), centred_ranks(gain[both]))
+    if (missing := np.isnan(score + gain)).any():
+        score, gain = score[~missing], gain[~missing]
+    return correlation(centred_ranks(score), centred_ranks(gain))
 
 
 def _ics(sections: _CrossSections) -> Floats:
@@ -217,13 +225,14 @@ def _sorted(score: Floats, quantiles: int) -> tuple[Days, Days, Days] | None:
     The quantiles are those of `pandas.qcut`. They are formed from all that have a signal, since who will have
     a return is not known yet. There are none on a date with fewer entities than quantiles.
     """
-    present = np.flatnonzero(~np.isnan(score))
+    present = (~np.isnan(score)).nonzero()[0]
     if len(present) < quantiles:
         return None
-    order, edges = sort_with_ties(score[present])
+    is_whole = len(present) == len(score)
+    order, edges = sort_with_ties(score if is_whole else score[present])
     cuts = np.arange(quantiles + 1) * (len(present) - 1) // quantiles + 1
     cuts[0] = 0
-    return present[order], edges, cuts
+    return order if is_whole else present[order], edges, cuts
 
 
 def _totals(values: np.ndarray, edges: Days, cuts: Days) -> Floats:
@@ -248,8 +257,8 @@ def _quantile_returns(sections: _CrossSections, quantiles: int, *, signs: bool =
             earned = gain[order]
             missing = np.isnan(earned)
             earned[missing] = 0  # and left out of the count
-            earned = earned > 0 if signs else earned
-            sums[date], counts[date] = _totals(earned, edges, cuts), _totals(~missing, edges, cuts)
+            sums[date] = _totals(earned > 0 if signs else earned, edges, cuts)
+            counts[date] = _totals(~missing, edges, cuts)
             tied[date] = len(edges) == 2
     means = ratio(sums, counts)
     means[tied] = means[tied, :1]  # equal but for rounding
