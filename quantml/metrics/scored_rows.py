@@ -161,8 +161,7 @@ class ScoredRows:
 
     def ic_decay(self, model: str, lags: int) -> pd.Series:
         """Return by `lag` a panel's mean rank IC against the outcomes of that many decisions later."""
-        signal = self.denoised[model].where(self.is_scored)
-        return metrics.ic_decay(signal, self.scored_outcomes, range(lags))["mean"]
+        return metrics.ic_decay(self.denoised[model], self.scored_outcomes, range(lags))["mean"]
 
     def quantile_means(self, model: str) -> pd.Series:
         """Return a panel's mean outcome in each fifth of the forecast, sorted within each date."""
