@@ -57,6 +57,15 @@ class Data:
         """The store's folder."""
         return self._store.path
 
+    @property
+    def cut(self) -> int | None:
+        """The last day that an `as_of` view can see, in days since 1970; None for the whole store."""
+        return self._cut
+
+    def source(self, name: str) -> Source:
+        """The leaf of an expression that reads this name. For the package's own use."""
+        return self._source(name)
+
     def __getitem__(self, name: str) -> Feature:
         """The feature of this name. It is downloaded if it is absent, and never refreshed unasked."""
         facts = self._facts(name)
@@ -68,9 +77,8 @@ class Data:
 
     def as_of(self, date: Any) -> Data:
         """The same store, blind to all that was published after `date`."""
-        view, day = copy(self), periods.to_day(date, "as_of")
-        view._cut = day if self._cut is None else min(day, self._cut)
-        return view
+        day = periods.to_day(date, "as_of")
+        return self._with(_cut=day if self._cut is None else min(day, self._cut))
 
     def add(
         self,
@@ -128,9 +136,7 @@ class Data:
         The settings are `assets`, `periods`, `freq`, `start`, `features`, `strength`, `volatility`,
         `delistings` and `seed`.
         """
-        view = copy(self)
-        view._simulated = sim.simulate(**settings)
-        return view
+        return self._with(_simulated=sim.simulate(**settings))
 
     def check(self, name: str) -> Check:
         """Coverage, gaps, stale runs, jumps, revisions and signs of survivorship. Print the result."""
@@ -157,6 +163,11 @@ class Data:
 
     def _ipython_key_completions_(self) -> list[str]:
         return self._names()
+
+    def _with(self, **attributes: object) -> Data:
+        view = copy(self)
+        vars(view).update(attributes)
+        return view
 
     def _names(self) -> list[str]:
         return [*self._simulated, *self._store.names(), *_BUILT_IN]

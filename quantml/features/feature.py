@@ -143,7 +143,7 @@ class Feature:
         """
         if max_age is None:
             return Feature(current(self.node))
-        return Feature(Latest((self._periodic("latest"),), _whole_days(max_age, "max_age")))
+        return Feature(Latest((periodic(self.node, "latest"),), _whole_days(max_age, "max_age")))
 
     # Along periods
 
@@ -152,12 +152,12 @@ class Feature:
         if isinstance(n, Real) and n < 0:
             raise LookAheadError(f"A lag of {n} would read the future. To forecast it, use qm.ahead().")
         require_count("The number of periods", n, least=0)
-        return Feature(Lag((self._periodic("lag"),), int(n)))
+        return Feature(Lag((periodic(self.node, "lag"),), int(n)))
 
     def ffill(self, limit: int) -> Feature:
         """Fill each missing value with the last one, if that is at most `limit` periods older."""
         require_count("limit (a number of periods)", limit)
-        return Feature(ForwardFill((self._periodic("ffill"),), int(limit)))
+        return Feature(ForwardFill((periodic(self.node, "ffill"),), int(limit)))
 
     def diff(self, n: int = 1) -> Feature:
         """The change over `n` periods."""
@@ -169,7 +169,7 @@ class Feature:
 
     def compound(self, n: int, min_periods: int | None = None) -> Feature:
         """The last `n` simple returns chained into one."""
-        return self.rolling(n, min_periods)._statistic("compound")
+        return self.rolling(n, min_periods).compound()
 
     def rolling(self, window: int, min_periods: int | None = None) -> RollingWindow:
         """The last `window` periods, for `.mean()`, `.std()` and so on, as in pandas."""
@@ -192,22 +192,14 @@ class Feature:
         """
         if not callable(fn):
             raise InputError(f".pipe() takes a function, not {fn!r}.")
-        return Feature(Pipe((self._periodic("pipe"),), bound(fn), bool(causal)))
-
-    def _periodic(self, method: str) -> Node:
-        if _operand(self.node).freq is None:
-            raise InputError(
-                f"{self.node.text} is a latest value, with no periods for .{method}() to run along. Call "
-                f".{method}() before .latest(), .where(), .fillna() and cross-sectional operators."
-            )
-        return self.node
+        return Feature(Pipe((periodic(self.node, "pipe"),), bound(fn), bool(causal)))
 
     def _over(self, method: str) -> Callable[..., Feature]:
         """A function that puts a node of a given type on top of this feature, and of any others."""
-        node = self._periodic(method)
+        node = periodic(self.node, method)
 
         def build(kind: type[Node], *settings: Any, others: Sequence[Feature] = ()) -> Feature:
-            beside = (Feature(node_of(other, method))._periodic(method) for other in others)
+            beside = (periodic(node_of(other, method), method) for other in others)
             return Feature(kind((node, *beside), *settings))
 
         return build
@@ -332,6 +324,16 @@ def node_of(feature: object, role: str) -> Node:
         f"{role} needs a feature, not a {type(feature).__name__}. Get one with data['source/field']; "
         "store your own values first with data.add()."
     )
+
+
+def periodic(node: Node, method: str) -> Node:
+    """The node itself, if it has periods for `method` to run along."""
+    if _operand(node).freq is None:
+        raise InputError(
+            f"{node.text} is a latest value, with no periods for .{method}() to run along. Call "
+            f".{method}() before .latest(), .where(), .fillna() and cross-sectional operators."
+        )
+    return node
 
 
 def _operand(node: Node) -> Node:

@@ -46,7 +46,7 @@ class RollingWindow:
 
     mean, sum, count = _method("mean"), _method("sum"), _method("count")
     min, max, median = _method("min"), _method("max"), _method("median")
-    skew, kurt = _method("skew"), _method("kurt")
+    skew, kurt, compound = _method("skew"), _method("kurt"), _method("compound")
 
     def std(self, ddof: int = 1) -> Feature:
         """The standard deviation."""

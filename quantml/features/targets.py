@@ -13,7 +13,7 @@ from quantml.clock import periods
 from quantml.clock.periods import Days, Floats
 from quantml.errors import InputError, require_choice, require_count
 from quantml.features import cross_section
-from quantml.features.feature import Feature, node_of
+from quantml.features.feature import Feature, node_of, periodic
 from quantml.features.grid import Grid
 from quantml.features.labels import Clock, Outcome
 from quantml.features.nodes import Node
@@ -216,7 +216,7 @@ def ahead(feature: Feature, n: int, how: str = "last", *, settle: int = 0) -> Ta
     """
     node = node_of(feature, "qm.ahead()")
     require_choice("how", how, ("last", "any", "sum", "mean"))
-    feature._periodic("ahead")
+    periodic(node, "ahead")
     _require_horizon("n", n, node)
     _require_horizon("settle", settle, node, least=0)
     return Target(Ahead(node, n, how, settle))
