@@ -21,8 +21,8 @@ from .models.catalogue import model_names as model_names
 from .portfolio import sizing as sizing
 from .portfolio.backtest import backtest as backtest
 from .portfolio.portfolio import Portfolio as Portfolio
-from .proof.audit.audit import audit as audit
-from .proof.hindsight.hindsight import hindsight as hindsight
+from .proof.audit.auditor import audit as audit
+from .proof.hindsight.reruns import hindsight as hindsight
 from .records.runs import compare_runs as compare_runs
 from .records.runs import runs as runs
 from .report.sheet import tear_sheet as tear_sheet

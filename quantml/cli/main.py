@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from quantml import __version__
-from quantml.cli import browse, fetch, imports, predict, proof, records, run
+from quantml.cli import data_commands, study_commands
 from quantml.errors import explain
 
 app = typer.Typer(
@@ -37,18 +37,18 @@ def _options(
     """The options that come before a command."""
 
 
-app.command("demo")(run.demo)
-app.command("new")(run.new)
-app.command("run")(run.run)
-app.command("audit")(proof.audit)
-app.command("hindsight")(proof.hindsight)
-app.command("predict")(predict.predict)
-app.command("runs")(records.runs)
-app.command("list")(browse.list_names)
-app.command("show")(browse.show)
-app.command("fetch")(fetch.fetch)
-app.command("import")(imports.import_files)
-app.command("check")(imports.check)
+app.command("demo")(study_commands.demo)
+app.command("new")(study_commands.new)
+app.command("run")(study_commands.run)
+app.command("audit")(study_commands.audit)
+app.command("hindsight")(study_commands.hindsight)
+app.command("predict")(study_commands.predict)
+app.command("runs")(study_commands.runs)
+app.command("list")(data_commands.list_names)
+app.command("show")(data_commands.show)
+app.command("fetch")(data_commands.fetch)
+app.command("import")(data_commands.import_files)
+app.command("check")(data_commands.check)
 
 
 def main() -> None:

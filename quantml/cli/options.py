@@ -2,7 +2,7 @@
 
 from ast import literal_eval
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -35,9 +35,9 @@ SetOption = Annotated[
 ]
 
 
-def parameters(settings: list[str] | None) -> dict[str, Any]:
-    """What --set gives. A value is a Python literal if it reads as one, else text."""
-    found: dict[str, Any] = {}
+def parameters(settings: list[str] | None) -> dict[str, object]:
+    """Parse --set. A value is a Python literal if it reads as one, else text."""
+    found: dict[str, object] = {}
     for setting in settings or ():
         name, equals, text = (part.strip() for part in setting.partition("="))
         if not equals or not name.isidentifier() or name in found:
@@ -52,7 +52,7 @@ def parameters(settings: list[str] | None) -> dict[str, Any]:
 
 
 def open_data(path: Path | None, as_of: str | None = None) -> "Data":
-    """The store that --data and --as-of name."""
+    """Open the store that --data and --as-of name."""
     from quantml.data import Data
 
     return Data(path) if as_of is None else Data(path).as_of(as_of)

@@ -1,10 +1,10 @@
 """Why the latest forecast is what it is: its drivers, its change since the last decision, and drift."""
 
 import warnings
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from itertools import permutations
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,66 +29,73 @@ _SAMPLE = 200_000  # training rows that are enough for a median or a mean
 
 @dataclass(frozen=True, eq=False)
 class Forecaster:
-    """Every model as it stood on `day`, as a function of the features followed by the given forecasts."""
+    """Every model as it stood on `day`, as a function of its inputs: the features, then the given forecasts.
+
+    `fitted_at` is the latest scheduled fit, if there has been one, and `fits` has each estimator's.
+    """
 
     study: Spec
-    table: Dataset
+    dataset: Dataset
     forecasts: ModelForecasts
     day: int
+    fitted_at: int | None = None
+    fits: dict[str, Fit] = field(default_factory=dict)
+
+    def on(self, day: int) -> "Forecaster":
+        """Return the models as they stood on a day, fitting them only if another fit was then in force."""
+        fit_days = self.dataset.fit_days[self.dataset.fit_days <= day]
+        fitted_at = int(fit_days[-1]) if len(fit_days) else None
+        if fitted_at == self.fitted_at:
+            return replace(self, day=day)
+        fits = {name: run.fit_on(day) for name, run in self.forecasts.runs.items()}
+        return replace(self, day=day, fitted_at=fitted_at, fits=fits)
 
     @cached_property
     def given(self) -> list[str]:
         """The models that come straight from features."""
-        return [name for name in self.table.given if name != "benchmark"]
-
-    @cached_property
-    def fitted_at(self) -> int | None:
-        """The latest scheduled fit, if there has been one."""
-        days = self.table.fit_days[self.table.fit_days <= self.day]
-        return int(days[-1]) if len(days) else None
-
-    @cached_property
-    def fits(self) -> dict[str, Fit]:
-        """Each estimator's fit."""
-        return {name: run.fit_on(self.day) for name, run in self.forecasts.runs.items()}
+        return [name for name in self.dataset.given if name != "benchmark"]
 
     @cached_property
     def _weights(self) -> dict[str, Floats | None]:
-        by_model = self.forecasts.frames
+        by_model = self.forecasts.by_model
         return {
-            name: model._weights(np.stack([by_model[part] for part in model.names]), self.table.rows, day)
+            name: model._weights(
+                np.stack([by_model[part].values for part in model.names]), self.dataset.rows, day
+            )
             for name, model in self.study.models.items()
             if isinstance(model, Average) and model.how == "discounted"
             if (day := self.fitted_at) is not None
         }
 
     def inputs(self, rows: slice) -> Floats:
-        """The inputs on some rows of the table."""
+        """The inputs on some rows of the dataset."""
         return np.column_stack(
-            [self.table.rows.X[rows], *(self.table.given[name][rows] for name in self.given)]
+            [self.dataset.rows.X[rows], *(self.dataset.given[name][rows] for name in self.given)]
         )
 
     def __call__(self, inputs: Floats, rows: slice) -> Floats:
         """Row by column of the combined forecasts, had these rows held these inputs."""
-        table, width, out = self.table.rows, len(self.study.features), {}
+        whole, width, values = self.dataset.rows, len(self.study.features), {}
         for name, model in self.study.models.items():
             if name in self.fits:
-                X = pd.DataFrame(inputs[:, :width].copy(), table.index[rows], table.columns)
-                out[name] = self.fits[name].forecast(X).to_numpy()
+                X = pd.DataFrame(inputs[:, :width].copy(), whole.index[rows], whole.columns)
+                values[name] = self.fits[name].forecast(X).to_numpy()
             elif not isinstance(model, Average):
-                out[name] = inputs[:, [width + self.given.index(name)]]
+                values[name] = inputs[:, [width + self.given.index(name)]]
             elif model.how == "discounted":
-                out[name] = np.average([out[part] for part in model.names], 0, self._weights.get(name))
+                values[name] = np.average([values[part] for part in model.names], 0, self._weights.get(name))
             else:
-                out[name] = model.combine(np.stack([out[part] for part in model.names]), table, table.day[:0])
-        return np.hstack(list(out.values()))
+                parts = np.stack([values[part] for part in model.names])
+                values[name] = model.combine(parts, whole, whole.day[:0])
+        return np.hstack(list(values.values()))
 
     @cached_property
     def training(self) -> Floats:
         """A sample of the inputs over the fit's window or, with nothing fitted, over all decisions."""
-        first, last = 0, len(self.table.grid)
-        for run in list(self.forecasts.runs.values())[:1]:
-            first, last = run.job.plan.start[-1], run.job.plan.stop[-1]
+        first, last = 0, len(self.dataset.grid)
+        if self.forecasts.runs:
+            plan = next(iter(self.forecasts.runs.values())).job.plan
+            first, last = plan.start[-1], plan.stop[-1]
         return self.inputs(slice(first, last, (last - first) // _SAMPLE + 1))
 
     @property
@@ -100,7 +107,7 @@ class Forecaster:
 
 def drivers(now: Forecaster, forecasts: pd.DataFrame) -> pd.DataFrame:
     """Shapley values: each input's mean effect as the inputs move, in turn, from their medians to today."""
-    rows = rows_on(now.table, now.day)
+    rows = rows_on(now.dataset, now.day)
     inputs, medians = now.inputs(rows), pd.DataFrame(now.training).median().to_numpy()
     count = inputs.shape[1]
 
@@ -118,7 +125,7 @@ def drivers(now: Forecaster, forecasts: pd.DataFrame) -> pd.DataFrame:
     return _long([base, *now.names], [value(frozenset()), *effects / len(orders)], forecasts)
 
 
-def _orders(count: int) -> list[Any]:
+def _orders(count: int) -> list[Sequence[int]]:
     """Every order of a few inputs, else seeded ones and their reverses: exact for pairwise effects."""
     if count <= _EXACT:
         return list(permutations(range(count)))
@@ -134,9 +141,9 @@ def change(then: Forecaster, now: Forecaster, combined: pd.DataFrame) -> pd.Data
     2. `new_data`: the old fit on today's features.
     3. `refitting`: the new fit in place of the old.
     """
-    table = now.table
-    old_rows, rows = rows_on(table, then.day), rows_on(table, now.day)
-    previous, forecast = on_day(combined, table, then.day).to_numpy(), on_day(combined, table, now.day)
+    dataset = now.dataset
+    old_rows, rows = rows_on(dataset, then.day), rows_on(dataset, now.day)
+    previous, forecast = on_day(combined, dataset, then.day).to_numpy(), on_day(combined, dataset, now.day)
     seen, restated = then.inputs(old_rows), _restated(then, now.day)
     revisions = np.zeros_like(previous)
     if restated is not None:
@@ -145,7 +152,7 @@ def change(then: Forecaster, now: Forecaster, combined: pd.DataFrame) -> pd.Data
     if then.fitted_at != now.fitted_at:
         refitting = now(now.inputs(rows), rows) - then(now.inputs(rows), rows)
     _, before, after = np.intersect1d(
-        table.grid.entity[old_rows], table.grid.entity[rows], return_indices=True
+        dataset.grid.entity[old_rows], dataset.grid.entity[rows], return_indices=True
     )
     forecast, previous, revisions = forecast.iloc[after], previous[before], revisions[before]
     new_data = forecast.to_numpy() - previous - revisions - refitting[after]
@@ -155,7 +162,7 @@ def change(then: Forecaster, now: Forecaster, combined: pd.DataFrame) -> pd.Data
 
 def _restated(then: Forecaster, day: int) -> Floats | None:
     """The last decision's inputs as revised by `day`, with no new period; None if nothing was revised."""
-    study, grid, rows = then.study, then.table.grid, rows_on(then.table, then.day)
+    study, grid, rows = then.study, then.dataset.grid, rows_on(then.dataset, then.day)
     nodes = [*(feature.node for feature in study.features.values()), *(study.given[n] for n in then.given)]
     changed = {
         source.key: replace(source, stored=facts, cut=None, lens=None, lag=None)
@@ -193,11 +200,11 @@ def _long(names: list[str], parts: list[Floats], like: pd.DataFrame) -> pd.DataF
 
 def drift(now: Forecaster) -> pd.DataFrame:
     """By input, today's and the recent decisions' values against the training rows'."""
-    table = now.table
-    first = table.grid.bounds[max(len(table.grid.days) - RECENT, 0)]
+    dataset = now.dataset
+    first = dataset.grid.bounds[max(len(dataset.grid.days) - RECENT, 0)]
     training, recent, today = (
         pd.DataFrame(values, columns=pd.Index(now.names, name="feature"))
-        for values in (now.training, now.inputs(slice(first, None)), now.inputs(rows_on(table, now.day)))
+        for values in (now.training, now.inputs(slice(first, None)), now.inputs(rows_on(dataset, now.day)))
     )
     with warnings.catch_warnings(action="ignore"):  # a feature may be constant or missing throughout
         return pd.DataFrame(

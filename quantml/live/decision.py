@@ -1,19 +1,19 @@
-"""The backtest's table and forecasts, carried on to one more day.
+"""The backtest's dataset and forecasts, carried on to one more day.
 
-1. Build the backtest's own table from the scheduled decisions up to that day.
+1. Build the backtest's own dataset from the scheduled decisions up to that day.
 2. Add rows for the day itself, and for decisions after the schedule's end. They never train a model.
 3. Make only the fits that the last decisions need.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from quantml.clock import periods
 from quantml.clock.periods import NEVER, Days, Floats
-from quantml.clock.schedules import schedule_days, unending
+from quantml.clock.schedules import Dates, schedule_days, unending
 from quantml.engine.dataset import Dataset, build_dataset, read_rows
 from quantml.engine.forecast import ModelForecasts, forecast
 from quantml.engine.forecasters import Average
@@ -22,64 +22,86 @@ from quantml.engine.timetable import YEAR, Timetable, decision_closes
 from quantml.errors import InputError
 from quantml.features.grid import Grid
 from quantml.features.labels import Outcome
-from quantml.portfolio import sizing
-from quantml.portfolio.rule import Rule
+from quantml.features.traded import Traded
+from quantml.portfolio.rule import is_users_code, nested
+from quantml.portfolio.sizing import Overlapping
 from quantml.walkforward.rows import Rows
+
+_STRAY_DAYS = 2  # quotes on US holidays in a year that do not yet make a market foreign
 
 
 @dataclass(frozen=True, eq=False)
-class LiveCalendar(Timetable):
+class LiveTimetable(Timetable):
     """A timetable that knows when the next closes fall, as the backtest will.
 
     Under same-close fills, a month that ends on a Sunday is then decided and refitted on its last Friday.
     """
 
     @classmethod
-    def on(cls, study: Spec, day: int) -> "LiveCalendar":
-        """The timetable of a study that can see up to `day`."""
+    def on(cls, study: Spec, day: int) -> "LiveTimetable":
+        """Return the timetable of a study that can see up to `day`."""
         own = replace(cls.of(study), now=day, data_end=day)
         if not own.traded:
             return own
         traded = own.uncut
         last = int(traded.ends[-1]) if len(traded.ends) else day
-        later = traded.calendar.sessions(last + 1, max(last, day) + YEAR)
+        later = _coming_sessions(traded, last + 1, max(last, day) + YEAR)
         closes = np.union1d(decision_closes(traded, study), periods.end_of(later, own.freq))
         return replace(own, closes=closes.astype(np.int32))
 
-    def days(self, schedule: Any, what: str) -> Days:
-        """The schedule's days up to now."""
+    def days(self, schedule: Dates, what: str) -> Days:
+        """Return the schedule's days up to now."""
         days = self.at_closes(schedule_days(schedule, self.now + YEAR, what), schedule)
         return days[days <= self.now]
 
-    def decided_at(self, decide: Any) -> int:
-        """Today, unless today is a scheduled decision that the backtest moves back to its close."""
+    def decided_at(self, decide: Dates) -> int:
+        """Return today, unless it is a scheduled decision that the backtest moves back to its close."""
         moved = self.at_closes(np.array([self.now]), decide)
         is_scheduled = self.now in schedule_days(unending(decide), self.now)
         return int(moved[0]) if is_scheduled and len(moved) else self.now
 
 
-def table_until(study: Spec, calendar: LiveCalendar) -> Dataset:
-    """The study's table, whose last rows are those of the calendar's last day."""
-    table, day = build_dataset(study, calendar), calendar.now
-    later = np.union1d(calendar.days(unending(study.decide), "decide"), day).astype(np.int32)
-    later = later[later > table.grid.days[-1]]
+def _coming_sessions(traded: Traded, first: int, last: int) -> Days:
+    """The days on which any of the assets is expected to trade, after the returns end."""
+    sessions = [calendar.sessions(first, last) for calendar in traded.calendars]
+    width = 1 if traded.node.entities is None else len(traded.node.entities)
+    if sum(map(len, traded.calendars.values())) < width:
+        sessions.append(_guessed_sessions(traded, first, last))
+    return np.unique(np.concatenate(sessions))
+
+
+def _guessed_sessions(traded: Traded, first: int, last: int) -> Days:
+    """The days of the market's week, less the US holidays unless it has been trading on them."""
+    calendar, days = traded.calendar, np.arange(first, last + 1, dtype=np.int32)
+    recent = np.setdiff1d(traded.ends[traded.ends >= first - YEAR], traded.thin_days)
+    on_holidays = np.setdiff1d(recent[calendar.in_week(recent)], calendar.sessions(first - YEAR, first))
+    if traded.freq == "D" and len(on_holidays) > _STRAY_DAYS:
+        return days[calendar.in_week(days)]
+    return calendar.sessions(first, last)
+
+
+def dataset_until(study: Spec, timetable: LiveTimetable) -> Dataset:
+    """Build the study's dataset, whose last rows are those of the timetable's last day."""
+    dataset, day = build_dataset(study, timetable), timetable.now
+    later = np.union1d(timetable.days(unending(study.decide), "decide"), day).astype(np.int32)
+    later = later[later > dataset.grid.days[-1]]
     notes: list[str] = []
     if len(later):
-        grid, X, given, notes = read_rows(study, later, calendar)
-        table = _extended(table, grid, X, given)
-    if table.grid.day[-1] != day:
+        grid, X, given, notes = read_rows(study, later, timetable)
+        dataset = _extended(dataset, grid, X, given)
+    if dataset.grid.day[-1] != day:
         cause = notes[-1] if notes else "No entity is in the universe on that day."
         raise InputError(f"There is nothing to forecast on {periods.day_text(day)}. {cause} Check its data.")
-    return table
+    return dataset
 
 
-def _extended(table: Dataset, more: Grid, X: Floats, given: dict[str, Floats]) -> Dataset:
-    """The table with later rows, which have no labels."""
+def _extended(dataset: Dataset, more: Grid, X: Floats, given: dict[str, Floats]) -> Dataset:
+    """The dataset with later rows, which have no labels."""
 
     def padded(values: np.ndarray, blank: float) -> np.ndarray:
         return np.concatenate([values, np.full(len(more), blank, values.dtype)])
 
-    old, labels, outcome = table.grid, table.rows.labels, table.outcome
+    old, labels, outcome = dataset.grid, dataset.rows.labels, dataset.outcome
     grid = Grid(
         np.concatenate([old.days, more.days]),
         old.entities,
@@ -91,39 +113,40 @@ def _extended(table: Dataset, more: Grid, X: Floats, given: dict[str, Floats]) -
         padded(days, NEVER) for days in (outcome.ends_at, outcome.whole_at, outcome.settled_at)
     )
     return replace(
-        table,
+        dataset,
         grid=grid,
-        rows=Rows(grid.day, np.concatenate([table.rows.X, X]), table.rows.columns, grid.index(), labels),
-        given={name: np.concatenate([values, given[name]]) for name, values in table.given.items()},
+        rows=Rows(grid.day, np.concatenate([dataset.rows.X, X]), dataset.rows.columns, grid.index(), labels),
+        given={name: np.concatenate([values, given[name]]) for name, values in dataset.given.items()},
         outcome=Outcome(ends_at, whole_at, settled_at, lambda day: padded(outcome.values(day), np.nan)),
     )
 
 
-def forecast_last(study: Spec, table: Dataset, **execution: Any) -> tuple[Dataset, ModelForecasts]:
+def forecast_last(
+    study: Spec, dataset: Dataset, n_jobs: int | None, checkpoints: Path
+) -> tuple[Dataset, ModelForecasts]:
     """Forecast the last two decisions, and any earlier ones that their weights or averages depend on."""
     decisions = _decisions_needed(study)
     if decisions is None or not study.estimators:
-        return table, forecast(study, table, **execution)
-    days = np.unique(table.grid.day[table.start :])
-    serving = np.unique(table.fit_days[np.searchsorted(table.fit_days, days, side="right") - 1])
+        return dataset, forecast(study, dataset, checkpoints, n_jobs=n_jobs)
+    days = np.unique(dataset.grid.day[dataset.start :])
+    serving = np.unique(dataset.fit_days[np.searchsorted(dataset.fit_days, days, side="right") - 1])
     needed = serving[np.searchsorted(serving, days[-decisions:][0], side="right") - 1 :]
-    since_tuning = serving[serving >= _last_tuning(study, table, serving, needed[0])]
+    since_tuning = serving[serving >= _last_tuning(study, dataset, serving, needed[0])]
     for fit_days in (np.union1d(since_tuning[:1], needed), since_tuning):
-        short = replace(table, fit_days=fit_days, start=int(np.searchsorted(table.grid.day, fit_days[0])))
-        forecasts = forecast(study, short, **execution)
+        short = replace(dataset, fit_days=fit_days, start=int(np.searchsorted(dataset.grid.day, fit_days[0])))
+        forecasts = forecast(study, short, checkpoints, n_jobs=n_jobs)
         # A fit that cannot tune leaves that to the next, so then none may be skipped.
-        if len(fit_days) == len(since_tuning) or not any(
-            r.folds["flag"].iloc[0] for r in forecasts.runs.values()
-        ):
+        has_tuned = not any(run.folds["flag"].iloc[0] for run in forecasts.runs.values())
+        if has_tuned or len(fit_days) == len(since_tuning):
             break
     return short, forecasts
 
 
-def _last_tuning(study: Spec, table: Dataset, serving: Days, fit_day: int) -> int:
+def _last_tuning(study: Spec, dataset: Dataset, serving: Days, fit_day: int) -> int:
     """The day of the fit whose choices the fit on `fit_day` keeps."""
     if study.tune is None:
         return fit_day
-    tune_days = table.timetable.days(study.tune, "tune")
+    tune_days = dataset.timetable.days(study.tune, "tune")
     return int(serving[np.searchsorted(serving, tune_days[tune_days <= fit_day].max(initial=-NEVER))])
 
 
@@ -131,22 +154,19 @@ def _decisions_needed(study: Spec) -> int | None:
     """How many of the last decisions must be forecast; None for all."""
     if any(isinstance(model, Average) and model.how == "discounted" for model in study.models.values()):
         return None
-    rule, count = study.portfolio and study.portfolio.sizing, 1
-    while rule is not None:
-        if not isinstance(rule, Rule) or type(rule).__module__ != sizing.__name__:
-            return None  # the user's own code may read every earlier forecast
-        count += rule.n - 1 if isinstance(rule, sizing.Overlapping) else 0
-        rule = getattr(rule, "rule", None)
-    return max(count, 2)
+    rules = [] if study.portfolio is None else list(nested(study.portfolio.sizing))
+    if any(map(is_users_code, rules)):  # it may read every earlier forecast
+        return None
+    return max(1 + sum(rule.n - 1 for rule in rules if isinstance(rule, Overlapping)), 2)
 
 
-def rows_on(table: Dataset, day: int) -> slice:
-    """The rows of one decision."""
-    first, last = np.searchsorted(table.grid.day, [day, day + 1])
+def rows_on(dataset: Dataset, day: int) -> slice:
+    """Return the rows of one decision."""
+    first, last = np.searchsorted(dataset.grid.day, [day, day + 1])
     return slice(int(first), int(last))
 
 
-def on_day(frame: pd.DataFrame, table: Dataset, day: int) -> pd.DataFrame:
-    """One decision's part of a frame that holds the table's last rows."""
-    rows, skipped = rows_on(table, day), len(table.grid) - len(frame)
+def on_day(frame: pd.DataFrame, dataset: Dataset, day: int) -> pd.DataFrame:
+    """Return one decision's part of a frame that holds the dataset's last rows."""
+    rows, skipped = rows_on(dataset, day), len(dataset.grid) - len(frame)
     return frame.iloc[rows.start - skipped : rows.stop - skipped]

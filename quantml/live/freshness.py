@@ -8,6 +8,7 @@ from quantml.clock.periods import NEVER
 from quantml.engine.spec import Spec, features_in
 from quantml.engine.timetable import traded_returns
 from quantml.errors import InputError
+from quantml.facts.table import Facts
 from quantml.features import current, vintages
 from quantml.features.current import Latest
 from quantml.features.grid import Grid
@@ -16,18 +17,22 @@ from quantml.features.operators import reach_of
 
 
 def ages(study: Spec, day: int) -> pd.DataFrame:
-    """By input: its latest `period`, its last news (`known_at`), and `age` and `max_age` in days."""
+    """Return each input's latest `period`, last release (`known_at`), and `age` and `max_age` in days."""
     rows = {}
     for source in sorted(study.sources, key=lambda source: (source.name, source.lag is not None)):
-        reach, known_at = _reach(source, day), source.facts.known_at
+        reach = _reach(source, day)
         rows[source.name] = {
             "period": periods.period_text(reach, source.freq) if reach > -NEVER else None,
-            "known_at": periods.to_dates([known_at.max(where=known_at <= day, initial=-NEVER)])[0],
+            "known_at": periods.to_dates([_last_release(source.facts, day)])[0],
             "age": day - reach if reach > -NEVER else None,
             "max_age": periods.max_age(source.freq) if source.expires else None,
         }
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("input")
     return table.astype({"age": "Int64", "max_age": "Int64"})
+
+
+def _last_release(facts: Facts, day: int) -> int:
+    return int(facts.known_at.max(where=facts.known_at <= day, initial=-NEVER))
 
 
 def _reach(node: Node, day: int) -> int:
@@ -45,13 +50,15 @@ def require_fresh(study: Spec, day: int) -> None:
             inner = latest.inputs[0]
             limit = vintages.default_max_age(inner) if latest.max_age is None else latest.max_age
             if day - _reach(inner, day) > limit and not _is_filled_on_purpose(root, latest, day):
-                late: list[Node] = [one for one in sources(inner) if day - _reach(one, day) > limit]
+                late: list[Node] = [leaf for leaf in sources(inner) if day - _reach(leaf, day) > limit]
                 for node in late or [inner]:
                     name = node.name if isinstance(node, Source) else node.text
                     stale[name] = node, limit
     if stale:
         last = _last_fresh_day(list(stale.values()), day)
-        earlier = f" decide on an earlier date, such as --as-of {periods.day_text(last)};" * (last > -NEVER)
+        earlier = (
+            f" decide on an earlier date, such as --as-of {periods.day_text(last)};" if last > -NEVER else ""
+        )
         raise InputError(
             f"The inputs are stale on {periods.day_text(day)}, so there is no forecast.\n"
             + "".join(f"  {_complaint(name, *stale[name], day)}\n" for name in stale)
@@ -84,8 +91,8 @@ def _last_fresh_day(stale: list[tuple[Node, int]], day: int) -> int:
     news, bounds = [], []
     for node, limit in stale:
         facts, reach = [source.facts for source in sources(node)], _reach(node, day)
-        is_market = all(one.info.timing == "close" for one in facts)
-        news += [int(one.known_at.max(where=one.known_at <= day, initial=-NEVER)) for one in facts]
+        is_market = all(table.info.timing == "close" for table in facts)
+        news += [_last_release(table, day) for table in facts]
         bounds.append(reach if is_market or reach <= -NEVER else reach + limit)
     return min(max(news), *bounds)
 

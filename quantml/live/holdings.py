@@ -2,20 +2,23 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from quantml.clock.periods import Floats
+from quantml.clock.periods import Floats, Mask
 from quantml.errors import InputError
+from quantml.portfolio.simulator import buffered
 from quantml.sources.cells import cell_text, is_number
 from quantml.sources.table import Table, key
 from quantml.sources.upload import Options, Upload
+
+HoldingsSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame | pd.Series | Mapping[Any, float]
 
 _ASSET = ("asset", "entity", "ticker", "symbol", "permno", "id", "code", "instrument", "security", "stock")
 _AMOUNT = ("marketvalue", "mktval", "mktvalue", "currentvalue", "positionvalue", "value", "amount", "balance")
@@ -46,8 +49,8 @@ class Listing(NamedTuple):
     alone: list[str]
 
 
-def read(source: Any, decimal: str | None = None) -> Listing:
-    """What a file or a frame lists, or weights by asset."""
+def read(source: HoldingsSource, decimal: str | None = None) -> Listing:
+    """Read a file, a frame or weights by asset into a table of cells."""
     options = Options(decimal=decimal)
     if isinstance(source, str | os.PathLike):
         return _read_file(Upload.from_path(Path(source).expanduser()), options)
@@ -97,11 +100,11 @@ def _no_columns(name: str) -> InputError:
     )
 
 
-def understand(listing: Listing, known: Mapping[str, Any]) -> Holdings:
-    """The holdings in a listing. `known` gives the study's asset for each way of spelling one."""
+def interpret(listing: Listing, known: Mapping[str, Hashable]) -> Holdings:
+    """Return the holdings in a listing. `known` gives the study's asset for each way of spelling one."""
     table = listing.table
     amount, weight, shares, price = sizes = [
-        _column(table, one) for one in (_AMOUNT, _WEIGHT, _SHARES, _PRICE)
+        _column(table, spellings) for spellings in (_AMOUNT, _WEIGHT, _SHARES, _PRICE)
     ]
     ids = _column(table, _ASSET) or next((name for name in table.names if name not in sizes), None)
     if ids is None or not (amount or weight or (shares and price)):
@@ -111,7 +114,7 @@ def understand(listing: Listing, known: Mapping[str, Any]) -> Holdings:
     if amount or not weight:
         values = _amounts(table, amount, shares, price, is_cash)
         wealth = scale = float(values.sum())
-        reading = f"money, {wealth:,.2f} in all" + ", as no row names any cash" * (not is_cash.any())
+        reading = f"money, {wealth:,.2f} in all" + ("" if is_cash.any() else ", as no row names any cash")
     else:
         values, wealth = _numbers(table, weight), None
         scale = _weight_scale(table, weight, values, bool(is_cash.any()))
@@ -121,13 +124,13 @@ def understand(listing: Listing, known: Mapping[str, Any]) -> Holdings:
     if unknown := [asset for asset in weights.index[weights != 0] if str(asset) not in known]:
         notes.append(
             f"{len(unknown)} of {len(weights)} holdings are not in the study's data, and are sold: "
-            f"{', '.join(unknown[:10])}{', ...' * (len(unknown) > 10)}. "
+            f"{', '.join(unknown[:10])}{', ...' if len(unknown) > 10 else ''}. "
             f"Its ids look like {next(iter(known))}."
         )
     return Holdings(weights, wealth, notes)
 
 
-def _positions(listing: Listing, ids: str, known: Mapping[str, Any]) -> tuple[Table, list[str]]:
+def _positions(listing: Listing, ids: str, known: Mapping[str, Hashable]) -> tuple[Table, list[str]]:
     """The table without its totals, and each row's label. An asset with no size is not taken for a note."""
     table = listing.table
     rows = zip(*(column.to_pylist() for column in table.columns.values()), strict=True)
@@ -144,15 +147,15 @@ def _positions(listing: Listing, ids: str, known: Mapping[str, Any]) -> tuple[Ta
     return table.take(np.array(keep)), list(compress(labels, keep))
 
 
-def _assets(labels: list[str], known: Mapping[str, Any]) -> pd.Index:
+def _assets(labels: list[str], known: Mapping[str, Hashable]) -> pd.Index:
     """The asset that each label names, whatever its letter case and leading zeros; else the label itself."""
     loose = {spelling.casefold().lstrip("0"): asset for spelling, asset in known.items()}
     return pd.Index(
-        [known.get(one, loose.get(one.casefold().lstrip("0"), one)) for one in labels], dtype=object
+        [known.get(label, loose.get(label.casefold().lstrip("0"), label)) for label in labels], dtype=object
     )
 
 
-def _cash_rows(source: str, labels: list[str], known: Mapping[str, Any]) -> np.ndarray:
+def _cash_rows(source: str, labels: list[str], known: Mapping[str, Hashable]) -> Mask:
     """Which rows are cash. A firm's ticker may be CASH too."""
     like_cash = np.array([bool(_CASH.fullmatch(key(label))) for label in labels], dtype=bool)
     is_asset = np.array([label in known for label in labels], dtype=bool)
@@ -164,7 +167,7 @@ def _cash_rows(source: str, labels: list[str], known: Mapping[str, Any]) -> np.n
     return like_cash & ~is_asset
 
 
-def _numbers(table: Table, column: str, spared: Any = False) -> Floats:
+def _numbers(table: Table, column: str, spared: Mask | bool = False) -> Floats:
     values = table.numbers(column)
     lacking = ~np.isfinite(values) & ~np.asarray(spared)
     if lacking.any():
@@ -174,7 +177,7 @@ def _numbers(table: Table, column: str, spared: Any = False) -> Floats:
     return values
 
 
-def _amounts(table: Table, amount: str | None, shares: Any, price: Any, is_cash: np.ndarray) -> Floats:
+def _amounts(table: Table, amount: str | None, shares: Any, price: Any, is_cash: Mask) -> Floats:
     if amount is None:
         values = _numbers(table, shares) * np.nan_to_num(_numbers(table, price, spared=is_cash), nan=1)
     else:
@@ -215,16 +218,15 @@ def _weight_scale(table: Table, column: str, values: Floats, has_cash: bool) -> 
 
 
 def trades(holdings: Holdings, weights: pd.DataFrame, buffer: float) -> pd.DataFrame:
-    """By (model, asset): the weight `held`, the `target`, the `trade` and any `amount` of money."""
+    """Return by (model, asset) the weight `held`, the `target`, the `trade` and any `amount` of money."""
     assets = pd.Index(
         list(dict.fromkeys([*weights.index, *holdings.weights.index])), dtype=object, name="asset"
     )
     held, tables = holdings.weights.reindex(assets, fill_value=0.0), {}
     for model, column in weights.set_axis(weights.index.astype(object)).items():
         target = column.reindex(assets, fill_value=0.0)
-        trade = (target - held).mask(((target - held).abs() <= buffer) & (target * held > 0), 0.0)
-        tables[model] = pd.DataFrame({"held": held, "target": target, "trade": trade})[
-            (held != 0) | (target != 0)
-        ]
+        trade = buffered(target.to_numpy(), held.to_numpy(), buffer) - held
+        moves = pd.DataFrame({"held": held, "target": target, "trade": trade})
+        tables[model] = moves[(held != 0) | (target != 0)]
     table = pd.concat(tables, names=["model", "asset"])
     return table if holdings.wealth is None else table.assign(amount=table["trade"] * holdings.wealth)

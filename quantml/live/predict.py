@@ -1,54 +1,78 @@
 """Putting a study to work: one decision, by the very code of the backtest."""
 
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
 
 import pandas as pd
 
 from quantml.clock import periods
+from quantml.clock.periods import DateLike
 from quantml.clock.schedules import Schedule, unending
 from quantml.data import Data
-from quantml.engine import run as running
 from quantml.engine.dataset import Dataset
 from quantml.engine.forecast import benchmark_forecasts, side_by_side, study_task
 from quantml.engine.forecasters import Average
+from quantml.engine.run import run
 from quantml.engine.spec import Spec
 from quantml.engine.timetable import as_seen
 from quantml.engine.trading import target_weights
 from quantml.errors import InputError, require_choice
 from quantml.features.feature import Feature
 from quantml.live import attribution, freshness, track
-from quantml.live import decision as live
-from quantml.live import holdings as held
 from quantml.live.attribution import Forecaster
+from quantml.live.decision import LiveTimetable, dataset_until, forecast_last, on_day, rows_on
+from quantml.live.holdings import Holdings, HoldingsSource, interpret, read, trades
 from quantml.live.prediction import Prediction
-from quantml.records import identity
-from quantml.records import runs as records
+from quantml.portfolio.portfolio import Portfolio
+from quantml.records import recorder
+from quantml.records.identity import Identity, identify
+from quantml.records.journal import Record
+from quantml.records.runs import require_data
 from quantml.study import files
 
 
 def predict(
-    study: files.Builder | str | os.PathLike[str],
+    study: files.StudySource,
     data: Data | None = None,
     *,
-    as_of: Any = None,
-    holdings: Any = None,
+    as_of: DateLike | None = None,
+    holdings: HoldingsSource | None = None,
     decimal: str | None = None,
     model: str | None = None,
-    parameters: Mapping[str, Any] | None = None,
+    parameters: Mapping[str, object] | None = None,
     n_jobs: int | None = None,
 ) -> Prediction:
     """Decide today, or on `as_of`, with the latest scheduled fit, and add the forecast to the track record.
 
-    `study` is the function `study(data, **parameters)`, or a file that defines it. On a date of the backtest,
-    the forecasts and weights are the backtest's. Stale inputs are an error.
+    On a date of the backtest, the forecasts and weights are the backtest's. Stale inputs are an error.
 
-    holdings: a file or frame of assets with their `weight`, or their `value` with a row for cash; or weights
-        by asset. `decimal` is the file's decimal mark, where its numbers leave that open.
-    model: fit and trade only this model, and those that it averages.
+    Parameters
+    ----------
+    study : callable or path
+        The function `study(data, **parameters)`, or a file that defines it.
+    data : Data, optional
+        The store; by default `qm.Data()`.
+    as_of : date, optional
+        Decide at the end of this day, on what was published by then. Such a rerun never counts as live.
+    holdings : path, DataFrame, Series or dict, optional
+        What is held now: a table of assets with their `weight`, or their `value` with a row for cash; or
+        weights by asset.
+    decimal : {".", ","}, optional
+        The decimal mark of the holdings, if their numbers leave that open.
+    model : str, optional
+        Fit and trade only this model, and those that it averages.
+    parameters : dict, optional
+        Passed to `study`.
+    n_jobs : int, optional
+        The processes to fit on, as in `qm.walk_forward`.
 
+    Returns
+    -------
+    Prediction
+        The forecasts, weights and trades, what drives them, and the track record.
+
+    Examples
+    --------
     >>> import quantml as qm
     >>> def study(data):
     ...     market = data["sample/Mkt"]
@@ -59,47 +83,39 @@ def predict(
     >>> qm.predict(study, as_of="2008-09-15", holdings={"Mkt": 0.6}).trades["trade"].to_dict()
     {('trend', 'sample/Mkt'): -0.6}
     """
-    data = records.require_data(data)
-    is_live, day = as_of is None and data._cut is None, _day(data, as_of)
-    positions = None if holdings is None else held.read(holdings, decimal)
+    data = require_data(data)
+    is_live, day = as_of is None and data.cut is None, _day(data, as_of)
+    listing = None if holdings is None else read(holdings, decimal)
     whole = files.build(files.load(study), data.as_of(periods.day_text(day)), **(parameters or {}))
-    if positions is not None and whole.portfolio is None:
+    if listing is not None and whole.portfolio is None:
         raise InputError(
             "The study has no portfolio=, so it makes no trades. Add one, or leave out the holdings."
         )
-    hashes, chosen = identity.identify(whole), as_seen(_only(whole, model))
-    calendar = live.LiveCalendar.on(chosen, day)
-    calendar = replace(calendar, now=calendar.decided_at(chosen.decide))
-    freshness.require_fresh(chosen, calendar.now)
-    table = live.table_until(chosen, calendar)
-    owned = None if positions is None else held.understand(positions, _spellings(chosen, table))
-    table, forecasts = live.forecast_last(
-        chosen, table, n_jobs=n_jobs, checkpoints=records.checkpoint_folder(whole)
-    )
-    now = Forecaster(chosen, table, forecasts, calendar.now)
-    decision = _decision(now)
-    track.append(whole, hashes.code, _with_benchmark(now), decision["weights"], is_live)
-    monitoring = _monitoring(whole, now, hashes)
-    trades = None
-    if owned is not None and chosen.portfolio is not None:
-        trades = held.trades(owned, decision["weights"], chosen.portfolio.buffer)
-    notes = [*_timing_notes(now, day), *(owned.notes if owned else ())]
-    notes += _cautions(decision, monitoring, is_live)
-    return Prediction(**decision, **monitoring, live=is_live, trades=trades, notes=notes)
+    hashes, chosen = identify(whole), as_seen(_only(whole, model))
+    timetable = LiveTimetable.on(chosen, day)
+    timetable = replace(timetable, now=timetable.decided_at(chosen.decide))
+    freshness.require_fresh(chosen, timetable.now)
+    dataset = dataset_until(chosen, timetable)
+    held = None
+    if listing is not None and chosen.portfolio is not None:
+        held = interpret(listing, _spellings(chosen.portfolio, dataset))
+    dataset, forecasts = forecast_last(chosen, dataset, n_jobs, recorder.checkpoint_folder(whole))
+    now = Forecaster(chosen, dataset, forecasts, timetable.now).on(timetable.now)
+    prediction = _prediction(whole, hashes, now, held, is_live)
+    notes = [*_timing_notes(now, day), *(held.notes if held else ()), *_cautions(prediction)]
+    return replace(prediction, notes=notes)
 
 
-def _day(data: Data, as_of: Any) -> int:
+def _day(data: Data, as_of: DateLike | None) -> int:
     today = periods.today()
-    day = (
-        (today if data._cut is None else min(today, data._cut))
-        if as_of is None
-        else periods.to_day(as_of, "as_of")
-    )
+    if as_of is None:
+        return today if data.cut is None else min(today, data.cut)
+    day = periods.to_day(as_of, "as_of")
     if day > today:
         raise InputError(f"as_of is {periods.day_text(day)}, which has not come yet. Leave it out for today.")
-    if data._cut is not None and day > data._cut:
+    if data.cut is not None and day > data.cut:
         raise InputError(
-            f"as_of is after {periods.day_text(data._cut)}, where the data is cut. Leave out one."
+            f"as_of is after {periods.day_text(data.cut)}, where the data is cut. Leave out one."
         )
     return day
 
@@ -109,124 +125,134 @@ def _only(study: Spec, model: str | None) -> Spec:
         return study
     require_choice("model", model, study.models)
     needed = {model}
-    for name, one in reversed(list(study.models.items())):
-        needed |= set(one.names) if name in needed and isinstance(one, Average) else set()
-    return replace(study, models={name: one for name, one in study.models.items() if name in needed})
+    for name, candidate in reversed(list(study.models.items())):
+        if name in needed and isinstance(candidate, Average):
+            needed |= set(candidate.names)
+    return replace(study, models={name: study.models[name] for name in study.models if name in needed})
 
 
-def _decision(now: Forecaster) -> dict[str, Any]:
-    """The forecasts and weights, and what explains them."""
-    study, table = now.study, now.table
+def _prediction(
+    whole: Spec, hashes: Identity, now: Forecaster, held: Holdings | None, is_live: bool
+) -> Prediction:
+    """Size and explain the decision, and add it to the track record of the `whole` study."""
+    study, dataset, portfolio = now.study, now.dataset, now.study.portfolio
     combined = side_by_side(now.forecasts.frames)
-    today, first = live.on_day(combined, table, now.day), live.rows_on(table, now.day).start
-    previous = int(table.grid.day[first - 1]) if first > table.start else None
-    change = None
-    if previous is not None:
-        then = replace(now, day=previous)
-        if then.fitted_at == now.fitted_at:
-            vars(then)["fits"] = now.fits  # spares fitting them again
-        change = attribution.change(then, now, combined)
-    return {
-        "title": study.title,
-        "target": study.target.text,
-        "decided_at": _date(now.day),
-        "fitted_at": _date(now.fitted_at) if study.estimators else None,
-        "previous_at": _date(previous),
-        "forecasts": today.loc[_date(now.day)],
-        "weights": _weights(now),
-        "inputs": freshness.ages(study, now.day),
-        "drivers": attribution.drivers(now, today),
-        "change": change,
-        "drift": attribution.drift(now),
-    }
+    today, first = on_day(combined, dataset, now.day), rows_on(dataset, now.day).start
+    then = now.on(int(dataset.grid.day[first - 1])) if first > dataset.start else None
+    drivers, change = (
+        attribution.drivers(now, today),
+        None if then is None else attribution.change(then, now, combined),
+    )
+    weights = orders = None
+    if portfolio is not None:
+        weights = _weights(now, portfolio)
+        orders = None if held is None else trades(held, weights, portfolio.buffer)
+    track.append(whole, hashes.code, _with_benchmark(now), weights, is_live)
+    day = periods.day_text(now.day)
+    history = track.history([entry for entry in track.live_entries(whole) if entry["decided_at"] <= day])
+    return Prediction(
+        title=study.title,
+        target=study.target.text,
+        decided_at=_date(now.day),
+        fitted_at=_date(now.fitted_at) if study.estimators else None,
+        previous_at=None if then is None else _date(then.day),
+        live=is_live,
+        forecasts=today.loc[_date(now.day)],
+        weights=weights,
+        trades=orders,
+        inputs=freshness.ages(study, now.day),
+        drivers=drivers,
+        change=change,
+        drift=attribution.drift(now),
+        accuracy=_accuracy(now, history, recorder.runs_of(whole, hashes)),
+        track_record=history,
+        notes=[],
+    )
 
 
 def _date(day: int | None) -> pd.Timestamp | None:
     return None if day is None else periods.to_dates([day])[0]
 
 
-def _weights(now: Forecaster) -> pd.DataFrame | None:
+def _weights(now: Forecaster, portfolio: Portfolio) -> pd.DataFrame:
     """The standing targets, for today's universe and whatever else is held."""
-    portfolio, table = now.study.portfolio, now.table
-    if portfolio is None:
-        return None
-    columns = {}
+    grid, columns = now.dataset.grid, {}
     for name, forecasts in now.forecasts.by_model.items():
-        weights = target_weights(now.study, table, forecasts)
-        weights = weights.to_frame(_asset(now.study)) if weights.ndim == 1 else weights
+        weights = target_weights(now.study, now.dataset, forecasts)
+        weights = weights.to_frame(_asset(portfolio)) if weights.ndim == 1 else weights
         columns[name] = weights[periods.to_days(weights.index) <= now.day].tail(1).sum()
     targets = pd.DataFrame(columns).fillna(0.0)
-    if table.grid.entities is None:
+    if grid.entities is None:
         return targets.rename_axis("asset")
-    universe = table.grid.entities[table.grid.entity[live.rows_on(table, now.day)]]
+    universe = grid.entities[grid.entity[rows_on(now.dataset, now.day)]]
     return targets[targets.index.isin(universe) | targets.any(axis=1)].rename_axis("entity")
 
 
-def _asset(study: Spec) -> str:
-    """The name of a study's one asset."""
-    returns = study.portfolio and study.portfolio.returns
-    return (
-        returns.node.text if isinstance(returns, Feature) else str(getattr(returns, "name", None) or "asset")
-    )
+def _asset(portfolio: Portfolio) -> str:
+    """The name of a portfolio's one asset."""
+    if isinstance(portfolio.returns, Feature):
+        return portfolio.returns.node.text
+    return str(getattr(portfolio.returns, "name", None) or "asset")
 
 
-def _spellings(study: Spec, table: Dataset) -> dict[str, Any]:
+def _spellings(portfolio: Portfolio, dataset: Dataset) -> dict[str, Hashable]:
     """The assets by their ids as text. One asset also goes by any part of its name."""
-    returns = study.portfolio and study.portfolio.returns
+    returns = portfolio.returns
     traded = returns.node.entities if isinstance(returns, Feature) else getattr(returns, "columns", None)
     if traded is None:
-        return dict.fromkeys([_asset(study), *_asset(study).split("/")[1:]], _asset(study))
-    return {str(asset): asset for ids in (traded, table.grid.entities) if ids is not None for asset in ids}
+        name = _asset(portfolio)
+        return dict.fromkeys([name, *name.split("/")[1:]], name)
+    return {str(asset): asset for ids in (traded, dataset.grid.entities) if ids is not None for asset in ids}
 
 
 def _with_benchmark(now: Forecaster) -> pd.DataFrame:
-    benchmark = benchmark_forecasts(now.study, now.table, study_task(now.study, now.table))
+    benchmark = benchmark_forecasts(now.study, now.dataset, study_task(now.study, now.dataset))
     frames = {**now.forecasts.frames, "benchmark": pd.DataFrame(benchmark)}
-    return live.on_day(side_by_side(frames), now.table, now.day)
+    return on_day(side_by_side(frames), now.dataset, now.day)
 
 
-def _monitoring(whole: Spec, now: Forecaster, hashes: identity.Identity) -> dict[str, Any]:
-    """The live forecasts up to this decision, and their scores beside the backtest's."""
-    study, day = now.study, periods.day_text(now.day)
-    history = track.history([one for one in track.live_entries(whole) if one["decided_at"] <= day])
-    scores = {
-        "live": track.live_scores(study, now.table, history, study_task(study, now.table)),
-        "backtest": track.backtest_scores(
-            study, records.runs_of(whole, hashes), now.table.timetable.data_end
-        ),
+def _accuracy(now: Forecaster, history: pd.DataFrame, runs: list[Record]) -> pd.DataFrame:
+    """The scores of the live forecasts in `history`, beside the backtest's."""
+    study, dataset = now.study, now.dataset
+    live = track.live_scores(study, dataset, history, study_task(study, dataset))
+    backtest = track.backtest_scores(study, runs, dataset.timetable.data_end)
+    if len(live) and backtest.empty:
+        backtest = run(study).scores.drop("benchmark")
+    rows = {
+        (model, sample): scores.loc[model]
+        for model in study.models
+        for sample, scores in (("live", live), ("backtest", backtest))
+        if model in scores.index
     }
-    if len(scores["live"]) and scores["backtest"].empty:
-        scores["backtest"] = running.run(study).scores.drop("benchmark")
-    rows = {(m, kind): t.loc[m] for m in study.models for kind, t in scores.items() if m in t.index}
-    index = pd.MultiIndex.from_tuples(list(rows), names=["model", "sample"])
-    return {"accuracy": pd.DataFrame(list(rows.values()), index), "track_record": history}
+    return pd.DataFrame(list(rows.values()), pd.MultiIndex.from_tuples(list(rows), names=["model", "sample"]))
 
 
 def _timing_notes(now: Forecaster, asked: int) -> Iterator[str]:
-    study, calendar, day = now.study, now.table.timetable, periods.day_text(now.day)
+    study, timetable, day = now.study, now.dataset.timetable, periods.day_text(now.day)
     if asked != now.day:
         yield f"Fills are same-close, so {periods.day_text(asked)} is decided at the close of {day}."
-    elif now.day not in calendar.days(unending(study.decide), "decide"):
-        late = " The backtest trades at the close that it saw, which a decision between closes cannot."
-        is_late = calendar.same_close and calendar.closes is not None and now.day not in calendar.closes
-        yield f"{day} is not a scheduled date. It is decided on all that was known by then.{late * is_late}"
-    effects = {"decide": "no later row trains a model", "refit": "the models are not fitted again"}
-    for name, effect in effects.items() if study.estimators else ():
+    elif now.day not in timetable.days(unending(study.decide), "decide"):
+        note = f"{day} is not a scheduled date. It is decided on all that was known by then."
+        if timetable.same_close and timetable.closes is not None and now.day not in timetable.closes:
+            note += " The backtest trades at the close that it saw, which a decision between closes cannot."
+        yield note
+    if not study.estimators:
+        return
+    for name, effect in (
+        ("decide", "no later row trains a model"),
+        ("refit", "the models are not fitted again"),
+    ):
         schedule = getattr(study, name)
-        last = calendar.days(schedule, name)[-1]
-        if isinstance(schedule, Schedule) and calendar.days(unending(schedule), name)[-1] > last:
+        last = timetable.days(schedule, name)[-1]
+        if isinstance(schedule, Schedule) and timetable.days(unending(schedule), name)[-1] > last:
             yield f"{name}= ended on {periods.day_text(last)}, so {effect}. Remove its end to go on learning."
     for name, fit in now.fits.items():
         if fit.flag:
             yield f"{name} forecasts the average of its window, as its fit is flagged: {fit.flag}."
 
 
-def _cautions(decision: dict[str, Any], monitoring: dict[str, Any], is_live: bool) -> Iterator[str]:
-    inputs, drift, samples = (
-        decision["inputs"],
-        decision["drift"],
-        monitoring["accuracy"].index.unique("sample"),
-    )
+def _cautions(prediction: Prediction) -> Iterator[str]:
+    inputs, drift, samples = prediction.inputs, prediction.drift, prediction.accuracy.index.unique("sample")
     if len(old := inputs.index[(inputs["age"] > inputs["max_age"]).fillna(False)]):
         yield f"Past the usual age limit, but allowed by the study or not needed to decide: {', '.join(old)}."
     if len(outside := drift.index[drift["outside"] > 0.1]):
@@ -234,5 +260,5 @@ def _cautions(decision: dict[str, Any], monitoring: dict[str, Any], is_live: boo
     if "live" not in samples:
         yield "No live forecast has an outcome yet."
     if "backtest" not in samples:
-        cut = "" if is_live else f" --as-of {decision['decided_at'].date()}"
+        cut = "" if prediction.live else f" --as-of {prediction.decided_at.date()}"
         yield f"To see the backtest's accuracy here, first use `quantml run FILE{cut}`."

@@ -1,17 +1,23 @@
 """What `predict` returns, as tables, text and JSON."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from quantml.facts.strict_json import to_json
-from quantml.report.formats import ascii_signs, number, shortened, text_list
+from quantml.text import text_list, text_table
 
 _FORMAT_VERSION = 1  # of the JSON
 _SHOWN = 20  # rows of a long table that the text shows
-_FORMS = {"amount": ",.2f", "n": ",.0f", "shift": ".2f", "outside": ".0%", "missing": ".0%"}
+_FORMS: dict[Hashable, str] = {
+    "amount": ",.2f",
+    "n": ",.0f",
+    "shift": ".2f",
+    "outside": ".0%",
+    "missing": ".0%",
+}
 _SCORES = (
     "auc",
     "brier",
@@ -27,21 +33,41 @@ _SCORES = (
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Prediction:
-    """One decision, at the end of `decided_at` with the fit of `fitted_at`. `live` is false for a rerun.
+    """What `qm.predict` returns. Print it to read the tables.
 
-    forecasts: as `result.forecasts.loc[decided_at]`: a Series by model, or a frame of entity by model.
-    weights: asset by model, the target shares of wealth; None without a portfolio.
-    trades: by (model, asset), the weight `held`, the `target` and the `trade`, with its `amount` if the
-        holdings were money; None without holdings.
-    inputs: by name, the latest `period`, its `age` and `max_age` in days, and the last news (`known_at`).
-    drivers: by model (and entity), the `baseline` forecast at the training medians and each feature's
-        effect, which add up to the forecast.
-    change: by model (and entity), the `previous` forecast, made on `previous_at`, plus `new_data`,
-        `revisions` and `refitting`, which add up to the `forecast`; None at the first decision.
-    drift: by feature, its mean `today`, over the last twelve decisions (`recent`) and in `training`; their
-        `shift` in training deviations; and today's share `outside` the training range, or `missing`.
-    accuracy: by (model, sample), the scores of the `live` forecasts and of the `backtest`.
-    track_record: the live forecasts so far, indexed as `result.forecasts` is.
+    Attributes
+    ----------
+    title, target : str
+        The study's title, and what it forecasts.
+    decided_at, fitted_at, previous_at : Timestamp
+        The dates of the decision, of the fit that it uses (None if nothing is fitted), and of the decision
+        before it (None at the first).
+    live : bool
+        False for a rerun with `as_of`.
+    forecasts : Series or DataFrame
+        As `result.forecasts.loc[decided_at]`: by model, or entity by model for a panel.
+    weights : DataFrame or None
+        Asset by model, the target shares of wealth. None without a portfolio.
+    trades : DataFrame or None
+        By (model, asset), the weight `held`, the `target` and the `trade`, with its `amount` if the holdings
+        were money. None without holdings.
+    inputs : DataFrame
+        By name, the latest `period`, its `age` and `max_age` in days, and the last release (`known_at`).
+    drivers : DataFrame
+        By model (and entity), the `baseline` forecast at the training medians and each feature's Shapley
+        value. They add up to the forecast.
+    change : DataFrame or None
+        By model (and entity), the `previous` forecast plus `new_data`, `revisions` and `refitting`, which add
+        up to the `forecast`. None at the first decision.
+    drift : DataFrame
+        By feature, its mean `today`, over the last twelve decisions (`recent`) and in `training`; their
+        `shift` in training standard deviations; and today's share `outside` the training range, or `missing`.
+    accuracy : DataFrame
+        By (model, sample), the scores of the `live` forecasts and of the `backtest`.
+    track_record : DataFrame
+        The live forecasts so far, indexed as `result.forecasts` is.
+    notes : list of str
+        How the date and the holdings were read, and any cautions.
     """
 
     title: str
@@ -62,8 +88,14 @@ class Prediction:
     notes: list[str]
 
     def to_json(self) -> str:
-        """Strict JSON, without the track record. Tables nest by their labels, and what is missing is null."""
-        parts = {one.name: getattr(self, one.name) for one in fields(self) if one.name != "track_record"}
+        """Return everything but the track record as strict JSON.
+
+        Returns
+        -------
+        str
+            Tables nest by their labels, and missing values are null.
+        """
+        parts = {name: part for name, part in vars(self).items() if name != "track_record"}
         parts["forecasts"] = self.forecasts.T
         parts["weights"] = None if self.weights is None else self.weights.T
         nested = {name: _nested(part) for name, part in parts.items()}
@@ -82,35 +114,28 @@ class Prediction:
         forecasts = _largest(self.forecasts) if is_panel else self.forecasts.to_frame("forecast")
         yield f"Forecast of {self.target}", forecasts
         if self.trades is not None:
-            yield from (
-                (f"Trades for {name}", _largest(one.droplevel(0), "trade"))
-                for name, one in self.trades.groupby(level=0, sort=False)
-            )
+            for name, trades in self.trades.groupby(level=0, sort=False):
+                yield f"Trades for {name}", _largest(trades.droplevel(0), "trade")
         elif self.weights is not None:
-            yield (
-                "Target weights",
-                _largest(self.weights[self.weights.any(axis=1)] if is_panel else self.weights),
-            )
+            held = self.weights[self.weights.any(axis=1)] if is_panel else self.weights
+            yield "Target weights", _largest(held)
         yield "Inputs (ages in days)", self.inputs
-        over = ", as the mean size over entities" * is_panel
+        over = ", as the mean size over entities" if is_panel else ""
         yield f"Drivers{over}", _by_model(self.drivers).T
         if self.change is not None and self.previous_at is not None:
             yield f"Change since {self.previous_at.date()}{over}", _by_model(self.change).T
         yield "Drift from the training rows", self.drift
-        yield (
-            "Accuracy",
-            self.accuracy[[name for name in _SCORES if name in self.accuracy]].dropna(axis=1, how="all"),
-        )
+        scores = self.accuracy[[name for name in _SCORES if name in self.accuracy]]
+        yield "Accuracy", scores.dropna(axis=1, how="all")
 
 
-def _nested(part: Any) -> Any:
+def _nested(part: object) -> object:
     """A Series or frame as dicts within dicts."""
     if not isinstance(part, pd.Series | pd.DataFrame):
         return part
     tree: dict[Any, Any] = {}
-    for labels, value in zip(
-        part.index, part.tolist() if part.ndim == 1 else part.to_dict("records"), strict=True
-    ):
+    values = part.tolist() if part.ndim == 1 else part.to_dict("records")
+    for labels, value in zip(part.index, values, strict=True):
         *path, last = labels if isinstance(labels, tuple) else [labels]
         branch = tree
         for label in path:
@@ -125,20 +150,14 @@ def _by_model(table: pd.DataFrame) -> pd.DataFrame:
     return table.abs().groupby(level=table.index.names[:-1], sort=False).mean()
 
 
-def _largest(table: pd.DataFrame, column: Any = None) -> pd.DataFrame:
+def _largest(table: pd.DataFrame, column: str | None = None) -> pd.DataFrame:
     return table.sort_values(table.columns[0] if column is None else column, ascending=False, kind="stable")
 
 
 def _text(table: pd.DataFrame) -> str:
-    def cell(column: Any, value: Any) -> str:
-        return ascii_signs(number(value, _FORMS.get(column, ".4g")))
-
-    def labels(index: pd.Index) -> list[str]:
-        return [shortened(" ".join(map(str, one)) if isinstance(one, tuple) else one, 40) for one in index]
-
-    rows = [[cell(*pair) for pair in zip(table.columns, row, strict=True)] for row in table.to_numpy(object)]
     is_long = len(table) > _SHOWN and table.index.name == "entity"
-    text = pd.DataFrame(rows, labels(table.index), labels(table.columns)).to_string(
-        max_rows=_SHOWN if is_long else None, line_width=100
+    unnamed = table.rename_axis(index=[None] * table.index.nlevels, columns=[None] * table.columns.nlevels)
+    text = text_table(
+        unnamed, dict.fromkeys(table, ".4g") | _FORMS, width=100, max_rows=_SHOWN if is_long else None
     )
-    return text + f"\n({len(table):,} rows; the JSON has them all)" * is_long
+    return f"{text}\n({len(table):,} rows; the JSON has them all)" if is_long else text

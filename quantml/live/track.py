@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import is_dataclass
 from pathlib import Path
 from types import FunctionType
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,8 +22,7 @@ from quantml.facts.strict_json import to_json
 from quantml.facts.table import entity_positions
 from quantml.features.grid import Grid
 from quantml.models.estimators import is_estimator
-from quantml.records import journal, names
-from quantml.records import runs as records
+from quantml.records import journal, names, recorder
 from quantml.records.description import StudyHasher
 from quantml.records.journal import Record
 
@@ -32,8 +30,8 @@ _FORMAT_VERSION = 1  # of an entry
 
 
 def folder(study: Spec, is_live: bool) -> Path:
-    """A record belongs to a file, title, target and parameters, so that it outlasts edits to the models."""
-    return _folder(study, _lasting(study.origin.parameters), is_live)
+    """Return the folder of a study's record, named after its file, title, target and parameters."""
+    return _folder(study, {name: _lasting(value) for name, value in study.origin.parameters.items()}, is_live)
 
 
 def live_entries(study: Spec) -> list[Record]:
@@ -42,7 +40,7 @@ def live_entries(study: Spec) -> list[Record]:
     return [entry for place in places for entry in journal.read(place)]
 
 
-def _lasting(value: Any) -> Any:
+def _lasting(value: object) -> object:
     """A parameter with a hash for each object in it, whose `repr` may show paths and default settings."""
     if isinstance(value, Mapping):
         return {key: _lasting(item) for key, item in value.items()}
@@ -56,12 +54,12 @@ def _lasting(value: Any) -> Any:
     return value
 
 
-def _folder(study: Spec, parameters: Mapping[str, Any], is_live: bool) -> Path:
+def _folder(study: Spec, parameters: Mapping[str, object], is_live: bool) -> Path:
     name = [study.origin.file, study.title, study.target.text, dict(sorted(parameters.items()))]
-    return records.store_of(study) / "track" / _hash(name) / ("live" if is_live else "reruns")
+    return recorder.store_of(study) / "track" / _hash(name) / ("live" if is_live else "reruns")
 
 
-def _hash(value: Any) -> str:
+def _hash(value: object) -> str:
     return hashlib.sha256(to_json(value).encode()).hexdigest()[:16]
 
 
@@ -81,7 +79,7 @@ def append(
         "forecasts": forecasts.to_numpy().tolist(),
         "weights": None
         if weights is None
-        else {name: one[one != 0].to_dict() for name, one in weights.items()},
+        else {name: column[column != 0].to_dict() for name, column in weights.items()},
     }
     # Rounded, as another number of threads may change the last digits.
     content = _hash([code, entry["entities"], entry["columns"], forecasts.round(10).to_numpy().tolist()])
@@ -97,7 +95,7 @@ def history(entries: list[Record]) -> pd.DataFrame:
     """These entries' forecasts, by `decided_at` (and `entity`). Each model's last of a day stands."""
     by_day: dict[str, pd.DataFrame] = {}
     for entry in entries:
-        labels = [tuple(one) if isinstance(one, list) else one for one in entry["columns"]]
+        labels = [tuple(label) if isinstance(label, list) else label for label in entry["columns"]]
         frame = pd.DataFrame(entry["forecasts"], entry["entities"], pd.Index(labels), dtype=float)
         earlier = by_day.get(entry["decided_at"], frame)
         by_day[entry["decided_at"]] = frame.join(earlier.drop(columns=frame.columns, errors="ignore"))
@@ -109,36 +107,38 @@ def history(entries: list[Record]) -> pd.DataFrame:
     return table.droplevel("entity") if entries[-1]["entities"] is None else table
 
 
-def live_scores(study: Spec, table: Dataset, forecasts: pd.DataFrame, task: str) -> pd.DataFrame:
+def live_scores(study: Spec, dataset: Dataset, forecasts: pd.DataFrame, task: str) -> pd.DataFrame:
     """Model by metric, on the first live forecast from each scheduled date on, once its outcome settles."""
-    scheduled = table.timetable.days(unending(study.decide), "decide")
-    parts = [] if forecasts.empty else list(_outcomes(study, table, forecasts.index, scheduled))
+    scheduled = dataset.timetable.days(unending(study.decide), "decide")
+    parts = [] if forecasts.empty else list(_outcomes(study, dataset, forecasts.index, scheduled))
     outcomes = pd.concat(parts).dropna() if parts else pd.Series()
     if outcomes.empty:
         return pd.DataFrame()
     if task == "classification" and forecasts.columns.nlevels == 1:
-        outcomes = as_event(outcomes, table)
+        outcomes = as_event(outcomes, dataset)
     known, signals, tables = forecasts.loc[outcomes.index], raw_signals(study.models), {}
-    for name in (name for name in study.models if name in known and known[name].notna().any(axis=None)):
+    for name in study.models:
+        if name not in known or known[name].isna().all(axis=None):
+            continue
         scores = metrics.score_table(
             outcomes,
             known[[name]],
             known["benchmark"],
             task,
             study.threshold,
-            signals=[name] * (name in signals),
-            horizon=table.horizon,
+            signals=[name] if name in signals else [],
+            horizon=dataset.horizon,
         )
         tables[name] = scores.loc[name]  # each on its own rows, as a model may have joined later
     return pd.DataFrame(tables).T.rename_axis("model")
 
 
-def _outcomes(study: Spec, table: Dataset, index: pd.Index, scheduled: Days) -> Iterator[pd.Series]:
+def _outcomes(study: Spec, dataset: Dataset, index: pd.Index, scheduled: Days) -> Iterator[pd.Series]:
     """A forecast made some days after a scheduled date is scored on the schedule moved by as many days."""
     day = periods.to_days(index.get_level_values(0))
     slot = np.searchsorted(scheduled, day, side="right") - 1
     first = day[np.searchsorted(slot, slot)]
-    entities = table.grid.entities
+    entities = dataset.grid.entities
     entity = np.zeros_like(day) if entities is None else entity_positions(entities, index.get_level_values(1))
     counted = (day == first) & (slot >= 0) & (entity >= 0)
     delay = day - scheduled[slot]
@@ -146,18 +146,22 @@ def _outcomes(study: Spec, table: Dataset, index: pd.Index, scheduled: Days) -> 
         rows = np.flatnonzero(counted & (delay == shift))
         days = scheduled[slot[rows[0]] :] + shift
         grid = Grid(days, entities, slot[rows] - slot[rows[0]], entity[rows])
-        outcome = study.target.outcome(clock(study, table.timetable, grid, days, days))
-        is_settled = (outcome.whole_at < NEVER) & (outcome.settled_at <= table.timetable.now)
-        is_settled &= outcome.ends_at <= table.settled_until
+        outcome = study.target.outcome(clock(study, dataset.timetable, grid, days, days))
+        is_settled = (outcome.whole_at < NEVER) & (outcome.settled_at <= dataset.timetable.now)
+        is_settled &= outcome.ends_at <= dataset.settled_until
         yield pd.Series(np.where(is_settled, outcome.values(LAST_DAY), np.nan), index[rows])
+
+
+def _last_day_seen(run: Record) -> str:
+    return str(run["as_of"] or run["day"])
 
 
 def backtest_scores(study: Spec, runs: list[Record], day: int) -> pd.DataFrame:
     """Model by metric in the last of the study's recorded runs that saw no further than `day`."""
     text = periods.day_text(day)
-    runs = [one for one in runs if (one["as_of"] or one["day"]) <= text]
+    runs = [run for run in runs if _last_day_seen(run) <= text]
     if not runs:
         return pd.DataFrame()
-    latest = max(reversed(runs), key=lambda one: one["as_of"] or one["day"])
+    latest = max(reversed(runs), key=_last_day_seen)
     scores = pd.DataFrame.from_dict(latest["scores"], orient="index", dtype=float)
     return scores[scores.index.isin(list(study.models))].rename_axis("model")

@@ -12,7 +12,6 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import FunctionType, MethodType
-from typing import Any
 
 import numpy as np
 
@@ -22,15 +21,14 @@ from quantml.errors import InputError
 from quantml.execution.usercode import is_users, variables
 from quantml.facts.table import Facts
 from quantml.features.nodes import Lens
-from quantml.proof.sandbox import Trial
+from quantml.proof.sandbox import Build
 from quantml.study import files
-
-StudySource = files.Builder | str | os.PathLike[str]
+from quantml.study.files import StudySource
 
 
 @dataclass(eq=False)
 class Rebuilder:
-    """Builds the study of a function or file in a sandbox of `data`. A file is executed anew each time."""
+    """Builds the study of a function or file in a sandbox of `data`, executing a file anew each time."""
 
     source: StudySource
     data: Data
@@ -38,21 +36,21 @@ class Rebuilder:
     derived: frozenset[str] = frozenset()
     downloads: dict[str, Facts] = field(default_factory=dict)
 
-    def first(self) -> tuple[Spec, Trial]:
-        """The study on all the data. Stored names that it would make itself are made afresh from here on."""
-        study, trial = self.build()
-        if trial.asked:
-            self.derived, remade = frozenset(trial.asked), set[str]()
+    def first(self) -> tuple[Spec, Build]:
+        """Build on all the data, and learn which stored names the study would make itself if absent."""
+        study, build = self.build()
+        if build.asked:
+            self.derived, remade = frozenset(build.asked), set[str]()
             with suppress(Exception):  # it needs what it asked for, and cannot make it
                 remade = self.build()[1].added
             self.derived &= remade
-        return self.build() if self.derived else (study, trial)
+        return self.build() if self.derived else (study, build)
 
-    def build(self, cut: int | None = None, lens: Lens | None = None) -> tuple[Spec, Trial]:
-        """The study on the data up to the day `cut`, seen through `lens`."""
-        trial = Trial(cut, lens, self.scratch, self.derived, self.downloads)
-        with trial.around(self.data) as sandbox, _quiet_and_seeded(), self._uncached():
-            return files.build(files.load(self.source), sandbox), trial
+    def build(self, cut: int | None = None, lens: Lens | None = None) -> tuple[Spec, Build]:
+        """Build on the data up to the day `cut`, seen through `lens`."""
+        build = Build(cut, lens, self.scratch, self.derived, self.downloads)
+        with build.around(self.data) as sandbox, _quiet_and_seeded(), self._uncached():
+            return files.build(files.load(self.source), sandbox), build
 
     @contextmanager
     def _uncached(self) -> Iterator[None]:
@@ -65,18 +63,16 @@ class Rebuilder:
         finally:
             for cache in caches:
                 cache.cache_clear()
-            if not callable(self.source):
-                for name in _modules_beside(self.source):
-                    del sys.modules[name]
+            for name in _modules_beside(self.source):
+                del sys.modules[name]
 
 
 @contextmanager
 def rebuilder(source: StudySource, data: Data | str | os.PathLike[str] | None) -> Iterator[Rebuilder]:
-    """A `Rebuilder`, during whose life the modules beside a study file are imported anew for each build."""
+    """Yield a `Rebuilder`. Meanwhile the modules beside a study file are imported anew for each build."""
     if not isinstance(data, Data | str | os.PathLike | None):
         raise InputError(f"data= takes a qm.Data or the folder of a store, not a {type(data).__name__}.")
-    names = _modules_beside(source) if isinstance(source, str | os.PathLike) else []
-    set_aside = {name: sys.modules.pop(name) for name in names}
+    set_aside = {name: sys.modules.pop(name) for name in _modules_beside(source)}
     try:
         with TemporaryDirectory() as scratch:
             yield Rebuilder(source, data if isinstance(data, Data) else Data(data), Path(scratch))
@@ -84,7 +80,7 @@ def rebuilder(source: StudySource, data: Data | str | os.PathLike[str] | None) -
         sys.modules.update(set_aside)
 
 
-def _modules_beside(file: Any) -> list[str]:
+def _modules_beside(file: StudySource) -> list[str]:
     """The loaded modules that a study file could import because they lie beside it."""
     if not isinstance(file, str | os.PathLike) or not Path(file).is_file():
         return []
@@ -95,10 +91,11 @@ def _modules_beside(file: Any) -> list[str]:
     return [name for name, path in paths.items() if path and Path(path).is_relative_to(folder)]
 
 
-def surroundings(function: Any) -> dict[str, Any]:
-    """By name, the globals, closures and defaults of a function and of the user's that it calls."""
-    found: dict[str, Any] = {}
-    pending, seen = [("study", function)] if callable(function) else [], set()
+def surroundings(function: StudySource) -> dict[str, object]:
+    """Return by name the globals, closures and defaults of a function and of its helpers."""
+    found: dict[str, object] = {}
+    pending: list[tuple[str, object]] = [("study", function)] if callable(function) else []
+    seen: set[int] = set()
     while pending:
         name, value = pending.pop()
         if id(value) in seen or (callable(value) and not _is_users(value)):
@@ -109,11 +106,11 @@ def surroundings(function: Any) -> dict[str, Any]:
     return found
 
 
-def _is_users(function: Any) -> bool:
+def _is_users(function: object) -> bool:
     return isinstance(function, partial) or is_users(getattr(function, "__module__", None))
 
 
-def _parts(name: str, value: Any) -> list[tuple[str, Any]]:
+def _parts(name: str, value: object) -> list[tuple[str, object]]:
     if isinstance(value, partial):
         return [*((name, part) for part in (value.func, *value.args)), *value.keywords.items()]
     if isinstance(value, MethodType):

@@ -24,11 +24,11 @@ from quantml.facts.timeline import Timeline
 from quantml.features.nodes import Lens, Source
 from quantml.sources import registry
 
-_current: ContextVar[Trial] = ContextVar("trial")
+_current: ContextVar[Build] = ContextVar("build")
 
 
 @dataclass(eq=False)
-class Trial:
+class Build:
     """One build of a study: how its stores look, and what it did with them.
 
     `derived` are stored names that the study makes itself unless it finds them, so it is told that they are
@@ -48,47 +48,44 @@ class Trial:
     @contextmanager
     def around(self, data: Data) -> Iterator[Data]:
         """Yield the sandbox of `data`. Any store that is opened meanwhile is a sandbox too."""
-        trial, stand_in = _current.set(self), STAND_IN.set(Sandbox)
+        build, stand_in = _current.set(self), STAND_IN.set(Sandbox)
         try:
-            sandbox = object.__new__(Sandbox)
-            vars(sandbox).update(vars(data))
-            sandbox._join(self)
-            yield sandbox
+            yield Sandbox.over(data)
         finally:
-            _current.reset(trial)
+            _current.reset(build)
             STAND_IN.reset(stand_in)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Watched(Source):
-    """A source that tells its trial when values are read from it."""
+class WatchedSource(Source):
+    """A source that tells its build when values are read from it."""
 
-    trial: Trial = field(default_factory=Trial)
+    build: Build = field(default_factory=Build)
 
     @cached_property
     def timeline(self) -> Timeline:
-        self.trial.has_read = True
+        self.build.has_read = True
         return Timeline(self.facts, self.view)
 
 
 class _Overlay(Store):
     """The store on disk, under what the study has written and downloaded, which stays in memory."""
 
-    def __init__(self, path: os.PathLike[str], trial: Trial) -> None:
+    def __init__(self, path: os.PathLike[str], build: Build) -> None:
         super().__init__(path)
-        self._trial = trial
+        self._build = build
 
     def __contains__(self, name: str) -> bool:
-        return super().__contains__(name) or name in self._trial.written or name in self._trial.downloads
+        return super().__contains__(name) or name in self._build.written or name in self._build.downloads
 
     def read(self, name: str) -> Facts:
-        held = self._trial.downloads | self._trial.written
+        held = self._build.downloads | self._build.written
         return held[name] if name in held else super().read(name)
 
     def add(
         self, tables: Mapping[str, Facts], *, replace: bool = False, today: int | None = None
     ) -> list[Change]:
-        written = self._trial.written
+        written = self._build.written
         for name, new in tables.items():
             if name in written:
                 today = periods.today() if today is None else today
@@ -109,26 +106,35 @@ def _after(stored: Facts, new: Facts) -> Facts:
 
 
 class Sandbox(Data):
-    """What `study(data)` is handed in a trial."""
+    """What `study(data)` is handed in a build."""
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         super().__init__(path)
-        self._join(_current.get())
+        self._join()
 
-    def _join(self, trial: Trial) -> None:
-        self._trial, self._store = trial, _Overlay(self.path, trial)
-        self._cut = min((day for day in (self._cut, trial.cut) if day is not None), default=None)
-        self._lens = trial.lens or self._lens
+    @classmethod
+    def over(cls, data: Data) -> Sandbox:
+        """Return a sandbox with the same cut and simulated market as `data`."""
+        sandbox = object.__new__(cls)
+        vars(sandbox).update(vars(data))
+        cls._join(sandbox)
+        return sandbox
+
+    def _join(self) -> None:
+        build = _current.get()
+        self._build, self._store = build, _Overlay(self.path, build)
+        self._cut = min((day for day in (self._cut, build.cut) if day is not None), default=None)
+        self._lens = build.lens or self._lens
 
     def __contains__(self, name: str) -> bool:
         found = super().__contains__(name)
-        if found and name not in self._trial.written:
-            self._trial.asked.add(name)
-            return name not in self._trial.derived
+        if found and name not in self._build.written:
+            self._build.asked.add(name)
+            return name not in self._build.derived
         return found
 
     def add(self, name: str, *args: Any, **options: Any) -> Change:
-        self._trial.added.add(name)
+        self._build.added.add(name)
         return super().add(name, *args, **options)
 
     def fetch(self, *names: str, replace: bool = False) -> list[Change]:
@@ -136,20 +142,20 @@ class Sandbox(Data):
         for name in names:
             if name not in self._store:
                 found = registry.fetch(name, Store(self.path))
-                self._trial.downloads.update({key: found[key] for key in found if key not in self._store})
+                self._build.downloads.update({key: found[key] for key in found if key not in self._store})
         return []
 
     def facts(self, name: str) -> pd.DataFrame:
-        self._trial.has_read = True
+        self._build.has_read = True
         return super().facts(name)
 
     def _source(self, name: str, exits: Facts | None = None) -> Source:
         source = super()._source(name, exits)
-        settings = {one.name: getattr(source, one.name) for one in fields(source)}
-        settings["store"] = self._trial.scratch
-        return Watched(**settings, trial=self._trial)
+        settings = {part.name: getattr(source, part.name) for part in fields(source)}
+        settings["store"] = self._build.scratch
+        return WatchedSource(**settings, build=self._build)
 
     def _facts(self, name: str) -> Facts:
-        if isinstance(name, str) and (name in self._trial.written or name in self._trial.downloads):
+        if isinstance(name, str) and (name in self._build.written or name in self._build.downloads):
             return self._store.read(name)
         return super()._facts(name)

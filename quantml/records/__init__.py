@@ -1,1 +1,1 @@
-"""The record of runs, and sweeps."""
+"""The record of runs, which says what was tried and so how much of the best result is luck."""

@@ -9,6 +9,7 @@ from zlib import crc32
 
 import numpy as np
 
+from quantml.facts.quotes import named_calendars
 from quantml.facts.table import Facts
 from quantml.features.nodes import Source
 
@@ -16,17 +17,20 @@ _fingerprints: WeakKeyDictionary[Facts, str] = WeakKeyDictionary()
 
 
 def by_input(sources: Iterable[Source]) -> dict[str, str]:
-    """By input, a digest of every row that the study can see."""
-    return {
-        source.text: combined(
-            [fingerprint(facts) for facts in (source.facts, source.exits) if facts is not None]
-        )
-        for source in sorted(sources, key=lambda source: source.text)
-    }
+    """Return for each input a digest of every row that the study can see, and of any named calendars."""
+    return {source.text: _digest(source) for source in sorted(sources, key=lambda source: source.text)}
+
+
+def _digest(source: Source) -> str:
+    digests = [fingerprint(facts) for facts in (source.facts, source.exits) if facts is not None]
+    if calendars := named_calendars(source.facts):
+        named = sorted((calendar.code, entities.tolist()) for calendar, entities in calendars.items())
+        digests.append(short(repr(named).encode()))
+    return combined(digests)
 
 
 def fingerprint(facts: Facts) -> str:
-    """A digest of a table's rows. Checksums run at the speed of memory, and are taken once per table."""
+    """Return a digest of a table's rows. It is worked out once per table, from fast checksums."""
     if facts not in _fingerprints:
         columns = (
             (facts.entity, "<i4"),
@@ -41,7 +45,7 @@ def fingerprint(facts: Facts) -> str:
 
 
 def combined(digests: list[str] | dict[str, str]) -> str:
-    """One digest of several."""
+    """Return one digest of several."""
     stream = BytesIO()
     pickler = pickle.Pickler(stream, protocol=4)
     pickler.fast = True  # no memo: which equal strings are shared must not matter
@@ -50,5 +54,5 @@ def combined(digests: list[str] | dict[str, str]) -> str:
 
 
 def short(content: bytes) -> str:
-    """A hash of the length that records hold."""
+    """Return a hash of the length that records hold."""
     return hashlib.sha256(content).hexdigest()[:12]

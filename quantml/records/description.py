@@ -29,7 +29,7 @@ _WHERE_STORED = ("inputs", "stored", "cut", "lens", "exits", "store")
 
 
 def settings(value: Any) -> dict[str, Any]:
-    """The fields of a dataclass or named tuple that are not at their defaults. A source's say what it is."""
+    """Return the fields of a dataclass or named tuple that are not at their defaults."""
     if isinstance(value, tuple):
         defaults = dict.fromkeys(value._fields, MISSING) | value._field_defaults  # type: ignore[attr-defined]
     else:
@@ -38,18 +38,20 @@ def settings(value: Any) -> dict[str, Any]:
             for field in fields(Source if isinstance(value, Source) else value)
             if field.compare and not (isinstance(value, Source) and field.name in _WHERE_STORED)
         }
-    given = {name: _whole(getattr(value, name)) for name in defaults}
-    return {name: one for name, one in given.items() if not _is_default(one, _whole(defaults[name]))}
+    values = {name: _whole(getattr(value, name)) for name in defaults}
+    return {
+        name: setting for name, setting in values.items() if not _is_default(setting, _whole(defaults[name]))
+    }
 
 
-def _whole(value: Any) -> Any:
+def _whole(value: object) -> object:
     """In our own settings, 1.0 means 1. In scikit-learn's it may not."""
     if type(value) is tuple:
         return tuple(map(_whole, value))
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _is_default(value: Any, default: Any) -> bool:
+def _is_default(value: object, default: object) -> bool:
     value = value.item() if isinstance(value, np.generic) else value
     return value is default or (type(value) is type(default) and repr(value) == repr(default))
 
@@ -91,23 +93,25 @@ class StudyHasher(Hasher):
         return self([names.tag(kind), sorted(self._each(own).items()), inputs])
 
     def _estimator(self, estimator: Any) -> Any:
-        kind, given = names.original(type(estimator)), estimator.get_params(deep=False)
+        kind, params = names.original(type(estimator)), estimator.get_params(deep=False)
         defaults = _defaults(kind)
-        changed = {name: one for name, one in given.items() if not _is_default(one, defaults.get(name))}
+        changed = {
+            name: setting for name, setting in params.items() if not _is_default(setting, defaults.get(name))
+        }
         if _inherits(estimator, "LogisticRegression"):
-            changed = dict(_as_alpha(name, one) for name, one in changed.items())
-            changed = {name: one for name, one in changed.items() if name != "alpha" or one != 1}
-        if "param_grid" in changed and "estimator" in given:
+            changed = dict(_as_alpha(name, setting) for name, setting in changed.items())
+            changed = {name: setting for name, setting in changed.items() if name != "alpha" or setting != 1}
+        if "param_grid" in changed and "estimator" in params:
             grids = changed["param_grid"]
             grids = [grids] if isinstance(grids, Mapping) else grids
-            changed["param_grid"] = [_candidates(given["estimator"], grid) for grid in grids]
-        state = {name: one for name, one in vars(estimator).items() if name not in given}
+            changed["param_grid"] = [_candidates(params["estimator"], grid) for grid in grids]
+        state = {name: setting for name, setting in vars(estimator).items() if name not in params}
         is_fitted = any(state[name] is not None for name in state if name.endswith(("_", "_Booster")))
         state.pop("_sklearn_output_config", None)
         return self(kind), self._each(changed), self._each(state if is_fitted or is_own(kind) else {})
 
 
-def _inherits(value: Any, name: str) -> bool:
+def _inherits(value: object, name: str) -> bool:
     return any(base.__name__ == name for base in type(value).__mro__)
 
 
@@ -123,7 +127,7 @@ def _defaults(kind: type) -> dict[str, Any]:
     }
 
 
-def _as_alpha(name: str, value: Any) -> tuple[str, Any]:
+def _as_alpha(name: str, value: object) -> tuple[str, object]:
     """A logit's penalty, which scikit-learn calls `C` up to 1.9 and `alpha`, its inverse, from 1.10."""
     if name not in ("C", "alpha") or not isinstance(value, Real):
         return name, value

@@ -29,16 +29,16 @@ class Identity(NamedTuple):
 
 
 def identify(study: Spec) -> Identity:
-    """The hashes of a study."""
+    """Return the hashes of a study."""
     hasher = StudyHasher()
 
-    def digest(value: Any) -> str:
+    def digest(value: object) -> str:
         try:
             return short(hasher(value).encode())
         except Exception:  # what cannot be compared, such as a lock, is always new
             return short(uuid4().bytes)
 
-    priced, strategy = (digest(_settings(one, *NOT_SETTINGS)) for one in (study, unpriced(study)))
+    priced, strategy = (digest(_settings(spec, *NOT_SETTINGS)) for spec in (study, unpriced(study)))
     trials: dict[str, str] = {}
     for name, model in study.models.items():
         if isinstance(model, Average):
@@ -49,12 +49,14 @@ def identify(study: Spec) -> Identity:
 
 
 def unpriced(study: Spec) -> Spec:
-    """The same strategy with no costs and no capital."""
+    """Return the same strategy with no costs and no capital."""
     if study.portfolio is None:
         return study
-    free: dict[str, Any] = {one.name: one.default for one in fields(study.portfolio) if one.name in _PRICING}
+    free: dict[str, Any] = {
+        field.name: field.default for field in fields(study.portfolio) if field.name in _PRICING
+    }
     return replace(study, portfolio=replace(study.portfolio, **free))
 
 
-def _settings(value: Any, *leave_out: str) -> list[tuple[str, Any]]:
+def _settings(value: object, *leave_out: str) -> list[tuple[str, object]]:
     return sorted(item for item in settings(value).items() if item[0] not in leave_out)

@@ -16,13 +16,13 @@ Record = dict[str, Any]
 
 
 def stamped(record: Mapping[str, Any], at: datetime | None = None) -> Record:
-    """A record as it is stored, with the format version and the time, which by default is now."""
+    """Return a record as it is stored, with the format version and the time, by default now."""
     recorded_at = (at or datetime.now(UTC)).isoformat(timespec="microseconds")
     return plain({"format_version": FORMAT_VERSION, "recorded_at": recorded_at, **record})
 
 
 def append(folder: Path, name: str, record: Record) -> None:
-    """Add a record, unless one has that name. A read-only store costs the record, not the work."""
+    """Add a record, unless one has that name. If the store is read-only, only warn."""
     path = folder / f"{name}.json"
     try:
         if not path.exists():
@@ -33,7 +33,7 @@ def append(folder: Path, name: str, record: Record) -> None:
 
 
 def read(folder: Path, prefix: str = "") -> list[Record]:
-    """The records whose names start so, oldest first. One that cannot be read is named in a warning."""
+    """Return the records whose names start with `prefix`, oldest first. Warn of any that is unreadable."""
     records = []
     for path in folder.glob(f"{prefix}*.json"):
         try:
@@ -46,7 +46,7 @@ def read(folder: Path, prefix: str = "") -> list[Record]:
     return [record for *_, record in sorted(records)]
 
 
-def have_same_labels(one: Record, other: Record) -> bool:
+def have_same_labels(new: Record, old: Record) -> bool:
     """Whether two runs share their file, title, parameters and the names of their inputs."""
     labels = ("file", "title", "parameters")
-    return all(one[key] == other[key] for key in labels) and one["inputs"].keys() == other["inputs"].keys()
+    return all(new[key] == old[key] for key in labels) and new["inputs"].keys() == old["inputs"].keys()

@@ -8,7 +8,6 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from quantml.data import Data
 from quantml.engine.spec import Origin
@@ -16,10 +15,11 @@ from quantml.errors import InputError, explain
 from quantml.study.study import Study
 
 Builder = Callable[..., Study]
+StudySource = Builder | str | os.PathLike[str]
 
 
-def load(source: Builder | str | os.PathLike[str]) -> Builder:
-    """The function `study` of a file, or the function itself. The file may import modules beside it."""
+def load(source: StudySource) -> Builder:
+    """Return a file's function `study`, or the function itself. The file may import modules beside it."""
     if callable(source):
         return source
     if not isinstance(source, str | os.PathLike):
@@ -38,7 +38,7 @@ def load(source: Builder | str | os.PathLike[str]) -> Builder:
     return function
 
 
-def build(function: Builder, data: Data, /, **parameters: Any) -> Study:
+def build(function: Builder, data: Data, /, **parameters: object) -> Study:
     """Call `study(data)`, and check what it takes and what it returns."""
     signature = inspect.signature(function)
     try:

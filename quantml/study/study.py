@@ -81,9 +81,16 @@ class Study(Spec):
         -------
         Result
         """
-        from quantml.records.runs import run
+        from quantml.engine.run import run  # these are slow to import, and building a study needs neither
+        from quantml.records import identity, recorder
 
-        return run(self, n_jobs=n_jobs, cluster=cluster, checkpoints=checkpoints)
+        folder = recorder.checkpoint_folder(self) if checkpoints is None else checkpoints or None
+        hashes = identity.identify(self)  # first, as the user's code may fill caches as it runs
+        result = run(self, n_jobs=n_jobs, cluster=cluster, checkpoints=folder)
+        if any(source.lens is not None for source in self.sources):  # look-ahead on purpose is no trial
+            return result
+        earlier = recorder.recorded(self)
+        return recorder.with_history(result, recorder.add(self, hashes, result, earlier), earlier)
 
     def frame(self) -> pd.DataFrame:
         """Return the features as first seen and the latest `outcome`, without fitting anything.

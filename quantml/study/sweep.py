@@ -1,45 +1,65 @@
 """One study under many settings, each of them a recorded trial."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import islice, product
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from quantml.data import Data
-from quantml.engine import run as running
+from quantml.engine.run import run
 from quantml.errors import InputError
 from quantml.execution.parallel import parallel_map
 from quantml.execution.progress import progress
-from quantml.records import identity, journal
-from quantml.records import runs as records
+from quantml.records import identity, recorder
+from quantml.records.journal import Record
+from quantml.records.runs import figures, require_data
 from quantml.results.result import Result
 from quantml.study import files
 from quantml.study.study import Study
 
 MAX_SETTINGS = 10_000
 Setting = dict[str, Any]
+ParameterGrid = Mapping[str, Iterable[object]] | Sequence[Mapping[str, object]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sweep:
-    """`table` has a row for each setting and model, indexed by the parameters and `model`.
+    """What `qm.sweep` returns.
 
-    Its columns are the scores, the return statistics, the `deflated_sharpe` given every recorded trial, the
-    `run` id and the `setting`, which is a position in `settings` and `results`.
+    Attributes
+    ----------
+    table : DataFrame
+        Indexed by the parameters and `model`. The columns are the scores, the return statistics, the
+        `deflated_sharpe` given every recorded trial, the `run` id, and the `setting`, which is a position in
+        `settings` and `results`.
+    settings : list of dict
+        The parameters of each run, in the grid's order.
+    results : list of Result
+        The result of each.
     """
 
     table: pd.DataFrame
     settings: list[Setting]
     results: list[Result]
 
-    def result(self, **parameters: Any) -> Result:
-        """The result of the one setting that has these values."""
+    def result(self, **parameters: object) -> Result:
+        """Return the result of one setting.
+
+        Parameters
+        ----------
+        **parameters
+            Enough of the setting's values to tell it from the others.
+
+        Returns
+        -------
+        Result
+        """
         found = [
             result
             for setting, result in zip(self.settings, self.results, strict=True)
@@ -59,18 +79,33 @@ class Sweep:
 
 
 def sweep(
-    study: files.Builder | str | os.PathLike[str],
+    study: files.StudySource,
     data: Data | None,
-    grid: Mapping[str, Iterable[Any]] | Sequence[Mapping[str, Any]],
+    grid: ParameterGrid,
     *,
     n_jobs: int | None = None,
     cluster: str | None = None,
 ) -> Sweep:
-    """Run `study(data, **setting)`, a function or a file that defines it, for every setting of a grid.
+    """Run a study under every setting of a grid, and record each as a trial.
 
-    `grid` gives each parameter's values, all combinations of which are run, or is a list of settings.
-    `n_jobs` and `cluster` spread the settings as `qm.walk_forward` spreads fits; workers need no store.
+    Parameters
+    ----------
+    study : callable or path
+        The function `study(data, **setting)`, or a file that defines it.
+    data : Data or None
+        The store; None for `qm.Data()`.
+    grid : dict of lists, or list of dicts
+        Each parameter's values, all combinations of which are run; or the settings themselves.
+    n_jobs, cluster
+        Spread the settings as `qm.walk_forward` spreads fits. Workers need no store.
 
+    Returns
+    -------
+    Sweep
+        Its `table` has a row for each setting and model.
+
+    Examples
+    --------
     >>> import quantml as qm
     >>> def study(data, months):
     ...     market = data["sample/Mkt"]
@@ -79,22 +114,22 @@ def sweep(
     >>> qm.sweep(study, qm.Data(), {"months": [3, 12]}).table.index.tolist()
     [(3, 'trend'), (12, 'trend')]
     """
-    function, data, settings = files.load(study), records.require_data(data), _settings(grid)
+    function, data, settings = files.load(study), require_data(data), _settings(grid)
     studies = [_built(function, data, setting) for setting in settings]  # so that mistakes show at once
-    hashes = [identity.identify(one) for one in studies]
-    folder = records.checkpoint_folder(studies[0]) if cluster is None else None
+    hashes = [identity.identify(built) for built in studies]
+    folder = recorder.checkpoint_folder(studies[0]) if cluster is None else None
     task = partial(_run, studies, checkpoints=folder, n_jobs=1 if n_jobs == 1 else None)
     finished = parallel_map(task, range(len(studies)), n_jobs=n_jobs, cluster=cluster)
-    done, earlier, started = {}, records.recorded(studies[0]), datetime.now(UTC)
+    done, earlier, started = {}, recorder.recorded(studies[0]), datetime.now(UTC)
     with closing(finished), progress(len(studies), "Settings") as advance:
         for position, result in finished:
             # In the grid's order, whichever ends first: of one strategy's costs, the last one counts.
             at = started + timedelta(microseconds=position)
-            done[position] = result, records.add(studies[position], hashes[position], result, earlier, at)
+            done[position] = result, recorder.add(studies[position], hashes[position], result, earlier, at)
             advance()
-    results, own = map(list, zip(*(done[position] for position in sorted(done)), strict=True))
-    history = [*records.recorded(studies[0]), *own]
-    results = [records.informed(result, record, history) for result, record in zip(results, own, strict=True)]
+    own = [done[position][1] for position in sorted(done)]
+    history = [*recorder.recorded(studies[0]), *own]
+    results = [recorder.with_history(*done[position], history) for position in sorted(done)]
     return Sweep(_table(settings, results, own), settings, results)
 
 
@@ -126,22 +161,24 @@ def _built(function: files.Builder, data: Data, setting: Setting) -> Study:
         raise
 
 
-def _run(studies: list[Study], position: int, **execution: Any) -> Result:
+def _run(studies: list[Study], position: int, checkpoints: Path | None, n_jobs: int | None) -> Result:
     try:
-        return running.run(studies[position], **execution)
+        return run(studies[position], checkpoints=checkpoints, n_jobs=n_jobs)
     except Exception as error:
         error.add_note(f"With the setting {studies[position].origin.parameters}.")
         raise
 
 
-def _table(settings: list[Setting], results: list[Result], own: list[journal.Record]) -> pd.DataFrame:
+def _table(settings: list[Setting], results: list[Result], own: list[Record]) -> pd.DataFrame:
     names = list(dict.fromkeys(name for setting in settings for name in setting))
     labels, rows = [], []
     for position, (result, record) in enumerate(zip(results, own, strict=True)):
         values = [record["parameters"].get(name) for name in names]
-        for model, figures in records.figures(record).items():
-            labels.append((*(str(one) if isinstance(one, list | dict) else one for one in values), model))
-            rows.append(figures | _deflated(result, model) | {"run": record["run"], "setting": position})
+        for model, numbers in figures(record).items():
+            labels.append(
+                (*(str(value) if isinstance(value, list | dict) else value for value in values), model)
+            )
+            rows.append(numbers | _deflated(result, model) | {"run": record["run"], "setting": position})
     table = pd.DataFrame(rows, pd.MultiIndex.from_tuples(labels, names=[*names, "model"]))
     return table.astype({column: float for column in table if column not in ("run", "setting")})
 

@@ -12,7 +12,7 @@ KNOWN = {name: name for name in ("AAPL", "NA", "BRK.B")}
 
 def understood(tmp_path, text, known=KNOWN, **options):
     (tmp_path / "held.csv").write_text(text, encoding="utf-8")
-    return holdings.understand(holdings.read(tmp_path / "held.csv", **options), known)
+    return holdings.interpret(holdings.read(tmp_path / "held.csv", **options), known)
 
 
 @pytest.mark.parametrize(
@@ -45,8 +45,8 @@ def test_workbooks_frames_and_dicts_serve_too(tmp_path):
     frame = pd.DataFrame({"permno": [10107, "cash"], "value": [300.0, 100.0]})
     frame.to_excel(tmp_path / "held.xlsx", index=False)
     for source in (tmp_path / "held.xlsx", frame, frame.set_index("permno"), {10107: 0.75}):
-        assert holdings.understand(holdings.read(source), {"10107": 10107}).weights.to_dict() == {10107: 0.75}
-    assert holdings.understand(holdings.read({}), KNOWN).weights.empty
+        assert holdings.interpret(holdings.read(source), {"10107": 10107}).weights.to_dict() == {10107: 0.75}
+    assert holdings.interpret(holdings.read({}), KNOWN).weights.empty
 
 
 @pytest.mark.parametrize(

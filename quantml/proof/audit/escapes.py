@@ -1,5 +1,6 @@
 """The ways in which a study can get at data that truncation does not reach."""
 
+import inspect
 import os
 import sys
 from collections.abc import Iterator
@@ -18,7 +19,8 @@ from quantml.execution.usercode import is_users, names_in
 from quantml.features.feature import Feature
 from quantml.proof.audit.findings import Finding
 from quantml.proof.rebuilder import surroundings
-from quantml.proof.sandbox import Watched
+from quantml.proof.sandbox import WatchedSource
+from quantml.study.files import StudySource
 
 _opened: ContextVar[dict[str, None] | None] = ContextVar("opened", default=None)
 # These reach files and databases from compiled code, where no hook sees them.
@@ -49,13 +51,14 @@ def watching() -> Iterator[dict[str, None]]:
 
 @cache
 def _listen() -> None:
-    sys.addaudithook(_note)  # a hook cannot be removed, so there is only ever one
+    sys.addaudithook(_record_open)  # a hook cannot be removed, so there is only ever one
 
 
-def _note(event: str, arguments: tuple[Any, ...]) -> None:
+def _record_open(event: str, arguments: tuple[Any, ...]) -> None:
     if event not in ("open", "sqlite3.connect", "socket.connect") or (opened := _opened.get()) is None:
         return
-    if not _is_by_user(sys._getframe(1)):
+    hook = inspect.currentframe()
+    if hook is None or not _is_by_user(hook.f_back):
         return
     if event == "socket.connect":
         opened["a network connection"] = None
@@ -77,31 +80,24 @@ def _is_by_user(frame: FrameType | None) -> bool:
     return False
 
 
-def escapes(source: Any, study: Spec, opened: dict[str, None]) -> list[Finding]:
-    """What the study took from elsewhere than the store that it was handed."""
+def escapes(source: StudySource, study: Spec, opened: dict[str, None]) -> list[Finding]:
+    """Return what the study took from elsewhere than the store that it was handed."""
     outside = Data | Feature | pd.DataFrame | pd.Series
     variables = [name for name, value in surroundings(source).items() if isinstance(value, outside)]
-    foreign = dict.fromkeys(one.name for one in study.sources if not isinstance(one, Watched))
-    readers = [] if opened else sorted(_READERS.intersection(_words(source)))
-    made = "was made outside study(data)"
-    return [
-        *files(opened),
-        *(Finding("escape", name, f"The study reads data through {name}, {_REMEDY}") for name in readers),
-        *(Finding("escape", name, f"The variable {name} {made}, {_REMEDY}") for name in variables),
-        *(
-            Finding("escape", name, f"The feature {name} {made}, {_REMEDY}")
-            for name in foreign
-            if not variables
-        ),
-    ]
+    features = dict.fromkeys(leaf.name for leaf in study.sources if not isinstance(leaf, WatchedSource))
+    readers = [] if opened else sorted(_READERS.intersection(_names_used(source)))
+    noun, made_outside = ("variable", variables) if variables else ("feature", list(features))
+    causes = [(name, f"The study reads data through {name}") for name in readers]
+    causes += [(name, f"The {noun} {name} was made outside study(data)") for name in made_outside]
+    return [*files(opened), *(Finding("escape", name, f"{cause}, {_REMEDY}") for name, cause in causes)]
 
 
 def files(opened: dict[str, None]) -> list[Finding]:
-    """The first few files and connections that the user's code opened."""
+    """Return the first few files and connections that the user's code opened."""
     return [Finding("escape", name, f"The study opens {name} itself, {_REMEDY}") for name in list(opened)[:5]]
 
 
-def _words(source: Any) -> list[str]:
+def _names_used(source: StudySource) -> list[str]:
     """The names in a study's own code."""
     if not callable(source):
         return names_in(compile(Path(source).read_bytes(), source, "exec"))

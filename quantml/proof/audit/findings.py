@@ -1,8 +1,9 @@
 """What an audit finds, and how two tables of values are told apart."""
 
 import textwrap
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,19 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.clock.periods import Floats, Mask
 from quantml.features.grid import Grid
+
+FindingKind = Literal[
+    "feature",
+    "universe",
+    "target",
+    "schedule",
+    "setting",
+    "forecast",
+    "weights",
+    "portfolio",
+    "timing",
+    "escape",
+]
 
 TOLERANCE = 1e-7  # relative to a value plus the typical size of its neighbours
 
@@ -23,17 +37,26 @@ BLIND_SPOTS = (
 
 @dataclass(frozen=True)
 class Finding:
-    """A leak or a suspicion. `entity` and `date` say where it first shows, if it has a place.
+    """A leak or a suspicion.
 
-    `kind` is "feature", "universe", "target", "schedule", "setting", "forecast", "weights", "portfolio",
-    "timing" or "escape", and `name` is that of the feature, model, series or file.
+    Attributes
+    ----------
+    kind : str
+        "feature", "universe", "target", "schedule", "setting", "forecast", "weights", "portfolio", "timing"
+        or "escape", which is data that the study reads without a store.
+    name : str
+        The feature, model, series or file at fault.
+    message : str
+        What was found, and the remedy.
+    date, entity : optional
+        Where it first shows.
     """
 
-    kind: str
+    kind: FindingKind
     name: str
     message: str
     date: pd.Timestamp | None = None
-    entity: Any = None
+    entity: Hashable = None
 
     def __str__(self) -> str:
         return self.message
@@ -41,7 +64,19 @@ class Finding:
 
 @dataclass(frozen=True, repr=False)
 class Audit:
-    """The proven `leaks`, the `suspicions`, and sentences on what was `checked`. Print it to read them."""
+    """What `qm.audit` returns. Print it to read the findings.
+
+    Attributes
+    ----------
+    title : str
+        The study's title.
+    leaks : list of Finding
+        Look-ahead that was proved.
+    suspicions : list of Finding
+        Signs of look-ahead that truncating the data cannot prove.
+    checked : list of str
+        What was compared, and on how many dates.
+    """
 
     title: str
     leaks: list[Finding]
@@ -54,13 +89,20 @@ class Audit:
         return not self.leaks
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each finding: `proven`, `kind`, `name`, `entity`, `date` and `message`."""
-        rows = [vars(one) | {"proven": one in self.leaks} for one in (*self.leaks, *self.suspicions)]
+        """Return the leaks and suspicions as a table.
+
+        Returns
+        -------
+        DataFrame
+            A row for each finding, with the columns `proven`, `kind`, `name`, `entity`, `date` and `message`.
+        """
+        findings = [*self.leaks, *self.suspicions]
+        rows = [vars(finding) | {"proven": finding in self.leaks} for finding in findings]
         return pd.DataFrame(rows, columns=["proven", "kind", "name", "entity", "date", "message"])
 
     def __repr__(self) -> str:
         verdict = "no leak proved" if self.passed else "LEAK PROVED"
-        sections: dict[str, Any] = {
+        sections: dict[str, Sequence[object]] = {
             "Proven leaks": self.leaks,
             "Suspicions": self.suspicions,
             "Checked": self.checked,
@@ -71,34 +113,35 @@ class Audit:
 
 
 def _item(item: object) -> str:
-    unbroken: dict[str, Any] = {"break_on_hyphens": False, "break_long_words": False}
-    return textwrap.fill(str(item), 100, initial_indent="- ", subsequent_indent="  ", **unbroken)
+    return textwrap.fill(
+        f"- {item}", 100, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False
+    )
 
 
-def found(kind: str, name: str, message: str, day: Any, entity: Any = None) -> Finding:
-    """A finding on a day. `{where}` in the message stands for the day and the entity."""
+def finding_at(kind: FindingKind, name: str, message: str, day: int, entity: Hashable = None) -> Finding:
+    """Make a finding on a day. `{where}` in the message stands for the day and the entity."""
     entity = entity.item() if isinstance(entity, np.generic) else entity
     where = ("" if entity is None else f"for {entity} ") + f"on {periods.day_text(day)}"
     return Finding(kind, name, message.replace("{where}", where, 1), periods.to_dates([day])[0], entity)
 
 
-def place(grid: Grid, row: Any) -> tuple[int, Any]:
-    """A row's day and entity."""
+def locate(grid: Grid, row: int) -> tuple[int, Hashable]:
+    """Return a row's day and entity."""
     return int(grid.day[row]), None if grid.entities is None else grid.entities[grid.entity[row]]
 
 
-def differs(one: Floats, other: Floats) -> Mask:
-    """Which values differ by more than rounding. Two gaps are equal."""
-    unequal = (one != other) & ~(np.isnan(one) & np.isnan(other))
+def differs(full: Floats, truncated: Floats) -> Mask:
+    """Return which values differ by more than rounding. Two missing values are equal."""
+    unequal = (full != truncated) & ~(np.isnan(full) & np.isnan(truncated))
     if not unequal.any():
         return unequal
-    sizes = np.abs(one[np.isfinite(one) & (one != 0)])
+    sizes = np.abs(full[np.isfinite(full) & (full != 0)])
     typical = np.median(sizes) if len(sizes) else 0
-    return unequal & ~(np.abs(one - other) <= TOLERANCE * (np.abs(one) + typical) + 1e-14)
+    return unequal & ~(np.abs(full - truncated) <= TOLERANCE * (np.abs(full) + typical) + 1e-14)
 
 
-def contrast(full: float, truncated: float, cut: Any) -> str:
-    """Two values of one thing in words, with enough digits to tell them apart."""
+def contrast(full: float, truncated: float, cut: int) -> str:
+    """Describe two values of one thing, with enough digits to tell them apart."""
     digits = next((n for n in range(4, 17) if f"{full:.{n}g}" != f"{truncated:.{n}g}"), 17)
-    one, other = ("missing" if np.isnan(value) else f"{value:.{digits}g}" for value in (full, truncated))
-    return f"is {one} with all the data, but {other} with only what was known on {periods.day_text(cut)}"
+    now, then = ("missing" if np.isnan(value) else f"{value:.{digits}g}" for value in (full, truncated))
+    return f"is {now} with all the data, but {then} with only what was known on {periods.day_text(cut)}"

@@ -1,9 +1,8 @@
-"""Do a study's schedules and settings depend on anything later than their date?"""
+"""Check that a study's schedules and settings depend on nothing later than their date."""
 
 from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
@@ -12,15 +11,16 @@ from quantml.clock.schedules import schedule_days
 from quantml.engine.forecasters import Average
 from quantml.engine.spec import Spec
 from quantml.portfolio.rule import Rule
-from quantml.proof.audit.findings import Finding, found
+from quantml.proof.audit.findings import Finding, finding_at
 
 
 def other_choices(study: Spec, rebuilt: Spec, cut: int) -> list[Finding]:
-    """The schedules and plain settings in which a study rebuilt on the day `cut` differs."""
+    """Return the schedules and plain settings in which a study rebuilt on the day `cut` differs."""
     leaks, full, truncated = list(_schedules(study, rebuilt, cut)), _plain(study), _plain(rebuilt)
-    for name in (name for name in full if full[name] != truncated[name]):
-        message = f"{name}= is {full[name]} with all the data, but {truncated[name]} as rebuilt {{where}}."
-        leaks.append(found("setting", name, message, cut))
+    for name, value in full.items():
+        if value != truncated[name]:
+            message = f"{name}= is {value} with all the data, but {truncated[name]} as rebuilt {{where}}."
+            leaks.append(finding_at("setting", name, message, cut))
     return leaks
 
 
@@ -28,18 +28,22 @@ def _schedules(study: Spec, rebuilt: Spec, cut: int) -> Iterator[Finding]:
     """Where a schedule starts and ends may follow the extent of the data. The dates in between may not."""
     for name in ("decide", "refit", "tune"):
         schedules = getattr(study, name), getattr(rebuilt, name)
-        full, truncated = (np.empty(0, int) if one is None else schedule_days(one, cut) for one in schedules)
-        if len(full) and len(truncated):
-            odd = np.setxor1d(full, truncated)
-            for day in odd[(odd > max(full[0], truncated[0])) & (odd < min(full[-1], truncated[-1]))][:1]:
-                message = (
-                    f"The dates of {name}= were chosen with hindsight: whether there is one {{where}} "
-                    f"depends on data published after {day_text(cut)}."
-                )
-                yield found("schedule", name, message, day)
+        if any(schedule is None for schedule in schedules):
+            continue
+        full, truncated = (schedule_days(schedule, cut) for schedule in schedules)
+        if not (len(full) and len(truncated)):
+            continue
+        odd = np.setxor1d(full, truncated)
+        odd = odd[(odd > max(full[0], truncated[0])) & (odd < min(full[-1], truncated[-1]))]
+        if len(odd):
+            message = (
+                f"The dates of {name}= were chosen with hindsight: whether there is one {{where}} "
+                f"depends on data published after {day_text(cut)}."
+            )
+            yield finding_at("schedule", name, message, odd[0])
 
 
-def _plain(study: Spec) -> dict[str, Any]:
+def _plain(study: Spec) -> dict[str, object]:
     """The choices that no fitted forecast would show."""
     averages = {name: model for name, model in study.models.items() if isinstance(model, Average)}
     return {
@@ -51,12 +55,12 @@ def _plain(study: Spec) -> dict[str, Any]:
 
 
 def tuning(study: Spec) -> str:
-    """The settings of the fits and of sizing. Where they differ, a refit may well show a leak."""
+    """Return the hyperparameters and sizing settings as text. Where they differ, a refit may show a leak."""
     sizing = None if study.portfolio is None else study.portfolio.sizing
     return repr(_described([study.estimators, study.window, study.half_life, study.balance, sizing]))
 
 
-def _described(value: Any) -> Any:
+def _described(value: object) -> object:
     if isinstance(value, dict):
         return _described(list(value.items()))
     if isinstance(value, list | tuple):

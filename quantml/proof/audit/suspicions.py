@@ -12,7 +12,7 @@ from quantml.engine.spec import Spec
 from quantml.features import current
 from quantml.features.nodes import Source, sources
 from quantml.metrics.ranks import centred_ranks, correlation
-from quantml.proof.audit.features import candidates, own_nodes
+from quantml.proof.audit.expressions import candidates, has_vintage, own_nodes
 from quantml.proof.audit.findings import Finding
 
 # About one listed firm in twenty leaves each year, so 100 firm-years pass without one once in 150 times.
@@ -22,14 +22,16 @@ _FEWEST_ROWS, _MOST_ROWS = 24, 50_000
 _PLAUSIBLE_FOR_RETURNS, _PLAUSIBLE = 0.25, 0.9
 
 
-def suspicions(study: Spec, table: Dataset) -> list[Finding]:
-    """All that looks too good, or too tidy, to be true."""
-    gone = [Finding("universe", "survivors", one) for one in untraded_members(study, table, above=0.05)]
-    return [*_immortals(study, table), *gone, *_too_good(study, table), *_dated_at_the_start(study)]
+def suspicions(study: Spec, dataset: Dataset) -> list[Finding]:
+    """Return the signs of survivorship, of a leaked target and of false publication dates."""
+    gone = [
+        Finding("universe", "survivors", str(note)) for note in untraded_members(study, dataset, above=0.05)
+    ]
+    return [*_no_deaths(study, dataset), *gone, *_too_good(study, dataset), *_dated_at_the_start(study)]
 
 
-def _immortals(study: Spec, table: Dataset) -> Iterator[Finding]:
-    grid = table.grid
+def _no_deaths(study: Spec, dataset: Dataset) -> Iterator[Finding]:
+    grid = dataset.grid
     members = np.flatnonzero(np.bincount(grid.entity))
     years = (grid.days[-1] - grid.days[0]) / 365
     if grid.entities is None or len(members) < _LARGE or len(grid) / len(grid.days) * years < _LONG:
@@ -43,20 +45,20 @@ def _immortals(study: Spec, table: Dataset) -> Iterator[Finding]:
         yield Finding("universe", "survivors", message)
 
 
-def _too_good(study: Spec, table: Dataset) -> Iterator[Finding]:
-    rows = np.flatnonzero(table.outcomes.notna().to_numpy())
+def _too_good(study: Spec, dataset: Dataset) -> Iterator[Finding]:
+    rows = np.flatnonzero(dataset.outcomes.notna().to_numpy())
     if len(rows) > _MOST_ROWS:
         rows = np.random.default_rng(0).choice(rows, _MOST_ROWS, replace=False)
-    outcome, node = table.outcomes.to_numpy()[rows], study.target.nodes[0]
+    outcome, node = dataset.outcomes.to_numpy()[rows], study.target.nodes[0]
     naive = 0.0
-    if all((source.first_vintage or periods.FIRST_DAY) <= table.grid.days[0] for source in sources(node)):
-        naive = _match(current.read_one(node, table.grid)[rows], outcome)[0]
+    if has_vintage(node, dataset.grid.days[0]):
+        naive = _match(current.read_one(node, dataset.grid)[rows], outcome)[0]
     is_return = study.target.returns is not None
     is_return |= isinstance(node, Source) and node.stored.info.kind == "returns"
-    for name, values in zip(own_nodes(study), [*table.rows.X.T, *table.given.values()], strict=True):
+    for name, values in zip(own_nodes(study), [*dataset.rows.X.T, *dataset.given.values()], strict=True):
         match, count = _match(values[rows], outcome)
         bar = naive + (_PLAUSIBLE_FOR_RETURNS if is_return else _PLAUSIBLE) * (1 - naive)
-        luck = min(3 * (table.horizon / max(count, 1)) ** 0.5 * (1 - match**2), 1)
+        luck = min(3 * (dataset.horizon / max(count, 1)) ** 0.5 * (1 - match**2), 1)
         if match - luck > bar + 1e-9:
             message = (
                 f"The feature {name!r} matches the target too well to be true: it puts the outcomes in order "
@@ -71,9 +73,9 @@ def _match(values: Floats, outcome: Floats) -> tuple[float, int]:
     present = ~np.isnan(values)
     if present.sum() < _FEWEST_ROWS:
         return 0.0, 0
-    one, other = centred_ranks(values[present]), centred_ranks(outcome[present])
-    best = correlation(np.arange(len(other)) * 2.0 - len(other) + 1, np.sort(other))
-    return min(float(np.nan_to_num(abs(correlation(one, other)) / best)), 1), len(one)
+    ranks, outcome_ranks = centred_ranks(values[present]), centred_ranks(outcome[present])
+    best = correlation(np.arange(len(ranks)) * 2.0 - len(ranks) + 1, np.sort(outcome_ranks))
+    return min(float(np.nan_to_num(abs(correlation(ranks, outcome_ranks)) / best)), 1), len(ranks)
 
 
 def _dated_at_the_start(study: Spec) -> Iterator[Finding]:

@@ -13,7 +13,7 @@ import pandas as pd
 from quantml.clock.periods import FIRST_DAY, NEVER
 from quantml.engine.dataset import Dataset, build_dataset
 from quantml.engine.spec import Spec, features_in
-from quantml.engine.timetable import as_seen, traded_returns
+from quantml.engine.timetable import as_seen
 from quantml.facts.build import from_spells
 from quantml.facts.labels import Labels
 from quantml.facts.table import Info
@@ -21,8 +21,8 @@ from quantml.features.feature import Feature
 from quantml.features.nodes import Source, sources
 from quantml.features.targets import Ahead, Target
 from quantml.portfolio.portfolio import Portfolio
-from quantml.proof.audit.features import candidates
-from quantml.proof.hindsight.views import Careless, final_members, without_lag
+from quantml.proof.audit.expressions import candidates
+from quantml.proof.hindsight.lens import LookAheadView, final_members, without_lag
 from quantml.proof.rebuilder import Rebuilder
 
 _NOTHING_FITTED = "No model is fitted."
@@ -33,7 +33,7 @@ _RATES = ("cost_bps", "borrow_bps", "financing_bps", "impact_bps")
 class Setup:
     """The shortcuts taken so far."""
 
-    lens: Careless
+    lens: LookAheadView
     final_labels: bool = False
     purged: bool = True
     shuffled: bool = False
@@ -42,7 +42,7 @@ class Setup:
     costs: bool = True
 
     def study(self, builder: Rebuilder) -> Spec:
-        """The study, rebuilt with these shortcuts."""
+        """Rebuild the study with these shortcuts."""
         study = builder.build(lens=self.lens)[0]
         if self.final_labels != self.lens.is_revised:  # one series may be both a feature and the target
             lens = replace(self.lens, is_revised=self.final_labels)
@@ -56,14 +56,14 @@ class Setup:
             study = replace(study, portfolio=self._portfolio(study.portfolio))
         return as_seen(replace(study, fill="same_close") if self.same_close else study)
 
-    def table(self, study: Spec) -> Dataset:
-        """Its table. Unpurged, a fit trains on every earlier row, whose outcome may lie ahead of it."""
-        table = build_dataset(study)
+    def dataset(self, study: Spec) -> Dataset:
+        """Build the dataset. Unpurged, a fit trains on every earlier row, even if its outcome is later."""
+        dataset = build_dataset(study)
         if self.purged:
-            return table
-        outcomes = table.outcomes.to_numpy()
-        known_at = np.where(np.isnan(outcomes), NEVER, table.rows.day + 1).astype(np.int32)
-        return replace(table, rows=replace(table.rows, labels=Labels(known_at, outcomes)))
+            return dataset
+        outcomes = dataset.outcomes.to_numpy()
+        known_at = np.where(np.isnan(outcomes), NEVER, dataset.rows.day + 1).astype(np.int32)
+        return replace(dataset, rows=replace(dataset.rows, labels=Labels(known_at, outcomes)))
 
     def _portfolio(self, portfolio: Portfolio) -> Portfolio:
         if self.lens.exits and not isinstance(portfolio.missing, str):
@@ -91,43 +91,42 @@ def _charged(portfolio: Portfolio) -> list[str]:
     ]
 
 
-def _labels(setup: Setup, study: Spec, table: Dataset) -> Setup | str:
+def _labels(setup: Setup, study: Spec, dataset: Dataset) -> Setup | str:
     is_revised = any(source.facts.is_revision.any() for source in sources(*study.target.nodes))
-    if not is_revised and (table.outcome.settled_at <= table.outcome.ends_at).all():
+    if not is_revised and (dataset.outcome.settled_at <= dataset.outcome.ends_at).all():
         return "The target is never revised."
     return replace(setup, final_labels=True) if study.estimators else _NOTHING_FITTED
 
 
-def _revised(setup: Setup, study: Spec, table: Dataset) -> Setup | str:
+def _revised(setup: Setup, study: Spec, dataset: Dataset) -> Setup | str:
     inputs = sources(*(feature.node for feature in features_in(study)))
     if not any(source.facts.is_revision.any() for source in inputs):
         return "The store holds no revision of any feature."
     return replace(setup, lens=replace(setup.lens, is_revised=True))
 
 
-def _no_lag(setup: Setup, study: Spec, table: Dataset) -> Setup | str:
-    if all(without_lag(source.facts) is source.facts for source in study.sources):
+def _no_lag(setup: Setup, study: Spec, dataset: Dataset) -> Setup | str:
+    if all(without_lag(source.uncut) is source.uncut for source in study.sources):
         return "Every value is known at the end of its period."
     return replace(setup, lens=replace(setup.lens, has_lag=False))
 
 
-def _unpurged(setup: Setup, study: Spec, table: Dataset) -> Setup | str:
+def _unpurged(setup: Setup, study: Spec, dataset: Dataset) -> Setup | str:
     if not study.estimators:
         return _NOTHING_FITTED
-    next_fit = np.append(table.fit_days, [NEVER])[
-        np.searchsorted(table.fit_days, table.rows.day, side="right")
-    ]
-    if not (table.outcomes.notna() & (table.rows.labels.known_at > next_fit)).any():
+    fit_days = np.append(dataset.fit_days, [NEVER])
+    next_fit = fit_days[np.searchsorted(dataset.fit_days, dataset.rows.day, side="right")]
+    if not (dataset.outcomes.notna() & (dataset.rows.labels.known_at > next_fit)).any():
         return "Every earlier outcome is known by the next fit, so none is purged."
     return replace(setup, purged=False)
 
 
-def _shuffled(setup: Setup, study: Spec, table: Dataset) -> Setup | str:
+def _shuffled(setup: Setup, study: Spec, dataset: Dataset) -> Setup | str:
     return replace(setup, shuffled=True) if study.estimators else _NOTHING_FITTED
 
 
-def _survivors(setup: Setup, study: Spec, table: Dataset) -> Setup | str:
-    grid = table.grid
+def _survivors(setup: Setup, study: Spec, dataset: Dataset) -> Setup | str:
+    grid = dataset.grid
     if grid.entities is None:
         return "The study is of a single series."
     last, day = candidates(study, grid.day[-1:]), int(grid.day[-1])
@@ -144,9 +143,9 @@ def _survivors(setup: Setup, study: Spec, table: Dataset) -> Setup | str:
     return replace(setup, lens=lens, survivors=grid.entities[last.entity])
 
 
-def _no_delistings(setup: Setup, study: Spec, table: Dataset) -> Setup | str:
+def _no_delistings(setup: Setup, study: Spec, dataset: Dataset) -> Setup | str:
     returns = [source for source in study.sources if source.facts.info.kind == "returns"]
-    exits = {one.name: one.exits for one in returns if one.exits is not None and one.exits.value.any()}
+    exits = {leaf.name: leaf.exits for leaf in returns if leaf.exits is not None and leaf.exits.value.any()}
     if not exits:
         return "The returns hold no delisting returns."
     if setup.survivors is not None:
@@ -154,17 +153,15 @@ def _no_delistings(setup: Setup, study: Spec, table: Dataset) -> Setup | str:
     return replace(setup, lens=replace(setup.lens, exits=exits))
 
 
-def _same_close(setup: Setup, study: Spec, table: Dataset) -> Setup | str:
-    if study.portfolio is None and not traded_returns(study):
+def _same_close(setup: Setup, study: Spec, dataset: Dataset) -> Setup | str:
+    if study.portfolio is None and not dataset.timetable.traded:
         return "Nothing is traded."
-    return (
-        "The study already fills at the same close."
-        if study.fill == "same_close"
-        else replace(setup, same_close=True)
-    )
+    if study.fill == "same_close":
+        return "The study already fills at the same close."
+    return replace(setup, same_close=True)
 
 
-def _no_costs(setup: Setup, study: Spec, table: Dataset) -> Setup | str:
+def _no_costs(setup: Setup, study: Spec, dataset: Dataset) -> Setup | str:
     if study.portfolio is None:
         return "The study has no portfolio."
     return replace(setup, costs=False) if _charged(study.portfolio) else "The portfolio pays no costs."

@@ -12,17 +12,18 @@ from quantml import metrics
 from quantml.clock import periods
 from quantml.clock.periods import LAST_DAY, Days, Mask
 from quantml.data import Data
-from quantml.engine import run as running
 from quantml.engine.dataset import Dataset
 from quantml.engine.forecast import ModelForecasts, forecast, with_unfitted
+from quantml.engine.run import conclude
 from quantml.engine.spec import Spec
 from quantml.engine.timetable import as_seen
 from quantml.errors import InputError, require_choice
-from quantml.proof.hindsight.comparison import Hindsight
+from quantml.proof.hindsight.lens import LookAheadView
 from quantml.proof.hindsight.shortcuts import SHORTCUTS, Setup
-from quantml.proof.hindsight.views import Careless
-from quantml.proof.rebuilder import StudySource, rebuilder
+from quantml.proof.hindsight.summary import Hindsight
+from quantml.proof.rebuilder import rebuilder
 from quantml.results.result import Result
+from quantml.study.files import StudySource
 from quantml.walkforward import loop
 from quantml.walkforward.shuffled import shuffled_forecasts
 
@@ -33,7 +34,7 @@ HONEST = "honest"
 class _Step:
     setup: Setup
     study: Spec
-    table: Dataset
+    dataset: Dataset
     forecasts: ModelForecasts
     result: Result
 
@@ -47,11 +48,26 @@ def hindsight(
 ) -> Hindsight:
     """Rerun a study with one common shortcut after another, each on top of those before.
 
-    `study` is a function `study(data)` or a file that defines one, and `data` the store, which is left as it
-    is. The shortcuts are "hindsight labels", "revised data", "no release lag", "unpurged labels", "shuffled
-    k-fold", "survivors only", "no delisting returns", "same-close fills" and "no costs", always in that
-    order. `shortcuts` picks some of them. Those that do not apply are skipped, with the reason.
+    Parameters
+    ----------
+    study : callable or path
+        The function `study(data)`, or a file that defines it.
+    data : Data or path, optional
+        The store, which is left as it is.
+    shortcuts : list of str, optional
+        Some of "hindsight labels", "revised data", "no release lag", "unpurged labels", "shuffled k-fold",
+        "survivors only", "no delisting returns", "same-close fills" and "no costs"; by default all. They
+        are always taken in that order. Those that do not apply are skipped, with the reason.
+    n_jobs : int, optional
+        The processes to fit on, as in `qm.walk_forward`.
 
+    Returns
+    -------
+    Hindsight
+        Scores and return statistics by (shortcut, model), on the dates that all the runs share.
+
+    Examples
+    --------
     >>> import quantml as qm
     >>> def study(data):
     ...     market = data["sample/Mkt"]
@@ -61,20 +77,20 @@ def hindsight(
     >>> list(qm.hindsight(study).performance.index.unique("shortcut"))
     ['honest', 'same-close fills', 'no costs']
     """
-    chosen = list(
-        SHORTCUTS if shortcuts is None else [shortcuts] if isinstance(shortcuts, str) else shortcuts
-    )
+    if isinstance(shortcuts, str):
+        shortcuts = [shortcuts]
+    chosen = list(SHORTCUTS if shortcuts is None else shortcuts)
     for name in chosen:
         require_choice("shortcuts", name, SHORTCUTS)
     with rebuilder(study, data) as builder:
         honest = as_seen(builder.first()[0])
-        until = LAST_DAY if builder.data._cut is None else builder.data._cut
-        step = _run(Setup(Careless(until)), honest, None, n_jobs)
-        days = step.table.timetable.days(honest.decide, "decide")
+        until = LAST_DAY if builder.data.cut is None else builder.data.cut
+        step = _run(Setup(LookAheadView(until)), honest, None, n_jobs)
+        days = step.dataset.timetable.days(honest.decide, "decide")
         results, skipped = {HONEST: step.result}, {}
         for name in (name for name in SHORTCUTS if name in chosen):
             try:
-                setup = SHORTCUTS[name](step.setup, step.study, step.table)
+                setup = SHORTCUTS[name](step.setup, step.study, step.dataset)
                 if isinstance(setup, str):
                     skipped[name] = setup
                     continue
@@ -86,37 +102,46 @@ def hindsight(
 
 
 def _run(setup: Setup, study: Spec, before: _Step | None, n_jobs: int | None) -> _Step:
-    table = setup.table(study)
-    if before is not None and table.outcomes.nunique() < 2 <= before.table.outcomes.nunique():
+    dataset = setup.dataset(study)
+    if before is not None and dataset.outcomes.nunique() < 2 <= before.dataset.outcomes.nunique():
         raise InputError("Every outcome would be the same.")
-    if before is not None and before.setup.shuffled == setup.shuffled and _train_alike(before.table, table):
-        fitted = {name: before.forecasts.by_model[name].frame for name in study.estimators}
-        forecasts = ModelForecasts(with_unfitted(study, table, fitted), {})
+    if (
+        before is not None
+        and before.setup.shuffled == setup.shuffled
+        and _train_alike(before.dataset, dataset)
+    ):
+        forecasts = _from_estimators(study, dataset, before.forecasts.frames)
     elif setup.shuffled:
-        fitted = {name: _shuffled(model, table, n_jobs) for name, model in study.estimators.items()}
-        forecasts = ModelForecasts(with_unfitted(study, table, fitted), {})
+        shuffled = {name: _shuffled(model, dataset, n_jobs) for name, model in study.estimators.items()}
+        forecasts = _from_estimators(study, dataset, shuffled)
     else:
-        forecasts = forecast(study, table, n_jobs=n_jobs)
-    return _Step(setup, study, table, forecasts, running.conclude(study, table, forecasts))
+        forecasts = forecast(study, dataset, n_jobs=n_jobs)
+    return _Step(setup, study, dataset, forecasts, conclude(study, dataset, forecasts))
 
 
-def _train_alike(one: Dataset, other: Dataset) -> bool:
+def _from_estimators(study: Spec, dataset: Dataset, frames: dict[str, pd.DataFrame]) -> ModelForecasts:
+    """Take the estimators' forecasts from `frames`, and work out those of the other models anew."""
+    fitted = {name: frames[name] for name in study.estimators}
+    return ModelForecasts(with_unfitted(study, dataset, fitted), {})
+
+
+def _train_alike(before: Dataset, after: Dataset) -> bool:
     """Whether the estimators would be handed the very same rows and labels."""
     sides = [
-        [table.fit_days, table.rows.X, table.outcomes.to_numpy(), *vars(table.rows.labels).values()]
-        for table in (one, other)
+        [dataset.fit_days, dataset.rows.X, dataset.outcomes.to_numpy(), *vars(dataset.rows.labels).values()]
+        for dataset in (before, after)
     ]
     same = (np.array_equal(a, b, equal_nan=True) for a, b in zip(*sides, strict=True))
-    return one.rows.index.equals(other.rows.index) and all(same)
+    return before.rows.index.equals(after.rows.index) and all(same)
 
 
-def _shuffled(model: object, table: Dataset, n_jobs: int | None) -> pd.DataFrame:
+def _shuffled(model: object, dataset: Dataset, n_jobs: int | None) -> pd.DataFrame:
     """Out-of-fold forecasts. Rows without an outcome are in no fold, and get those of an ordinary fit."""
-    forecasts = shuffled_forecasts(model, table.rows, table.outcomes.to_numpy()).iloc[table.start :]
-    open_days = table.rows.day[table.start :][forecasts.isna().any(axis=1).to_numpy()]
+    forecasts = shuffled_forecasts(model, dataset.rows, dataset.outcomes.to_numpy()).iloc[dataset.start :]
+    open_days = dataset.rows.day[dataset.start :][forecasts.isna().any(axis=1).to_numpy()]
     if not len(open_days):
         return forecasts
-    return forecasts.fillna(loop.run(model, table.rows, open_days[:1], n_jobs=n_jobs).forecasts)
+    return forecasts.fillna(loop.run(model, dataset.rows, open_days[:1], n_jobs=n_jobs).forecasts)
 
 
 def _compared(results: dict[str, Result], days: Days, skipped: dict[str, str]) -> Hindsight:
@@ -150,17 +175,18 @@ def _scheduled(result: Result, days: Days) -> Days:
 
 
 def _performance(results: dict[str, Result]) -> pd.DataFrame:
-    backtests = {name: {**result.backtests, "benchmark": result.passive} for name, result in results.items()}
-    indexes = (one.returns.index for step in backtests.values() for one in step.values() if one is not None)
+    """Return statistics by (shortcut, model), on the periods that every backtest has."""
+    passive = {name: result.passive for name, result in results.items() if result.passive is not None}
+    backtests = {name: {**results[name].backtests, "benchmark": passive[name]} for name in passive}
+    indexes = (backtest.returns.index for step in backtests.values() for backtest in step.values())
     shared = reduce(pd.Index.intersection, indexes)
     tables = {
         name: metrics.return_table(
-            {model: one.returns.loc[shared] for model, one in result.backtests.items()},
-            cash=result.passive.cash_returns,
-            benchmark=result.passive.returns,
-            turnover={model: one.turnover for model, one in backtests[name].items() if one is not None},
+            {model: backtest.returns.loc[shared] for model, backtest in results[name].backtests.items()},
+            cash=benchmark.cash_returns,
+            benchmark=benchmark.returns,
+            turnover={model: backtest.turnover for model, backtest in backtests[name].items()},
         )
-        for name, result in results.items()
-        if result.passive is not None
+        for name, benchmark in passive.items()
     }
     return pd.concat(tables, names=["shortcut", "model"])

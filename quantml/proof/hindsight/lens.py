@@ -1,4 +1,4 @@
-"""Facts as a careless researcher would have them."""
+"""Facts with look-ahead let in on purpose, as the shortcuts need them."""
 
 from dataclasses import dataclass, field, replace
 
@@ -46,8 +46,12 @@ def without_exits(facts: Facts, exits: Facts) -> Facts:
 
 
 @dataclass(frozen=True, eq=False)
-class Careless:
-    """A lens. `until` is the last day whose knowledge it may borrow, and `exits` are by name of returns."""
+class LookAheadView:
+    """A lens that lets look-ahead into every source.
+
+    `until` is the last day whose knowledge it may borrow. The named `memberships` are frozen as they stood on
+    `members_on`, and `exits` holds the delisting returns to take out, by the name of the returns.
+    """
 
     until: int
     is_revised: bool = False

@@ -1,4 +1,4 @@
-"""Do a study's features and universe depend on anything later than their date?
+"""Check that a study's features and universe depend on nothing later than their date.
 
 There are two ways in. An expression may read ahead in its single pass, which shows beside each date's own
 vintage. Or `study(data)` may have computed something from later data, which shows when it is rebuilt.
@@ -18,9 +18,9 @@ from quantml.features import current
 from quantml.features.grid import Grid
 from quantml.features.nodes import Node, sources, walk
 from quantml.features.operators import Pipe
-from quantml.proof.audit.findings import Finding, contrast, differs, found, place
+from quantml.proof.audit.findings import Finding, FindingKind, contrast, differs, finding_at, locate
 
-Part = tuple[str, str]  # a kind of finding, and a name
+Part = tuple[FindingKind, str]  # with the name of a feature or expression
 FEWEST_DATES = 12
 # How many facts may be gone through again, over all dates. A promise of the user's needs checking far more
 # than an operator of ours, which the test suite holds to the same standard.
@@ -33,29 +33,30 @@ _SUBJECTS = {
 }
 
 
-def spread(days: Days, count: float) -> Days:
-    """At most `count` of the days, evenly spaced from the first to the last."""
+def evenly_spaced(days: Days, count: float) -> Days:
+    """Return at most `count` of the days, evenly spaced from the first to the last."""
     return days[np.unique(np.linspace(0, len(days) - 1, int(min(count, len(days)))).round().astype(int))]
 
 
 def own_nodes(study: Spec) -> dict[str, Node]:
-    """The features, and the forecasts that come straight from features."""
+    """Return by name the features, and the forecasts that come straight from features."""
     return {name: feature.node for name, feature in study.features.items()} | {
         f"{name} (model)" if name in study.features else name: node for name, node in study.given.items()
     }
 
 
-def side_nodes(study: Spec) -> list[tuple[str, Node]]:
-    """What the target and the portfolio read, each with its kind."""
-    portfolio = [("portfolio", feature.node) for feature in features_in(study.portfolio)]
-    return [*(("target", node) for node in study.target.nodes), *portfolio]
+def side_nodes(study: Spec) -> list[tuple[FindingKind, Node]]:
+    """Return what the target and the portfolio read, each with its kind."""
+    sides: list[tuple[FindingKind, Node]] = [("target", node) for node in study.target.nodes]
+    return [*sides, *(("portfolio", feature.node) for feature in features_in(study.portfolio))]
 
 
-def _has_vintage(node: Node, day: int) -> bool:
+def has_vintage(node: Node, day: int) -> bool:
+    """Whether an expression can be read on this day without hindsight."""
     return all(source.first_vintage is None or source.first_vintage <= day for source in sources(node))
 
 
-def _on(grid: Grid, days: Days) -> tuple[Grid, Mask]:
+def _on_days(grid: Grid, days: Days) -> tuple[Grid, Mask]:
     """The grid on some of its days, and which rows those are."""
     is_kept = np.isin(grid.days, days)
     rows = is_kept[grid.date]
@@ -63,19 +64,19 @@ def _on(grid: Grid, days: Days) -> tuple[Grid, Mask]:
     return Grid(grid.days[is_kept], grid.entities, date, grid.entity[rows]), rows
 
 
-def single_passes(study: Spec, table: Dataset, dates: int | None) -> tuple[list[Finding], int]:
+def single_passes(study: Spec, dataset: Dataset, dates: int | None) -> tuple[list[Finding], int]:
     """Expressions that differ from each date's own vintage, and the fewest dates that any was checked on."""
-    leaks, fewest, done = [], len(table.grid.days), set()
-    for (kind, name), root, grid in _expressions(study, table):
+    leaks, fewest, done = [], len(dataset.grid.days), set()
+    for (kind, name), root, grid in _expressions(study, dataset):
         # Rounding could flip a rank or a cut-off, so values are compared before they get there.
         for node in walk(current.current(root), stop=lambda node: isinstance(node, current.Latest)):
-            pipes = [one for one in walk(node) if isinstance(one, Pipe)]
+            pipes = [part for part in walk(node) if isinstance(part, Pipe)]
             has_single_pass = isinstance(node, current.Latest) and all(pipe.causal for pipe in pipes)
             if not has_single_pass or node.key in done:
                 continue
             size = sum(len(source.facts) for source in sources(node)) + 1
             affordable = (_PROMISED_WORK if pipes else _BUILT_IN_WORK / len(study.sources)) / size
-            days = spread(grid.days, dates or max(affordable, FEWEST_DATES))
+            days = evenly_spaced(grid.days, dates or max(affordable, FEWEST_DATES))
             fewest = min(fewest, len(days)) if len(days) < len(grid.days) else fewest
             done.add(node.key)
             if leak := _against_own_vintages(kind, name, node, grid, days):
@@ -84,23 +85,23 @@ def single_passes(study: Spec, table: Dataset, dates: int | None) -> tuple[list[
     return leaks, fewest
 
 
-def _expressions(study: Spec, table: Dataset) -> Iterator[tuple[Part, Node, Grid]]:
+def _expressions(study: Spec, dataset: Dataset) -> Iterator[tuple[Part, Node, Grid]]:
     """Each expression of a study, with the rows on which it counts."""
-    grid = table.grid
+    grid = dataset.grid
     for name, node in own_nodes(study).items():
         yield ("feature", name), node, grid
     if study.universe is not None:
         node = study.universe.node
         yield ("universe", node.text), node, candidates(study, grid.days)
-    traded = _on(grid, grid.days[grid.date[table.start] :])[0]
+    traded = dataset.forecast_grid
     for kind, node in side_nodes(study):
         rows = traded if _fits(node, grid) else Grid.full(traded.days, node.entities)
-        if _has_vintage(node, traded.days[0]):
+        if has_vintage(node, traded.days[0]):
             yield (kind, node.text), node, rows
 
 
 def candidates(study: Spec, days: Days) -> Grid:
-    """The rows that the universe chooses from."""
+    """Return the rows that the universe chooses from."""
     universe = {} if study.universe is None else {"universe": study.universe.node}
     return sample(replace(study, universe=None), days, own_nodes(study) | universe)
 
@@ -109,72 +110,73 @@ def _fits(node: Node, grid: Grid) -> bool:
     return node.entities is None or grid.entities is not None
 
 
-def _against_own_vintages(kind: str, name: str, node: Node, grid: Grid, days: Days) -> Finding | None:
-    single, (some, rows) = current.read_one(node, grid), _on(grid, days)
+def _against_own_vintages(kind: FindingKind, name: str, node: Node, grid: Grid, days: Days) -> Finding | None:
+    single, (some, rows) = current.read_one(node, grid), _on_days(grid, days)
     own = current.read_one(node, some, plain=True)
     wrong = differs(single[rows], own)
     if not wrong.any() or differs(single, current.read_one(node, grid)).any():  # chance is no proof
         return None
-    row = wrong.argmax()
-    day, entity = place(some, row)
+    row = int(wrong.argmax())
+    day, entity = locate(some, row)
     message = (
         f"{_SUBJECTS[kind].format(name)} reads later periods: {{where}}, {node.inputs[0].text} "
         f"{contrast(single[rows][row], own[row], day)}. Make the function causal, or drop causal=True."
     )
-    return found(kind, name, message, day, entity)
+    return finding_at(kind, name, message, day, entity)
 
 
 @dataclass(frozen=True, eq=False)
-class Original:
+class Baseline:
     """The study on all the data, which each rebuild is held to."""
 
     study: Spec
-    table: Dataset
+    dataset: Dataset
 
     @cached_property
     def days(self) -> Days:
         """The decision dates that have a forecast."""
-        return np.unique(self.table.grid.day[self.table.start :])
+        grid = self.dataset.forecast_grid
+        return grid.days[np.diff(grid.bounds) > 0]
 
     @cached_property
     def _sides(self) -> dict[int, Floats]:
         """By position, the side inputs that can be read on the forecast rows; gaps on the rows before."""
-        grid, rows = _on(self.table.grid, self.days)
+        grid, rows = _on_days(self.dataset.grid, self.days)
         values = {}
         for position, (_, node) in enumerate(side_nodes(self.study)):
-            if _fits(node, grid) and _has_vintage(node, self.days[0]):
+            if _fits(node, grid) and has_vintage(node, self.days[0]):
                 values[position] = np.full(len(rows), np.nan)
                 values[position][rows] = current.read_one(node, grid)
         return values
 
     def differences(self, rebuilt: Spec, since: int, cut: int) -> list[Finding]:
-        """How a study rebuilt on the day `cut` differs in its rows and values, from the day `since` on."""
-        nodes, whole = own_nodes(rebuilt), self.table.grid
+        """Compare the rows and values of a study rebuilt on the day `cut`, from the day `since` on."""
+        nodes, whole = own_nodes(rebuilt), self.dataset.grid
         if changed := sorted(nodes.keys() ^ own_nodes(self.study).keys()):
             message = "was chosen with hindsight: the study rebuilt {where} has other features."
-            return [found("feature", name, f"The feature {name!r} {message}", cut) for name in changed]
-        grid, rows = _on(whole, whole.days[(whole.days >= since) & (whole.days <= cut)])
+            return [finding_at("feature", name, f"The feature {name!r} {message}", cut) for name in changed]
+        grid, rows = _on_days(whole, whole.days[(whole.days >= since) & (whole.days <= cut)])
         again = sample(rebuilt, grid.days, nodes)
         if leak := _other_rows(grid, again, cut):
             return [leak]
         leaks = []
         for (kind, name), full, truncated in self._pairs(rebuilt, again, rows):
             if (wrong := differs(full, truncated)).any():
-                row = wrong.argmax()
+                row = int(wrong.argmax())
                 message = (
                     f"{_SUBJECTS[kind].format(name)} {{where}} {contrast(full[row], truncated[row], cut)}. "
                     "study(data) computed something from later data; write it as a feature instead."
                 )
-                leaks.append(found(kind, name, message, *place(grid, row)))
+                leaks.append(finding_at(kind, name, message, *locate(grid, row)))
         return leaks
 
     def _pairs(self, rebuilt: Spec, grid: Grid, rows: Mask) -> Iterator[tuple[Part, Floats, Floats]]:
-        nodes, table = own_nodes(rebuilt), self.table
-        full = dict(zip(own_nodes(self.study), [*table.rows.X.T, *table.given.values()], strict=True))
+        nodes, dataset = own_nodes(rebuilt), self.dataset
+        full = dict(zip(own_nodes(self.study), [*dataset.rows.X.T, *dataset.given.values()], strict=True))
         for position, values in sorted(current.read(list(nodes.values()), grid), key=lambda pair: pair[0]):
             name = list(nodes)[position]
             yield ("feature", name), full[name][rows], values
-        traded, kept = _on(grid, self.days)
+        traded, kept = _on_days(grid, self.days)
         sides = zip(side_nodes(self.study), side_nodes(rebuilt), strict=False)
         for position, ((kind, node), (_, again)) in enumerate(sides):
             if position in self._sides:
@@ -194,7 +196,7 @@ def _other_rows(grid: Grid, again: Grid, cut: int) -> Finding | None:
     if np.array_equal(*keys):
         return None
     extras = [
-        (place(side, extra.argmax()), state)
+        (locate(side, int(extra.argmax())), state)
         for side, extra, state in (
             (grid, ~np.isin(*keys), "in the study with all the data, but not"),
             (again, ~np.isin(*keys[::-1]), "out of the study with all the data, but in it"),
@@ -206,4 +208,4 @@ def _other_rows(grid: Grid, again: Grid, cut: int) -> Finding | None:
     (day, who), state = min(extras, key=lambda extra: extra[0][0])
     then = f"with only what was known on {day_text(cut)}"
     message = f"The universe was chosen with hindsight: the row {{where}} is {state} {then}."
-    return found("universe", "universe", message, day, who)
+    return finding_at("universe", "universe", message, day, who)

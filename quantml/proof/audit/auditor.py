@@ -29,14 +29,15 @@ from quantml.errors import InputError, require_count
 from quantml.execution.progress import progress
 from quantml.portfolio.rule import is_users_code, nested
 from quantml.proof.audit import escapes
-from quantml.proof.audit.features import FEWEST_DATES, Original, single_passes, spread
+from quantml.proof.audit.expressions import FEWEST_DATES, Baseline, evenly_spaced, single_passes
 from quantml.proof.audit.findings import Audit, Finding
-from quantml.proof.audit.forecasts import Walk
+from quantml.proof.audit.refits import Refits
 from quantml.proof.audit.settings import other_choices, tuning
 from quantml.proof.audit.suspicions import suspicions
 from quantml.proof.audit.timing import timing_leaks
-from quantml.proof.rebuilder import Rebuilder, StudySource, rebuilder
-from quantml.proof.sandbox import Trial
+from quantml.proof.rebuilder import Rebuilder, rebuilder
+from quantml.proof.sandbox import Build
+from quantml.study.files import StudySource
 
 _REBUILD_WORK, _BUILD_COST = 1e9, 300_000  # in facts gone through: over all dates, and for any one build
 _SIZING_CUTS = 24
@@ -55,11 +56,25 @@ def audit(
 ) -> Audit:
     """Look for look-ahead by rebuilding a study on the data as it stood on earlier dates.
 
-    `study` is a function `study(data)` or a file that defines one, and `data` the store, which is left as it
-    is. Features and the universe are compared on `dates` decision dates: by default all, or fewer where the
-    data is large. Labels, forecasts and weights are compared at `cuts` dates. The result lists the proven
-    `leaks`, each with its feature, entity and first date, and the `suspicions`.
+    Parameters
+    ----------
+    study : callable or path
+        The function `study(data)`, or a file that defines it.
+    data : Data or path, optional
+        The store, which is left as it is.
+    cuts : int
+        On how many dates to compare labels, forecasts and weights. Each costs two fits of every model.
+    dates : int, optional
+        On how many decision dates to compare features and the universe. By default all, or fewer if the
+        data is large.
 
+    Returns
+    -------
+    Audit
+        The proven `leaks`, each with its feature, entity and first date, and the `suspicions`.
+
+    Examples
+    --------
     >>> import quantml as qm
     >>> def study(data):
     ...     market = data["sample/Mkt"]
@@ -74,26 +89,29 @@ def audit(
         require_count("dates", dates)
     with rebuilder(study, data) as builder, warnings.catch_warnings(action="ignore"):
         with escapes.watching() as opened:
-            full, trial = builder.first()
-            reads = trial.has_read or bool(trial.added)
+            full, build = builder.first()
+            reads = build.has_read or bool(build.added)
             full = as_seen(full)
-            table = build_dataset(full)
-        if table.start == len(table.grid):
+            dataset = build_dataset(full)
+        if dataset.start == len(dataset.grid):
             raise InputError("No refit is dated on or before a decision, so there is nothing to audit.")
-        auditor = _Auditor(builder, Original(full, table), reads)
+        auditor = _Auditor(builder, Baseline(full, dataset), reads)
         leaks = auditor.leaks(cuts, dates)
-        doubts = escapes.escapes(study, full, opened)
-        doubts += [*(one for one in auditor.doubts if one not in doubts), *suspicions(full, table)]
-        return Audit(full.title, leaks, doubts, auditor.checked)
+        escaped = escapes.escapes(study, full, opened)
+        doubts = dict.fromkeys([*escaped, *auditor.doubts, *suspicions(full, dataset)])
+        return Audit(full.title, leaks, list(doubts), auditor.checked)
 
 
 @dataclass(eq=False)
 class _Auditor:
-    """`reads` is whether `study(data)` reads values while it builds, and `retuned` the days on which it
-    then chose other settings for its models or sizing."""
+    """The state of one audit.
+
+    `reads` is whether `study(data)` reads values while it builds, `retuned` the days on which it then chose
+    other hyperparameters or sizing, and `failures` the error of each day on which it could not be built.
+    """
 
     builder: Rebuilder
-    original: Original
+    baseline: Baseline
     reads: bool
     doubts: list[Finding] = field(default_factory=list)
     checked: list[str] = field(default_factory=list)
@@ -102,66 +120,67 @@ class _Auditor:
 
     def leaks(self, cuts: int, dates: int | None) -> list[Finding]:
         """The leaks of the first step that finds any, since all that follows would only repeat them."""
-        study, table, days = self.original.study, self.original.table, self.original.days
-        leaks, count = single_passes(study, table, dates)
-        leaks += timing_leaks(study, days)
+        study, dataset, days = self.baseline.study, self.baseline.dataset, self.baseline.days
+        leaks, count = single_passes(study, dataset, dates)
+        leaks += timing_leaks(study, dataset, days)
         self.checked += [
             f"Fills and the returns that they earn against decisions, on all {len(days):,} forecast dates.",
-            f"Features and the universe against their own vintage, on {_share(count, table.grid.days)}.",
+            f"Features and the universe against their own vintage, on {_share(count, dataset.grid.days)}.",
         ]
         if not leaks and self.reads:
-            leaks = self._sweep(dates)
+            leaks = self._rebuild_often(dates)
         leaks = leaks or self._refit(cuts)
         self._note_failures()
         if leaks:
-            self.checked.append("The audit stops at the first leaks. Mend them, and run it again.")
+            self.checked.append("The audit stops at the first leaks. Fix them, and run it again.")
         return leaks
 
-    def _sweep(self, dates: int | None) -> list[Finding]:
+    def _rebuild_often(self, dates: int | None) -> list[Finding]:
         """Rebuild on many dates, and compare the rows since the last."""
-        size = sum(len(source.facts) for source in self.original.study.sources) + _BUILD_COST
-        days = spread(self.original.days, dates or max(_REBUILD_WORK / size, FEWEST_DATES))
+        size = sum(len(source.facts) for source in self.baseline.study.sources) + _BUILD_COST
+        days = evenly_spaced(self.baseline.days, dates or max(_REBUILD_WORK / size, FEWEST_DATES))
         with progress(len(days), "Rebuilds") as advance:
             for since, cut in zip([FIRST_DAY, *days[:-1].tolist()], days.tolist(), strict=True):
-                if leaks := self._at(cut, partial(self._compare, since)):
-                    return self._at(cut, partial(self._compare, FIRST_DAY)) or leaks
+                if leaks := self._compare_at(cut, partial(self._compare, since)):
+                    return self._compare_at(cut, partial(self._compare, FIRST_DAY)) or leaks
                 advance()
-        share = _share(len(days) - len(self.failures), self.original.days)
+        share = _share(len(days) - len(self.failures), self.baseline.days)
         self.checked.append(f"Features and the universe of the study as rebuilt on {share} with a forecast.")
         return []
 
     def _refit(self, count: int) -> list[Finding]:
         """Rebuild on a few dates, and compare everything."""
-        days = np.setdiff1d(self.original.days, list(self.failures))
+        days = np.setdiff1d(self.baseline.days, list(self.failures))
         if not len(days):
             return []
-        cuts = spread(days[: max(len(days) * 9 // 10, 1)], count)  # the last date would cut nothing off
-        cuts = np.union1d(cuts, spread(np.array(self.retuned, dtype=cuts.dtype), 2))
-        walk = Walk(self.original.study, self.original.table, cuts)
-        if leaks := walk.run():
+        early = days[: max(len(days) * 9 // 10, 1)]  # the last date would cut nothing off
+        cuts = evenly_spaced(early, count)
+        cuts = np.union1d(cuts, evenly_spaced(np.array(self.retuned, dtype=cuts.dtype), 2))
+        refits = Refits(self.baseline.study, self.baseline.dataset, cuts)
+        if leaks := refits.run():
             return leaks
 
         def everything(rebuilt: Spec, cut: int) -> list[Finding]:
-            return self._compare(FIRST_DAY, rebuilt, cut) or walk.differences(rebuilt, cut)
+            return self._compare(FIRST_DAY, rebuilt, cut) or refits.differences(rebuilt, cut)
 
         if leaks := self._repeatable(cuts, everything):
             return leaks
         if done := [day_text(cut) for cut in cuts.tolist() if cut not in self.failures]:
             what = "Rows, features, labels, forecasts and weights"
             self.checked.append(f"{what} of the study as rebuilt on {', '.join(done)}.")
-        return self._resize(walk, days)
+        return self._check_sizing(refits, days)
 
-    def _resize(self, walk: Walk, days: Days) -> list[Finding]:
+    def _check_sizing(self, refits: Refits, days: Days) -> list[Finding]:
         """Rebuild on more dates, and compare the weights that the user's own sizing code gives."""
-        portfolio = self.original.study.portfolio
+        portfolio = self.baseline.study.portfolio
         if portfolio is None or not any(map(is_users_code, nested(portfolio.sizing))):
             return []
-        cuts = spread(days[: max(len(days) - 1, 1)], _SIZING_CUTS)
+        cuts = evenly_spaced(days[: max(len(days) - 1, 1)], _SIZING_CUTS)
 
         def weights(rebuilt: Spec, cut: int) -> list[Finding]:
             # The function may open a store of its own, which must be cut too.
-            with Trial(cut, scratch=self.builder.scratch).around(self.builder.data):
-                return walk.weight_differences(rebuilt, cut)
+            with Build(cut, scratch=self.builder.scratch).around(self.builder.data):
+                return refits.weight_differences(rebuilt, cut)
 
         with escapes.watching() as opened:
             leaks = self._repeatable(cuts, weights)
@@ -173,8 +192,8 @@ class _Auditor:
     def _repeatable(self, cuts: Days, compare: Callable[[Spec, int], list[Finding]]) -> list[Finding]:
         """The leaks at the first cut that shows the same ones twice."""
         for cut in cuts.tolist():
-            if leaks := self._at(cut, compare):
-                again = self._at(cut, compare)
+            if leaks := self._compare_at(cut, compare):
+                again = self._compare_at(cut, compare)
                 self._doubt_chance([leak for leak in leaks if leak not in again])
                 if leaks := [leak for leak in leaks if leak in again]:
                     return leaks
@@ -182,28 +201,28 @@ class _Auditor:
 
     def _compare(self, since: int, rebuilt: Spec, cut: int) -> list[Finding]:
         """How a rebuild differs before anything is fitted."""
-        if tuning(rebuilt) != tuning(self.original.study):
+        if tuning(rebuilt) != tuning(self.baseline.study):
             self.retuned.append(cut)
         leaks = self._unfitted(since, rebuilt, cut)
         return [leak for leak in leaks if (leak.kind, leak.name) not in self._unrepeatable]
 
     def _unfitted(self, since: int, rebuilt: Spec, cut: int) -> list[Finding]:
-        return self.original.differences(rebuilt, since, cut) + other_choices(
-            self.original.study, rebuilt, cut
+        return self.baseline.differences(rebuilt, since, cut) + other_choices(
+            self.baseline.study, rebuilt, cut
         )
 
     @cached_property
     def _unrepeatable(self) -> set[tuple[str, str]]:
         """What differs even with nothing cut off, where a difference is no proof."""
-        chance = self._unfitted(FIRST_DAY, as_seen(self.builder.build()[0]), int(self.original.days[-1]))
+        chance = self._unfitted(FIRST_DAY, as_seen(self.builder.build()[0]), int(self.baseline.days[-1]))
         self._doubt_chance(chance)
-        return {(one.kind, one.name) for one in chance}
+        return {(finding.kind, finding.name) for finding in chance}
 
-    def _at(self, cut: int, compare: Callable[[Spec, int], list[Finding]]) -> list[Finding]:
+    def _compare_at(self, cut: int, compare: Callable[[Spec, int], list[Finding]]) -> list[Finding]:
         """Compare with the rebuild of one day. One that fails, as for lack of data, proves nothing."""
         try:
-            rebuilt, trial = self.builder.build(cut)
-            if self.reads and not (trial.has_read or trial.added):
+            rebuilt, build = self.builder.build(cut)
+            if self.reads and not (build.has_read or build.added):
                 self._doubt("cache", _CACHED)
             return compare(as_seen(rebuilt), cut)
         except Exception as error:
@@ -211,9 +230,9 @@ class _Auditor:
             return []
 
     def _doubt_chance(self, differences: list[Finding]) -> None:
-        for one in differences:
+        for finding in differences:
             message = "differs between two builds on the same data, so it cannot be checked. Seed it."
-            self._doubt(one.name, f"{one.name!r} ({one.kind}) {message}")
+            self._doubt(finding.name, f"{finding.name!r} ({finding.kind}) {message}")
 
     def _doubt(self, name: str, message: str) -> None:
         if all(doubt.name != name for doubt in self.doubts):
@@ -222,7 +241,7 @@ class _Auditor:
     def _note_failures(self) -> None:
         if not self.failures:
             return
-        first, last, days = min(self.failures), max(self.failures), self.original.days
+        first, last, days = min(self.failures), max(self.failures), self.baseline.days
         message = (
             f"The study could not be rebuilt on {len(self.failures):,} of the dates tried, from "
             f"{day_text(first)} to {day_text(last)}, which are unchecked. On the last: {self.failures[last]}"

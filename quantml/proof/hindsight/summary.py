@@ -11,6 +11,7 @@ import pandas as pd
 
 from quantml.errors import require_choice
 from quantml.report.tables import export_table
+from quantml.text import term, text_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,11 +30,20 @@ _NAMES = {
 class Hindsight:
     """A study's scores and returns under each shortcut, which includes all the shortcuts above it.
 
-    scores: by (shortcut, model), the columns of `Result.scores`, all on the dates in `decisions`. The first
-        shortcut is "honest": the study as written.
-    performance: likewise the columns of `Result.performance`, on the periods that every backtest has. It is
-        empty without a portfolio.
-    skipped: the shortcuts that do not apply, each with the reason.
+    Attributes
+    ----------
+    title : str
+        The study's title.
+    scores : DataFrame
+        By (shortcut, model), the columns of `Result.scores`. The first shortcut is "honest": the study as
+        written.
+    performance : DataFrame
+        Likewise the columns of `Result.performance`, on the periods that every backtest has. It is empty
+        without a portfolio.
+    skipped : dict
+        The shortcuts that do not apply, each with the reason.
+    decisions : DatetimeIndex
+        The decision dates that every run has scored.
     """
 
     title: str
@@ -43,21 +53,48 @@ class Hindsight:
     decisions: pd.DatetimeIndex
 
     def table(self, metric: str) -> pd.DataFrame:
-        """Shortcut by model: one column of `scores` or `performance`, such as "auc" or "sharpe"."""
+        """Return one statistic under each shortcut.
+
+        Parameters
+        ----------
+        metric : str
+            A column of `scores` or `performance`, such as "auc" or "sharpe".
+
+        Returns
+        -------
+        DataFrame
+            A row for each shortcut, and a column for each model.
+        """
         require_choice("metric", metric, dict.fromkeys([*self.scores, *self.performance]))
         column = (self.scores if metric in self.scores else self.performance)[metric]
         return column.unstack().loc[column.index.unique("shortcut"), column.index.unique("model")]
 
     def plot(self) -> Figure:
-        """The main score and the Sharpe ratio of each model, from one shortcut to the next."""
+        """Draw each model's main score and Sharpe ratio, from one shortcut to the next.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         from quantml.report.hindsight import hindsight_figure
 
-        main = self._headlines()
-        drawn = [name for place, name in enumerate(main) if place == 0 or name == "sharpe"]
+        main, *others = self._headlines()
+        drawn = [main, "sharpe"] if "sharpe" in others else [main]
         return hindsight_figure({_NAMES[name]: self.table(name) for name in drawn}, self.title)
 
     def save(self, folder: str | os.PathLike[str]) -> list[Path]:
-        """Write the scores and returns as hindsight.csv, and the figure as hindsight.png."""
+        """Write the scores and returns as hindsight.csv, and the figure as hindsight.png.
+
+        Parameters
+        ----------
+        folder : path
+            Where both go.
+
+        Returns
+        -------
+        list of Path
+            The two files.
+        """
         returns = self.performance.rename(columns={"n": "periods"})
         both = self.scores.join(returns) if len(returns) else self.scores
         table = export_table(both, Path(folder) / "hindsight.csv")
@@ -80,8 +117,8 @@ class Hindsight:
         ]
         for name in self._headlines():
             table = self.table(name).dropna(axis=1, how="all").rename_axis(index=None, columns=_NAMES[name])
-            digits = {"cagr": "{:.1%}", "oos_r2": "{:.4f}", "sharpe": "{:.2f}"}.get(name, "{:.3f}")
-            parts += [table.to_string(float_format=digits.format, na_rep="")] * (not table.empty)
+            if not table.empty:
+                parts.append(text_table(table, term(name).form, width=None))
         if self.skipped:
             parts.append("\n".join(["Skipped:", *(f"- {name}: {why}" for name, why in self.skipped.items())]))
         return "\n\n".join(parts)

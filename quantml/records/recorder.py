@@ -1,0 +1,148 @@
+"""Recording a run, and counting the trials that came before it."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from platform import python_version
+from typing import Any
+from uuid import uuid4
+
+import quantml
+from quantml.clock import periods
+from quantml.data import Data
+from quantml.engine.spec import Spec
+from quantml.errors import InputError
+from quantml.facts.store import Store
+from quantml.notes import Note, NoteKind
+from quantml.records import checksums, journal, version1
+from quantml.records.identity import Identity, unpriced
+from quantml.records.journal import Record
+from quantml.records.runs import with_aliases
+from quantml.results.result import Result
+
+_LIBRARIES = ("numpy", "pandas", "scipy", "sklearn", "xgboost", "statsmodels", "arch")
+
+
+def store_of(study: Spec) -> Path:
+    """Return the store that a study's target comes from."""
+    return study.sources[0].store or Data().path
+
+
+def checkpoint_folder(study: Spec) -> Path:
+    """Return the folder that keeps a study's finished fits, in case it is interrupted."""
+    return store_of(study) / "checkpoints"
+
+
+def recorded(study: Spec) -> list[Record]:
+    """Return every run in a study's store."""
+    return journal.read(store_of(study) / "runs")
+
+
+def runs_of(study: Spec, hashes: Identity) -> list[Record]:
+    """Return the recorded runs of the study that has these hashes."""
+    records = recorded(study)
+    known = version1.aliases(study, hashes) if _has_version_1(records) else None
+    return [record for record in with_aliases(records, known) if record["code"] == hashes.code]
+
+
+def _has_version_1(records: Sequence[Record]) -> bool:
+    return any(record["format_version"] == 1 for record in records)
+
+
+def add(
+    study: Spec, hashes: Identity, result: Result, earlier: Sequence[Record], at: datetime | None = None
+) -> Record:
+    """Record a run, with the hashes that it had in any `earlier` records of format version 1."""
+    inputs = checksums.by_input(study.sources)
+    cut = min((source.cut for source in study.sources if source.cut is not None), default=None)
+    record = journal.stamped(
+        {
+            "run": uuid4().hex[:10],
+            "title": study.title,
+            "file": study.origin.file,
+            "parameters": study.origin.parameters,
+            "as_of": None if cut is None else periods.day_text(cut),
+            "day": periods.day_text(periods.today()),
+            **hashes._asdict(),
+            "data": checksums.combined(inputs),
+            "inputs": inputs,
+            "replacements": _replacements(unpriced(study)),
+            "versions": _versions(),
+            **_scores(result),
+        },
+        at,
+    )
+    if _has_version_1(earlier):
+        record["aliases"] = version1.recognise(study, record, result.backtests, earlier)
+    journal.append(store_of(study) / "runs", record["run"], record)
+    return record
+
+
+def _replacements(study: Spec) -> int:
+    """How often the stored history of an input was replaced, as a signal is when it is worked out anew."""
+    store = Store(store_of(study))
+    return sum(len(store.backups(name)) for name in {source.name for source in study.sources})
+
+
+def _scores(result: Result) -> dict[str, Any]:
+    """The scores and return statistics, which are empty for a result too short to be scored."""
+    models = result.forecasts.columns.unique(0)
+    tables: dict[str, Any] = {"scores": {model: {} for model in models}, "performance": {}}
+    for name in tables:
+        with suppress(InputError):
+            tables[name] = getattr(result, name).to_dict("index")
+    return tables
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": python_version(), "quantml": quantml.__version__}
+    for library in _LIBRARIES:
+        with suppress(PackageNotFoundError):
+            loaded = getattr(sys.modules.get(library), "__version__", None)
+            versions[library] = loaded or version({"sklearn": "scikit-learn"}.get(library, library))
+    return versions
+
+
+def with_history(result: Result, record: Record, records: Sequence[Record]) -> Result:
+    """Return the result with the trials before it, and a note if its date's data has changed."""
+    records = with_aliases(records, record.get("aliases"))
+    return result.with_history(_trials(record, records), _changes(record, records))
+
+
+def _trials(record: Record, records: Sequence[Record]) -> tuple[float, ...]:
+    """The latest Sharpe ratio of each distinct trial. One that never left cash has none, and counts as 0.
+
+    Newer releases and other costs make no new trial, but other values put in place of an input do.
+    """
+    latest: dict[tuple[str, int], float] = {}
+    histories: dict[str, int] = {}
+    for other in [*records, record]:
+        if other["returns"] != record["returns"]:
+            continue
+        history = histories.setdefault(other["data"], other.get("replacements", 0))
+        for model, statistics in other["performance"].items():
+            if model != "benchmark":
+                latest[other["trials"][model], history] = statistics["sharpe"] or 0.0
+    return tuple(latest.values())
+
+
+def _changes(record: Record, records: Sequence[Record]) -> list[Note]:
+    """A note if an earlier run for the same date read other data under the same names."""
+    for earlier in records:
+        # An upgrade of Python may have hidden the code of a version-1 record, but not its data.
+        is_namesake = earlier["format_version"] == 1 and journal.have_same_labels(record, earlier)
+        is_same = earlier["code"] == record["code"] or is_namesake
+        if is_same and record["as_of"] == (earlier["as_of"] or earlier["day"]):
+            changed = [
+                name for name, digest in record["inputs"].items() if earlier["inputs"].get(name) != digest
+            ]
+            if changed:
+                text = (
+                    f"The data as of {record['as_of']} has changed since run {earlier['run']} of "
+                    f"{earlier['day']}, so the numbers may differ. New fingerprint: {', '.join(changed)}."
+                )
+                return [Note(NoteKind.CHANGED_DATA, text)]
+    return []
