@@ -154,10 +154,13 @@ def _largest(table: pd.DataFrame, column: str | None = None) -> pd.DataFrame:
     return table.sort_values(table.columns[0] if column is None else column, ascending=False, kind="stable")
 
 
+def _flat(axis: pd.Index) -> list[Hashable]:
+    return [" ".join(map(str, label)) if isinstance(label, tuple) else label for label in axis]
+
+
 def _text(table: pd.DataFrame) -> str:
     is_long = len(table) > _SHOWN and table.index.name == "entity"
-    unnamed = table.rename_axis(index=[None] * table.index.nlevels, columns=[None] * table.columns.nlevels)
-    text = text_table(
-        unnamed, dict.fromkeys(table, ".4g") | _FORMS, width=100, max_rows=_SHOWN if is_long else None
-    )
+    flat = table.set_axis(_flat(table.index)).set_axis(_flat(table.columns), axis=1)
+    formats = dict.fromkeys(flat, ".4g") | _FORMS
+    text = text_table(flat, formats, width=100, max_rows=_SHOWN if is_long else None)
     return f"{text}\n({len(table):,} rows; the JSON has them all)" if is_long else text

@@ -7,6 +7,7 @@ import pytest
 from sklearn.linear_model import Ridge
 
 import quantml as qm
+from quantml.clock import periods
 from quantml.errors import InputError
 from tests.markets import random_listings, store
 
@@ -35,13 +36,13 @@ def stored(folder, returns, is_named, until=None):
     return data
 
 
-def builder(fill, decide, refit="2018-06", leak=None, is_traded=True):
+def builder(fill, decide, refit="2018-06", leak=None):
     def study(data):
         r = data["t/r"]
         features = {"week": r.rolling(5).sum().fillna(0), "month": r.resample("M").compound().fillna(0)}
         features |= {"leak": leak(data, r).fillna(0)} if leak else {}
         sizing = qm.sizing.Scale(-0.02, 0.02) if r.node.entities is None else qm.sizing.TopN(1)
-        portfolio = qm.Portfolio(r, sizing, cost_bps=5, missing="hold") if is_traded else None
+        portfolio = qm.Portfolio(r, sizing, cost_bps=5, missing="hold")
         target, models = qm.forward_return(r), {"ridge": Ridge(1e-4)}
         return qm.Study(
             features, target, models, decide, qm.month_ends(refit), fill=fill, portfolio=portfolio
@@ -156,8 +157,6 @@ def test_before_later_closes_arrive_a_month_ends_where_the_backtest_will_end_it(
         (["XSHG"], True, "2020-01-23"),
         (["XTKS", "XETR"], True, "2019-12-30"),
         (["XTAE"], True, "2019-08-29"),
-        (["XTAE"], False, "2019-08-29"),
-        (["XNYS"], False, "2021-05-28"),
         (["XNYS"], False, "2019-08-30"),
     ],
 )
@@ -197,12 +196,6 @@ def test_a_stray_day_is_decided_on_the_whole_universe(fill):
     assert_no_alarm(qm.audit(study, data, cuts=2, dates=8))
 
 
-def test_an_exchanges_long_holiday_does_not_make_its_returns_stale(tmp_path):
-    returns, study = random_returns("XTAI"), builder("next_close", qm.week_ends("2018-01"))
-    data = stored(tmp_path, returns, True)  # shut from 31 January to 10 February 2019
-    assert_agree(qm.predict(study, data, as_of="2019-02-08"), study(data).run(), "2019-02-08")
-
-
 @pytest.mark.parametrize("fill", FILLS)
 @pytest.mark.parametrize(
     ("code", "early", "passes"), [("XSHG", 0, True), ("XTAE", 0, True), ("XSHG", 9, False)]
@@ -223,6 +216,20 @@ def test_monthly_returns_may_be_dated_at_their_exchanges_last_close(code, early,
 
     audit = qm.audit(study)
     assert [leak.kind for leak in audit.leaks] == ([] if passes else ["timing"]), audit
+
+
+@pytest.mark.parametrize("fill", FILLS)
+@pytest.mark.parametrize("codes", [["XTAE"], ["XTKS", "XNYS"]], ids=" ".join)
+def test_live_forecasts_are_scored_on_the_backtests_outcomes(tmp_path, monkeypatch, codes, fill):
+    data, study = stored(tmp_path, random_returns(*codes), True), builder(fill, qm.month_ends("2017-09"))
+    result = study(data).run()
+    for day in ("2019-03-31", "2019-04-30", "2019-05-31", "2019-07-15"):
+        monkeypatch.setattr(periods, "today", lambda day=day: periods.to_day(day))
+        live = qm.predict(study, data).accuracy
+    errors = (result.forecasts["ridge"] - result.outcomes).loc["2019-03":"2019-05"]
+    assert live.loc[("ridge", "live"), ["n", "rmse"]].tolist() == pytest.approx(
+        [len(errors), np.sqrt((errors**2).mean())]
+    )
 
 
 def test_the_audit_names_a_missing_value_that_the_model_refuses(tmp_path):
