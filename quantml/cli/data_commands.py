@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer.models import OptionInfo
 
-from quantml.cli.options import AsOfOption, DataOption, ReplaceOption, open_data
+from quantml.cli.options import AsOfOption, DataOption, ReplaceOption, open_data, option
 from quantml.errors import InputError
 
 _LINES = 100_000  # printed at a time
@@ -110,51 +109,46 @@ def fetch(
             typer.echo(f"Warning: {warning.message}", err=True)
 
 
-def _option(flag: str, metavar: str, help: str) -> OptionInfo:
-    option: OptionInfo = typer.Option(flag, metavar=metavar, help=help, show_default=False)
-    return option
-
-
 def import_files(
     paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Files or folders.")],
     name: Annotated[
-        str | None, _option("--as", "NAME", "The name of one series, or the prefix of several.")
+        str | None, option("--as", "NAME", "The name of one series, or the prefix of several.")
     ] = None,
     kind: Annotated[
         str | None,
-        _option("--kind", "KIND", "What the values are: returns, adjusted, raw, market or membership."),
+        option("--kind", "KIND", "What the values are: returns, adjusted, raw, market or membership."),
     ] = None,
-    units: Annotated[str | None, _option("--units", "UNITS", "Of returns: percent or decimal.")] = None,
+    units: Annotated[str | None, option("--units", "UNITS", "Of returns: percent or decimal.")] = None,
     known_at: Annotated[
         str | None,
-        _option(
+        option(
             "--known-at",
             "DATE",
             "When latest values were downloaded (by default today), or NBER dates checked.",
         ),
     ] = None,
     lag: Annotated[
-        str | None, _option("--lag", "DAYS", "Assume undated values known this long after their period: 45D.")
+        str | None, option("--lag", "DAYS", "Assume undated values known this long after their period: 45D.")
     ] = None,
-    freq: Annotated[str | None, _option("--freq", "FREQ", "D, W, M, Q or Y.")] = None,
+    freq: Annotated[str | None, option("--freq", "FREQ", "D, W, M, Q or Y.")] = None,
     dayfirst: Annotated[
         bool | None,
         typer.Option("--dayfirst/--monthfirst", help="How to read 01/02/2024.", show_default=False),
     ] = None,
-    decimal: Annotated[str | None, _option("--decimal", "MARK", "The decimal mark: . or ,")] = None,
-    date_column: Annotated[str | None, _option("--date-column", "COLUMN", "The column of periods.")] = None,
-    entity_column: Annotated[str | None, _option("--entity-column", "COLUMN", "The column of ids.")] = None,
+    decimal: Annotated[str | None, option("--decimal", "MARK", "The decimal mark: . or ,")] = None,
+    date_column: Annotated[str | None, option("--date-column", "COLUMN", "The column of periods.")] = None,
+    entity_column: Annotated[str | None, option("--entity-column", "COLUMN", "The column of ids.")] = None,
     known_column: Annotated[
-        str | None, _option("--known-column", "COLUMN", "The column of publication dates.")
+        str | None, option("--known-column", "COLUMN", "The column of publication dates.")
     ] = None,
     columns: Annotated[
-        list[str] | None, _option("--column", "COLUMN", "Read only this column of values. Repeat for more.")
+        list[str] | None, option("--column", "COLUMN", "Read only this column of values. Repeat for more.")
     ] = None,
     wide: Annotated[bool, typer.Option("--wide", help="The columns are the entities of one panel.")] = False,
-    sheet: Annotated[str | None, _option("--sheet", "SHEET", "The sheet of a workbook.")] = None,
+    sheet: Annotated[str | None, option("--sheet", "SHEET", "The sheet of a workbook.")] = None,
     calendar: Annotated[
         list[str] | None,
-        _option("--calendar", "CODE", "An exchange's calendar, as XTKS; or by entity, repeated: N225=XTKS."),
+        option("--calendar", "CODE", "An exchange's calendar, as XTKS; or by entity, repeated: N225=XTKS."),
     ] = None,
     replace: ReplaceOption = False,
     data: DataOption = None,

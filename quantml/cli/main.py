@@ -9,7 +9,8 @@ from typing import Annotated
 import typer
 
 from quantml import __version__
-from quantml.cli import data_commands, study_commands
+from quantml.cli import data_commands
+from quantml.cli.study_commands import audit, demo, hindsight, new, predict, run, runs
 from quantml.errors import explain
 
 app = typer.Typer(
@@ -37,13 +38,8 @@ def _options(
     """The options that come before a command."""
 
 
-app.command("demo")(study_commands.demo)
-app.command("new")(study_commands.new)
-app.command("run")(study_commands.run)
-app.command("audit")(study_commands.audit)
-app.command("hindsight")(study_commands.hindsight)
-app.command("predict")(study_commands.predict)
-app.command("runs")(study_commands.runs)
+for command in (demo, new, run, audit, hindsight, predict, runs):
+    app.command(command.__name__)(command)
 app.command("list")(data_commands.list_names)
 app.command("show")(data_commands.show)
 app.command("fetch")(data_commands.fetch)

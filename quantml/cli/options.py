@@ -11,27 +11,28 @@ from quantml.errors import InputError
 if TYPE_CHECKING:
     from quantml.data import Data
 
+
+def option(flag: str, metavar: str, help: str) -> object:
+    """Declare an option that takes a value, and whose help says what its absence means."""
+    return typer.Option(flag, metavar=metavar, help=help, show_default=False)
+
+
 DataOption = Annotated[
-    Path | None,
-    typer.Option("--data", metavar="DIR", help="The store. By default QUANTML_DATA, else ./data_cache."),
+    Path | None, option("--data", "DIR", "The store. By default QUANTML_DATA, else ./data_cache.")
 ]
-AsOfOption = Annotated[
-    str | None, typer.Option("--as-of", metavar="DATE", help="See only what was published by this date.")
-]
+AsOfOption = Annotated[str | None, option("--as-of", "DATE", "See only what was published by this date.")]
 ReplaceOption = Annotated[
     bool, typer.Option("--replace", help="Put the new history in place of the stored one, keeping a copy.")
 ]
 StudyFile = Annotated[Path, typer.Argument(metavar="FILE", help="A Python file that defines study(data).")]
 JobsOption = Annotated[
-    int | None,
-    typer.Option("--jobs", metavar="N", help="Worker processes. By default all cores, if they pay."),
+    int | None, option("--jobs", "N", "Worker processes. By default all cores, if they pay.")
 ]
 ClusterOption = Annotated[
-    str | None, typer.Option("--cluster", metavar="ADDRESS", help="Spread the fits over this Dask cluster.")
+    str | None, option("--cluster", "ADDRESS", "Spread the fits over this Dask cluster.")
 ]
 SetOption = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="NAME=VALUE", help="A parameter of study(data, ...). Repeat it for more."),
+    list[str] | None, option("--set", "NAME=VALUE", "A parameter of study(data, ...). Repeat it for more.")
 ]
 
 

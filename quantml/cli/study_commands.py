@@ -19,6 +19,7 @@ from quantml.cli.options import (
     SetOption,
     StudyFile,
     open_data,
+    option,
     parameters,
 )
 from quantml.errors import InputError
@@ -87,7 +88,7 @@ def audit(
     cuts: Annotated[int, typer.Option(metavar="N", help="On how many dates to refit the models.")] = 4,
     dates: Annotated[
         int | None,
-        typer.Option(metavar="N", help="On how many dates to check features. By default all, unless large."),
+        option("--dates", "N", "On how many dates to check features. By default all, unless large."),
     ] = None,
     as_of: AsOfOption = None,
     data: DataOption = None,
@@ -104,14 +105,10 @@ def audit(
 
 def hindsight(
     file: StudyFile,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Write the table and a figure here.")
-    ] = None,
+    out: Annotated[Path | None, option("--out", "DIR", "Write the table and a figure here.")] = None,
     shortcut: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="NAME", help="Take only this shortcut, such as 'revised data'. May be repeated."
-        ),
+        option("--shortcut", "NAME", "Take only this shortcut, such as 'revised data'. May be repeated."),
     ] = None,
     as_of: AsOfOption = None,
     data: DataOption = None,
@@ -133,13 +130,12 @@ def predict(
     file: StudyFile,
     as_of: AsOfOption = None,
     holdings: Annotated[
-        Path | None,
-        typer.Option("--holdings", metavar="FILE", help="What you hold, as weights or as money with cash."),
+        Path | None, option("--holdings", "FILE", "What you hold, as weights or as money with cash.")
     ] = None,
     decimal: Annotated[
-        str | None, typer.Option("--decimal", metavar="MARK", help="The holdings' decimal mark, if in doubt.")
+        str | None, option("--decimal", "MARK", "The holdings' decimal mark, if in doubt.")
     ] = None,
-    model: Annotated[str | None, typer.Option("--model", metavar="NAME", help="Use only this model.")] = None,
+    model: Annotated[str | None, option("--model", "NAME", "Use only this model.")] = None,
     settings: SetOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")] = False,
     data: DataOption = None,

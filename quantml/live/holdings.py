@@ -54,6 +54,7 @@ def read(source: HoldingsSource, decimal: str | None = None) -> Listing:
     options = Options(decimal=decimal)
     if isinstance(source, str | os.PathLike):
         return _read_file(Upload.from_path(Path(source).expanduser()), options)
+    rows: list[list[Any]]
     if isinstance(source, Mapping | pd.Series):
         rows = [["asset", "weight"], *([list(item) for item in source.items()] or [["cash", 1]])]
     elif isinstance(source, pd.DataFrame):

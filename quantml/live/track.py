@@ -23,7 +23,7 @@ from quantml.facts.table import entity_positions
 from quantml.features.grid import Grid
 from quantml.models.estimators import is_estimator
 from quantml.records import journal, names, recorder
-from quantml.records.description import StudyHasher
+from quantml.records.identity import StudyHasher
 from quantml.records.journal import Record
 
 _FORMAT_VERSION = 1  # of an entry

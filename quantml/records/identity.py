@@ -1,20 +1,38 @@
 """What makes two runs the same: the hashes of a study, of its trials and of the returns that it trades.
 
-They are of the study as built, with each table of facts standing as its name. So comments, the title and
-newer releases leave them alone, while a constant in an imported module changes them.
+They are of the study as built, and depend on what it does, not on how it is laid out in memory.
+
+- One of our objects, or an estimator, is its lasting name and the settings that are not at their defaults.
+  A field that follows from the others must be declared with `compare=False`, which leaves it out.
+- Stored data is its name, so that newer releases change nothing.
+- The rest, the user's own code included, is as in `Hasher`.
 """
 
-from dataclasses import fields, replace
+import inspect
+import sys
+from collections.abc import Mapping
+from dataclasses import MISSING, fields, is_dataclass, replace
+from functools import cache
+from numbers import Real
+from types import FunctionType
 from typing import Any, NamedTuple
 from uuid import uuid4
 
+import numpy as np
+
+from quantml.data import Data
 from quantml.engine.forecasters import Average
 from quantml.engine.spec import Spec
-from quantml.records.checksums import short
-from quantml.records.description import StudyHasher, settings
+from quantml.execution.usercode import Hasher, is_own
+from quantml.facts.table import Facts
+from quantml.features.current import CrossSection
+from quantml.features.nodes import Node, Source, reduce
+from quantml.records import names
+from quantml.records.checksums import fingerprint, short
 
 NOT_SETTINGS = ("models", "title", "origin")
 _PRICING = ("cost_bps", "borrow_bps", "financing_bps", "impact_bps", "capital", "volume")
+_WHERE_STORED = ("inputs", "stored", "cut", "lens", "exits", "store")
 
 
 class Identity(NamedTuple):
@@ -38,11 +56,11 @@ def identify(study: Spec) -> Identity:
         except Exception:  # what cannot be compared, such as a lock, is always new
             return short(uuid4().bytes)
 
-    priced, strategy = (digest(_settings(spec, *NOT_SETTINGS)) for spec in (study, unpriced(study)))
+    priced, strategy = (digest(_settings_without(spec, *NOT_SETTINGS)) for spec in (study, unpriced(study)))
     trials: dict[str, str] = {}
     for name, model in study.models.items():
         if isinstance(model, Average):
-            model = ([trials[part] for part in model.names], _settings(model, "names"))
+            model = ([trials[part] for part in model.names], _settings_without(model, "names"))
         trials[name] = digest([strategy, model])
     returns = None if study.portfolio is None else digest(study.portfolio.returns)
     return Identity(digest([priced, sorted(trials.items())]), trials, returns)
@@ -58,5 +76,123 @@ def unpriced(study: Spec) -> Spec:
     return replace(study, portfolio=replace(study.portfolio, **free))
 
 
-def _settings(value: object, *leave_out: str) -> list[tuple[str, object]]:
-    return sorted(item for item in settings(value).items() if item[0] not in leave_out)
+def _settings_without(value: object, *omitted: str) -> list[tuple[str, object]]:
+    return sorted(item for item in settings(value).items() if item[0] not in omitted)
+
+
+def settings(value: Any) -> dict[str, Any]:
+    """Return the fields of a dataclass or named tuple that are not at their defaults."""
+    if isinstance(value, tuple):
+        defaults = dict.fromkeys(value._fields, MISSING) | value._field_defaults  # type: ignore[attr-defined]
+    else:
+        defaults = {
+            field.name: field.default if field.default_factory is MISSING else field.default_factory()
+            for field in fields(Source if isinstance(value, Source) else value)
+            if field.compare and not (isinstance(value, Source) and field.name in _WHERE_STORED)
+        }
+    values = {name: _whole(getattr(value, name)) for name in defaults}
+    return {
+        name: setting for name, setting in values.items() if not _is_default(setting, _whole(defaults[name]))
+    }
+
+
+def _whole(value: object) -> object:
+    """In our own settings, 1.0 means 1. In scikit-learn's it may not."""
+    if type(value) is tuple:
+        return tuple(map(_whole, value))
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _is_default(value: object, default: object) -> bool:
+    value = value.item() if isinstance(value, np.generic) else value
+    return value is default or (type(value) is type(default) and repr(value) == repr(default))
+
+
+class StudyHasher(Hasher):
+    """Leaves out stored data, default settings and the paths of our modules."""
+
+    def _name(self, definition: Any) -> str | None:
+        if not names.is_ours(definition):
+            return super()._name(definition)
+        return None if "<" in definition.__qualname__ else f"quantml.{names.tag(definition)}"
+
+    def _describe(self, value: Any) -> Any:
+        if isinstance(value, Node):
+            return reduce(value, self._node)
+        if isinstance(value, Data | Facts):
+            return "data"
+        if names.is_ours(type(value)) and (is_dataclass(value) or hasattr(type(value), "_fields")):
+            return self(type(value)), self._each(settings(value))
+        if _inherits(value, "rv_frozen") and (law := self._scipy_law(value)):
+            return law
+        return self._estimator(value) if _inherits(value, "BaseEstimator") else super()._describe(value)
+
+    def _scipy_law(self, frozen: Any) -> Any:
+        """One of SciPy's own distributions, without the global random generator that it holds."""
+        name = frozen.dist.name
+        if type(getattr(sys.modules["scipy.stats"], name, None)) is not type(frozen.dist):
+            return None
+        return "scipy.stats", name, self(frozen.args), self._each(frozen.kwds)
+
+    def _node(self, node: Node, *inputs: str) -> str:
+        own = settings(node)
+        own.pop("inputs", None)
+        if isinstance(node, CrossSection):
+            del own["operator"]  # its name says which
+        if isinstance(node, Source) and node.stored.info.simulated:
+            own["rows"] = fingerprint(node.stored)  # simulated markets share their names
+        kind = Source if isinstance(node, Source) else type(node)
+        return self([names.tag(kind), sorted(self._each(own).items()), inputs])
+
+    def _estimator(self, estimator: Any) -> Any:
+        kind, params = names.original(type(estimator)), estimator.get_params(deep=False)
+        defaults = _defaults(kind)
+        changed = {
+            name: setting for name, setting in params.items() if not _is_default(setting, defaults.get(name))
+        }
+        if _inherits(estimator, "LogisticRegression"):
+            changed = dict(_as_alpha(name, setting) for name, setting in changed.items())
+            changed = {name: setting for name, setting in changed.items() if name != "alpha" or setting != 1}
+        if "param_grid" in changed and "estimator" in params:
+            grids = changed["param_grid"]
+            grids = [grids] if isinstance(grids, Mapping) else grids
+            changed["param_grid"] = [_candidates(params["estimator"], grid) for grid in grids]
+        state = {name: setting for name, setting in vars(estimator).items() if name not in params}
+        is_fitted = any(state[name] is not None for name in state if name.endswith(("_", "_Booster")))
+        state.pop("_sklearn_output_config", None)
+        return self(kind), self._each(changed), self._each(state if is_fitted or is_own(kind) else {})
+
+
+def _inherits(value: object, name: str) -> bool:
+    return any(base.__name__ == name for base in type(value).__mro__)
+
+
+@cache
+def _defaults(kind: type) -> dict[str, Any]:
+    """An estimator's default settings, with those that it hands on to its base classes, as XGBoost's do."""
+    constructors = [vars(base).get("__init__") for base in reversed(kind.__mro__)]
+    return {
+        name: parameter.default
+        for constructor in constructors
+        if isinstance(constructor, FunctionType)
+        for name, parameter in inspect.signature(constructor).parameters.items()
+    }
+
+
+def _as_alpha(name: str, value: object) -> tuple[str, object]:
+    """A logit's penalty, which scikit-learn calls `C` up to 1.9 and `alpha`, its inverse, from 1.10."""
+    if name not in ("C", "alpha") or not isinstance(value, Real):
+        return name, value
+    return "alpha", float(f"{1 / float(value) if name == 'C' and value else float(value):.12g}")
+
+
+def _candidates(estimator: Any, grid: Mapping[str, Any]) -> list[tuple[str, list[Any]]]:
+    """A grid in the order in which it is searched, with a logit's penalty under one name."""
+    parts, candidates = estimator.get_params() | {"": estimator}, {}
+    for path, values in grid.items():
+        owner, _, name = path.rpartition("__")
+        if name in ("C", "alpha") and _inherits(parts.get(owner), "LogisticRegression"):
+            candidates[f"{owner}__alpha"] = [_as_alpha(name, value)[1] for value in values]
+        else:
+            candidates[path] = list(values)
+    return sorted(candidates.items())

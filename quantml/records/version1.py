@@ -30,8 +30,7 @@ from quantml.features.targets import Ahead, Target
 from quantml.portfolio.result import Backtest
 from quantml.records import names
 from quantml.records.checksums import fingerprint, short
-from quantml.records.description import settings
-from quantml.records.identity import NOT_SETTINGS, Identity
+from quantml.records.identity import NOT_SETTINGS, Identity, settings
 from quantml.records.journal import Record, have_same_labels
 from quantml.records.version1_code import CodePickler
 

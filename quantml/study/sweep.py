@@ -16,6 +16,7 @@ from quantml.engine.run import run
 from quantml.errors import InputError
 from quantml.execution.parallel import parallel_map
 from quantml.execution.progress import progress
+from quantml.metrics import deflated_sharpe
 from quantml.records import identity, recorder
 from quantml.records.journal import Record
 from quantml.records.runs import figures, require_data
@@ -184,8 +185,6 @@ def _table(settings: list[Setting], results: list[Result], own: list[Record]) ->
 
 
 def _deflated(result: Result, model: str) -> dict[str, float]:
-    from quantml.metrics import deflated_sharpe
-
     if model not in result.backtests or not result.trials:
         return {}
     backtest = result.backtests[model]

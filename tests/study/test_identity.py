@@ -22,8 +22,7 @@ from xgboost import XGBRegressor
 
 import quantml as qm
 from quantml.live import track
-from quantml.records.description import StudyHasher
-from quantml.records.identity import identify
+from quantml.records.identity import StudyHasher, identify
 from quantml.study import files
 from tests.study import recorded_studies as studies
 

@@ -207,9 +207,8 @@ class _Auditor:
         return [leak for leak in leaks if (leak.kind, leak.name) not in self._unrepeatable]
 
     def _unfitted(self, since: int, rebuilt: Spec, cut: int) -> list[Finding]:
-        return self.baseline.differences(rebuilt, since, cut) + other_choices(
-            self.baseline.study, rebuilt, cut
-        )
+        leaks = self.baseline.differences(rebuilt, since, cut)
+        return leaks + other_choices(self.baseline.study, rebuilt, cut)
 
     @cached_property
     def _unrepeatable(self) -> set[tuple[str, str]]:

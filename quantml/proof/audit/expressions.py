@@ -45,6 +45,11 @@ def own_nodes(study: Spec) -> dict[str, Node]:
     }
 
 
+def own_values(study: Spec, dataset: Dataset) -> dict[str, Floats]:
+    """Return the values of `own_nodes` on the dataset's rows."""
+    return dict(zip(own_nodes(study), [*dataset.rows.X.T, *dataset.given.values()], strict=True))
+
+
 def side_nodes(study: Spec) -> list[tuple[FindingKind, Node]]:
     """Return what the target and the portfolio read, each with its kind."""
     sides: list[tuple[FindingKind, Node]] = [("target", node) for node in study.target.nodes]
@@ -171,8 +176,7 @@ class Baseline:
         return leaks
 
     def _pairs(self, rebuilt: Spec, grid: Grid, rows: Mask) -> Iterator[tuple[Part, Floats, Floats]]:
-        nodes, dataset = own_nodes(rebuilt), self.dataset
-        full = dict(zip(own_nodes(self.study), [*dataset.rows.X.T, *dataset.given.values()], strict=True))
+        nodes, full = own_nodes(rebuilt), own_values(self.study, self.dataset)
         for position, values in sorted(current.read(list(nodes.values()), grid), key=lambda pair: pair[0]):
             name = list(nodes)[position]
             yield ("feature", name), full[name][rows], values

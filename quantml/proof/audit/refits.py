@@ -16,13 +16,12 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.clock.periods import Days
 from quantml.engine.dataset import Dataset, build_dataset
-from quantml.engine.forecast import with_unfitted
+from quantml.engine.forecast import forecast
 from quantml.engine.spec import Spec
 from quantml.engine.trading import target_weights
 from quantml.errors import LookAheadError
 from quantml.execution.parallel import MANY, threads_for
 from quantml.proof.audit.findings import Finding, contrast, differs, finding_at, locate
-from quantml.walkforward import loop
 from quantml.walkforward.forecasts import Forecasts
 
 
@@ -38,9 +37,8 @@ class Refits:
     @cached_property
     def forecasts(self) -> dict[str, Forecasts]:
         """Every model's forecasts on all the data."""
-        days = np.append(self.dataset.grid.day[self.dataset.start], self.cuts)
-        fitted = {name: _forecast(self.study, self.dataset, name, days) for name in self.study.estimators}
-        return with_unfitted(self.study, self.dataset, fitted)
+        first = self.dataset.grid.day[self.dataset.start]
+        return _forecast(self.study, self.dataset, np.append(first, self.cuts))
 
     def run(self) -> list[Finding]:
         """Fit and size, and return a leak if a sizing function is caught reading later forecasts."""
@@ -94,8 +92,11 @@ class Refits:
             yield finding_at("target", self.study.target.text, message, *locate(dataset.grid, row))
 
     def _forecasts(self, rebuilt: Spec, dataset: Dataset, cut: int) -> Iterator[Finding]:
-        for name in self.study.estimators:
-            truncated = _forecast(rebuilt, dataset, name, np.array([cut])).to_numpy()
+        if not rebuilt.estimators:
+            return
+        fitted = replace(rebuilt, models=rebuilt.estimators)
+        for name, forecasts in _forecast(fitted, dataset, np.array([cut])).items():
+            truncated = forecasts.values
             first = len(dataset.grid) - len(truncated)
             full = self.forecasts[name].values[first - self.dataset.start :][: len(truncated)]
             if full.shape[1] != truncated.shape[1]:  # a class had yet to occur
@@ -128,20 +129,15 @@ class Refits:
                 return
 
 
-def _forecast(study: Spec, dataset: Dataset, name: str, days: Days) -> pd.DataFrame:
+def _forecast(study: Spec, dataset: Dataset, days: Days) -> dict[str, Forecasts]:
     """Make only the fits in force on these days, and forecast every row from the first of them."""
-    fit_days = np.unique(dataset.fit_days[np.searchsorted(dataset.fit_days, days, side="right") - 1])
+    if study.estimators:
+        fit_days = np.unique(dataset.fit_days[np.searchsorted(dataset.fit_days, days, side="right") - 1])
+        dataset = replace(
+            dataset, fit_days=fit_days, start=int(np.searchsorted(dataset.grid.day, fit_days[0]))
+        )
     with threads_for(MANY):  # one thread, so that sums keep their order
-        return loop.run(
-            study.models[name],
-            dataset.rows,
-            fit_days,
-            window=study.window,
-            half_life=study.half_life,
-            balance=study.balance,
-            n_jobs=1,
-            fast=False,
-        ).forecasts
+        return forecast(replace(study, tune=None, portfolio=None), dataset, n_jobs=1, fast=False).by_model
 
 
 def _weights(study: Spec, dataset: Dataset, forecasts: Forecasts) -> pd.DataFrame:

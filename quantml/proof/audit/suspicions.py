@@ -12,7 +12,7 @@ from quantml.engine.spec import Spec
 from quantml.features import current
 from quantml.features.nodes import Source, sources
 from quantml.metrics.ranks import centred_ranks, correlation
-from quantml.proof.audit.expressions import candidates, has_vintage, own_nodes
+from quantml.proof.audit.expressions import candidates, has_vintage, own_nodes, own_values
 from quantml.proof.audit.findings import Finding
 
 # About one listed firm in twenty leaves each year, so 100 firm-years pass without one once in 150 times.
@@ -55,7 +55,7 @@ def _too_good(study: Spec, dataset: Dataset) -> Iterator[Finding]:
         naive = _match(current.read_one(node, dataset.grid)[rows], outcome)[0]
     is_return = study.target.returns is not None
     is_return |= isinstance(node, Source) and node.stored.info.kind == "returns"
-    for name, values in zip(own_nodes(study), [*dataset.rows.X.T, *dataset.given.values()], strict=True):
+    for name, values in own_values(study, dataset).items():
         match, count = _match(values[rows], outcome)
         bar = naive + (_PLAUSIBLE_FOR_RETURNS if is_return else _PLAUSIBLE) * (1 - naive)
         luck = min(3 * (dataset.horizon / max(count, 1)) ** 0.5 * (1 - match**2), 1)

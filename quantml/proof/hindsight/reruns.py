@@ -18,8 +18,7 @@ from quantml.engine.run import conclude
 from quantml.engine.spec import Spec
 from quantml.engine.timetable import as_seen
 from quantml.errors import InputError, require_choice
-from quantml.proof.hindsight.lens import LookAheadView
-from quantml.proof.hindsight.shortcuts import SHORTCUTS, Setup
+from quantml.proof.hindsight.shortcuts import SHORTCUTS, LookAheadView, Setup
 from quantml.proof.hindsight.summary import Hindsight
 from quantml.proof.rebuilder import rebuilder
 from quantml.results.result import Result
@@ -103,13 +102,9 @@ def hindsight(
 
 def _run(setup: Setup, study: Spec, before: _Step | None, n_jobs: int | None) -> _Step:
     dataset = setup.dataset(study)
-    if before is not None and dataset.outcomes.nunique() < 2 <= before.dataset.outcomes.nunique():
+    if before and dataset.outcomes.nunique() < 2 <= before.dataset.outcomes.nunique():
         raise InputError("Every outcome would be the same.")
-    if (
-        before is not None
-        and before.setup.shuffled == setup.shuffled
-        and _train_alike(before.dataset, dataset)
-    ):
+    if before and before.setup.shuffled == setup.shuffled and _train_alike(before.dataset, dataset):
         forecasts = _from_estimators(study, dataset, before.forecasts.frames)
     elif setup.shuffled:
         shuffled = {name: _shuffled(model, dataset, n_jobs) for name, model in study.estimators.items()}

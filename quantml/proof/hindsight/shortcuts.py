@@ -4,29 +4,88 @@ Each takes the setup so far and the study that it gave, and returns the next set
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from quantml.clock import periods
 from quantml.clock.periods import FIRST_DAY, NEVER
 from quantml.engine.dataset import Dataset, build_dataset
 from quantml.engine.spec import Spec, features_in
 from quantml.engine.timetable import as_seen
 from quantml.facts.build import from_spells
 from quantml.facts.labels import Labels
-from quantml.facts.table import Info
+from quantml.facts.table import Facts, Info, entity_positions
 from quantml.features.feature import Feature
 from quantml.features.nodes import Source, sources
 from quantml.features.targets import Ahead, Target
 from quantml.portfolio.portfolio import Portfolio
 from quantml.proof.audit.expressions import candidates
-from quantml.proof.hindsight.lens import LookAheadView, final_members, without_lag
 from quantml.proof.rebuilder import Rebuilder
 
 _NOTHING_FITTED = "No model is fitted."
 _RATES = ("cost_bps", "borrow_bps", "financing_bps", "impact_bps")
+
+
+def _final_values(facts: Facts) -> Facts:
+    """Each period's last value, dated at its first release."""
+    first = ~facts.is_revision
+    if first.all():
+        return facts
+    final = replace(facts.take(first), value=facts.value[np.roll(first, -1)])
+    return final.take(~np.isnan(final.value))
+
+
+def _without_lag(facts: Facts) -> Facts:
+    """Each period's first release, known at the period's end."""
+    late = ~facts.is_revision & (facts.known_at > facts.period)
+    return replace(facts, known_at=np.where(late, facts.period, facts.known_at)) if late.any() else facts
+
+
+def _final_members(facts: Facts, day: int) -> Facts:
+    """A membership in which those who belong on `day` always have, and nobody else."""
+    members = facts.take(facts.in_force(day))
+    members = members.take(
+        np.append(np.diff(members.entity) != 0, True)[: len(members)] & (members.value > 0)
+    )
+    start = periods.end_of(np.full(len(members), facts.period.min(initial=day)), facts.freq).astype(np.int32)
+    return replace(members, period=start, known_at=start)
+
+
+def _without_exits(facts: Facts, exits: Facts) -> Facts:
+    """Returns with each delisting return taken out of its period again."""
+    if facts.entities is None or exits.entities is None:
+        return facts
+    entity = entity_positions(exits.entities, facts.entities)[facts.entity]
+    loss = np.nan_to_num(exits.lookup(entity, periods.end_of(facts.period, exits.freq), NEVER))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        before = np.where(loss == -1, 0 * facts.value, (1 + facts.value) / (1 + loss) - 1)
+    return replace(facts, value=np.where(loss == 0, facts.value, before))
+
+
+@dataclass(frozen=True, eq=False)
+class LookAheadView:
+    """A lens that lets look-ahead into every source.
+
+    `until` is the last day whose knowledge it may borrow. The named `memberships` are frozen as they stood on
+    `members_on`, and `exits` holds the delisting returns to take out, by the name of the returns.
+    """
+
+    until: int
+    is_revised: bool = False
+    has_lag: bool = True
+    memberships: frozenset[str] = frozenset()
+    members_on: int = NEVER
+    exits: dict[str, Facts] = field(default_factory=dict)
+
+    def __call__(self, name: str, facts: Facts) -> Facts:
+        facts = facts.until(self.until)
+        facts = _final_values(facts) if self.is_revised else facts
+        facts = facts if self.has_lag else _without_lag(facts)
+        facts = _final_members(facts, self.members_on) if name in self.memberships else facts
+        return _without_exits(facts, self.exits[name]) if name in self.exits else facts
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +165,7 @@ def _revised(setup: Setup, study: Spec, dataset: Dataset) -> Setup | str:
 
 
 def _no_lag(setup: Setup, study: Spec, dataset: Dataset) -> Setup | str:
-    if all(without_lag(source.uncut) is source.uncut for source in study.sources):
+    if all(_without_lag(source.uncut) is source.uncut for source in study.sources):
         return "Every value is known at the end of its period."
     return replace(setup, lens=replace(setup.lens, has_lag=False))
 
@@ -135,7 +194,7 @@ def _survivors(setup: Setup, study: Spec, dataset: Dataset) -> Setup | str:
         source.name
         for source in universe
         if source.facts.info.kind == "membership"
-        and not np.array_equal(final_members(source.facts, day).period, source.facts.period)
+        and not np.array_equal(_final_members(source.facts, day).period, source.facts.period)
     )
     if not changing and np.isin(grid.entity, last.entity).all():
         return "No entity leaves the study."

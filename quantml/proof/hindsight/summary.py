@@ -16,15 +16,6 @@ from quantml.text import term, text_table
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_NAMES = {
-    "auc": "AUC",
-    "brier": "Brier score",
-    "oos_r2": "Out-of-sample R²",
-    "rank_ic": "Rank IC",
-    "sharpe": "Sharpe ratio",
-    "cagr": "Growth a year",
-}
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Hindsight:
@@ -80,7 +71,7 @@ class Hindsight:
 
         main, *others = self._headlines()
         drawn = [main, "sharpe"] if "sharpe" in others else [main]
-        return hindsight_figure({_NAMES[name]: self.table(name) for name in drawn}, self.title)
+        return hindsight_figure({term(name).label: self.table(name) for name in drawn}, self.title)
 
     def save(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Write the scores and returns as hindsight.csv, and the figure as hindsight.png.
@@ -116,7 +107,9 @@ class Hindsight:
             f"Each row adds one shortcut to those above it. Scores are on {len(days):,} decision dates{span}."
         ]
         for name in self._headlines():
-            table = self.table(name).dropna(axis=1, how="all").rename_axis(index=None, columns=_NAMES[name])
+            table = (
+                self.table(name).dropna(axis=1, how="all").rename_axis(index=None, columns=term(name).label)
+            )
             if not table.empty:
                 parts.append(text_table(table, term(name).form, width=None))
         if self.skipped:
