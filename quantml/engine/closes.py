@@ -73,14 +73,14 @@ class Closes:
         facts = source.uncut
         if not (self.traded.freq == facts.freq == "D" and (facts.known_at <= facts.period).any()):
             return np.zeros(facts.width, bool)
-        quotes = self._quotes.get(source.name) or Quotes(facts)
+        quotes = self._quotes.get(source.name, source.quotes)
         if self._has_several_markets or quotes.differs_from(self._main_days):
             return np.ones(facts.width, bool)
         return quotes.foreign.copy()
 
     @cached_property
     def _quotes(self) -> dict[str, Quotes]:
-        return {one.name: Quotes(one.uncut) for one in sources(self.traded.node) if one.freq == "D"}
+        return {source.name: source.quotes for source in sources(self.traded.node) if source.freq == "D"}
 
     @cached_property
     def _main_days(self) -> Days:

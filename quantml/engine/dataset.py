@@ -30,7 +30,8 @@ from quantml.walkforward.rows import Rows
 class Dataset:
     """`rows` are what the estimators see, and `given` the forecasts that come straight from features.
 
-    Forecasts are made for the rows from `start` on. `notes` are sentences for the report.
+    Forecasts are made for the rows from `start` on. `notes` are sentences for the report. `outcome` holds
+    its latest values, as `Outcome.kept` leaves them.
     """
 
     grid: Grid
@@ -52,8 +53,7 @@ class Dataset:
     @cached_property
     def outcomes(self) -> pd.Series:
         """Each row's outcome in the latest vintage; missing until its window is whole."""
-        values = np.where(self.outcome.whole_at < NEVER, self.outcome.values(LAST_DAY), np.nan)
-        return pd.Series(values, self.rows.index, name="outcome")
+        return pd.Series(self.outcome.values(LAST_DAY), self.rows.index, name="outcome", copy=False)
 
     @cached_property
     def is_yes_or_no(self) -> bool:
@@ -74,11 +74,11 @@ class Dataset:
     @property
     def provisional(self) -> pd.Series:
         """Which forecast rows have an outcome that has not settled yet."""
-        is_young = (self.outcome.settled_at > self.timetable.now) | (
-            self.outcome.ends_at > self.settled_until
-        )
-        unsettled = self.outcomes.notna() & is_young
-        return unsettled.iloc[self.start :].rename("provisional")
+        rows = slice(self.start, None)
+        is_young = self.outcome.settled[rows] > self.timetable.now
+        is_young |= self.outcome.ends[rows] > self.settled_until
+        is_young &= ~np.isnan(self.outcomes.to_numpy()[rows])
+        return pd.Series(is_young, self.forecast_index, name="provisional", copy=False)
 
     @property
     def horizon(self) -> int:
@@ -86,7 +86,7 @@ class Dataset:
         if self.decisions_spanned is not None:
             return self.decisions_spanned
         first = self.grid.bounds[:-1][np.diff(self.grid.bounds) > 0]
-        ends = self.outcome.ends_at[first]
+        ends = self.outcome.ends[first]
         spans = np.searchsorted(self.grid.days, ends, side="right") - 1 - self.grid.date[first]
         inside = ends <= self.grid.days[-1]
         return max(int(np.median(spans[inside])), 1) if inside.any() else max(len(first), 1)
@@ -103,14 +103,14 @@ def build_dataset(study: Spec, timetable: Timetable | None = None) -> Dataset:
         require_days(refits, study.refit, "refit", timetable)
     checks = grid.days if refits is None else np.union1d(grid.days, refits)
     decisions = timetable.continued(study.decide, grid.days)
-    outcome = study.target.outcome(clock(study, timetable, grid, decisions, checks))
+    outcome = study.target.outcome(clock(study, timetable, grid, decisions, checks)).kept()
     fit_days = _benchmark_days(study, grid, outcome) if refits is None else refits
     if len(fit_days):
         require_vintage(int(fit_days[0]), *study.target.nodes)
     rows = Rows(
         grid.day, X, list(study.features), grid.index(), labels(outcome, study.target.nodes, fit_days)
     )
-    start = 0 if refits is None else int(np.searchsorted(grid.day, refits[0]))
+    start = 0 if refits is None else int(grid.bounds[np.searchsorted(grid.days, refits[0])])
     settled = settled_until(study.target.nodes, timetable.now)
     return Dataset(
         grid, rows, given, outcome, fit_days, start, timetable, notes, study.target.decisions, settled

@@ -118,7 +118,7 @@ def in_order(facts: Facts) -> Facts:
         return facts
     order = np.argsort(keys, kind="stable")
     del keys
-    return replace(facts, **{c: getattr(facts, c)[order] for c in ("entity", "period", "known_at", "value")})
+    return facts.select(order)
 
 
 def without_repeats(facts: Facts) -> Facts:

@@ -11,7 +11,8 @@ from quantml.clock.periods import Days, Floats
 class Labels:
     """One label per row of a feature table, and every later change to it.
 
-    `value[i]` is row i's label as first usable, on the day `known_at[i]` (NEVER if it is not usable yet).
+    `value[i]` is row i's label as first usable, on the day `known_at[i]`. Where that is NEVER, no fit may
+    use the value, which can be a later outcome.
     The three `revised_*` arrays list later changes in date order; a missing value withdraws the label.
     """
 

@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 
 from quantml.clock.periods import Days, Floats
 from quantml.errors import StoreError
-from quantml.facts.table import Facts, Info
+from quantml.facts.table import BLOCK_CELLS, Facts, Info
 
 FORMAT_VERSION = 1
 
@@ -58,8 +58,11 @@ def write(path: Path, name: str, facts: Facts) -> None:
 
 
 def _checksum(period: Days, known_at: Days, value: Floats) -> list[int]:
-    columns = ((period, "<i4"), (known_at, "<i4"), (value, "<f8"))
-    return [crc32(np.ascontiguousarray(column, dtype).data) for column, dtype in columns]
+    def of(column: Days | Floats, dtype: str) -> int:
+        return crc32(np.ascontiguousarray(column, dtype).data)
+
+    of_period = of(period, "<i4")
+    return [of_period, of_period if known_at is period else of(known_at, "<i4"), of(value, "<f8")]
 
 
 def summarise(facts: Facts) -> dict[str, int]:
@@ -80,9 +83,7 @@ def read_header(path: Path) -> dict[str, Any]:
 def read(path: Path) -> Facts:
     """The facts in a file."""
     with _opened(path) as (file, header):
-        table = file.read(["period", "known_at", "value"])
-        period, known_at = (table[c].cast(pa.int32()).fill_null(0).to_numpy() for c in ("period", "known_at"))
-        value = table["value"].to_numpy()
+        period, known_at, value = _columns(file)
         if _checksum(period, known_at, value) != header["rows_crc32"]:
             raise ValueError("its rows do not match their checksum")
         # Rows are sorted by entity, so the counts give that column without decoding it.
@@ -93,10 +94,25 @@ def read(path: Path) -> Facts:
         return Facts(header["freq"], entities, entity, period, known_at, value, info)
 
 
+def _columns(file: pq.ParquetFile) -> tuple[Days, Days, Floats]:
+    """Read `period`, `known_at` and `value` in batches, as Arrow keeps the memory that it has once used."""
+    count, done = file.metadata.num_rows, 0
+    period, known_at, value = np.empty(count, np.int32), np.empty(count, np.int32), np.empty(count)
+    for batch in file.iter_batches(BLOCK_CELLS, columns=["period", "known_at", "value"]):
+        rows = slice(done, done + len(batch))
+        done = rows.stop
+        for name, days in (("period", period), ("known_at", known_at)):
+            days[rows] = batch[name].cast(pa.int32()).fill_null(0).to_numpy()
+        value[rows] = batch["value"].to_numpy(zero_copy_only=False)
+    for column in (period, known_at, value):
+        column.flags.writeable = False
+    return period, period if np.array_equal(period, known_at) else known_at, value
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[pq.ParquetFile, dict[str, Any]]]:
     try:
-        with pq.ParquetFile(path) as file:
+        with pq.ParquetFile(path, pre_buffer=False) as file:
             metadata = file.metadata.metadata
             if crc32(metadata[b"quantml"]) != int(metadata[b"quantml_crc32"]):
                 raise ValueError("its header does not match its checksum")

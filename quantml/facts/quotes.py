@@ -1,7 +1,7 @@
 """Each entity's trading days: those of a named exchange, else the days on which it is quoted."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,7 +12,8 @@ from quantml.clock import periods
 from quantml.clock.calendar import LONGEST_CLOSURE, TradingCalendar, weekday
 from quantml.clock.periods import Days, Mask
 from quantml.errors import InputError, UnknownNameError, suggest
-from quantml.facts.table import Facts, same_as_previous
+from quantml.facts.table import Facts, blocks
+from quantml.facts.vintage import distinct_days, positions
 
 CalendarCodes = str | Mapping[object, str]
 
@@ -61,10 +62,19 @@ class Quotes:
     @cached_property
     def _counts(self) -> tuple[Days, Days]:
         """Every day with a quote, and how many entities have one."""
-        period = self.facts.take(~self.facts.is_revision).period
-        first = period.min(initial=periods.NEVER)
-        counts = np.bincount(period - first)
-        return (np.flatnonzero(counts) + first).astype(np.int32), counts[counts > 0]
+        days = distinct_days(self.facts.period).astype(np.int32)
+        counts = np.zeros(len(days), dtype=np.int64)
+        for _, period in self._first_quotes():
+            counts += np.bincount(positions(days, period), minlength=len(days))
+        return days, counts
+
+    def _first_quotes(self) -> Iterator[tuple[Days, Days]]:
+        """The entity and the day of every row that is no revision, a block of entities at a time."""
+        facts = self.facts
+        for part in blocks(facts.width, len(facts) // max(facts.width, 1)):
+            rows = slice(facts.bounds[part.start], facts.bounds[part.stop])
+            is_first = ~facts.is_revision[rows]
+            yield facts.entity[rows][is_first], facts.period[rows][is_first]
 
     @property
     def days(self) -> Days:
@@ -89,11 +99,15 @@ class Quotes:
 
     @cached_property
     def _closures(self) -> tuple[Days, Days, Days]:
-        """Each short break in an entity's quotes: the entity, and its quoted days on either side."""
-        entity, period = self.facts.entity, self.facts.period
-        steps = np.diff(period)
-        rows = np.flatnonzero(same_as_previous(entity)[1:] & (steps > 1) & (steps <= LONGEST_CLOSURE + 2))
-        return entity[rows], period[rows], period[rows + 1]
+        """Each short break over a day that others have: the entity, and its quoted days on either side."""
+        found = [(np.empty(0, np.int32),) * 3]
+        for entity, period in self._first_quotes():
+            rows = np.flatnonzero(np.diff(positions(self.days, period)) > 1)
+            is_short = period[rows + 1] - period[rows] <= LONGEST_CLOSURE + 2
+            rows = rows[is_short & (entity[rows] == entity[rows + 1])]
+            found.append((entity[rows], period[rows], period[rows + 1]))
+        entity, after, before = map(np.concatenate, zip(*found, strict=True))
+        return entity, after, before
 
     def differs_from(self, days: Days) -> bool:
         """Whether the table's main days are those of another market than these."""
@@ -108,22 +122,22 @@ class Quotes:
 
         They keep another week, or trade on its holidays. One that merely misses days is only illiquid.
         """
-        facts, main = self.facts, self.main_days
-        quoted = ~facts.is_revision
-
-        def count(rows: Mask) -> Days:
-            return np.bincount(facts.entity[rows & quoted], minlength=facts.width)
-
-        years = np.maximum(count(quoted) / periods.PER_YEAR["D"], 1)
-        extra = count(~np.isin(facts.period, main))
+        width, main = self.facts.width, self.main_days
+        # Each entity's quotes by day of the week, off the main days (0) and on them (1).
+        kind = weekday(self.days) * 2 + np.isin(self.days, main)
+        counts = np.zeros((width, 7, 2), dtype=np.int64)
+        for entity, period in self._first_quotes():
+            cell = entity * np.intp(14) + kind[positions(self.days, period)]
+            counts += np.bincount(cell, minlength=counts.size).reshape(counts.shape)
+        years = np.maximum(counts.sum(axis=(1, 2)) / periods.PER_YEAR["D"], 1)
+        extra = counts[:, :, 0].sum(axis=1)
         entity, after, before = self._closures
         skipped = np.searchsorted(main, before) - np.searchsorted(main, after, side="right")
-        missed = np.bincount(entity, skipped, facts.width)
-        is_foreign = (extra > 2 * years) & (extra + missed > _FEW_DAYS * years)
-        for day in np.flatnonzero([flag == "1" for flag in TradingCalendar.from_days(main).weekmask]):
-            if missed.any():
-                is_foreign |= (missed > _FEW_DAYS) & (count(weekday(facts.period) == day) == 0)
-        return is_foreign
+        missed = np.bincount(entity, skipped, width)
+        is_in_week = [flag == "1" for flag in TradingCalendar.from_days(main).weekmask]
+        lacks_a_weekday = (counts[:, is_in_week].sum(axis=2) == 0).any(axis=1)
+        trades_apart = (extra > 2 * years) & (extra + missed > _FEW_DAYS * years)
+        return np.asarray(trades_apart | (lacks_a_weekday & (missed > _FEW_DAYS)))
 
 
 def _is_live(quoted: Days, days: Days) -> Mask:

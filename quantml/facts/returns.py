@@ -37,7 +37,7 @@ def require_return_facts(name: str, facts: Facts) -> None:
 
     require_simple_returns(facts.value, name, cell, _OTHER_KINDS)
     if facts.entities is not None:
-        bounds = np.searchsorted(facts.entity, np.arange(facts.width + 1, dtype=facts.entity.dtype))
+        bounds = facts.bounds
         for code in np.flatnonzero(np.diff(bounds) >= _LONG_HISTORY):
             values = facts.value[bounds[code] : bounds[code + 1]]
             require_simple_returns(values, f"{facts.entities[code]} in {name}", cell, _OTHER_KINDS)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -16,6 +16,7 @@ from quantml.errors import InputError, require_choice
 
 KINDS = ("series", "returns", "price", "membership", "state")
 TIMINGS = ("published", "download", "close", "assumed")
+BLOCK_CELLS = 1 << 19  # worked on at a time, so that temporary arrays stay small
 _BITS = 19  # enough for any day, counted from 2 * FIRST_DAY
 
 
@@ -55,6 +56,7 @@ class Facts:
 
     `entity` holds positions in the sorted `entities`, which is None for a single series. `period` is the
     period's last day. A row always changes what was known: a missing `value` withdraws the period.
+    Values that are known at their period's end hold one array as both `period` and `known_at`.
     """
 
     freq: str
@@ -76,7 +78,13 @@ class Facts:
     @cached_property
     def is_revision(self) -> Mask:
         """Which rows change an earlier row of the same entity and period."""
-        return same_as_previous(self.entity) & same_as_previous(self.period)
+        revises = same_as_previous(self.entity) & same_as_previous(self.period)
+        return revises if revises.any() else np.zeros(len(self), dtype=bool)  # unwritten pages take no memory
+
+    @cached_property
+    def bounds(self) -> Days:
+        """The rows of entity i run from bounds[i] to bounds[i + 1]."""
+        return np.searchsorted(self.entity, np.arange(self.width + 1, dtype=self.entity.dtype))
 
     @cached_property
     def _keys(self) -> Days:
@@ -84,10 +92,14 @@ class Facts:
 
     def take(self, rows: Mask) -> Facts:
         """The same facts with only these rows."""
-        if rows.all():
-            return self
-        columns = {name: getattr(self, name)[rows] for name in ("entity", "period", "known_at", "value")}
-        return replace(self, **columns)
+        return self if rows.all() else self.select(rows)
+
+    def select(self, rows: Mask | Days) -> Facts:
+        """A copy of some rows, given as a mask or as positions."""
+        period = self.period[rows]
+        known_at = period if self.known_at is self.period else self.known_at[rows]
+        entity, value = self.entity[rows], self.value[rows]
+        return replace(self, entity=entity, period=period, known_at=known_at, value=value)
 
     def until(self, day: int) -> Facts:
         """What had been published by the end of `day`, with no trace of entities that came later."""
@@ -125,6 +137,12 @@ class Facts:
         return pd.DataFrame(
             {**entity, "period": period, "known_at": periods.to_dates(self.known_at), "value": self.value}
         )
+
+
+def blocks(count: int, width: int = 1) -> Iterator[slice]:
+    """Split `count` rows of `width` cells each into slices of about `BLOCK_CELLS` cells."""
+    step = max(BLOCK_CELLS // max(width, 1), 1)
+    return (slice(first, min(first + step, count)) for first in range(0, count, step))
 
 
 def sort_keys(entity: Any, period: Any, known_at: Any) -> Days:

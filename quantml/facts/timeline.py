@@ -1,68 +1,21 @@
 """How a table of facts unfolds over time: its vintages, how far each entity has got, and what rewrites it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from quantml.clock import periods
 from quantml.clock.calendar import LONG_WEEKEND, WEEKDAYS, TradingCalendar, weekday
-from quantml.clock.periods import NEVER, Days, Floats, Mask
+from quantml.clock.periods import NEVER, Days
 from quantml.facts.quotes import named_calendars
-from quantml.facts.table import Facts, same_as_previous
+from quantml.facts.table import Facts, blocks, same_as_previous
 from quantml.facts.views import View
+from quantml.facts.vintage import Block, Vintage, distinct_days, full_axis, positions
 
 _TABLE_CELLS = 1 << 22  # a look-up table of this size is cheap whatever is asked
 _SUNDAY = 6
-
-
-@dataclass(frozen=True, eq=False)
-class Block:
-    """One vintage as a matrix of entity by period. `period` holds every trading day, or every period.
-
-    `open` marks each entity's own trading days. It is None if all entities have all of them.
-    """
-
-    period: Days
-    values: Floats
-    open: Mask | None = None
-
-    def on(self, period: Days) -> "Block":
-        """The block on another axis of periods."""
-        if len(period) == len(self.period) and (period == self.period).all():
-            return self
-        _, here, there = np.intersect1d(self.period, period, assume_unique=True, return_indices=True)
-
-        def moved(matrix: np.ndarray, absent: float) -> np.ndarray:
-            out = np.full((len(matrix), len(period)), absent, dtype=matrix.dtype)
-            out[:, there] = matrix[:, here]
-            return out
-
-        return Block(
-            period, moved(self.values, np.nan), None if self.open is None else moved(self.open, False)
-        )
-
-
-def full_axis(period: Days, freq: str) -> Days:
-    """The distinct trading days among these period ends, or every period from their first to their last."""
-    if not len(period):
-        return period
-    first, last = int(period.min()), int(period.max())
-    if freq == "D":
-        present = np.zeros(last - first + 1, dtype=bool)
-        present[period - first] = True
-        return np.flatnonzero(present) + first
-    low, high = periods.period_number([first, last], freq)
-    return periods.period_end(np.arange(low, high + 1), freq)
-
-
-def positions(axis: Days, days: Days) -> Days:
-    """`np.searchsorted(axis, days)`, by a table of the axis's range when there are many days."""
-    if not len(axis) or days.size < axis[-1] - axis[0]:
-        return np.searchsorted(axis, days)
-    low, high = int(axis[0]), int(axis[-1]) + 1
-    return np.searchsorted(axis, np.arange(low, high + 1)).astype(np.int32)[np.clip(days, low, high) - low]
 
 
 def first_vintage(facts: Facts) -> int | None:
@@ -91,7 +44,8 @@ class Timeline:
     """Questions about one table of facts, asked for many days at once."""
 
     def __init__(self, facts: Facts, view: View | None = None) -> None:
-        self.facts, self.view = facts, view
+        self.facts = facts
+        self.view = view
 
     @cached_property
     def calendars(self) -> dict[TradingCalendar, Days]:
@@ -102,14 +56,22 @@ class Timeline:
     def axis(self, period: Days) -> Days:
         """Every period or trading day from the first of these to the last."""
         axis = full_axis(period, self.facts.freq)
-        for calendar, entities in self.calendars.items():
-            own = period if len(entities) == self.facts.width else self._periods_of(entities, axis)
+        for calendar, quoted in self._quoted.items():
+            own = np.intersect1d(quoted, axis, assume_unique=True)
             if len(own):
                 axis = np.union1d(axis, calendar.sessions(int(own.min()), int(own.max())))
         return axis
 
-    def _periods_of(self, entities: Days, among: Days) -> Days:
-        return np.intersect1d(full_axis(self.facts.period[np.isin(self.facts.entity, entities)], "D"), among)
+    @cached_property
+    def _quoted(self) -> dict[TradingCalendar, Days]:
+        """The days on which some entity of each named calendar is quoted."""
+        facts, everyone = self.facts, np.arange(self.facts.width)
+        return {
+            calendar: distinct_days(
+                facts.period, np.repeat(np.isin(everyone, entities), np.diff(facts.bounds))
+            )
+            for calendar, entities in self.calendars.items()
+        }
 
     @cached_property
     def releases(self) -> Facts:
@@ -121,18 +83,20 @@ class Timeline:
         """The ends of the first and the last period."""
         return int(self.facts.period.min()), int(self.facts.period.max())
 
-    def vintage(self, day: int) -> Block:
+    def on(self, day: int) -> Vintage:
         """What stood at the end of `day`."""
-        facts = self.facts.take(self.facts.in_force(day))
-        axis = self.axis(facts.period)
-        values = np.full((facts.width, len(axis)), np.nan)
-        values[facts.entity, positions(axis, facts.period)] = facts.value
-        if facts.freq != "D" or len(facts) == values.size:
-            return Block(axis, values)
-        is_open = ~np.isnan(values)
-        for calendar, entities in self.calendars.items():
-            is_open[entities] |= np.isin(axis, calendar.sessions(int(axis[0]), int(axis[-1])))
-        return Block(axis, values, is_open)
+        in_force = self.facts.in_force(day)
+        axis = self.axis(distinct_days(self.facts.period, in_force))
+        sessions = [
+            (entities, np.isin(axis, calendar.sessions(int(axis[0]), int(axis[-1]))))
+            for calendar, entities in self.calendars.items()
+            if len(axis)
+        ]
+        return Vintage(self.facts, in_force, axis, sessions)
+
+    def vintage(self, day: int) -> Block:
+        """What stood at the end of `day`, as one matrix."""
+        return self.on(day).block()
 
     def reach(self, days: Days, *, idle: bool = False) -> Days:
         """Entity by sorted day: the end of the latest period that had a value, or -NEVER.
@@ -143,19 +107,28 @@ class Timeline:
         facts = self.facts
         if not len(facts):
             return np.full((facts.width, len(days)), -NEVER, dtype=np.int32)
-        row = self._frontier(days)
-        reach = np.where(row >= 0, facts.period[row], np.int32(-NEVER))
+        table = self._frontier(days)  # its rows of facts give way to days, a block at a time
+        parts = list(blocks(*table.shape))
         if not idle:
-            return reach
-        ahead = reach.max(axis=0, initial=-NEVER)
+            for part in parts:
+                table[part] = self._period_of(table[part])
+            return table
+        ahead = np.max([self._period_of(table[part]).max(axis=0) for part in parts], axis=0)
         limit = np.maximum(self._until_next(ahead), ahead + LONG_WEEKEND * (facts.freq == "D"))
         if self.view is not None:
             days = self.view.complete_through(days)
             limit = np.where(self.view.is_at_close(ahead), np.maximum(limit, days), limit)
-        covered = np.minimum(self._covered(row, days), limit)
-        for calendar, entities in self.calendars.items():
-            covered[entities] = np.maximum(covered[entities], calendar.shut_until(reach[entities]))
-        return np.where(row >= 0, covered, reach)
+        for part in parts:
+            row = table[part].astype(np.intp)
+            covered = np.minimum(self._covered(row, days), limit)
+            for calendar, entities in self.calendars.items():
+                own = entities[(entities >= part.start) & (entities < part.stop)] - part.start
+                covered[own] = np.maximum(covered[own], calendar.shut_until(self._period_of(row[own])))
+            table[part] = np.where(row >= 0, covered, -NEVER)
+        return table
+
+    def _period_of(self, row: Days) -> Days:
+        return np.where(row >= 0, self.facts.period.take(row), np.int32(-NEVER))
 
     def finder(self, days: Days, questions: int) -> Callable[[Days, Days], Days]:
         """A function from entities and positions in sorted `days` to the rows of latest values, or -1.
@@ -187,7 +160,7 @@ class Timeline:
         entity = self.facts.entity
         offset = entity * np.int64(NEVER)
         opens = (_least_ahead(offset + self.facts.known_at) - offset).astype(np.int32)
-        bounds = np.searchsorted(entity, np.arange(self.facts.width + 1, dtype=entity.dtype))
+        bounds = self.facts.bounds
         begins = np.where(np.diff(bounds) > 0, opens.take(bounds[:-1], mode="clip"), NEVER)
         return bounds[:-1], begins, np.roll(np.where(same_as_previous(entity), opens, np.int32(NEVER)), -1)
 
@@ -199,15 +172,21 @@ class Timeline:
     def _frontier(self, days: Days) -> Days:
         """Entity by day: the row in force of the latest period with a value, or -1."""
         facts = self.facts
-        frontier = np.full((facts.width, len(days) + 1), -1, dtype=np.int32)
-        slot = facts.entity * np.intp(len(days) + 1) + positions(days, facts.known_at)
-        np.maximum.at(frontier.reshape(-1), slot, np.arange(len(facts), dtype=np.int32))
-        frontier = np.maximum.accumulate(frontier[:, :-1], axis=1)
-        if self.withdraws:
-            for column in np.flatnonzero((np.isnan(facts.value[frontier]) & (frontier >= 0)).any(axis=0)):
-                standing = np.flatnonzero(facts.in_force(days[column]))
-                frontier[:, column] = -1
-                np.maximum.at(frontier[:, column], facts.entity[standing], standing)
+        frontier = np.empty((facts.width, len(days)), dtype=np.int32)
+        is_withdrawn = np.zeros(len(days), dtype=bool)
+        for part in blocks(facts.width, len(days) + len(facts) // max(facts.width, 1)):
+            first, stop = facts.bounds[[part.start, part.stop]]
+            newest = np.full((part.stop - part.start, len(days) + 1), -1, dtype=np.int32)
+            slot = (facts.entity[first:stop] - part.start) * np.intp(len(days) + 1)
+            slot += positions(days, facts.known_at[first:stop])
+            np.maximum.at(newest.reshape(-1), slot, np.arange(first, stop, dtype=np.int32))
+            row = np.maximum.accumulate(newest[:, :-1], axis=1, out=frontier[part])
+            if self.withdraws:
+                is_withdrawn |= (np.isnan(facts.value[row]) & (row >= 0)).any(axis=0)
+        for column in np.flatnonzero(is_withdrawn):
+            standing = np.flatnonzero(facts.in_force(days[column]))
+            frontier[:, column] = -1
+            np.maximum.at(frontier[:, column], facts.entity[standing], standing)
         return frontier
 
     def _until_next(self, period: Days) -> Days:
@@ -219,7 +198,7 @@ class Timeline:
     @cached_property
     def _weekends_from(self) -> int:
         """The first Sunday that had a value, as did its Saturday: from then on, weekends are awaited."""
-        axis = full_axis(self.facts.period, "D")
+        axis = distinct_days(self.facts.period)
         return int(axis[1:][(weekday(axis[1:]) == _SUNDAY) & (np.diff(axis) == 1)].min(initial=NEVER))
 
     def _covered(self, row: Days, day: Days) -> Days:
@@ -230,7 +209,11 @@ class Timeline:
     def _patience(self) -> Days:
         """For each row, the days to wait for the next period, going by when its own was first published."""
         releases = self.releases
-        is_late = (releases.known_at > releases.period)[np.cumsum(~self.facts.is_revision) - 1]
+        if releases.known_at is releases.period:
+            return np.zeros(len(self.facts), dtype=np.int16)
+        is_late = (releases.known_at > releases.period)[
+            np.cumsum(~self.facts.is_revision, dtype=np.int32) - 1
+        ]
         return is_late * np.int16(periods.max_age(releases.freq))
 
     @cached_property
@@ -257,22 +240,27 @@ class Timeline:
     def surprises(self) -> Days:
         """The days on which a period was published that `reach(idle=True)` had stopped waiting for."""
         facts = self.facts
-        late = (
-            facts.known_at > facts.period if facts.freq != "D" else True
-        )  # a weekend close is a surprise too
-        row = np.flatnonzero(same_as_previous(facts.entity) & ~facts.is_revision & late)
+        follows = same_as_previous(facts.entity) & ~facts.is_revision
+        if facts.freq != "D":  # in daily data, a weekend close is a surprise too
+            follows &= facts.known_at > facts.period
+        found = [self._unawaited(np.flatnonzero(follows[rows]) + rows.start) for rows in blocks(len(facts))]
+        return np.unique(np.concatenate([facts.known_at[:0], *found]))
+
+    def _unawaited(self, row: Days) -> Days:
+        """The days of those rows that came once the wait after the row before them was over."""
+        facts = self.facts
         known_at = facts.known_at[row]
         eve = known_at - 1 if self.view is None else self.view.complete_through(known_at - 1)
         covered = self._covered(row - 1, eve)
         for calendar, entities in self.calendars.items():
             ours = np.isin(facts.entity[row], entities)
             covered[ours] = np.maximum(covered[ours], calendar.shut_until(facts.period[row[ours] - 1]))
-        return np.unique(known_at[facts.period[row] <= covered])
+        return distinct_days(known_at, facts.period[row] <= covered)
 
     @cached_property
     def _opened(self) -> tuple[Days, Days]:
         """The periods, and the day on which any entity first published each."""
-        axis = full_axis(self.releases.period, "D")
+        axis = distinct_days(self.releases.period)
         opened = np.full(len(axis), NEVER, dtype=np.int32)
         np.minimum.at(opened, positions(axis, self.releases.period), self.releases.known_at)
         return axis, opened

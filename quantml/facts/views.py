@@ -7,7 +7,8 @@ from hashlib import blake2b
 import numpy as np
 
 from quantml.clock.periods import NEVER, Days, Mask
-from quantml.facts.table import Facts
+from quantml.facts.table import Facts, blocks
+from quantml.facts.vintage import positions
 
 
 def _none() -> Days:
@@ -36,25 +37,25 @@ class View:
 
     def apply(self, facts: Facts) -> Facts:
         """The facts, each dated at the first day on which a decision may see it."""
-        known_at = facts.known_at
+        if not len(facts):
+            return facts
+        known_at = np.concatenate([self._seen_at(facts, rows) for rows in blocks(len(facts))], dtype=np.int32)
+        return facts if np.array_equal(known_at, facts.known_at) else replace(facts, known_at=known_at)
+
+    def _seen_at(self, facts: Facts, rows: slice) -> Days:
+        known_at, period = facts.known_at[rows], facts.period[rows]
         if len(self.days):
-            decision = np.minimum(np.searchsorted(self.days, known_at), len(self.days) - 1)
+            decision = np.minimum(positions(self.days, known_at), len(self.days) - 1)
             is_hidden = (known_at > self.through[decision]) & (known_at <= self.days[decision])
             if facts.freq != "D":  # a slower value that is dated at its period's end stands for that close
-                is_hidden &= known_at != facts.period
+                is_hidden &= known_at != period
             known_at = np.where(is_hidden, self.days[decision] + 1, known_at)
-        if self.later:
-            known_at = known_at + (self._is_later(facts) & (known_at <= facts.period))
-        return (
-            facts
-            if (known_at == facts.known_at).all()
-            else replace(facts, known_at=known_at.astype(np.int32))
-        )
-
-    def _is_later(self, facts: Facts) -> Mask | bool:
-        if isinstance(self.later, bool) or facts.entities is None:
-            return True
-        return facts.entities.isin(self.later)[facts.entity]
+        if not self.later:
+            return known_at
+        is_later = known_at <= period
+        if not isinstance(self.later, bool) and facts.entities is not None:
+            is_later &= facts.entities.isin(self.later)[facts.entity[rows]]
+        return (known_at + is_later).astype(np.int32)
 
     def complete_through(self, days: Days) -> Days:
         """The last day that is over for a decision on each day."""

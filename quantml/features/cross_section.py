@@ -9,20 +9,28 @@ import numpy as np
 from quantml.clock.periods import Days, Floats
 
 
-def _ranks(values: Floats) -> tuple[Days, Days]:
-    """The lowest and highest rank, from 1, that each value shares with its ties."""
-    _, group, size = np.unique(values, return_inverse=True, return_counts=True)
-    highest = np.cumsum(size)
-    return (highest - size + 1)[group], highest[group]
+def _ranks(values: Floats) -> tuple[Days, Days, Days]:
+    """The order that sorts the values, and in that order the lowest and highest rank (from 1) of each tie."""
+    order = np.argsort(values)
+    ordered, ranks = values[order], np.arange(1, len(values) + 1)
+    is_last = ordered[:-1] != ordered[1:]
+    if is_last.all():
+        return order, ranks, ranks
+    highest = ranks[np.append(is_last, True)]
+    size = np.diff(highest, prepend=0)
+    return order, np.repeat(highest - size + 1, size), np.repeat(highest, size)
 
 
 def rank(values: Floats) -> Floats:
-    lowest, highest = _ranks(values)
-    return (lowest + highest) / (2 * len(values))
+    order, lowest, highest = _ranks(values)
+    out = np.empty(len(values))
+    out[order] = (lowest + highest) / (2 * len(values))
+    return out
 
 
 def top(values: Floats, n: int) -> Floats:
-    return (_ranks(-values)[0] <= n).astype(np.float64)
+    place = max(len(values) - n, 0)
+    return (values >= np.partition(values, place)[place]).astype(np.float64)
 
 
 def demean(values: Floats) -> Floats:
@@ -57,8 +65,10 @@ def by_date(
 ) -> Floats:
     """Run an operator on each date's complete rows. With `fill`, its answer goes to that date's gaps."""
     out = columns[0].copy() if fill else np.full(len(columns[0]), np.nan)
-    complete = ~np.isnan(sum(columns))
-    for first, last in pairwise(bounds):
+    complete = ~np.isnan(columns[0])
+    for column in columns[1:]:
+        complete &= ~np.isnan(column)
+    for first, last in pairwise(bounds.tolist()):
         rows = complete[first:last]
         if rows.any():
             result = operator(*(column[first:last][rows] for column in columns), *options)

@@ -13,12 +13,15 @@ from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError
 from quantml.facts.table import entity_positions
 
+_NARROW = 1 << 14  # two such positions can still be added in 16 bits
+
 
 @dataclass(frozen=True, eq=False)
 class Grid:
     """Rows sorted by date, then entity. `date` and `entity` are positions in `days` and `entities`.
 
-    A single series has `entities=None` and one row a day.
+    A single series has `entities=None` and one row a day. The positions may be as narrow as the codes of a
+    pandas index, with which they share memory, so widen them before multiplying.
     """
 
     days: Days
@@ -30,8 +33,9 @@ class Grid:
     def full(cls, days: Days, entities: pd.Index | None) -> Grid:
         """Every entity on every one of these sorted days."""
         width = 1 if entities is None else len(entities)
-        date = np.repeat(np.arange(len(days), dtype=np.int32), width)
-        return cls(days, entities, date, np.tile(np.arange(width, dtype=np.int32), len(days)))
+        dtype = np.int16 if entities is not None and max(width, len(days)) < _NARROW else np.int32
+        date = np.repeat(np.arange(len(days), dtype=dtype), width)
+        return cls(days, entities, date, np.tile(np.arange(width, dtype=dtype), len(days)))
 
     @classmethod
     def of(cls, index: pd.MultiIndex) -> Grid:
@@ -96,10 +100,8 @@ class Grid:
         dates = periods.to_dates(self.days, "decided_at")
         if self.entities is None:
             return dates[self.date]
-        index = pd.MultiIndex(
-            [dates, self.entities], [self.date, self.entity], names=["decided_at", "entity"]
-        )
-        return index.remove_unused_levels()
+        levels, codes = zip(_used(dates, self.date), _used(self.entities, self.entity), strict=True)
+        return pd.MultiIndex(levels, codes, names=["decided_at", "entity"], verify_integrity=False)
 
     def spread(self, values: Floats, name: str | None = None) -> pd.Series | pd.DataFrame:
         """One value per row as a Series by date, or a frame of date by entity with gaps outside the rows."""
@@ -109,3 +111,27 @@ class Grid:
         if self.entities is None:
             return pd.Series(matrix[:, 0], dates, name=name)
         return pd.DataFrame(matrix, dates, self.entities, copy=False)
+
+
+def _used(level: pd.Index, codes: Days) -> tuple[pd.Index, Days]:
+    """What `MultiIndex.remove_unused_levels` makes of a level, without its 64-bit copies of the codes."""
+    used = pd.unique(codes)
+    if len(used) == len(level):
+        return level, codes
+    recoded = np.zeros(len(level), dtype=codes.dtype)
+    recoded[used] = np.arange(len(used))
+    return level.take(used), recoded[codes]
+
+
+@dataclass(frozen=True, eq=False)
+class ByDate:
+    """A number for each row that is the same on all the rows of a date, and so is held once for each date."""
+
+    values: Days
+    grid: Grid
+
+    def __getitem__(self, rows: slice | Days) -> Days:
+        return self.values[self.grid.date[rows]]
+
+
+ByRow = Days | ByDate

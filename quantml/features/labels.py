@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from quantml.clock import periods
-from quantml.clock.periods import LAST_DAY, NEVER, Days, Floats
+from quantml.clock.periods import LAST_DAY, NEVER, Days, Floats, Mask
 from quantml.facts.build import same_values
 from quantml.facts.labels import Labels
 from quantml.features import vintages
-from quantml.features.grid import Grid
+from quantml.features.grid import ByRow, Grid
 from quantml.features.nodes import Node, sources
 from quantml.features.traded import Markets
 
@@ -45,7 +45,7 @@ class Clock:
 class Interim(NamedTuple):
     """What stands for each row's value `until` a day: a halt looks like a stop until it ends."""
 
-    until: Days
+    until: ByRow
     values: Values
 
 
@@ -53,19 +53,39 @@ class Interim(NamedTuple):
 class Outcome:
     """Each row's window and its value.
 
-    `ends_at` is the day on which the window ends, `whole_at` the first check at which the data had reached
-    that end, and `settled_at` the first day on which it counts as settled. `values` takes a vintage's day.
+    `ends` is the day on which the window ends, `whole` the first check at which the data had reached that
+    end, and `settled` the first day on which it counts as settled. `ends_at`, `whole_at` and `settled_at`
+    spell them out row by row. `values` takes a vintage's day.
     """
 
-    ends_at: Days
-    whole_at: Days
-    settled_at: Days
+    ends: ByRow
+    whole: ByRow
+    settled: ByRow
     values: Values
     interim: Interim | None = None
 
     @property
+    def ends_at(self) -> Days:
+        return self.ends[:]
+
+    @property
+    def whole_at(self) -> Days:
+        return self.whole[:]
+
+    @property
+    def settled_at(self) -> Days:
+        return self.settled[:]
+
+    @property
     def usable_at(self) -> Days:
+        """The first day on which a fit may use each row."""
         return np.maximum(self.whole_at, self.settled_at)
+
+    def kept(self) -> Outcome:
+        """The same outcome, whose latest values are computed once and are missing until they are whole."""
+        latest = self.values(LAST_DAY)
+        latest[self.whole_at == NEVER] = np.nan
+        return replace(self, values=lambda day: latest if day == LAST_DAY else self.values(day))
 
     def map(self, function: Callable[[Floats], Floats]) -> Outcome:
         """The same windows with a function of their values."""
@@ -76,39 +96,60 @@ class Outcome:
         return replace(self, values=change(self.values), interim=interim)
 
 
+class _Changes(NamedTuple):
+    rows: Days
+    days: Days
+    values: Floats
+
+
+_NO_CHANGES = _Changes(np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0))
+
+
 def labels(outcome: Outcome, nodes: Sequence[Node], fit_days: Days) -> Labels:
-    """Each row's label as first seen by a fit, and its changes from one fit to the next."""
-    usable_at, first, standing = outcome.usable_at, np.full(len(outcome.whole_at), np.nan), np.empty(0)
-    seen = np.zeros(len(usable_at), dtype=bool)
-    changes: list[tuple[Days, Days, Floats]] = [(np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0))]
-    is_panel = any(node.entities is not None for node in nodes)
-    for run in vintages.epochs(list(nodes), fit_days, idle=is_panel):
-        start, day = int(fit_days[run.start]), int(fit_days[run.stop - 1])
-        values, (rows, days, ended) = _with_interim(outcome, usable_at, start, day)
+    """Each row's label as first seen by a fit, and its changes from one fit to the next.
+
+    If nothing was ever revised, the labels are the very array of the latest outcomes.
+    """
+    known_at = outcome.usable_at
+    known_at[known_at > fit_days.max(initial=-NEVER)] = NEVER
+    first = standing = outcome.values(LAST_DAY)
+    changes = [_NO_CHANGES]
+    days = np.append(fit_days, [LAST_DAY])
+    for run in vintages.epochs(list(nodes), days, idle=any(node.entities is not None for node in nodes)):
+        if run.start == len(fit_days):
+            break
+        start, last_fit = int(days[run.start]), int(fit_days[run][-1])
+        values, halts = _with_interim(outcome, known_at, start, last_fit, int(days[run.stop - 1]))
         if run.start:
-            changed = np.flatnonzero(seen & ~same_values(values, standing))
-            changes.append((changed, np.full(len(changed), start, np.int32), values[changed]))
-        usable = usable_at <= day
-        np.copyto(first, values, where=usable & ~seen)
-        changes.append((rows, days, ended))
-        values[rows] = ended
-        standing, seen = values, usable
+            is_seen = known_at <= days[run.start - 1]
+            rows = _changed(is_seen, values, standing)
+            changes.append(_Changes(rows, np.full(len(rows), start, np.int32), values[rows]))
+        first = np.where(is_seen, first, values) if run.start else values
+        changes.append(halts)
+        standing = values.copy() if len(halts.rows) else values
+        standing[halts.rows] = halts.values
     rows, days, revised = (np.concatenate(column) for column in zip(*changes, strict=True))
-    return Labels(np.where(seen, usable_at, np.int32(NEVER)), first, rows, days, revised)
+    return Labels(known_at, first, rows, days, revised)
 
 
 def _with_interim(
-    outcome: Outcome, usable_at: Days, start: int, day: int
-) -> tuple[Floats, tuple[Days, Days, Floats]]:
-    """The values that fits from `start` to `day` first see, and the (rows, days, values) of changes."""
-    values = outcome.values(day)
+    outcome: Outcome, known_at: Days, start: int, last_fit: int, vintage: int
+) -> tuple[Floats, _Changes]:
+    """The values that fits from `start` to `last_fit` first see, and their changes as halts end."""
+    values = outcome.values(vintage)
     if outcome.interim is None:
-        return values, (np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0))
-    until, interim = outcome.interim.until, outcome.interim.values(day)
-    is_waiting = until > np.maximum(usable_at, start)
-    rows = np.flatnonzero(is_waiting & (until <= day) & ~same_values(values, interim))
+        return values, _NO_CHANGES
+    until, interim = outcome.interim.until[:], outcome.interim.values(vintage)
+    is_waiting = (until > known_at) & (until > start)
+    rows = _changed(is_waiting & (until <= last_fit), values, interim)
     rows = rows[np.argsort(until[rows], kind="stable")]
-    return np.where(is_waiting, interim, values), (rows, until[rows], values[rows])
+    np.copyto(interim, values, where=~is_waiting)
+    return interim, _Changes(rows, until[rows], values[rows])
+
+
+def _changed(among: Mask, new: Floats, old: Floats) -> Days:
+    rows = np.flatnonzero(among & (new != old))
+    return rows[~same_values(new[rows], old[rows])]
 
 
 def settled_until(nodes: Sequence[Node], now: int) -> int:

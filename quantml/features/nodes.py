@@ -14,11 +14,13 @@ import numpy as np
 import pandas as pd
 
 from quantml.clock import periods
-from quantml.clock.periods import NEVER, Days, Floats, Mask
+from quantml.clock.periods import NEVER, Days, Floats
 from quantml.errors import InputError, LookAheadError
+from quantml.facts.quotes import Quotes
 from quantml.facts.table import Facts, entity_positions, union_entities
-from quantml.facts.timeline import Block, Timeline, backdate, first_vintage, full_axis
+from quantml.facts.timeline import Timeline, backdate, first_vintage
 from quantml.facts.views import View
+from quantml.facts.vintage import Block, full_axis
 from quantml.features import windows
 
 T = TypeVar("T")
@@ -87,7 +89,10 @@ class Node:
         raise NotImplementedError
 
     def compute(self, day: int, *blocks: Block) -> Block:
-        """The result inside the vintage of `day`. Daily inputs meet on the trading days that they share."""
+        """The result inside the vintage of `day`, for blocks whose rows are the same entities.
+
+        Daily inputs meet on the trading days that they share.
+        """
         axis = blocks[0].period
         for block in blocks[1:]:
             if self.freq == "D":
@@ -95,22 +100,17 @@ class Node:
             else:
                 axis = full_axis(np.concatenate([axis, block.period]), str(self.freq))
         blocks = tuple(block.on(axis) for block in blocks)
-        aligned = [self.align(node, b.values, np.nan) for node, b in zip(self.inputs, blocks, strict=True)]
+        values = [block.values for block in blocks]
+        shape = np.broadcast_shapes(*(matrix.shape for matrix in values))
         if not len(axis):
-            return Block(axis, np.empty((max(map(len, aligned)), 0)))
-        is_open = self._shared_days(blocks)
+            return Block(axis, np.empty(shape))
+        masks = [block.open for block in blocks if block.open is not None]
+        is_open = None
+        if masks:
+            is_open = np.broadcast_to(masks[0] if len(masks) == 1 else np.logical_and(*masks), shape)
         if self.depth():
-            return Block(axis, windows.along(is_open, self.apply, *aligned), is_open)
-        return Block(axis, self.apply(*aligned), is_open)
-
-    def _shared_days(self, blocks: tuple[Block, ...]) -> Mask | None:
-        """Entity by day: the trading days of every input."""
-        pairs = zip(self.inputs, blocks, strict=True)
-        masks = [self.align(node, block.open, False) for node, block in pairs if block.open is not None]
-        if not masks:
-            return None
-        shape = (1 if self.entities is None else len(self.entities), len(blocks[0].period))
-        return np.broadcast_to(masks[0] if len(masks) == 1 else np.logical_and(*masks), shape)
+            return Block(axis, windows.along(is_open, self.apply, *values), is_open)
+        return Block(axis, self.apply(*values), is_open)
 
     def align(self, node: Node, values: np.ndarray, absent: float) -> np.ndarray:
         """An input's rows in the order of this node's entities."""
@@ -152,6 +152,11 @@ class Source(Node):
     @cached_property
     def timeline(self) -> Timeline:
         return Timeline(self.facts, self.view)
+
+    @cached_property
+    def quotes(self) -> Quotes:
+        """The days on which the entities are quoted, past any cut. Trading days are no secret."""
+        return Quotes(self.uncut)
 
     @cached_property
     def freq(self) -> str:
@@ -235,7 +240,9 @@ def with_sources(root: Node, change: Callable[[Source], Source]) -> Node:
     """The same expression on other sources."""
 
     def rebuild(node: Node, *inputs: Node) -> Node:
-        return change(node) if isinstance(node, Source) else replace(node, inputs=inputs)
+        if isinstance(node, Source):
+            return change(node)
+        return node if inputs == node.inputs else replace(node, inputs=inputs)
 
     return reduce(root, rebuild)
 

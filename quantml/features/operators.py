@@ -12,7 +12,7 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.clock.periods import NEVER, Days, Floats
 from quantml.errors import InputError
-from quantml.facts.timeline import Block, full_axis
+from quantml.facts.vintage import Block, full_axis
 from quantml.features import windows
 from quantml.features.nodes import Node, reduce
 

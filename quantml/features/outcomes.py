@@ -3,14 +3,16 @@
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from quantml.clock import periods
 from quantml.clock.fills import fill_positions, resolve_fill
 from quantml.clock.periods import LAST_DAY, NEVER, Days, Floats, Mask
 from quantml.errors import InputError
-from quantml.facts.timeline import Block, positions
+from quantml.facts.table import blocks
+from quantml.facts.vintage import Block, positions
 from quantml.features import vintages, windows
-from quantml.features.grid import Grid
+from quantml.features.grid import ByDate, ByRow, Grid
 from quantml.features.labels import Clock, Interim, Outcome
 from quantml.features.market import Break, find_gaps, patience
 from quantml.features.nodes import Node, with_lag
@@ -27,20 +29,25 @@ def ahead_outcome(node: Node, n: int, how: str, settle: int, clock: Clock) -> Ou
         ends, settled = (_days_ahead(node, block, axis, grid, step) for step in (n, n + settle))
     else:
         last = periods.period_number(grid.days, freq) + n
-        ends = periods.period_end(last, freq)[grid.date]
-        settled = (periods.period_end(last + settle - 1, freq) + 1)[grid.date]
+        ends = ByDate(periods.period_end(last, freq), grid)
+        settled = ByDate(periods.period_end(last + settle - 1, freq) + 1, grid)
 
     def values(day: int) -> Floats:
         block = vintages.vintage(node, day)
         summarise = partial(_summarise, n=n, how=how, may_exit=node.entities is not None)
         summary = windows.along(_counted_days(block), summarise, block.values)
-        column = positions(block.period, ends)
-        return _gather(
-            node, grid, summary, np.where(np.append(block.period, [-NEVER])[column] == ends, column, -1)
-        )
+        return _gather(node, grid, summary, _columns(block.period, ends))
 
     whole_at = _known_at(clock.markets.of(node), grid, clock.checks, ends, patience(freq))
-    return Outcome(ends, whole_at, settled if settle else grid.day, values)
+    return Outcome(ends, whole_at, settled if settle else ByDate(grid.days, grid), values)
+
+
+def _columns(axis: Days, days: ByRow) -> ByRow:
+    """Where each day stands on the axis, or -1."""
+    if isinstance(days, ByDate):
+        return ByDate(_columns(axis, days.values)[:], days.grid)
+    column = positions(axis, days)
+    return np.where(np.append(axis, [-NEVER])[column] == days, column, -1)
 
 
 def _counted_days(block: Block) -> Mask | None:
@@ -53,20 +60,22 @@ def _counted_days(block: Block) -> Mask | None:
     return counted
 
 
-def _days_ahead(node: Node, block: Block, axis: Days, grid: Grid, n: int) -> Days:
+def _days_ahead(node: Node, block: Block, axis: Days, grid: Grid, n: int) -> ByRow:
     """For each row, its entity's `n`th trading day after the decision; NEVER beyond the data."""
 
     def among(days: Days, decided_at: Days) -> Days:
         later = np.searchsorted(days, decided_at, side="right") + n - 1
+        later[decided_at < axis[:1].sum()] = len(days)
         return np.append(days, [NEVER]).astype(np.int32)[np.minimum(later, len(days))]
 
-    ends, counted = among(axis, grid.days)[grid.date], _counted_days(block)
-    if counted is not None and len(odd := np.flatnonzero(~counted.all(axis=1))):
-        own = np.array([among(axis[counted[entity, : len(axis)]], grid.days) for entity in odd])
-        entity = grid.positions_in(node.entities)
-        rows = np.flatnonzero(np.isin(entity, odd))
-        ends[rows] = own[np.searchsorted(odd, entity[rows]), grid.date[rows]]
-    ends[grid.day < axis[:1].sum()] = NEVER
+    shared, counted = ByDate(among(axis, grid.days), grid), _counted_days(block)
+    if counted is None or counted.all():
+        return shared
+    odd = np.flatnonzero(~counted.all(axis=1))
+    own = np.array([among(axis[counted[entity, : len(axis)]], grid.days) for entity in odd])
+    ends, entity = shared[:], grid.positions_in(node.entities)
+    rows = np.flatnonzero(np.isin(entity, odd))
+    ends[rows] = own[np.searchsorted(odd, entity[rows]), grid.date[rows]]
     return ends
 
 
@@ -100,14 +109,13 @@ def return_outcome(node: Node, n: int, clock: Clock, calendar_of: Node | None = 
         if traded.freq != "D":  # a series that starts later than the calendar has no return at first
             growth[:, periods.end_of(filled_at + 1, traded.freq) < market.ends[:1].sum()] = np.nan
         growth -= 1
-        return _gather(node, grid, growth, window[grid.date])
+        return _gather(node, grid, growth, ByDate(window, grid))
 
-    ends_at = ends[grid.date]
-    known_at = partial(_known_at, traded, grid, clock.checks, ends_at, delay=clock.delay)
-    interim = None
+    known_at = partial(_known_at, traded, grid, clock.checks, ByDate(ends, grid), delay=clock.delay)
+    whole, interim = known_at(patience(traded.freq)), None
     if node.entities is not None and (traded.market.gaps.kind == Break.HALT).any():
         interim = Interim(known_at(periods.LONGEST_HALT - 1), partial(values, interim=True))
-    return Outcome(ends_at, known_at(patience(traded.freq)), grid.day, values, interim)
+    return Outcome(ByDate(ends, grid), whole, ByDate(grid.days, grid), values, interim)
 
 
 def _fills(traded: Traded, n: int, clock: Clock) -> tuple[Days, Days]:
@@ -133,36 +141,47 @@ def _require_distinct_fills(node: Node, position: Days) -> None:
         )
 
 
-def _gather(node: Node, grid: Grid, matrix: Floats, column: Days) -> Floats:
+def _gather(node: Node, grid: Grid, matrix: Floats, column: ByRow) -> Floats:
     """Each row's cell of a matrix, given its column (-1 for none)."""
     if not matrix.size:
         return np.full(len(grid), np.nan)
-    entity = grid.positions_in(node.entities)
-    values = matrix[entity, column]
-    values[(entity < 0) | (column < 0)] = np.nan
+    entity, values = grid.positions_in(node.entities), np.empty(len(grid))
+    for rows in blocks(len(grid)):
+        cell = entity[rows], column[rows]
+        values[rows] = np.where((cell[0] < 0) | (cell[1] < 0), np.nan, matrix[cell])
     return values
 
 
-def _known_at(traded: Traded, grid: Grid, checks: Days, ends: Days, wait: int, delay: int = 0) -> Days:
+def _known_at(traded: Traded, grid: Grid, checks: Days, ends: ByRow, wait: int, delay: int = 0) -> Days:
     """For each row, the first check at which its entity's data had reached the day on which its window ends.
 
     An entity that has delisted, or that trails its panel by more than `wait` days, is waited for no longer.
     """
+    reach = _label_reach(traded, np.append(checks - delay, [LAST_DAY]), wait)
+    # Count, for each entity and distinct end, the checks that fall short of it. The last row stands for
+    # entities that the target does not have.
+    distinct = np.unique(ends.values if isinstance(ends, ByDate) else pd.unique(ends))
+    count = reach.shape[1]
+    short = np.full((len(reach) + 1, len(distinct)), count, dtype=np.min_scalar_type(count))
+    for position, row in enumerate(reach):
+        short[position] = np.searchsorted(row, distinct)
+    days, entity = np.append(checks, [LAST_DAY, NEVER]), grid.positions_in(traded.node.entities)
+    known_at = np.empty(len(grid), dtype=np.int32)
+    for rows in blocks(len(grid)):
+        known_at[rows] = days[short[entity[rows], positions(distinct, ends[rows])]]
+    return known_at
+
+
+def _label_reach(traded: Traded, days: Days, wait: int) -> Days:
+    """Entity by day: the last day for which nothing more is awaited."""
     # No fit comes before a first vintage, so dating its history by period changes what no fit sees. It
     # lets the folds inside a fit be purged by the labels' windows.
     node = with_lag(traded.node, 1, only=lambda source: source.first_vintage is not None)
-    days = np.append(checks - delay, [LAST_DAY])
     reach = reach_of(node, days, idle=node.entities is not None)
     if node.entities is not None and wait:
         own = reach_of(node, days)
-        is_gone = traded.is_delisted(np.arange(len(own))[:, None], own, days)
-        np.copyto(reach, own, where=~is_gone & (own >= own.max(axis=0, initial=-NEVER) - wait))
-    np.maximum.accumulate(reach, axis=1, out=reach)
-    # Count, for each entity and distinct end, the checks that fall short of it.
-    distinct = np.unique(ends[np.append([True], ends[1:] != ends[:-1])[: len(ends)]])
-    short = np.zeros((len(reach) + 1, len(distinct) + 1), dtype=np.int32)
-    for entity, row in enumerate(reach):
-        short[entity, :-1] = np.searchsorted(row, distinct)
-    short[-1] = len(days)  # entities that the target does not have
-    first_check = short[grid.positions_in(node.entities), positions(distinct, ends)]
-    return np.append(checks, [LAST_DAY, NEVER]).astype(np.int32)[first_check]
+        floor = own.max(axis=0, initial=-NEVER) - wait
+        for part in blocks(*own.shape):
+            is_gone = traded.is_delisted(np.arange(part.start, part.stop)[:, None], own[part], days)
+            np.copyto(reach[part], own[part], where=~is_gone & (own[part] >= floor))
+    return np.maximum.accumulate(reach, axis=1, out=reach)

@@ -10,11 +10,11 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from quantml.clock import periods
-from quantml.clock.periods import Days, Floats
+from quantml.clock.periods import Floats
 from quantml.errors import InputError, require_choice, require_count
 from quantml.features import cross_section
 from quantml.features.feature import Feature, node_of, periodic
-from quantml.features.grid import Grid
+from quantml.features.grid import ByDate, ByRow, Grid
 from quantml.features.labels import Clock, Outcome
 from quantml.features.nodes import Node
 from quantml.features.operators import POINTWISE, Pointwise
@@ -69,7 +69,7 @@ class ForwardReturn:
             return own
         other = return_outcome(self.excess, self.n, clock, calendar_of=self.node)
         less_other = own.wrap(lambda values: lambda day: values(day) - other.values(day))
-        return replace(less_other, whole_at=np.maximum(own.whole_at, other.whole_at))
+        return replace(less_other, whole=np.maximum(own.whole_at, other.whole_at))
 
 
 class Step(NamedTuple):
@@ -90,19 +90,21 @@ class Step(NamedTuple):
         operator = cross_section.demean if self.name == "demean" else _centred_rank
         across = outcome.map(partial(cross_section.by_date, operator, grid.bounds))
         # No label is known until all that it is compared with are.
-        ends_at, whole_at = (_last_of_date(grid, days) for days in (outcome.ends_at, outcome.whole_at))
+        ends, whole = _last_of_date(grid, outcome.ends), _last_of_date(grid, outcome.whole)
         interim = across.interim and across.interim._replace(until=_last_of_date(grid, across.interim.until))
-        return replace(across, ends_at=ends_at, whole_at=whole_at, interim=interim)
+        return replace(across, ends=ends, whole=whole, interim=interim)
 
 
 def _centred_rank(values: Floats) -> Floats:
     return cross_section.demean(cross_section.rank(values))
 
 
-def _last_of_date(grid: Grid, days: Days) -> Days:
-    last = np.full(len(grid.days), -periods.NEVER, dtype=days.dtype)
-    np.maximum.at(last, grid.date, days)
-    return last[grid.date]
+def _last_of_date(grid: Grid, days: ByRow) -> ByDate:
+    if isinstance(days, ByDate):
+        return days
+    last, has_rows = np.full(len(grid.days), -periods.NEVER, dtype=days.dtype), np.diff(grid.bounds) > 0
+    last[has_rows] = np.maximum.reduceat(days, grid.bounds[:-1][has_rows])
+    return ByDate(last, grid)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -7,21 +7,24 @@
    days. Unrevised data is one epoch, which is a single pass.
 3. Data that is revised all the time has as many epochs as days. Then only the *tail* of each vintage that its
    latest value depends on is looked up, and all the tails are computed together as the rows of one matrix.
+4. Only a user's function can look across entities. Without one, a large panel is computed a block of entities
+   at a time, so that no intermediate matrix is ever held whole.
 
-`plain=True` makes each day an epoch of its own. That is the definition, and tests hold 2 and 3 to it.
+`plain=True` makes each day an epoch of its own. That is the definition, and tests hold 2 to 4 to it.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
 from quantml.clock import periods
 from quantml.clock.periods import NEVER, Days, Floats, Mask
-from quantml.facts.table import entity_positions
-from quantml.facts.timeline import Block, positions
+from quantml.facts.table import blocks, entity_positions
+from quantml.facts.vintage import Block, positions
 from quantml.features.grid import Grid
 from quantml.features.nodes import Node, Source, reduce, sources, walk
 from quantml.features.operators import Pipe, Resample, reach_of
@@ -32,7 +35,36 @@ _TAIL_CELLS = 1 << 20  # the most cells looked up at once
 
 def vintage(root: Node, day: int) -> Block:
     """An expression computed inside the vintage of `day`. Cells past an entity's reach mean nothing."""
-    return reduce(root, lambda node, *blocks: node.compute(day, *blocks))
+
+    def visit(node: Node, *inputs: Block) -> Block:
+        return node.compute(day, *map(partial(_aligned, node), node.inputs, inputs))
+
+    return reduce(root, visit)
+
+
+def _aligned(parent: Node, node: Node, block: Block) -> Block:
+    is_open = None if block.open is None else parent.align(node, block.open, False)
+    return Block(block.period, parent.align(node, block.values, np.nan), is_open)
+
+
+def _by_entities(root: Node, day: int) -> Callable[[slice], Block]:
+    """A function from a slice of the root's entities to their rows of `vintage(root, day)`."""
+    standing = {source.key: source.timeline.on(day) for source in sources(root)}
+    own = {source.key: _own_positions(source, root) for source in sources(root)}
+
+    def visit(part: slice, node: Node, *inputs: Block) -> Block:
+        if not isinstance(node, Source):
+            return node.compute(day, *inputs)
+        return standing[node.key].block(None if node.entities is None else own[node.key][part])
+
+    return lambda part: reduce(root, partial(visit, part))
+
+
+def _own_positions(source: Node, root: Node) -> Days:
+    """Where each of the root's entities stands in a source, or -1. A single series serves them all."""
+    if source.entities is None or root.entities is None:
+        return np.zeros(1 if root.entities is None else len(root.entities), dtype=np.intp)
+    return entity_positions(source.entities, root.entities)
 
 
 def epochs(roots: list[Node], days: Days, *, idle: bool = False, plain: bool = False) -> list[slice]:
@@ -70,13 +102,12 @@ def latest(root: Node, grid: Grid, max_age: int | None = None, *, plain: bool = 
     if isinstance(root, Source) and len(root.facts) and not plain:
         return _looked_up(root, grid, entity, oldest)
     value, period = np.full(len(grid), np.nan), np.full(len(grid), -NEVER, dtype=np.int32)
-    reach = np.where(entity >= 0, reach_of(root, grid.days)[entity, grid.date], np.int32(-NEVER))
-    oldest = oldest[grid.date]
+    reach = reach_of(root, grid.days)
     runs = epochs([root], grid.days, plain=plain)
     if not plain and _tails_pay(root, len(runs), len(grid), max_age):
         found = _by_tails(root, grid, entity, reach, oldest)
     else:
-        found = _by_epochs(root, grid, entity, reach, oldest, runs)
+        found = _by_epochs(root, grid, entity, reach, oldest, runs, plain)
     for rows, values, ends in found:
         value[rows], period[rows] = values, np.where(np.isnan(values), np.int32(-NEVER), ends)
     return value, period
@@ -104,19 +135,60 @@ def _looked_up(source: Source, grid: Grid, entity: Days, oldest: Days) -> tuple[
 Found = Iterator[tuple[Days | slice, Floats, Days]]
 
 
-def _by_epochs(root: Node, grid: Grid, entity: Days, reach: Days, oldest: Days, runs: list[slice]) -> Found:
+def _reach_on(reach: Days, entity: Days, date: Days) -> Days:
+    return np.where(entity >= 0, reach[entity, date], np.int32(-NEVER))
+
+
+def _by_epochs(
+    root: Node, grid: Grid, entity: Days, reach: Days, oldest: Days, runs: list[slice], plain: bool
+) -> Found:
+    parts = [] if plain else _entity_blocks(root)
+    is_live = reach.max(axis=0) >= oldest
     for run in runs:
-        rows = slice(grid.bounds[run.start], grid.bounds[run.stop])
-        if not (reach[rows] >= oldest[rows]).any():
+        if not is_live[run].any():
             continue
-        block = vintage(root, int(grid.days[run.stop - 1]))
-        column = positions(block.period, reach[rows] + 1)  # counted from 1, so that 0 can stand for none
-        if block.open is not None and len(block.period):  # inputs may have last met before their reach
-            _step_back(column, entity[rows], block.open)
-        ends = np.append([-NEVER], block.period).astype(np.int32)[column]
-        fresh = ends >= oldest[rows]
-        if fresh.any():
-            yield rows, np.where(fresh, block.values[entity[rows], column - 1], np.nan), ends
+        span, day = slice(grid.bounds[run.start], grid.bounds[run.stop]), int(grid.days[run.stop - 1])
+        if len(parts) > 1:
+            compute = _by_entities(root, day)
+            for part, rows in _rows_by_block(entity[span], parts):
+                rows += span.start
+                own = entity[rows] - np.intp(part.start)
+                yield rows, *_at_reach(compute(part), own, grid.date[rows], reach[part], oldest)
+        elif (_reach_on(reach, entity[span], grid.date[span]) >= oldest[grid.date[span]]).any():
+            yield span, *_at_reach(vintage(root, day), entity[span], grid.date[span], reach, oldest)
+
+
+def _entity_blocks(root: Node) -> list[slice]:
+    """Slices of a panel's entities that can be computed apart; none if a user's function needs them all."""
+    if root.entities is None or any(isinstance(node, Pipe) for node in walk(root)):
+        return []
+    return list(blocks(len(root.entities), _period_count(root)))
+
+
+def _rows_by_block(entity: Days, parts: list[slice]) -> Iterator[tuple[slice, Days]]:
+    """Each block of entities that has rows, with those rows in their order."""
+    pieces: list[list[Days]] = [[] for _ in parts]
+    for rows in blocks(len(entity)):
+        number = (entity[rows] // np.int32(parts[0].stop) + 1).astype(np.min_scalar_type(len(parts)))
+        order = (np.argsort(number, kind="stable") + rows.start).astype(np.min_scalar_type(len(entity)))
+        edges = np.cumsum(np.bincount(number, minlength=len(parts) + 1))  # number 0 is for unknown entities
+        for found, (first, stop) in zip(pieces, pairwise(edges), strict=True):
+            if stop > first:
+                found.append(order[first:stop])
+    for part, found in zip(parts, pieces, strict=True):
+        if found:
+            yield part, np.concatenate(found, dtype=np.intp)
+
+
+def _at_reach(block: Block, entity: Days, date: Days, reach: Days, oldest: Days) -> tuple[Floats, Days]:
+    """For each row, the block's value at its entity's reach unless that is stale, and its period."""
+    if not len(block.period):
+        return np.full(len(entity), np.nan), np.full(len(entity), -NEVER, dtype=np.int32)
+    column = positions(block.period, _reach_on(reach, entity, date) + 1)  # from 1, so that 0 stands for none
+    if block.open is not None:  # inputs may have last met before their reach
+        _step_back(column, entity, block.open)
+    ends = np.append([-NEVER], block.period).astype(np.int32)[column]
+    return np.where(ends >= oldest[date], block.values[entity, column - 1], np.nan), ends
 
 
 def _step_back(column: Days, entity: Days, is_open: Mask) -> None:
@@ -130,11 +202,15 @@ def _step_back(column: Days, entity: Days, is_open: Mask) -> None:
         column[shut] = last[row, column[shut] - 1]
 
 
+def _period_count(root: Node) -> int:
+    """The most periods that lie between the first and the last of any source."""
+    ends = [end for source in sources(root) if len(source.facts) for end in source.timeline.span]
+    return max(int(np.ptp(periods.period_number(ends or [0], source.freq))) for source in sources(root)) + 1
+
+
 def _tail_length(root: Node) -> int:
     """The periods that a tail must hold: the lookback, or all that there are."""
-    ends = [end for source in sources(root) if len(source.facts) for end in source.timeline.span]
-    numbers = periods.period_number(ends or [0], str(root.freq))
-    return min(root.lookback or 0, int(numbers.max() - numbers.min())) + 1
+    return min((root.lookback or 0) + 1, _period_count(root))
 
 
 def _tails_pay(root: Node, n_epochs: int, n_rows: int, max_age: int) -> bool:
@@ -147,7 +223,8 @@ def _tails_pay(root: Node, n_epochs: int, n_rows: int, max_age: int) -> bool:
 
 def _by_tails(root: Node, grid: Grid, entity: Days, reach: Days, oldest: Days) -> Found:
     freq, length = str(root.freq), _tail_length(root)
-    rows = np.flatnonzero(reach >= oldest)
+    reach = _reach_on(reach, entity, grid.date)
+    rows = np.flatnonzero(reach >= oldest[grid.date])
     rows = rows[np.argsort(entity[rows], kind="stable")]  # look-ups in the order of the facts are quicker
     step = max(_TAIL_CELLS // length, 1)
     for first in range(0, len(rows), step):
@@ -161,9 +238,6 @@ def _last_of_tails(root: Node, entity: Days, tail: Days, day: Days) -> Floats:
     def visit(node: Node, *values: Floats) -> Floats:
         if not isinstance(node, Source):
             return node.apply(*values)
-        own = np.zeros_like(entity)
-        if node.entities is not None and root.entities is not None:
-            own = entity_positions(node.entities, root.entities)[entity]
-        return node.facts.lookup(own[:, None], tail, day[:, None])
+        return node.facts.lookup(_own_positions(node, root)[entity, None], tail, day[:, None])
 
     return reduce(root, visit)[:, -1]

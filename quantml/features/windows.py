@@ -14,20 +14,22 @@ _CHUNK = 1 << 16  # cells that stay in the processor's cache through every pass
 
 def along(is_open: Mask | None, function: Callable[..., Floats], *inputs: Floats) -> Floats:
     """A function along each entity's own trading days, which `is_open` marks. Other days get no value."""
-    out = function(*inputs)
     if is_open is None:
-        return out
-    out = np.where(is_open, out, np.nan)
-    reopens = (is_open[:, 1:] & ~is_open[:, :-1]).sum(axis=1) + is_open[:, 0]
-    if len(rows := np.flatnonzero(reopens > 1)):  # only these need their days moved together
-        own = is_open[rows]
-        front = np.arange(own.shape[1]) < own.sum(axis=1, keepdims=True)
-        packed = [np.full(own.shape, np.nan) for _ in inputs]
-        for new, old in zip(packed, inputs, strict=True):
-            new[front] = np.broadcast_to(old, is_open.shape)[rows][own]
-        part = np.full(own.shape, np.nan)
-        part[own] = function(*packed)[front]
-        out[rows] = part
+        return function(*inputs)
+    # Only an entity whose days are not all in one run needs them moved together.
+    is_broken = np.count_nonzero(is_open[:, 1:] > is_open[:, :-1], axis=1) + is_open[:, 0] > 1
+    if not is_broken.any():
+        return np.where(is_open, function(*inputs), np.nan)
+    out = np.full(is_open.shape, np.nan)
+    if not is_broken.all():
+        whole = [values if len(values) == 1 else values[~is_broken] for values in inputs]
+        out[~is_broken] = np.where(is_open[~is_broken], function(*whole), np.nan)
+    own = is_open & is_broken[:, None]
+    front = np.arange(own.shape[1]) < np.count_nonzero(is_open[is_broken], axis=1, keepdims=True)
+    packed = [np.full(front.shape, np.nan) for _ in inputs]
+    for new, old in zip(packed, inputs, strict=True):
+        new[front] = np.broadcast_to(old, own.shape)[own]
+    out[own] = function(*packed)[front]
     return out
 
 
