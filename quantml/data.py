@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from quantml.clock import periods
+from quantml.clock.periods import DateLike
 from quantml.errors import InputError, UnknownNameError, suggest
 from quantml.facts.build import with_evident_kind
 from quantml.facts.frames import from_pandas
@@ -19,8 +20,8 @@ from quantml.facts.quotes import CalendarCodes, with_calendar
 from quantml.facts.returns import require_return_facts
 from quantml.facts.store import Change, Store
 from quantml.facts.table import Facts
+from quantml.features.expressions import Lens, Source
 from quantml.features.feature import Feature
-from quantml.features.nodes import Lens, Source
 from quantml.sources import nber, registry, sample, sim
 from quantml.sources.offline import OfflineError
 
@@ -34,8 +35,15 @@ STAND_IN: ContextVar[type[Data] | None] = ContextVar("stand_in", default=None)
 
 
 class Data:
-    """The store of point-in-time facts at `path`: by default QUANTML_DATA, else ./data_cache.
+    """A store of point-in-time facts. `data["source/field"]` gives a feature.
 
+    Parameters
+    ----------
+    path : str or path, optional
+        The store's folder: by default QUANTML_DATA, else ./data_cache.
+
+    Examples
+    --------
     >>> import quantml as qm
     >>> recession = qm.Data()["nber/recession"]
     >>> [float(recession.as_of(date)["2008-06"]) for date in ("2008-11-30", "2008-12-01")]
@@ -50,7 +58,7 @@ class Data:
         self._cut: int | None = None
         self._lens: Lens | None = None
         self._simulated: Mapping[str, Facts] = {}
-        self._loaded: dict[str, tuple[Any, Facts]] = {}  # shared with every view of this store
+        self._loaded: dict[str, tuple[object, Facts]] = {}  # shared with every view of this store
 
     @property
     def path(self) -> Path:
@@ -75,8 +83,14 @@ class Data:
     def __contains__(self, name: str) -> bool:
         return name in self._simulated or name in _BUILT_IN or name in self._store
 
-    def as_of(self, date: Any) -> Data:
-        """The same store, blind to all that was published after `date`."""
+    def as_of(self, date: DateLike) -> Data:
+        """Return a view of the store that hides everything published after a date.
+
+        Parameters
+        ----------
+        date : date-like
+            The last day that is seen. A year, quarter or month stands for its last day.
+        """
         day = periods.to_day(date, "as_of")
         return self._with(_cut=day if self._cut is None else min(day, self._cut))
 
@@ -91,20 +105,35 @@ class Data:
         calendar: CalendarCodes | None = None,
         replace: bool = False,
     ) -> Change:
-        """Store your own facts: columns `period`, `known_at`, `value` and, for a panel, `entity`.
+        """Store your own facts.
 
-        A revision is a further row with a later `known_at`; a missing value withdraws the period. `freq` is
-        "D", "W", "M", "Q" or "Y", and by default is read from the periods.
-
-        kind: "returns" and "price" are known at their close, so they need no `known_at` and may be a Series
-            by date or a frame of date by entity. A "membership" may be spells: `entity`, `start` and `end`,
-            the first day out. It and a "state", such as a sector code, never go stale. A panel of 0s and 1s
-            that lists only its changes is read as a membership unasked. Returns are simple and in decimals:
-            percentages and prices are refused.
-        exits: for returns, the name of the stored delisting returns, each in its entity's last period.
-        calendar: an exchange-calendars code such as "XTKS", or a dict of them by entity. Without one, an
+        Parameters
+        ----------
+        name : str
+            Written as source/field, such as "my/sales".
+        frame : DataFrame or Series
+            The columns `period`, `known_at`, `value` and, for a panel, `entity`. A revision is a further
+            row with a later `known_at`; a missing value withdraws the period.
+        freq : {"D", "W", "M", "Q", "Y"}, optional
+            By default it is read from the periods.
+        kind : {"series", "returns", "price", "membership", "state"}
+            Returns and prices are known at their close, so they need no `known_at` and may be a Series by
+            date or a frame of date by entity. Returns are simple and in decimals: percentages and prices
+            are refused. A membership may be spells: `entity`, `start` and `end`, the first day out. It
+            and a state, such as a sector code, never go stale. A panel of 0s and 1s that lists only its
+            changes is always read as a membership.
+        exits : str, optional
+            For returns, the name of the stored delisting returns, each in its entity's last period.
+        calendar : str or dict, optional
+            An exchange-calendars code such as "XTKS", or a dict of them by entity. Without one, an
             entity's trading days are those on which it has a value.
-        replace: put this history in place of the stored one, where adding it would rewrite the past.
+        replace : bool
+            Put the new history in place of the stored one, where adding it would rewrite the past.
+
+        Returns
+        -------
+        Change
+            The number of `rows` now stored under the name, and how many were `added`.
         """
         if exits is not None:
             self._facts(exits)
@@ -115,13 +144,41 @@ class Data:
         return change
 
     def import_files(self, *paths: str | os.PathLike[str], replace: bool = False, **options: Any) -> Imported:
-        """Store what files or folders hold, as `quantml import` does. Print the result for details."""
+        """Store what files or folders hold, as `quantml import` does.
+
+        Parameters
+        ----------
+        *paths : str or path
+            Files, or folders of them.
+        replace : bool
+            Put the new history in place of the stored one, where adding it would rewrite the past.
+        **options
+            The options of `quantml import`, with underscores for hyphens.
+
+        Returns
+        -------
+        Imported
+            Print it to see what was read and stored.
+        """
         from quantml.sources.importing import import_files
 
         return import_files(self._store, [Path(path) for path in paths], replace=replace, **options)
 
     def fetch(self, *names: str, replace: bool = False) -> list[Change]:
-        """Download these names, or what is new in them."""
+        """Download data, or what is new in it.
+
+        Parameters
+        ----------
+        *names : str
+            Names such as "fred/PAYEMS".
+        replace : bool
+            Put the new history in place of the stored one, where adding it would rewrite the past.
+
+        Returns
+        -------
+        list of Change
+            One for each stored name. A download may hold more than were asked for.
+        """
         changes: list[Change] = []
         for name in names:
             if name not in {change.name for change in changes}:
@@ -131,25 +188,57 @@ class Data:
         return changes
 
     def simulate(self, **settings: Any) -> Data:
-        """The same store, with a simulated market of your own design as `sim/*`. Nothing is written.
+        """Return a view of the store with a simulated market as `sim/*`. Nothing is written.
 
-        The settings are `assets`, `periods`, `freq`, `start`, `features`, `strength`, `volatility`,
-        `delistings` and `seed`.
+        Parameters
+        ----------
+        **settings
+            `assets`, `periods`, `freq`, `start`, `features`, `strength`, `volatility`, `delistings` and
+            `seed`.
         """
         return self._with(_simulated=sim.simulate(**settings))
 
     def check(self, name: str) -> Check:
-        """Coverage, gaps, stale runs, jumps, revisions and signs of survivorship. Print the result."""
+        """Check a name's coverage, gaps, stale runs, jumps, revisions and signs of survivorship.
+
+        Parameters
+        ----------
+        name : str
+            A name in the store.
+
+        Returns
+        -------
+        Check
+            Print it to see the findings.
+        """
         from quantml.sources.check import check
 
         return check(name, self._source(name).facts)
 
     def facts(self, name: str) -> pd.DataFrame:
-        """Every row of a name, revisions included: `entity` for a panel, `period`, `known_at`, `value`."""
+        """Return every row of a name, revisions included.
+
+        Parameters
+        ----------
+        name : str
+            A name in the store.
+
+        Returns
+        -------
+        DataFrame
+            The columns `entity` (for a panel), `period`, `known_at` and `value`, sorted in that order.
+        """
         return self._source(name).facts.to_frame()
 
     def summary(self) -> pd.DataFrame:
-        """A row for each stored name: its frequency, size, periods, and how and when it became known."""
+        """List what is stored.
+
+        Returns
+        -------
+        DataFrame
+            By name: `freq`, the numbers of `entities` and `rows`, the `first` and `last` period, the
+            dates `first_known` and `last_known`, and the `timing` by which values were dated.
+        """
         columns = ["freq", "entities", "rows", "first", "last", "first_known", "last_known", "timing"]
         rows = {name: _summary_row(self._store.header(name)) for name in self._store.names()}
         return pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("name")

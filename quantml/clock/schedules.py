@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -37,10 +37,10 @@ class Schedule:
         return f"<{periods.freq_name(self.freq)} from {periods.day_text(self.start)} to {end}{step}>"
 
 
-Dates = Schedule | DateLike | Iterable[DateLike]
+Dates: TypeAlias = Schedule | DateLike | Iterable[DateLike]
 
 
-def schedule_days(schedule: Any, until: int, what: str = "dates") -> Days:
+def schedule_days(schedule: Dates, until: int, what: str = "dates") -> Days:
     """The sorted, distinct days of a schedule, or of any collection of dates, up to `until`."""
     if isinstance(schedule, Schedule):
         return schedule.days(until)
@@ -48,12 +48,12 @@ def schedule_days(schedule: Any, until: int, what: str = "dates") -> Days:
     return days[days <= until]
 
 
-def unending(schedule: Any) -> Any:
+def unending(schedule: Dates) -> Dates:
     """A schedule without its end; given dates as they are."""
     return replace(schedule, end=None) if isinstance(schedule, Schedule) else schedule
 
 
-def _schedule(freq: str, start: Any, end: Any, every: int) -> Schedule:
+def _schedule(freq: str, start: DateLike, end: DateLike | None, every: int) -> Schedule:
     require_count("every", every)
     first, text = periods.to_day(start, "start"), str(start).strip()
     if isinstance(start, pd.Period):
@@ -66,30 +66,59 @@ def _schedule(freq: str, start: Any, end: Any, every: int) -> Schedule:
     return Schedule(freq, first, last, every)
 
 
-def business_days(start: Any, end: Any = None, *, every: int = 1) -> Schedule:
-    """Mondays to Fridays from `start` to `end`. A study that trades daily returns skips their holidays."""
+def business_days(start: DateLike, end: DateLike | None = None, *, every: int = 1) -> Schedule:
+    """Schedule Mondays to Fridays. A study that trades daily returns skips their holidays.
+
+    The parameters are those of `month_ends`.
+    """
     return _schedule("D", start, end, every)
 
 
-def week_ends(start: Any, end: Any = None, *, every: int = 1) -> Schedule:
-    """Fridays from `start` to `end`, or to the end of the data."""
+def week_ends(start: DateLike, end: DateLike | None = None, *, every: int = 1) -> Schedule:
+    """Schedule Fridays.
+
+    The parameters are those of `month_ends`.
+    """
     return _schedule("W-FRI", start, end, every)
 
 
-def month_ends(start: Any, end: Any = None, *, every: int = 1) -> Schedule:
-    """The last calendar day of each month from `start` to `end`, or to the end of the data.
+def month_ends(start: DateLike, end: DateLike | None = None, *, every: int = 1) -> Schedule:
+    """Schedule the last calendar day of each month.
 
-    >>> month_ends("1962", "1970")
+    Parameters
+    ----------
+    start : date-like
+        A year, quarter or month stands for its first day.
+    end : date-like, optional
+        A year, quarter or month stands for its last day. By default, the end of the data.
+    every : int
+        Keep one date in this many, starting with the first.
+
+    Returns
+    -------
+    Schedule
+        For `decide=`, `refit=`, `tune=` or `feature.at`.
+
+    Examples
+    --------
+    >>> import quantml as qm
+    >>> qm.month_ends("1962", "1970")
     <monthly from 1962-01-01 to 1970-12-31>
     """
     return _schedule("M", start, end, every)
 
 
-def quarter_ends(start: Any, end: Any = None, *, every: int = 1) -> Schedule:
-    """The last day of each calendar quarter from `start` to `end`, or to the end of the data."""
+def quarter_ends(start: DateLike, end: DateLike | None = None, *, every: int = 1) -> Schedule:
+    """Schedule the last day of each calendar quarter.
+
+    The parameters are those of `month_ends`.
+    """
     return _schedule("Q", start, end, every)
 
 
-def year_ends(start: Any, end: Any = None, *, every: int = 1) -> Schedule:
-    """Each 31 December from `start` to `end`, or to the end of the data."""
+def year_ends(start: DateLike, end: DateLike | None = None, *, every: int = 1) -> Schedule:
+    """Schedule each 31 December.
+
+    The parameters are those of `month_ends`.
+    """
     return _schedule("Y", start, end, every)

@@ -19,7 +19,7 @@ from quantml.clock.calendar import LONGEST_CLOSURE, TradingCalendar
 from quantml.clock.periods import Days, Mask
 from quantml.facts.quotes import Quotes, named_calendars
 from quantml.facts.views import View
-from quantml.features.nodes import Source, sources
+from quantml.features.expressions import Source, sources
 from quantml.features.traded import Traded
 
 

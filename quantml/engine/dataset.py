@@ -12,17 +12,17 @@ import numpy as np
 import pandas as pd
 
 from quantml.clock import periods
-from quantml.clock.periods import LAST_DAY, NEVER, Days, Floats
+from quantml.clock.periods import LAST_DAY, NEVER, Days, Floats, Mask
 from quantml.clock.schedules import Schedule
 from quantml.engine.closes import Closes
 from quantml.engine.spec import Spec
 from quantml.engine.timetable import Timetable, require_days
 from quantml.errors import InputError
 from quantml.facts.table import union_entities
-from quantml.features import current
+from quantml.features import expressions
+from quantml.features.expressions import Node, require_vintage, sources
 from quantml.features.grid import Grid
 from quantml.features.labels import Clock, Outcome, labels, settled_until
-from quantml.features.nodes import Node, require_vintage, sources
 from quantml.walkforward.rows import Rows
 
 
@@ -133,36 +133,38 @@ def read_rows(
     study: Spec, days: Days, timetable: Timetable
 ) -> tuple[Grid, Floats, dict[str, Floats], list[str]]:
     """The rows on these days, their features, the given forecasts, and notes on dates left out."""
-    given = study.given
-    names, nodes = [*study.features, *given], [*(f.node for f in study.features.values()), *given.values()]
+    names = [*study.features, *study.given]
+    nodes = [*(feature.node for feature in study.features.values()), *study.given.values()]
     grid = sample(study, days, dict(zip(names, nodes, strict=True)), timetable)
     values = np.empty((len(grid), len(nodes)))
     present = np.empty((len(nodes), len(days)), dtype=bool)
-    for column, read in current.read(nodes, grid):
+    for column, read in expressions.read(nodes, grid):
         values[:, column], present[column] = read, grid.any_on_date(~np.isnan(read))
+        del read  # or it would be held while the next feature is computed
     first, last, notes = _usable_dates(names, present, days, isinstance(study.decide, Schedule))
     rows = slice(grid.bounds[first], grid.bounds[last])
     grid = Grid(days[first:last], grid.entities, grid.date[rows] - first, grid.entity[rows])
     width = len(study.features)
-    return grid, values[rows, :width], dict(zip(given, values[rows, width:].T, strict=True)), notes
+    return grid, values[rows, :width], dict(zip(study.given, values[rows, width:].T, strict=True)), notes
 
 
 def sample(study: Spec, days: Days, nodes: dict[str, Node], timetable: Timetable | None = None) -> Grid:
-    """Who is in the study on each day, which depends on nothing later."""
+    """The (date, entity) rows of a study. Whether a row is in depends on nothing later than its date."""
     if study.universe is not None:
         nodes = {**nodes, "universe": study.universe.node}
     if all(node.entities is None for node in study.target.nodes):
-        for name in (name for name, node in nodes.items() if node.entities is not None):
+        panels = [name for name, node in nodes.items() if node.entities is not None]
+        if panels:
             raise InputError(
-                f"{name!r} is a panel, but the target {study.target.text} is a single series. Forecast a "
-                "panel too, or reduce the panel to one series before storing it."
+                f"{panels[0]!r} is a panel, but the target {study.target.text} is a single series. "
+                "Forecast a panel too, or reduce the panel to one series before storing it."
             )
         grid = Grid.full(days, None)
     else:
         grid = Grid.full(days, union_entities(n.entities for n in [*study.target.nodes, *nodes.values()]))
         grid = _alive(study, grid, list(nodes.values()), timetable or Timetable.of(study))
     if study.universe is not None:
-        grid = grid.keep(current.members(study.universe.node, grid))
+        grid = grid.keep(expressions.members(study.universe.node, grid))
     if not len(grid):
         raise InputError(
             f"No entity is in the study from {periods.day_text(days[0])} to {periods.day_text(days[-1])}. "
@@ -179,17 +181,15 @@ def _alive(study: Spec, grid: Grid, nodes: list[Node], timetable: Timetable) -> 
         if source.exits is not None or source.stored.info.kind == "returns"
     ]
     traded = dict.fromkeys(timetable.traded or map(timetable.markets.of, mortal))
-    markets = [one for one in traded if one.node.entities is not None]
+    markets = [market for market in traded if market.node.entities is not None]
     for market in markets:
         grid = grid.keep(market.eligible(grid))
     if markets:  # weights must carry the ids of the returns: 7, not "7"
         grid = grid.spelt_as(markets[0].node.entities)
-    return grid if markets else grid.keep(current.has_fresh_data([*study.target.nodes, *nodes], grid))
+    return grid if markets else grid.keep(expressions.has_fresh_data([*study.target.nodes, *nodes], grid))
 
 
-def _usable_dates(
-    names: list[str], present: np.ndarray, days: Days, trim: bool
-) -> tuple[int, int, list[str]]:
+def _usable_dates(names: list[str], present: Mask, days: Days, trim: bool) -> tuple[int, int, list[str]]:
     """The span of dates from the first on which every feature has a value to (with `trim`) the last."""
     complete = np.flatnonzero(present.all(axis=0))
     if not len(complete):

@@ -12,8 +12,8 @@ from quantml.clock.fills import Fill
 from quantml.clock.schedules import Dates
 from quantml.engine.forecasters import Average, Forecast, check_models, given_feature, require_piped
 from quantml.errors import InputError, require_choice, require_count
+from quantml.features.expressions import Node, Source, sources
 from quantml.features.feature import Feature, node_of
-from quantml.features.nodes import Node, Source, sources
 from quantml.features.targets import Target
 from quantml.portfolio.portfolio import Portfolio
 
@@ -113,15 +113,16 @@ class Spec:
         return "\n".join([f"<Study {self.title!r}>", *shown])
 
 
-def features_in(value: Any) -> Iterator[Feature]:
+def features_in(value: object) -> Iterator[Feature]:
+    """Every feature in a value, in its dicts and in its dataclasses' fields. A target's are left out."""
     if isinstance(value, Feature):
         yield value
     elif isinstance(value, dict):
         for item in value.values():
             yield from features_in(item)
     elif is_dataclass(value) and not isinstance(value, type | Target):
-        for one in fields(value):
-            yield from features_in(getattr(value, one.name))
+        for setting in fields(value):
+            yield from features_in(getattr(value, setting.name))
 
 
 def map_features(value: Any, change: Callable[[Feature], Feature]) -> Any:
@@ -133,5 +134,6 @@ def map_features(value: Any, change: Callable[[Feature], Feature]) -> Any:
     if next(features_in(value), None) is None:
         return value
     changed = copy(value)
-    vars(changed).update({one.name: map_features(getattr(value, one.name), change) for one in fields(value)})
+    for setting in fields(value):
+        vars(changed)[setting.name] = map_features(getattr(value, setting.name), change)
     return changed

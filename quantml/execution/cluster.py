@@ -16,7 +16,7 @@ from quantml.errors import InputError, QuantmlError
 PATIENCE = 10  # seconds to wait for the scheduler, and then for a worker
 
 
-class _Cargo(WorkerPlugin):
+class _FunctionPlugin(WorkerPlugin):
     """Dask hands a plugin to every worker, also to one that joins or restarts later.
 
     Scattered data would not do: the scheduler drops spare copies, and the last one dies with its worker.
@@ -31,14 +31,14 @@ class _Cargo(WorkerPlugin):
 
 
 @dataclass(frozen=True)
-class _Shipped:
+class _RemoteFunction:
     """Stands for a function that the workers already hold."""
 
     name: str
 
     def __call__(self, item: Any) -> Any:
-        cargo: Any = get_worker().plugins[self.name]
-        return cargo.function(item)
+        plugin: Any = get_worker().plugins[self.name]
+        return plugin.function(item)
 
 
 class _Backend(DaskDistributedBackend):
@@ -75,7 +75,7 @@ def connected(
         name = f"quantml-{uuid4().hex}"
         try:
             _ship(client, function, name)
-            yield _Backend(client=client), _Shipped(name), sum(client.nthreads().values())
+            yield _Backend(client=client), _RemoteFunction(name), sum(client.nthreads().values())
         finally:
             if client.status == "running":
                 with suppress(OSError, ValueError, CancelledError):
@@ -94,7 +94,7 @@ def _client(address: str) -> Client:
 
 def _ship(client: Client, function: Callable[[Any], Any], name: str) -> None:
     try:
-        client.register_plugin(_Cargo(function), name=name)
+        client.register_plugin(_FunctionPlugin(function), name=name)
     except Exception as error:
         raise InputError(
             f"The job could not be loaded on the cluster ({error}). Install the same quantml and libraries "

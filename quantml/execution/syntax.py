@@ -47,8 +47,8 @@ def _definition(code: CodeType, source: str) -> Definition | None:
     wanted = _bytecode(code)
     try:
         for unit, compiled in _units(source):
-            twins = [one for one in nested_code(compiled) if one.co_name == code.co_name]
-            for twin in sorted(twins, key=lambda one: abs(one.co_firstlineno - code.co_firstlineno)):
+            twins = [inner for inner in nested_code(compiled) if inner.co_name == code.co_name]
+            for twin in sorted(twins, key=lambda inner: abs(inner.co_firstlineno - code.co_firstlineno)):
                 if _bytecode(twin) == wanted:
                     return _locate(twin, unit)
     except (SyntaxError, ValueError):

@@ -174,7 +174,7 @@ class Hasher:
             return self._function(value)
         if is_dataclass(value):
             return self(type(value)), {
-                one.name: self(getattr(value, one.name, None)) for one in fields(value)
+                field.name: self(getattr(value, field.name, None)) for field in fields(value)
             }
         if isinstance(value, np.ndarray | pd.Index | pd.Series | pd.DataFrame):
             return self._table(value)
@@ -183,15 +183,15 @@ class Hasher:
     def _class(self, kind: type) -> Any:
         if not is_own(kind):
             return self._name(kind) or f"{kind.__module__}.{kind.__qualname__}"
-        members = {name: one for name, one in vars(kind).items() if _is_written(name, one)}
+        members = {name: member for name, member in vars(kind).items() if _is_written(name, member)}
         if is_dataclass(kind):
-            factories = ((one.name, one.default_factory) for one in fields(kind))
+            factories = ((field.name, field.default_factory) for field in fields(kind))
             members["<fields>"] = [(name, None if make is MISSING else make) for name, make in factories]
         if issubclass(kind, tuple) and "_fields" in members:  # Python wrote the rest of a named tuple
             generated = {"__new__", "_make", "_replace", "_asdict", *members["_fields"]}
-            members = {name: one for name, one in members.items() if name not in generated}
+            members = {name: member for name, member in members.items() if name not in generated}
         if issubclass(kind, Enum):
-            members = {name: one for name, one in members.items() if not name.startswith("_")}
+            members = {name: member for name, member in members.items() if not name.startswith("_")}
         return kind.__name__, self(kind.__bases__), self._each(members)
 
     def _function(self, function: FunctionType) -> Any:
@@ -202,7 +202,7 @@ class Hasher:
             code = function.__code__
             label = syntax(code) if code.co_name == "<lambda>" else code.co_qualname
             return name or (label, self(cells), self(function.__defaults__))
-        attributes = {name: one for name, one in vars(function).items() if not name.startswith("__")}
+        attributes = {name: member for name, member in vars(function).items() if not name.startswith("__")}
         parts = variables(function), module_members(function), attributes
         return syntax(function.__code__), *map(self._each, parts)
 

@@ -10,7 +10,8 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError
-from quantml.facts.table import Facts, Info, entity_positions, same_as_previous, sort_keys, union_entities
+from quantml.facts.table import Facts, Info, same_as_previous, sort_keys, union_entities
+from quantml.inputs.labels import entity_ids, entity_positions
 
 
 def from_columns(
@@ -129,11 +130,11 @@ def without_repeats(facts: Facts) -> Facts:
     return facts.take(news)
 
 
-def same_values(one: Floats, other: Floats) -> Mask:
+def same_values(left: Floats, right: Floats) -> Mask:
     """Equal but for the last digits, which differ between parsers. Two gaps are equal."""
     with np.errstate(invalid="ignore"):
-        close = np.abs(one - other) <= 1e-15 * np.minimum(np.abs(one), np.abs(other))
-    return close | (np.isnan(one) & np.isnan(other))
+        close = np.abs(left - right) <= 1e-15 * np.minimum(np.abs(left), np.abs(right))
+    return close | (np.isnan(left) & np.isnan(right))
 
 
 def _encode(name: str, entity: Any) -> tuple[Days, pd.Index]:
@@ -143,9 +144,7 @@ def _encode(name: str, entity: Any) -> tuple[Days, pd.Index]:
         raise InputError(
             f"{name} has no entity in row {(codes < 0).argmax() + 1}. Fill it in or drop the row."
         )
-    ids = pd.Index(np.asarray(ids)).infer_objects()
-    whole = ids.dtype.kind in "iu" or (ids.dtype.kind == "f" and (ids % 1 == 0).all())
-    ranks, ids = (ids.astype(np.int64) if whole else ids.astype(str)).factorize(sort=True)
+    ranks, ids = entity_ids(pd.Index(np.asarray(ids))).factorize(sort=True)
     return ranks.astype(np.int32)[codes], ids.rename("entity")
 
 

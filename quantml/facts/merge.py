@@ -10,7 +10,6 @@
 """
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -37,7 +36,7 @@ def merge(name: str, old: Facts, new: Facts, today: int) -> Facts:
     info = _joint_info(old.info, new.info)
     old, new = with_entities(old, entities), with_entities(new, entities)
     _refuse_mixture(name, old, new)
-    if old.freq == "D" and old.info.kind in ("membership", "state"):
+    if old.freq == "D" and old.info.is_state:
         _refuse_changed_spells(name, old, new)
     if new.info.timing in _BY_RULE:
         additions = [_dated_today(name, old, new, today)]
@@ -89,7 +88,7 @@ def _last_known(facts: Facts) -> Days:
     return last
 
 
-def _last_word(old: Facts, new: Facts, day: Any) -> Floats:
+def _last_word(old: Facts, new: Facts, day: Days | int) -> Floats:
     """For each new row, the known_at of the stored row that is in force on `day`; NaN if there is none."""
     return replace(old, value=old.known_at.astype(float)).lookup(new.entity, new.period, day)
 

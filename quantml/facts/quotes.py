@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 
 from quantml.clock import periods
-from quantml.clock.calendar import LONGEST_CLOSURE, TradingCalendar, weekday
+from quantml.clock.calendar import LONGEST_CLOSURE, TradingCalendar
 from quantml.clock.periods import Days, Mask
 from quantml.errors import InputError, UnknownNameError, suggest
 from quantml.facts.table import Facts, blocks
 from quantml.facts.vintage import distinct_days, positions
+from quantml.inputs.labels import is_thin
 
 CalendarCodes = str | Mapping[object, str]
 
 _KEY = "calendar:"  # in `Info.extra`, followed by the entity's id
-_THIN = 0.1  # the share of a panel that is almost none of it
 _FEW_DAYS = 5  # a year, by which two series of one market may differ, as US stocks and bonds do
 
 
@@ -85,8 +85,7 @@ class Quotes:
     def thin_days(self) -> Days:
         """The days on which almost none of the entities of the days before are quoted."""
         days, counts = self._counts
-        recent = pd.Series(counts, periods.to_dates(days)).rolling(f"{LONGEST_CLOSURE}D").max()
-        return days[counts <= _THIN * recent.to_numpy()]
+        return days[is_thin(days, counts)]
 
     @cached_property
     def main_days(self) -> Days:
@@ -124,7 +123,7 @@ class Quotes:
         """
         width, main = self.facts.width, self.main_days
         # Each entity's quotes by day of the week, off the main days (0) and on them (1).
-        kind = weekday(self.days) * 2 + np.isin(self.days, main)
+        kind = self.days % 7 * 2 + np.isin(self.days, main)
         counts = np.zeros((width, 7, 2), dtype=np.int64)
         for entity, period in self._first_quotes():
             cell = entity * np.intp(14) + kind[positions(self.days, period)]
@@ -134,7 +133,7 @@ class Quotes:
         entity, after, before = self._closures
         skipped = np.searchsorted(main, before) - np.searchsorted(main, after, side="right")
         missed = np.bincount(entity, skipped, width)
-        is_in_week = [flag == "1" for flag in TradingCalendar.from_days(main).weekmask]
+        is_in_week = TradingCalendar.from_days(main).in_week(np.arange(7))
         lacks_a_weekday = (counts[:, is_in_week].sum(axis=2) == 0).any(axis=1)
         trades_apart = (extra > 2 * years) & (extra + missed > _FEW_DAYS * years)
         return np.asarray(trades_apart | (lacks_a_weekday & (missed > _FEW_DAYS)))

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from hashlib import sha256
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from quantml.clock import periods
 from quantml.clock.periods import Days, Floats, Mask
@@ -49,6 +52,11 @@ class Info:
         require_choice("kind", self.kind, KINDS)
         require_choice("timing", self.timing, TIMINGS)
 
+    @property
+    def is_state(self) -> bool:
+        """Whether each value holds until the next one, and so never goes stale."""
+        return self.kind in ("membership", "state")
+
 
 @dataclass(frozen=True, eq=False)
 class Facts:
@@ -87,6 +95,18 @@ class Facts:
         return np.searchsorted(self.entity, np.arange(self.width + 1, dtype=self.entity.dtype))
 
     @cached_property
+    def digest(self) -> str:
+        """A SHA-256 of the rows, the entities and the `info`: equal tables have equal digests anywhere."""
+        entities = None if self.entities is None else self.entities.tolist()
+        is_at_close = self.known_at is self.period or np.array_equal(self.known_at, self.period)
+        header = [self.freq, entities, self.bounds.tolist(), is_at_close, vars(self.info)]
+        digest = sha256(json.dumps(header, sort_keys=True, default=repr).encode())
+        for days in [self.period] if is_at_close else [self.period, self.known_at]:
+            digest.update(np.ascontiguousarray(days, "<i4").data)
+        digest.update(np.ascontiguousarray(self.value, "<f8").data)
+        return digest.hexdigest()
+
+    @cached_property
     def _keys(self) -> Days:
         return sort_keys(self.entity, self.period, self.known_at)
 
@@ -116,7 +136,7 @@ class Facts:
         rows[:-1] &= ~(rows[1:] & self.is_revision[1:])
         return rows & ~np.isnan(self.value)
 
-    def lookup(self, entity: Any, period: Any, day: Any) -> Floats:
+    def lookup(self, entity: Days | int, period: Days, day: Days | int) -> Floats:
         """The value of each (entity position, period end) as it stood on `day`. The arguments broadcast."""
         wanted = sort_keys(entity, period, np.minimum(day, periods.LAST_DAY))
         if not len(self):
@@ -145,7 +165,7 @@ def blocks(count: int, width: int = 1) -> Iterator[slice]:
     return (slice(first, min(first + step, count)) for first in range(0, count, step))
 
 
-def sort_keys(entity: Any, period: Any, known_at: Any) -> Days:
+def sort_keys(entity: ArrayLike, period: ArrayLike, known_at: ArrayLike) -> Days:
     """One integer per row that sorts as (entity, period, known_at) does."""
     origin = 2 * periods.FIRST_DAY
     cell = (np.asarray(entity, dtype=np.int64) << _BITS) + (np.asarray(period) - origin)
@@ -179,11 +199,11 @@ def entity_positions(among: pd.Index, wanted: pd.Index) -> Days:
     return among.get_indexer(wanted)
 
 
-def require_same_shape(name: str, one: Facts, other: Facts, remedy: str) -> None:
+def require_same_shape(name: str, old: Facts, new: Facts, remedy: str) -> None:
     """Refuse to put together facts of different frequencies, or a panel and a single series."""
     shapes = [
         f"a {periods.freq_name(facts.freq)} {'series' if facts.entities is None else 'panel'}"
-        for facts in (one, other)
+        for facts in (old, new)
     ]
     if shapes[0] != shapes[1]:
         raise InputError(f"{name} is {shapes[0]}, but the new values are {shapes[1]}. {remedy}")

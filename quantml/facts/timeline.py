@@ -50,7 +50,7 @@ class Timeline:
     @cached_property
     def calendars(self) -> dict[TradingCalendar, Days]:
         """The named calendars of a daily table that holds more than its changes, with their entities."""
-        is_daily = self.facts.freq == "D" and self.facts.info.kind not in ("membership", "state")
+        is_daily = self.facts.freq == "D" and not self.facts.info.is_state
         return named_calendars(self.facts) if is_daily else {}
 
     def axis(self, period: Days) -> Days:

@@ -1,8 +1,6 @@
 """A table of facts as same-close decisions see it: with nothing later than the close at which they trade."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from hashlib import blake2b
 
 import numpy as np
 
@@ -11,7 +9,7 @@ from quantml.facts.table import Facts, blocks
 from quantml.facts.vintage import positions
 
 
-def _none() -> Days:
+def _no_days() -> Days:
     return np.empty(0, np.int32)
 
 
@@ -27,13 +25,9 @@ class View:
     publish at a close is seen from the next day.
     """
 
-    days: Days = field(default_factory=_none)
-    through: Days = field(default_factory=_none)
+    days: Days = field(default_factory=_no_days)
+    through: Days = field(default_factory=_no_days)
     later: tuple[object, ...] | bool = False
-
-    @cached_property
-    def key(self) -> str:
-        return blake2b(repr((self.days.tolist(), self.through.tolist(), self.later)).encode()).hexdigest()
 
     def apply(self, facts: Facts) -> Facts:
         """The facts, each dated at the first day on which a decision may see it."""

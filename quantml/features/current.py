@@ -12,7 +12,7 @@ from quantml.errors import InputError
 from quantml.features import cross_section, vintages
 from quantml.features.grid import Grid
 from quantml.features.nodes import Node, Source, fold, require_vintage, sources, walk
-from quantml.features.operators import Pointwise
+from quantml.features.operators import Pipe
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,14 +25,29 @@ class Latest(Node):
     def freq(self) -> None:
         return None
 
+    @property
+    def limit(self) -> int:
+        """The days after its period's end at which the value is stale."""
+        return vintages.default_max_age(self.inputs[0]) if self.max_age is None else self.max_age
+
+    @property
+    def has_user_code(self) -> bool:
+        """Whether a function of the user's has a part in the value."""
+        return any(isinstance(node, Pipe) for node in walk(self))
+
+    @property
+    def has_single_pass(self) -> bool:
+        """Whether one vintage may serve many days, as every operator is causal or is promised to be."""
+        return all(node.causal for node in walk(self) if isinstance(node, Pipe))
+
     def spell(self, *inputs: str) -> str:
         return f"{inputs[0]}.latest()"
 
     def read(self, grid: Grid, plain: bool) -> Floats:
         inner = self.inputs[0]
-        values, _ = vintages.latest(inner, grid, self.max_age, plain=plain)
+        values, _ = vintages.latest(inner, grid, self.limit, plain=plain)
         is_membership = isinstance(inner, Source) and inner.stored.info.kind == "membership"
-        return np.nan_to_num(values) if is_membership else values
+        return np.nan_to_num(values, copy=False) if is_membership else values
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,6 +66,10 @@ class CrossSection(Node):
                 "series. To compare it with its own past, use .rolling() or .pipe()."
             )
         super().__post_init__()
+
+    @property
+    def invents(self) -> bool:
+        return True
 
     def spell(self, *inputs: str) -> str:
         return f"{inputs[0]}.{self.name}({', '.join(map(str, self.options))})"
@@ -78,6 +97,7 @@ def read(nodes: Sequence[Node], grid: Grid, *, plain: bool = False) -> Iterable[
         require_vintage(int(grid.days[0]), *roots)
     for done, values in fold(roots, visit, stop=lambda node: isinstance(node, Latest)):
         yield from ((position, values) for position, root in enumerate(roots) if root.key == done.key)
+        del values
 
 
 def read_one(node: Node, grid: Grid, *, plain: bool = False) -> Floats:
@@ -121,7 +141,4 @@ def has_fresh_data(nodes: Sequence[Node], grid: Grid) -> Mask:
 
 def can_invent(root: Node) -> bool:
     """Whether entities that are dead or not yet born could get a value, or change the values of others."""
-    return any(
-        isinstance(node, CrossSection) or (isinstance(node, Pointwise) and "fillna" in node.form)
-        for node in walk(root)
-    )
+    return any(node.invents for node in walk(root))

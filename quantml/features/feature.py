@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from numbers import Real
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -11,7 +12,8 @@ import numpy as np
 import pandas as pd
 
 from quantml.clock import periods
-from quantml.clock.schedules import Schedule
+from quantml.clock.periods import DateLike
+from quantml.clock.schedules import Dates, Schedule
 from quantml.errors import InputError, LookAheadError, require_count
 from quantml.execution.binding import bound
 from quantml.facts.table import union_entities
@@ -29,6 +31,7 @@ from quantml.features.current import (
 from quantml.features.grid import Grid
 from quantml.features.nodes import Node, Source, require_vintage, sources, with_lag
 from quantml.features.operators import (
+    FILLNA,
     POINTWISE,
     ForwardFill,
     Lag,
@@ -39,7 +42,9 @@ from quantml.features.operators import (
 )
 from quantml.features.statistics import EwmWindow, Resampler, RollingWindow
 
-_UFUNCS: dict[Any, str] = {
+Span = str | float | timedelta | np.timedelta64  # a number counts days
+
+_UFUNCS: dict[np.ufunc, str] = {
     **{function: form for form, function in POINTWISE.items() if isinstance(function, np.ufunc)},
     **{np.power: "({} ** {})", np.equal: "({} == {})", np.not_equal: "({} != {})"},
     **{np.less: "({} < {})", np.less_equal: "({} <= {})"},
@@ -66,6 +71,8 @@ class Feature:
     latest value. Arithmetic, comparisons, `&`, `|` and `~` give new features; true is 1 and false is 0. A
     result that is not finite, such as the log of zero, is missing.
 
+    Examples
+    --------
     >>> import quantml as qm
     >>> inflation = qm.Data()["sample/core_cpi"].assume_lag("20D").pct_change(12)
     >>> round(float(inflation.at(["2009-01-31"]).iloc[0]), 4)
@@ -89,10 +96,18 @@ class Feature:
         """The frequency of the periods; None once the feature is a latest value."""
         return self.node.freq
 
-    def as_of(self, date: Any = None) -> Any:
-        """The history as known at the end of `date` (by default, now).
+    def as_of(self, date: DateLike | None = None) -> Any:
+        """Return the history as it was known at the end of a day.
 
-        A Series by period, or a frame of period by entity. Periods without a value are left out.
+        Parameters
+        ----------
+        date : date-like, optional
+            By default, now.
+
+        Returns
+        -------
+        Series or DataFrame
+            By period, with a column for each entity of a panel. Periods without a value are left out.
         """
         day = periods.LAST_DAY if date is None else periods.to_day(date)
         if self.node.freq is None:
@@ -101,12 +116,20 @@ class Feature:
         block = vintage_within_reach(self.node, vintages.vintage(self.node, day), day)
         return to_pandas(self.node, block).dropna(how="all")
 
-    def at(self, dates: Any, universe: Feature | None = None) -> Any:
-        """The latest value known at the end of each date: a Series, or a frame of date by entity.
+    def at(self, dates: Dates, universe: Feature | None = None) -> Any:
+        """Return the latest value that was known at the end of each date.
 
-        `dates` is a collection of dates, kept in its order, or a schedule. Given an index of (date, entity),
-        the answer is a Series on it. With a `universe`, other entities are missing and take no part in
-        cross-sectional operators.
+        Parameters
+        ----------
+        dates : dates, Schedule or MultiIndex
+            Dates, which keep their order, or rows of (date, entity).
+        universe : Feature, optional
+            Entities outside it are missing, and take no part in cross-sectional operators.
+
+        Returns
+        -------
+        Series or DataFrame
+            By `decided_at`, with a column for each entity of a panel. For a MultiIndex, a Series on it.
         """
         within = [] if universe is None else [node_of(universe, "universe")]
         if isinstance(dates, pd.MultiIndex):
@@ -128,18 +151,26 @@ class Feature:
 
     # Timing
 
-    def assume_lag(self, lag: Any) -> Feature:
-        """Take the first stored vintage as known `lag` (such as "45D") after each period's end.
+    def assume_lag(self, lag: Span) -> Feature:
+        """Take the first stored vintage as known a fixed time after each period's end.
 
         Those are revised values, so reports list the assumption. Later vintages keep their own dates.
+
+        Parameters
+        ----------
+        lag : str, int or Timedelta
+            Whole days, such as "45D".
         """
         return Feature(with_lag(self.node, _whole_days(lag, "lag")))
 
-    def latest(self, max_age: Any = None) -> Feature:
-        """The freshest value, whatever its period, so that features of any frequency can be combined.
+    def latest(self, max_age: Span | None = None) -> Feature:
+        """Take the freshest value, whatever its period, so that any frequencies can be combined.
 
-        It is missing once its period ended more than `max_age` ago. By default that is 10 days for daily
-        data, 35 for weekly, 135 for monthly, 275 for quarterly and 640 for yearly.
+        Parameters
+        ----------
+        max_age : str, int or Timedelta, optional
+            The days after its period's end at which a value becomes missing. By default that is 10 for
+            daily data, 35 for weekly, 135 for monthly, 275 for quarterly and 640 for yearly.
         """
         if max_age is None:
             return Feature(current(self.node))
@@ -148,47 +179,95 @@ class Feature:
     # Along periods
 
     def lag(self, n: int = 1) -> Feature:
-        """The value `n` periods earlier (trading days, for daily data)."""
+        """Take the value of `n` periods earlier.
+
+        Parameters
+        ----------
+        n : int
+            A number of periods; for daily data, of each entity's own trading days.
+        """
         if isinstance(n, Real) and n < 0:
             raise LookAheadError(f"A lag of {n} would read the future. To forecast it, use qm.ahead().")
         require_count("The number of periods", n, least=0)
         return Feature(Lag((periodic(self.node, "lag"),), int(n)))
 
     def ffill(self, limit: int) -> Feature:
-        """Fill each missing value with the last one, if that is at most `limit` periods older."""
+        """Fill each missing value with the last one.
+
+        Parameters
+        ----------
+        limit : int
+            The most periods by which that value may be older.
+        """
         require_count("limit (a number of periods)", limit)
         return Feature(ForwardFill((periodic(self.node, "ffill"),), int(limit)))
 
     def diff(self, n: int = 1) -> Feature:
-        """The change over `n` periods."""
+        """Take the change over `n` periods, counted as in `lag`."""
         return self - self.lag(n)
 
     def pct_change(self, n: int = 1) -> Feature:
-        """The growth over `n` periods, as a decimal."""
+        """Take the growth over `n` periods, counted as in `lag`, as a decimal."""
         return self / self.lag(n) - 1
 
     def compound(self, n: int, min_periods: int | None = None) -> Feature:
-        """The last `n` simple returns chained into one."""
+        """Chain the last `n` simple returns into one.
+
+        Parameters
+        ----------
+        n : int
+            A number of periods; for daily data, of each entity's own trading days.
+        min_periods : int, optional
+            The fewest values that give a result: by default, the whole window.
+        """
         return self.rolling(n, min_periods).compound()
 
-    def rolling(self, window: int, min_periods: int | None = None) -> RollingWindow:
-        """The last `window` periods, for `.mean()`, `.std()` and so on, as in pandas."""
+    def rolling(self, window: int, min_periods: int | None = None) -> RollingWindow[Feature]:
+        """Take trailing windows, for `.mean()`, `.std()` and so on, as in pandas.
+
+        Parameters
+        ----------
+        window : int
+            A number of periods; for daily data, of each entity's own trading days.
+        min_periods : int, optional
+            The fewest values that give a result: by default, the whole window.
+        """
         return RollingWindow(self._over("rolling"), window, min_periods)
 
-    def ewm(self, com: float | None = None, **options: Any) -> EwmWindow:
-        """Decaying weights, with pandas' `com`, `span`, `halflife`, `alpha`, `min_periods` and `adjust`."""
+    def ewm(self, com: float | None = None, **options: Any) -> EwmWindow[Feature]:
+        """Take exponentially weighted windows, for `.mean()`, `.std()` or `.var()`.
+
+        Parameters
+        ----------
+        com : float, optional
+            The centre of mass, in periods.
+        **options
+            pandas' `span`, `halflife`, `alpha`, `min_periods` and `adjust`.
+        """
         return EwmWindow(self._over("ewm"), options if com is None else {"com": com, **options})
 
-    def resample(self, freq: str) -> Resampler:
-        """Complete slower periods ("W", "M", "Q", "Y"), for `.last()`, `.mean()` and so on."""
+    def resample(self, freq: str) -> Resampler[Feature]:
+        """Group by slower periods, for `.last()`, `.mean()` and so on. Only complete periods count.
+
+        Parameters
+        ----------
+        freq : {"W", "M", "Q", "Y"}
+            The slower frequency.
+        """
         return Resampler(self._over("resample"), periods.parse_freq(freq))
 
     def pipe(self, fn: Callable[[Any], Any], causal: bool = False) -> Feature:
-        """Any pandas function, handed each vintage: a Series by period, or a frame of period by entity.
+        """Apply any pandas function to each vintage.
 
-        It returns the same shape. `causal=True` promises that it never reads later periods, which allows a
-        single pass where the data is unrevised; `qm.audit` checks the promise. The variables that it uses
-        keep the values that they have now, so functions made in a loop each keep their own.
+        Parameters
+        ----------
+        fn : callable
+            Takes a Series by period, or a frame of period by entity, and returns the same shape. Its
+            variables keep the values that they have now, so functions made in a loop each keep their own.
+            Calls with the same code and values are computed once.
+        causal : bool
+            A promise that `fn` never reads later periods, which allows a single pass where the data is
+            unrevised. `qm.audit` checks the promise.
         """
         if not callable(fn):
             raise InputError(f".pipe() takes a function, not {fn!r}.")
@@ -207,59 +286,72 @@ class Feature:
     # Value by value
 
     def log(self) -> Feature:
-        """The natural logarithm."""
+        """Take the natural logarithm."""
         return _pointwise("{}.log()", self)
 
     def exp(self) -> Feature:
-        """The exponential."""
+        """Take the exponential."""
         return _pointwise("{}.exp()", self)
 
     def abs(self) -> Feature:
-        """The absolute value."""
+        """Take the absolute value."""
         return _pointwise("{}.abs()", self)
 
     def clip(self, lower: float | None = None, upper: float | None = None) -> Feature:
-        """Values held between two bounds."""
+        """Limit values to the range from `lower` to `upper`. Either may be left out."""
         bounds = -np.inf if lower is None else lower, np.inf if upper is None else upper
         return _pointwise("{}.clip({}, {})", self, *bounds)
 
     def where(self, condition: Feature) -> Feature:
-        """The latest value where `condition` is true, else missing."""
+        """Take the latest value where the feature `condition` is true; elsewhere it is missing."""
         return _pointwise("{}.where({})", self.latest(), condition)
 
     def fillna(self, value: Feature | float) -> Feature:
-        """The latest value, or `value` where there is none."""
-        return _pointwise("{}.fillna({})", self.latest(), value)
+        """Take the latest value, or `value` (a number or a feature) where there is none."""
+        return _pointwise(FILLNA, self.latest(), value)
 
     # Across the entities of each date's universe, on their latest values
 
     def rank(self) -> Feature:
-        """The percentile rank, above 0 and up to 1. Ties share their average rank."""
+        """Rank each date's entities, as a percentile above 0 and up to 1. Ties share their average rank."""
         return self._across("rank", cross_section.rank)
 
     def zscore(self) -> Feature:
-        """Standard deviations from the mean."""
+        """Count standard deviations from the mean of each date's entities."""
         return self._across("zscore", cross_section.zscore)
 
     def winsorize(self, share: float = 0.01) -> Feature:
-        """The lowest and the highest `share` of values pulled in to those quantiles."""
+        """Clip the tails of each date's values.
+
+        Parameters
+        ----------
+        share : float
+            The part of each tail, from 0 to 0.5, that is set to its quantile.
+        """
         if not 0 <= share < 0.5:
             raise InputError(f"share={share!r} is the part of each tail, from 0 to 0.5. Write 1% as 0.01.")
         return self._across("winsorize", cross_section.winsorize, share)
 
     def fill_median(self) -> Feature:
-        """Gaps filled with the median."""
+        """Fill missing values with the median of each date's entities."""
         return Feature(CrossSection((current(self.node),), "fill_median", np.median, fill=True))
 
     def top(self, n: int) -> Feature:
-        """True for the `n` largest values, and for any that tie with the last of them."""
+        """Mark each date's `n` largest values as true, with any that tie with the last of them."""
         require_count("n", n)
         return self._across("top", cross_section.top, n)
 
     def neutralize(self, groups: Feature | None = None, on: Feature | Sequence[Feature] = ()) -> Feature:
-        """What is left after a regression on the features `on`, with an intercept for each of the `groups`.
+        """Take the residual of a regression across each date's entities.
 
-        With neither, the value less the mean. An entity that lacks one of the inputs gets no value.
+        With no arguments that is the value less the mean. An entity that lacks an input gets no value.
+
+        Parameters
+        ----------
+        groups : Feature, optional
+            Numeric codes, such as sectors. Each group gets an intercept.
+        on : Feature or list of Feature
+            The regressors.
         """
         others = [self * 0 if groups is None else groups, *(on if isinstance(on, list | tuple) else [on])]
         inputs = tuple(current(node_of(feature, ".neutralize()")) for feature in [self, *others])
@@ -350,15 +442,15 @@ def _pointwise(form: str, *operands: Feature | float) -> Feature:
     return Feature(Pointwise(tuple(nodes), form, constants))
 
 
-def _logical(form: str, one: Feature, other: Feature) -> Feature:
+def _logical(form: str, left: Feature, right: Feature) -> Feature:
     """Conditions meet at their latest values if they differ in frequency or in the panels that they read."""
-    nodes = one.node, node_of(other, "Combining conditions")
+    nodes = left.node, node_of(right, "Combining conditions")
     panels = [{source.key for source in sources(node) if source.entities is not None} for node in nodes]
-    is_alike = one.freq == other.freq and (panels[0] == panels[1] or not all(panels))
-    return _pointwise(form, one, other) if is_alike else _pointwise(form, one.latest(), other)
+    is_alike = left.freq == right.freq and (panels[0] == panels[1] or not all(panels))
+    return _pointwise(form, left if is_alike else left.latest(), right)
 
 
-def _whole_days(span: Any, what: str) -> int:
+def _whole_days(span: Span, what: str) -> int:
     try:
         days = pd.Timedelta(span, unit="D" if isinstance(span, Real) else None) / pd.Timedelta(days=1)
     except (ValueError, TypeError):

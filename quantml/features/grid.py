@@ -10,8 +10,7 @@ import pandas as pd
 
 from quantml.clock import periods
 from quantml.clock.periods import Days, Floats, Mask
-from quantml.errors import InputError
-from quantml.facts.table import entity_positions
+from quantml.inputs.labels import entity_positions, panel_codes
 
 _NARROW = 1 << 14  # two such positions can still be added in 16 bits
 
@@ -33,19 +32,17 @@ class Grid:
     def full(cls, days: Days, entities: pd.Index | None) -> Grid:
         """Every entity on every one of these sorted days."""
         width = 1 if entities is None else len(entities)
-        dtype = np.int16 if entities is not None and max(width, len(days)) < _NARROW else np.int32
+        dtype: type[np.signedinteger] = (
+            np.int16 if entities is not None and max(width, len(days)) < _NARROW else np.int32
+        )
         date = np.repeat(np.arange(len(days), dtype=dtype), width)
         return cls(days, entities, date, np.tile(np.arange(width, dtype=dtype), len(days)))
 
     @classmethod
     def of(cls, index: pd.MultiIndex) -> Grid:
         """The (date, entity) rows of a pandas index, in its order, which may not be by date."""
-        if index.nlevels != 2 or min(codes.min(initial=0) for codes in index.codes) < 0:
-            raise InputError("The rows must be an index of (date, entity) with no gaps. Check its levels.")
-        days, position = np.unique(periods.to_days(index.levels[0], "the first level"), return_inverse=True)
-        is_in_order = (position == np.arange(len(position))).all()
-        date = index.codes[0] if is_in_order else position[index.codes[0]]
-        return cls(days, index.levels[1], date, index.codes[1])
+        days, date, entities, entity = panel_codes(index, "The index of rows")
+        return cls(days, entities, date, entity)
 
     def __len__(self) -> int:
         return len(self.date)

@@ -29,60 +29,148 @@ __all__ = [
 
 
 def momentum(returns: Feature, window: int = 12, skip: int = 1) -> Feature:
-    """The return over the last `window` periods, leaving out the latest `skip`."""
+    """Compound past returns, leaving out the latest.
+
+    Parameters
+    ----------
+    returns : Feature
+        Simple returns as decimals.
+    window : int
+        The periods to look back, the skipped ones included.
+    skip : int
+        The latest periods to leave out.
+    """
     return returns.lag(skip).compound(window - skip)
 
 
 def reversal(returns: Feature, window: int = 1) -> Feature:
-    """The latest return with its sign turned, so that recent losers score high."""
+    """Take the latest return with its sign turned, so that recent losers score high.
+
+    Parameters
+    ----------
+    returns : Feature
+        Simple returns as decimals.
+    window : int
+        The number of periods.
+    """
     return -returns.compound(window)
 
 
 def volatility(returns: Feature, window: int = 12) -> Feature:
-    """The standard deviation of returns per period, given at least half of the window."""
+    """Take the standard deviation of returns, per period and not annualised.
+
+    Parameters
+    ----------
+    returns : Feature
+        Simple returns as decimals.
+    window : int
+        The number of periods. At least half of them must have a value.
+    """
     return returns.rolling(window, _half(window)).std()
 
 
 def beta(returns: Feature, market: Feature, window: int = 60) -> Feature:
-    """The slope on the market's returns, given at least half of the window."""
+    """Take the slope of returns on the market's.
+
+    Parameters
+    ----------
+    returns : Feature
+        Simple returns as decimals.
+    market : Feature
+        The market's returns, at the same frequency.
+    window : int
+        The number of periods. At least half of them must have a value.
+    """
     return returns.rolling(window, _half(window)).beta(market)
 
 
 def size(cap: Feature) -> Feature:
-    """The log of market capitalisation."""
+    """Take the log of market capitalisation.
+
+    Parameters
+    ----------
+    cap : Feature
+        Market capitalisation.
+    """
     return cap.log()
 
 
 def book_to_market(book_equity: Feature, cap: Feature) -> Feature:
-    """The last published book equity over the latest capitalisation, in one unit; missing unless positive."""
+    """Divide the last published book equity by the latest capitalisation.
+
+    Parameters
+    ----------
+    book_equity, cap : Feature
+        In the same unit, at any frequencies. The ratio is missing unless book equity is positive.
+    """
     return (book_equity.latest() / cap.latest()).where(book_equity > 0)
 
 
 def profitability(earnings: Feature, assets: Feature, window: int = 4) -> Feature:
-    """Earnings over the last `window` reports (a year of quarters), per unit of assets."""
+    """Divide recent earnings by assets.
+
+    Parameters
+    ----------
+    earnings, assets : Feature
+        In the same unit, at the same frequency.
+    window : int
+        The reports whose earnings are summed: by default, a year of quarters.
+    """
     return earnings.rolling(window).sum() / assets
 
 
 def illiquidity(returns: Feature, dollar_volume: Feature, window: int = 12) -> Feature:
-    """Amihud's measure: the mean absolute return per million of money traded."""
+    """Take Amihud's measure: the mean absolute return per million of money traded.
+
+    Parameters
+    ----------
+    returns : Feature
+        Simple returns as decimals.
+    dollar_volume : Feature
+        The money traded in each period.
+    window : int
+        The number of periods. At least half of them must have a value.
+    """
     return (1e6 * returns.abs() / dollar_volume).rolling(window, _half(window)).mean()
 
 
 def moving_average_gap(returns: Feature, slow: int = 200, fast: int = 1) -> Feature:
-    """How far the `fast` moving average of the total return index is above the `slow` one, as a decimal."""
+    """Measure how far a fast moving average is above a slow one, as a decimal.
+
+    Parameters
+    ----------
+    returns : Feature
+        Simple returns as decimals. The averages are of their total return index.
+    slow, fast : int
+        The periods in each average.
+    """
     index = returns.pipe(_wealth, causal=True)
     return index.rolling(fast).mean() / index.rolling(slow).mean() - 1
 
 
 def rsi(returns: Feature, window: int = 14) -> Feature:
-    """Wilder's relative strength index of the total return index, from 0 to 100."""
+    """Take Wilder's relative strength index of the total return index, from 0 to 100.
+
+    Parameters
+    ----------
+    returns : Feature
+        Simple returns as decimals.
+    window : int
+        The periods of the smoothing.
+    """
     change = returns.pipe(_wealth, causal=True).diff()
     smoothing = {"alpha": 1 / window, "adjust": False, "min_periods": window}
     return 100 * change.clip(lower=0).ewm(**smoothing).mean() / change.abs().ewm(**smoothing).mean()
 
 
 def sahm_gap(unemployment: Feature) -> Feature:
-    """The three-month mean of the unemployment rate, less its low of the twelve months before."""
+    """Take the three-month mean of unemployment, less its low of the twelve months before.
+
+    Parameters
+    ----------
+    unemployment : Feature
+        The monthly unemployment rate. The gap is in the same unit.
+    """
     mean = unemployment.rolling(3, min_periods=2).mean()  # no rate was published for October 2025
     return mean - mean.lag(1).rolling(12).min()
 

@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from hashlib import blake2b
+from hashlib import sha256
 from pathlib import Path
 from typing import TypeVar
+from uuid import uuid4
 
 import numpy as np
 import pandas as pd
@@ -16,12 +17,14 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.clock.periods import NEVER, Days, Floats
 from quantml.errors import InputError, LookAheadError
+from quantml.execution.usercode import Hasher
 from quantml.facts.quotes import Quotes
-from quantml.facts.table import Facts, entity_positions, union_entities
+from quantml.facts.table import Facts, union_entities
 from quantml.facts.timeline import Timeline, backdate, first_vintage
 from quantml.facts.views import View
 from quantml.facts.vintage import Block, full_axis
 from quantml.features import windows
+from quantml.inputs.labels import entity_positions
 
 T = TypeVar("T")
 Lens = Callable[[str, Facts], Facts]
@@ -60,10 +63,25 @@ class Node:
 
     @cached_property
     def key(self) -> bytes:
-        """Equal for equal expressions, which are then computed once."""
-        settings = [getattr(self, field.name) for field in fields(self) if field.name != "inputs"]
-        parts = [id(value) if callable(value) or isinstance(value, Facts) else value for value in settings]
-        return blake2b(repr((type(self), parts, [node.key for node in self.inputs])).encode()).digest()
+        """A fingerprint of all that decides the values, the same in any process.
+
+        Expressions with equal keys are computed once. A node whose settings cannot be hashed, such as a
+        function that holds a connection, equals no other.
+        """
+        try:
+            settings = list(map(_Hasher(), self._settings()))
+        except Exception:  # the user's objects may raise anything when they are inspected
+            settings = [uuid4().hex]
+        parts = type(self).__name__, settings, [node.key for node in self.inputs]
+        return sha256(repr(parts).encode()).digest()
+
+    def _settings(self) -> list[object]:
+        return [getattr(self, field.name) for field in fields(self) if field.name != "inputs"]
+
+    @property
+    def invents(self) -> bool:
+        """Whether an entity with no data could get a value here, or change the values of others."""
+        return False
 
     @cached_property
     def lookback(self) -> int | None:
@@ -166,11 +184,8 @@ class Source(Node):
     def entities(self) -> pd.Index | None:
         return self.facts.entities
 
-    @cached_property
-    def key(self) -> bytes:
-        return repr(
-            (id(self.stored), self.cut, id(self.lens), self.lag, self.view and self.view.key)
-        ).encode()
+    def _settings(self) -> list[object]:
+        return [self.name, self.stored, self.exits, self.cut, self.lens, self.lag, self.view]
 
     @cached_property
     def first_vintage(self) -> int | None:
@@ -179,7 +194,8 @@ class Source(Node):
 
     @property
     def expires(self) -> bool:
-        return self.stored.info.kind not in ("membership", "state")
+        """Whether its values go stale."""
+        return not self.stored.info.is_state
 
     def spell(self, *inputs: str) -> str:
         return self.name if self.lag is None else f"{self.name}.assume_lag('{self.lag}D')"
@@ -189,6 +205,26 @@ class Source(Node):
 
     def reach(self, days: Days, idle: bool, *inputs: Days) -> Days:
         return self.timeline.reach(days, idle=idle)
+
+
+class _Hasher(Hasher):
+    """Takes tables and expressions by the fingerprints that they already hold.
+
+    It also tells apart what a run's identity need not: the names and types of a pandas object's parts.
+    """
+
+    def __call__(self, value: object) -> str:
+        if isinstance(value, Facts):
+            return value.digest
+        return value.key.hex() if isinstance(value, Node) else super().__call__(value)
+
+    def _table(self, table: np.ndarray | pd.Index | pd.Series | pd.DataFrame) -> object:
+        if isinstance(table, pd.DataFrame):
+            return self(table.index), self(table.columns), [self(column) for _, column in table.items()]
+        if isinstance(table, np.ma.MaskedArray):
+            return self(table.data), self(np.ma.getmaskarray(table))
+        names = list(table.names) if isinstance(table, pd.Index) else getattr(table, "name", None)
+        return str(table.dtype), self(names), super()._table(table)
 
 
 def walk(*roots: Node, stop: Callable[[Node], bool] = lambda node: False) -> list[Node]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import bottleneck as bn
 import numpy as np
@@ -16,18 +16,22 @@ from quantml.facts.vintage import Block, full_axis
 from quantml.features import windows
 from quantml.features.nodes import Node, reduce
 
+T = TypeVar("T")
 Options = tuple[tuple[str, Any], ...]
+Operand = Floats | float
+FILLNA = "{}.fillna({})"
 
 
-def _test(compare: np.ufunc) -> Callable[[Any, Any], Any]:
+def comparison(compare: np.ufunc) -> Callable[[Operand, Operand], Floats]:
+    """A comparison that gives 1 or 0, and is missing where either side is."""
     return lambda a, b: np.where(np.isnan(a) | np.isnan(b), np.nan, compare(a, b))
 
 
-def _both(a: Any, b: Any) -> Any:
+def _both(a: Operand, b: Operand) -> Floats:
     return np.where((a == 0) | (b == 0), 0.0, np.where(np.isnan(a + b), np.nan, 1.0))
 
 
-def _not(a: Any) -> Any:
+def _not(a: Operand) -> Floats:
     return np.where(np.isnan(a), np.nan, a == 0)
 
 
@@ -37,12 +41,12 @@ POINTWISE: dict[str, Callable[..., Any]] = {
     "({} * {})": np.multiply,
     "({} / {})": np.divide,
     "({} ** {})": lambda a, b: np.where(np.isnan(a) | np.isnan(b), np.nan, np.power(a, b)),
-    "({} < {})": _test(np.less),
-    "({} <= {})": _test(np.less_equal),
-    "({} > {})": _test(np.greater),
-    "({} >= {})": _test(np.greater_equal),
-    "({} == {})": _test(np.equal),
-    "({} != {})": _test(np.not_equal),
+    "({} < {})": comparison(np.less),
+    "({} <= {})": comparison(np.less_equal),
+    "({} > {})": comparison(np.greater),
+    "({} >= {})": comparison(np.greater_equal),
+    "({} == {})": comparison(np.equal),
+    "({} != {})": comparison(np.not_equal),
     "({} & {})": _both,
     "({} | {})": lambda a, b: _not(_both(_not(a), _not(b))),
     "~{}": _not,
@@ -52,7 +56,7 @@ POINTWISE: dict[str, Callable[..., Any]] = {
     "{}.exp()": np.exp,
     "{}.clip({}, {})": np.clip,
     "{}.where({})": lambda a, keep: np.where((keep != 0) & ~np.isnan(keep), a, np.nan),
-    "{}.fillna({})": lambda a, b: np.where(np.isnan(a), b, a),
+    FILLNA: lambda a, b: np.where(np.isnan(a), b, a),
 }
 
 
@@ -63,7 +67,11 @@ class Pointwise(Node):
     form: str
     operands: tuple[float | None, ...]
 
-    def _fill(self, inputs: tuple[Any, ...]) -> list[Any]:
+    @property
+    def invents(self) -> bool:
+        return self.form == FILLNA
+
+    def _fill(self, inputs: tuple[T, ...]) -> list[T | float]:
         rest = iter(inputs)
         return [next(rest) if operand is None else operand for operand in self.operands]
 
@@ -212,14 +220,17 @@ class Pipe(Node):
     def spell(self, *inputs: str) -> str:
         return f"{inputs[0]}.pipe({getattr(self.function, '__name__', 'function')})"
 
+    def _settings(self) -> list[object]:
+        return [*super()._settings(), self.spell("")]  # so that an error names the function that was given
+
     def compute(self, day: int, *blocks: Block) -> Block:
         block = blocks[0] if self.causal else vintage_within_reach(self.inputs[0], blocks[0], day)
         if np.isnan(block.values).all():
             return block
-        given = to_pandas(self, block)
-        index = given.index
+        history = to_pandas(self, block)
+        index = history.index
         try:
-            result = self.function(given)
+            result = self.function(history)
         except Exception as error:
             error.add_note(f"Raised by {self.text} on the vintage of {periods.day_text(day)}.")
             raise

@@ -4,30 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Generic, TypeVar
 
 import pandas as pd
 
 from quantml.errors import InputError, require_count
 from quantml.features.operators import Ewm, Resample, Rolling
 
-if TYPE_CHECKING:
-    from quantml.features.feature import Feature
+F = TypeVar("F")  # the feature, whose own module imports this one
 
 
-def _method(name: str) -> Callable[[Any], Feature]:
-    def method(self: Any) -> Feature:
+class _Window(Generic[F]):
+    def _statistic(self, name: str) -> F:
+        raise NotImplementedError
+
+
+def _method(name: str) -> Callable[[_Window[F]], F]:
+    def method(self: _Window[F]) -> F:
         return self._statistic(name)
 
-    method.__name__, method.__doc__ = name, f"The {name} of each window."
+    method.__name__, method.__doc__ = name, f"Return the `{name}` of each window, as a feature."
     return method
 
 
 @dataclass(frozen=True)
-class RollingWindow:
+class RollingWindow(_Window[F]):
     """Trailing windows of `window` periods. A result needs `min_periods` values: by default, all of them."""
 
-    _build: Callable[..., Feature]
+    _build: Callable[..., F]
     window: int
     min_periods: int | None
 
@@ -40,7 +44,7 @@ class RollingWindow:
                     f"min_periods={self.min_periods} exceeds the window of {self.window}. Lower it."
                 )
 
-    def _statistic(self, name: str, *others: Feature, **options: Any) -> Feature:
+    def _statistic(self, name: str, *others: F, **options: Any) -> F:
         least = int(self.min_periods or self.window)
         return self._build(Rolling, name, int(self.window), least, tuple(options.items()), others=others)
 
@@ -48,45 +52,45 @@ class RollingWindow:
     min, max, median = _method("min"), _method("max"), _method("median")
     skew, kurt, compound = _method("skew"), _method("kurt"), _method("compound")
 
-    def std(self, ddof: int = 1) -> Feature:
-        """The standard deviation."""
+    def std(self, ddof: int = 1) -> F:
+        """Take the standard deviation, with `ddof` degrees of freedom removed."""
         return self._statistic("std", ddof=ddof)
 
-    def var(self, ddof: int = 1) -> Feature:
-        """The variance."""
+    def var(self, ddof: int = 1) -> F:
+        """Take the variance, with `ddof` degrees of freedom removed."""
         return self._statistic("var", ddof=ddof)
 
-    def quantile(self, q: float) -> Feature:
-        """The quantile `q`, from 0 to 1."""
+    def quantile(self, q: float) -> F:
+        """Take the quantile `q`, from 0 to 1."""
         if not 0 <= q <= 1:
             raise InputError(f"q={q!r} must be from 0 to 1. Write the 90th percentile as 0.9.")
         return self._statistic("quantile", q=q)
 
-    def rank(self, pct: bool = False) -> Feature:
-        """The rank of the last value within its window."""
+    def rank(self, pct: bool = False) -> F:
+        """Rank the last value within its window: from 1, or with `pct` as a share up to 1."""
         return self._statistic("rank", pct=pct)
 
-    def cov(self, other: Feature) -> Feature:
-        """The covariance with another feature of the same frequency."""
+    def cov(self, other: F) -> F:
+        """Take the covariance with another feature of the same frequency."""
         return self._statistic("cov", other)
 
-    def corr(self, other: Feature) -> Feature:
-        """The correlation with another feature of the same frequency."""
+    def corr(self, other: F) -> F:
+        """Take the correlation with another feature of the same frequency."""
         return self._statistic("corr", other)
 
-    def beta(self, other: Feature) -> Feature:
-        """The slope of a regression on another feature of the same frequency."""
+    def beta(self, other: F) -> F:
+        """Take the slope of a regression on another feature of the same frequency."""
         return self._statistic("beta", other)
 
 
 @dataclass(frozen=True)
-class EwmWindow:
+class EwmWindow(_Window[F]):
     """Exponentially weighted windows over the whole vintage."""
 
-    _build: Callable[..., Feature]
+    _build: Callable[..., F]
     options: dict[str, Any]
 
-    def _statistic(self, name: str) -> Feature:
+    def _statistic(self, name: str) -> F:
         try:
             pd.Series([0.0]).ewm(**self.options).mean()
         except (TypeError, ValueError) as error:
@@ -99,13 +103,13 @@ class EwmWindow:
 
 
 @dataclass(frozen=True)
-class Resampler:
+class Resampler(_Window[F]):
     """The values inside each slower period. `sum` and `compound` need every month or quarter of it."""
 
-    _build: Callable[..., Feature]
+    _build: Callable[..., F]
     freq: str
 
-    def _statistic(self, name: str) -> Feature:
+    def _statistic(self, name: str) -> F:
         return self._build(Resample, self.freq, name)
 
     first, last, mean = _method("first"), _method("last"), _method("mean")

@@ -17,11 +17,17 @@ from quantml.features.feature import Feature, node_of, periodic
 from quantml.features.grid import ByDate, ByRow, Grid
 from quantml.features.labels import Clock, Outcome
 from quantml.features.nodes import Node
-from quantml.features.operators import POINTWISE, Pointwise
+from quantml.features.operators import Pointwise, comparison
 from quantml.features.outcomes import ahead_outcome, return_outcome
 from quantml.features.traded import returns_node
 
 _MOST_YEARS = 100  # the longest horizon
+_COMPARISONS: dict[str, np.ufunc] = {
+    ">": np.greater,
+    ">=": np.greater_equal,
+    "<": np.less,
+    "<=": np.less_equal,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,13 +86,15 @@ class Step(NamedTuple):
 
     def spell(self, inner: str) -> str:
         levels = ", ".join(map(str, self.levels))
-        return f"{inner}.{self.name}({levels})" if self.name.isalpha() else f"({inner} {self.name} {levels})"
+        if self.name in _COMPARISONS:
+            return f"({inner} {self.name} {levels})"
+        return f"{inner}.{self.name}({levels})"
 
     def apply(self, outcome: Outcome, grid: Grid) -> Outcome:
         if self.name == "classes":
             return outcome.map(lambda values: 0 * values + np.searchsorted(np.sort(self.levels), values))
-        if self.levels:
-            return outcome.map(lambda values: POINTWISE[f"({{}} {self.name} {{}})"](values, *self.levels))
+        if self.name in _COMPARISONS:
+            return outcome.map(lambda values: comparison(_COMPARISONS[self.name])(values, self.levels[0]))
         operator = cross_section.demean if self.name == "demean" else _centred_rank
         across = outcome.map(partial(cross_section.by_date, operator, grid.bounds))
         # No label is known until all that it is compared with are.
@@ -158,7 +166,13 @@ class Target:
         return self._across("rank")
 
     def classes(self, *edges: float) -> Target:
-        """Turn the outcome into classes 0, 1, 2 and so on: the number of `edges` that it exceeds."""
+        """Turn the outcome into classes 0, 1, 2 and so on.
+
+        Parameters
+        ----------
+        *edges : float
+            The bounds between classes, in the outcome's unit. The class is the number that it exceeds.
+        """
         if not edges or not all(isinstance(edge, Real) for edge in edges):
             raise InputError(f".classes() takes the numbers that part the classes, not {edges!r}.")
         return self._then(Step("classes", edges))

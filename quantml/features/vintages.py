@@ -23,11 +23,12 @@ import numpy as np
 
 from quantml.clock import periods
 from quantml.clock.periods import NEVER, Days, Floats, Mask
-from quantml.facts.table import blocks, entity_positions
+from quantml.facts.table import blocks
 from quantml.facts.vintage import Block, positions
 from quantml.features.grid import Grid
 from quantml.features.nodes import Node, Source, reduce, sources, walk
 from quantml.features.operators import Pipe, Resample, reach_of
+from quantml.inputs.labels import entity_positions
 
 _CACHED_ROWS = 1 << 17  # rows whose intermediate arrays stay in the processor's cache
 _TAIL_CELLS = 1 << 20  # the most cells looked up at once

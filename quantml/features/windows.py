@@ -108,13 +108,13 @@ def _totals(stat: str, n: int, min_periods: int, values: Floats) -> Floats:
     return total / count if stat == "mean" else total - 1 if stat == "compound" else total
 
 
-def _paired(stat: str, n: int, min_periods: int, one: Floats, other: Floats) -> Floats:
-    """Covariance, correlation or slope on `other`, from variances over the periods that both have."""
-    one, other = one + 0 * other, other + 0 * one
-    var_one, var_other = (rolling("var", n, min_periods, {"ddof": 1}, side) for side in (one, other))
-    count = window_total(~np.isnan(one), n)
-    mean_one, mean_other, product = (_totals("mean", n, min_periods, x) for x in (one, other, one * other))
+def _paired(stat: str, n: int, min_periods: int, x: Floats, y: Floats) -> Floats:
+    """Covariance, correlation or slope on `y`, from variances over the periods that both have."""
+    x, y = x + 0 * y, y + 0 * x
+    var_x, var_y = (rolling("var", n, min_periods, {"ddof": 1}, side) for side in (x, y))
+    count = window_total(~np.isnan(x), n)
+    mean_x, mean_y, product = (_totals("mean", n, min_periods, side) for side in (x, y, x * y))
     with np.errstate(divide="ignore", invalid="ignore"):
-        cov = (product - mean_one * mean_other) * count / (count - 1)
-        scale: Any = {"cov": 1.0, "beta": var_other, "corr": np.sqrt(var_one * var_other)}[stat]
+        cov = (product - mean_x * mean_y) * count / (count - 1)
+        scale: Any = {"cov": 1.0, "beta": var_y, "corr": np.sqrt(var_x * var_y)}[stat]
         return np.where((count > 1) & (scale != 0), cov / scale, np.nan)

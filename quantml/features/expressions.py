@@ -1,0 +1,44 @@
+"""What other packages may ask of an expression. The modules behind this one are the features package's own.
+
+- What it reads: `sources`, `with_sources`, `require_vintage`, `least_lag`.
+- Its values on a grid of rows: `read`, `read_one`, `members`, `has_fresh_data`. With `plain=True`, each day
+  is computed inside its own vintage, which is what the audit holds a single pass to.
+- How far it has got: `reach_of`, `epochs`, and the `readings` at which values go stale.
+"""
+
+from quantml.features.current import Latest, current, has_fresh_data, members, read, read_one
+from quantml.features.nodes import Lens, Node, Source, reduce, require_vintage, sources, walk, with_sources
+from quantml.features.operators import Lag, reach_of
+from quantml.features.vintages import epochs
+
+__all__ = [
+    "Latest",
+    "Lens",
+    "Node",
+    "Source",
+    "epochs",
+    "has_fresh_data",
+    "least_lag",
+    "members",
+    "reach_of",
+    "read",
+    "read_one",
+    "readings",
+    "require_vintage",
+    "sources",
+    "with_sources",
+]
+
+
+def readings(root: Node) -> list[Latest]:
+    """Return the places at which an expression takes a latest value, each once."""
+    return [node for node in walk(current(root)) if isinstance(node, Latest)]
+
+
+def least_lag(root: Node) -> int:
+    """Return the fewest periods by which `.lag()` delays any input of an expression."""
+
+    def delay(node: Node, *inputs: int) -> int:
+        return min(inputs, default=0) + (node.n if isinstance(node, Lag) else 0)
+
+    return reduce(root, delay)
