@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import json
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from hashlib import sha256
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from quantml.clock import periods
 from quantml.clock.periods import Days, Floats, Mask
@@ -16,6 +19,7 @@ from quantml.errors import InputError, require_choice
 
 KINDS = ("series", "returns", "price", "membership", "state")
 TIMINGS = ("published", "download", "close", "assumed")
+BLOCK_CELLS = 1 << 19  # worked on at a time, so that temporary arrays stay small
 _BITS = 19  # enough for any day, counted from 2 * FIRST_DAY
 
 
@@ -48,6 +52,11 @@ class Info:
         require_choice("kind", self.kind, KINDS)
         require_choice("timing", self.timing, TIMINGS)
 
+    @property
+    def is_state(self) -> bool:
+        """Whether each value holds until the next one, and so never goes stale."""
+        return self.kind in ("membership", "state")
+
 
 @dataclass(frozen=True, eq=False)
 class Facts:
@@ -55,6 +64,7 @@ class Facts:
 
     `entity` holds positions in the sorted `entities`, which is None for a single series. `period` is the
     period's last day. A row always changes what was known: a missing `value` withdraws the period.
+    Values that are known at their period's end hold one array as both `period` and `known_at`.
     """
 
     freq: str
@@ -76,7 +86,25 @@ class Facts:
     @cached_property
     def is_revision(self) -> Mask:
         """Which rows change an earlier row of the same entity and period."""
-        return same_as_previous(self.entity) & same_as_previous(self.period)
+        revises = same_as_previous(self.entity) & same_as_previous(self.period)
+        return revises if revises.any() else np.zeros(len(self), dtype=bool)  # unwritten pages take no memory
+
+    @cached_property
+    def bounds(self) -> Days:
+        """The rows of entity i run from bounds[i] to bounds[i + 1]."""
+        return np.searchsorted(self.entity, np.arange(self.width + 1, dtype=self.entity.dtype))
+
+    @cached_property
+    def digest(self) -> str:
+        """A SHA-256 of the rows, the entities and the `info`: equal tables have equal digests anywhere."""
+        entities = None if self.entities is None else self.entities.tolist()
+        is_at_close = self.known_at is self.period or np.array_equal(self.known_at, self.period)
+        header = [self.freq, entities, self.bounds.tolist(), is_at_close, vars(self.info)]
+        digest = sha256(json.dumps(header, sort_keys=True, default=repr).encode())
+        for days in [self.period] if is_at_close else [self.period, self.known_at]:
+            digest.update(np.ascontiguousarray(days, "<i4").data)
+        digest.update(np.ascontiguousarray(self.value, "<f8").data)
+        return digest.hexdigest()
 
     @cached_property
     def _keys(self) -> Days:
@@ -84,10 +112,14 @@ class Facts:
 
     def take(self, rows: Mask) -> Facts:
         """The same facts with only these rows."""
-        if rows.all():
-            return self
-        columns = {name: getattr(self, name)[rows] for name in ("entity", "period", "known_at", "value")}
-        return replace(self, **columns)
+        return self if rows.all() else self.select(rows)
+
+    def select(self, rows: Mask | Days) -> Facts:
+        """A copy of some rows, given as a mask or as positions."""
+        period = self.period[rows]
+        known_at = period if self.known_at is self.period else self.known_at[rows]
+        entity, value = self.entity[rows], self.value[rows]
+        return replace(self, entity=entity, period=period, known_at=known_at, value=value)
 
     def until(self, day: int) -> Facts:
         """What had been published by the end of `day`, with no trace of entities that came later."""
@@ -104,7 +136,7 @@ class Facts:
         rows[:-1] &= ~(rows[1:] & self.is_revision[1:])
         return rows & ~np.isnan(self.value)
 
-    def lookup(self, entity: Any, period: Any, day: Any) -> Floats:
+    def lookup(self, entity: Days | int, period: Days, day: Days | int) -> Floats:
         """The value of each (entity position, period end) as it stood on `day`. The arguments broadcast."""
         wanted = sort_keys(entity, period, np.minimum(day, periods.LAST_DAY))
         if not len(self):
@@ -127,7 +159,13 @@ class Facts:
         )
 
 
-def sort_keys(entity: Any, period: Any, known_at: Any) -> Days:
+def blocks(count: int, width: int = 1) -> Iterator[slice]:
+    """Split `count` rows of `width` cells each into slices of about `BLOCK_CELLS` cells."""
+    step = max(BLOCK_CELLS // max(width, 1), 1)
+    return (slice(first, min(first + step, count)) for first in range(0, count, step))
+
+
+def sort_keys(entity: ArrayLike, period: ArrayLike, known_at: ArrayLike) -> Days:
     """One integer per row that sorts as (entity, period, known_at) does."""
     origin = 2 * periods.FIRST_DAY
     cell = (np.asarray(entity, dtype=np.int64) << _BITS) + (np.asarray(period) - origin)
@@ -161,11 +199,11 @@ def entity_positions(among: pd.Index, wanted: pd.Index) -> Days:
     return among.get_indexer(wanted)
 
 
-def require_same_shape(name: str, one: Facts, other: Facts, remedy: str) -> None:
+def require_same_shape(name: str, old: Facts, new: Facts, remedy: str) -> None:
     """Refuse to put together facts of different frequencies, or a panel and a single series."""
     shapes = [
         f"a {periods.freq_name(facts.freq)} {'series' if facts.entities is None else 'panel'}"
-        for facts in (one, other)
+        for facts in (old, new)
     ]
     if shapes[0] != shapes[1]:
         raise InputError(f"{name} is {shapes[0]}, but the new values are {shapes[1]}. {remedy}")
