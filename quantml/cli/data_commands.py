@@ -45,7 +45,7 @@ def show(
     import pyarrow.compute as pc
 
     from quantml.clock import periods
-    from quantml.features.nodes import require_vintage
+    from quantml.features.expressions import require_vintage
     from quantml.report.tables import spreadsheet_text
 
     store = open_data(data, as_of)

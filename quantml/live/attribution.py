@@ -15,9 +15,8 @@ from quantml.engine.forecast import ModelForecasts
 from quantml.engine.forecasters import Average
 from quantml.engine.spec import Spec
 from quantml.facts.table import Facts
-from quantml.features import current
+from quantml.features.expressions import Source, read, sources, with_sources
 from quantml.features.grid import Grid
-from quantml.features.nodes import Source, sources, with_sources
 from quantml.live.decision import on_day, rows_on
 from quantml.walkforward.fitting import Fit
 
@@ -173,9 +172,7 @@ def _restated(then: Forecaster, day: int) -> Floats | None:
         return None
     nodes = [with_sources(node, lambda source: changed.get(source.key, source)) for node in nodes]
     entity = grid.entity[rows]
-    values = dict(
-        current.read(nodes, Grid(np.array([then.day]), grid.entities, np.zeros_like(entity), entity))
-    )
+    values = dict(read(nodes, Grid(np.array([then.day]), grid.entities, np.zeros_like(entity), entity)))
     return np.column_stack([values[position] for position in range(len(nodes))])
 
 

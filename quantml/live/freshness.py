@@ -9,11 +9,17 @@ from quantml.engine.spec import Spec, features_in
 from quantml.engine.timetable import traded_returns
 from quantml.errors import InputError
 from quantml.facts.table import Facts
-from quantml.features import current, vintages
-from quantml.features.current import Latest
+from quantml.features.expressions import (
+    Latest,
+    Node,
+    Source,
+    reach_of,
+    read_one,
+    readings,
+    require_vintage,
+    sources,
+)
 from quantml.features.grid import Grid
-from quantml.features.nodes import Node, Source, require_vintage, sources, walk
-from quantml.features.operators import reach_of
 
 
 def ages(study: Spec, day: int) -> pd.DataFrame:
@@ -46,9 +52,8 @@ def require_fresh(study: Spec, day: int) -> None:
     roots = _read_by_decisions(study)
     require_vintage(day, *roots)
     for root in roots:
-        for latest in (node for node in walk(current.current(root)) if isinstance(node, Latest)):
-            inner = latest.inputs[0]
-            limit = vintages.default_max_age(inner) if latest.max_age is None else latest.max_age
+        for latest in readings(root):
+            inner, limit = latest.inputs[0], latest.limit
             if day - _reach(inner, day) > limit and not _is_filled_on_purpose(root, latest, day):
                 late: list[Node] = [leaf for leaf in sources(inner) if day - _reach(leaf, day) > limit]
                 for node in late or [inner]:
@@ -83,7 +88,7 @@ def _is_filled_on_purpose(root: Node, latest: Latest, day: int) -> bool:
     resumes = all(source.uncut.known_at.max(initial=-NEVER) > day for source in sources(latest))
     if latest.max_age is None and not resumes:
         return False
-    return not np.isnan(current.read_one(root, Grid.full(np.array([day]), root.entities))).all()
+    return not np.isnan(read_one(root, Grid.full(np.array([day]), root.entities))).all()
 
 
 def _last_fresh_day(stale: list[tuple[Node, int]], day: int) -> int:

@@ -19,8 +19,8 @@ from quantml.engine.forecast import as_event
 from quantml.engine.forecasters import raw_signals
 from quantml.engine.spec import Spec
 from quantml.facts.strict_json import to_json
-from quantml.facts.table import entity_positions
 from quantml.features.grid import Grid
+from quantml.inputs.labels import entity_positions
 from quantml.models.estimators import is_estimator
 from quantml.records import journal, names, recorder
 from quantml.records.identity import StudyHasher

@@ -20,7 +20,7 @@ from quantml.engine.spec import Spec
 from quantml.errors import InputError
 from quantml.execution.usercode import is_users, variables
 from quantml.facts.table import Facts
-from quantml.features.nodes import Lens
+from quantml.features.expressions import Lens
 from quantml.proof.sandbox import Build
 from quantml.study import files
 from quantml.study.files import StudySource

@@ -21,7 +21,7 @@ from quantml.facts.merge import merge, overwrite
 from quantml.facts.store import Change, Store
 from quantml.facts.table import Facts
 from quantml.facts.timeline import Timeline
-from quantml.features.nodes import Lens, Source
+from quantml.features.expressions import Lens, Source
 from quantml.sources import registry
 
 _current: ContextVar[Build] = ContextVar("build")

@@ -11,7 +11,7 @@ import numpy as np
 
 from quantml.facts.quotes import named_calendars
 from quantml.facts.table import Facts
-from quantml.features.nodes import Source
+from quantml.features.expressions import Source
 
 _fingerprints: WeakKeyDictionary[Facts, str] = WeakKeyDictionary()
 

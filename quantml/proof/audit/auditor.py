@@ -29,7 +29,7 @@ from quantml.errors import InputError, require_count
 from quantml.execution.progress import progress
 from quantml.portfolio.rule import is_users_code, nested
 from quantml.proof.audit import escapes
-from quantml.proof.audit.expressions import FEWEST_DATES, Baseline, evenly_spaced, single_passes
+from quantml.proof.audit.baseline import FEWEST_DATES, Baseline, evenly_spaced, single_passes
 from quantml.proof.audit.findings import Audit, Finding
 from quantml.proof.audit.refits import Refits
 from quantml.proof.audit.settings import other_choices, tuning

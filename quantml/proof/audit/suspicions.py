@@ -9,10 +9,9 @@ from quantml.clock.periods import Floats
 from quantml.engine.assumptions import untraded_members
 from quantml.engine.dataset import Dataset
 from quantml.engine.spec import Spec
-from quantml.features import current
-from quantml.features.nodes import Source, sources
+from quantml.features.expressions import Source, read_one, sources
 from quantml.metrics.ranks import centred_ranks, correlation
-from quantml.proof.audit.expressions import candidates, has_vintage, own_nodes, own_values
+from quantml.proof.audit.baseline import candidates, has_vintage, own_nodes, own_values
 from quantml.proof.audit.findings import Finding
 
 # About one listed firm in twenty leaves each year, so 100 firm-years pass without one once in 150 times.
@@ -52,7 +51,7 @@ def _too_good(study: Spec, dataset: Dataset) -> Iterator[Finding]:
     outcome, node = dataset.outcomes.to_numpy()[rows], study.target.nodes[0]
     naive = 0.0
     if has_vintage(node, dataset.grid.days[0]):
-        naive = _match(current.read_one(node, dataset.grid)[rows], outcome)[0]
+        naive = _match(read_one(node, dataset.grid)[rows], outcome)[0]
     is_return = study.target.returns is not None
     is_return |= isinstance(node, Source) and node.stored.info.kind == "returns"
     for name, values in own_values(study, dataset).items():

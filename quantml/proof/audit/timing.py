@@ -12,8 +12,7 @@ from quantml.engine.spec import Spec
 from quantml.engine.trading import fill_days
 from quantml.facts.quotes import named_calendars
 from quantml.facts.table import Facts
-from quantml.features.nodes import Node, reduce, sources
-from quantml.features.operators import Lag
+from quantml.features.expressions import least_lag, sources
 from quantml.features.traded import Traded
 from quantml.proof.audit.findings import Finding, finding_at
 
@@ -75,11 +74,8 @@ def _early_fills(study: Spec, dataset: Dataset, days: Days) -> Iterator[Finding]
 def _known_returns(traded: Traded, days: Days, fill: str | None) -> Iterator[Finding]:
     """Lagged returns, with which a trade earns what had already happened."""
 
-    def delay(node: Node, *inputs: int) -> int:
-        return min(inputs, default=0) + (node.n if isinstance(node, Lag) else 0)
-
     node, freq = traded.node, traded.freq
-    lag = reduce(node, delay)
+    lag = least_lag(node)
     if not lag or any(source.freq != freq for source in sources(node)):
         return
     closes = traded.ends

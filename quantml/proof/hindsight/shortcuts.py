@@ -17,12 +17,13 @@ from quantml.engine.spec import Spec, features_in
 from quantml.engine.timetable import as_seen
 from quantml.facts.build import from_spells
 from quantml.facts.labels import Labels
-from quantml.facts.table import Facts, Info, entity_positions
+from quantml.facts.table import Facts, Info
+from quantml.features.expressions import Source, sources
 from quantml.features.feature import Feature
-from quantml.features.nodes import Source, sources
 from quantml.features.targets import Ahead, Target
+from quantml.inputs.labels import entity_positions
 from quantml.portfolio.portfolio import Portfolio
-from quantml.proof.audit.expressions import candidates
+from quantml.proof.audit.baseline import candidates
 from quantml.proof.rebuilder import Rebuilder
 
 _NOTHING_FITTED = "No model is fitted."

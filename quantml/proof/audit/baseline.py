@@ -13,11 +13,9 @@ import numpy as np
 from quantml.clock.periods import Days, Floats, Mask, day_text
 from quantml.engine.dataset import Dataset, sample
 from quantml.engine.spec import Spec, features_in
-from quantml.facts.table import entity_positions
-from quantml.features import current
+from quantml.features.expressions import Node, read, read_one, readings, sources
 from quantml.features.grid import Grid
-from quantml.features.nodes import Node, sources, walk
-from quantml.features.operators import Pipe
+from quantml.inputs.labels import entity_positions
 from quantml.proof.audit.findings import Finding, FindingKind, contrast, differs, finding_at, locate
 
 Part = tuple[FindingKind, str]  # with the name of a feature or expression
@@ -74,14 +72,12 @@ def single_passes(study: Spec, dataset: Dataset, dates: int | None) -> tuple[lis
     leaks, fewest, done = [], len(dataset.grid.days), set()
     for (kind, name), root, grid in _expressions(study, dataset):
         # Rounding could flip a rank or a cut-off, so values are compared before they get there.
-        for node in walk(current.current(root), stop=lambda node: isinstance(node, current.Latest)):
-            pipes = [part for part in walk(node) if isinstance(part, Pipe)]
-            has_single_pass = isinstance(node, current.Latest) and all(pipe.causal for pipe in pipes)
-            if not has_single_pass or node.key in done:
+        for node in readings(root):
+            if not node.has_single_pass or node.key in done:
                 continue
             size = sum(len(source.facts) for source in sources(node)) + 1
-            affordable = (_PROMISED_WORK if pipes else _BUILT_IN_WORK / len(study.sources)) / size
-            days = evenly_spaced(grid.days, dates or max(affordable, FEWEST_DATES))
+            work = _PROMISED_WORK if node.has_user_code else _BUILT_IN_WORK / len(study.sources)
+            days = evenly_spaced(grid.days, dates or max(work / size, FEWEST_DATES))
             fewest = min(fewest, len(days)) if len(days) < len(grid.days) else fewest
             done.add(node.key)
             if leak := _against_own_vintages(kind, name, node, grid, days):
@@ -116,10 +112,10 @@ def _fits(node: Node, grid: Grid) -> bool:
 
 
 def _against_own_vintages(kind: FindingKind, name: str, node: Node, grid: Grid, days: Days) -> Finding | None:
-    single, (some, rows) = current.read_one(node, grid), _on_days(grid, days)
-    own = current.read_one(node, some, plain=True)
+    single, (some, rows) = read_one(node, grid), _on_days(grid, days)
+    own = read_one(node, some, plain=True)
     wrong = differs(single[rows], own)
-    if not wrong.any() or differs(single, current.read_one(node, grid)).any():  # chance is no proof
+    if not wrong.any() or differs(single, read_one(node, grid)).any():  # chance is no proof
         return None
     row = int(wrong.argmax())
     day, entity = locate(some, row)
@@ -151,7 +147,7 @@ class Baseline:
         for position, (_, node) in enumerate(side_nodes(self.study)):
             if _fits(node, grid) and has_vintage(node, self.days[0]):
                 values[position] = np.full(len(rows), np.nan)
-                values[position][rows] = current.read_one(node, grid)
+                values[position][rows] = read_one(node, grid)
         return values
 
     def differences(self, rebuilt: Spec, since: int, cut: int) -> list[Finding]:
@@ -177,7 +173,7 @@ class Baseline:
 
     def _pairs(self, rebuilt: Spec, grid: Grid, rows: Mask) -> Iterator[tuple[Part, Floats, Floats]]:
         nodes, full = own_nodes(rebuilt), own_values(self.study, self.dataset)
-        for position, values in sorted(current.read(list(nodes.values()), grid), key=lambda pair: pair[0]):
+        for position, values in sorted(read(list(nodes.values()), grid), key=lambda pair: pair[0]):
             name = list(nodes)[position]
             yield ("feature", name), full[name][rows], values
         traded, kept = _on_days(grid, self.days)
@@ -186,7 +182,7 @@ class Baseline:
             if position in self._sides:
                 values = self._sides[position][rows]
                 truncated = values.copy()
-                truncated[kept] = current.read_one(again, traded)
+                truncated[kept] = read_one(again, traded)
                 yield (kind, node.text), values, truncated
 
 
