@@ -12,17 +12,17 @@ import numpy as np
 import pandas as pd
 
 from quantml.clock import periods
-from quantml.clock.periods import LAST_DAY, NEVER, Days, Floats
+from quantml.clock.periods import LAST_DAY, NEVER, Days, Floats, Mask
 from quantml.clock.schedules import Schedule
 from quantml.engine.closes import Closes
 from quantml.engine.spec import Spec
 from quantml.engine.timetable import Timetable, require_days
 from quantml.errors import InputError
 from quantml.facts.table import union_entities
-from quantml.features import current
+from quantml.features import expressions
+from quantml.features.expressions import Node, require_vintage, sources
 from quantml.features.grid import Grid
 from quantml.features.labels import Clock, Outcome, labels, settled_until
-from quantml.features.nodes import Node, require_vintage, sources
 from quantml.walkforward.rows import Rows
 
 
@@ -30,7 +30,8 @@ from quantml.walkforward.rows import Rows
 class Dataset:
     """`rows` are what the estimators see, and `given` the forecasts that come straight from features.
 
-    Forecasts are made for the rows from `start` on. `notes` are sentences for the report.
+    Forecasts are made for the rows from `start` on. `notes` are sentences for the report. `outcome` holds
+    its latest values, as `Outcome.kept` leaves them.
     """
 
     grid: Grid
@@ -52,8 +53,7 @@ class Dataset:
     @cached_property
     def outcomes(self) -> pd.Series:
         """Each row's outcome in the latest vintage; missing until its window is whole."""
-        values = np.where(self.outcome.whole_at < NEVER, self.outcome.values(LAST_DAY), np.nan)
-        return pd.Series(values, self.rows.index, name="outcome")
+        return pd.Series(self.outcome.values(LAST_DAY), self.rows.index, name="outcome", copy=False)
 
     @cached_property
     def is_yes_or_no(self) -> bool:
@@ -74,11 +74,11 @@ class Dataset:
     @property
     def provisional(self) -> pd.Series:
         """Which forecast rows have an outcome that has not settled yet."""
-        is_young = (self.outcome.settled_at > self.timetable.now) | (
-            self.outcome.ends_at > self.settled_until
-        )
-        unsettled = self.outcomes.notna() & is_young
-        return unsettled.iloc[self.start :].rename("provisional")
+        rows = slice(self.start, None)
+        is_young = self.outcome.settled[rows] > self.timetable.now
+        is_young |= self.outcome.ends[rows] > self.settled_until
+        is_young &= ~np.isnan(self.outcomes.to_numpy()[rows])
+        return pd.Series(is_young, self.forecast_index, name="provisional", copy=False)
 
     @property
     def horizon(self) -> int:
@@ -86,7 +86,7 @@ class Dataset:
         if self.decisions_spanned is not None:
             return self.decisions_spanned
         first = self.grid.bounds[:-1][np.diff(self.grid.bounds) > 0]
-        ends = self.outcome.ends_at[first]
+        ends = self.outcome.ends[first]
         spans = np.searchsorted(self.grid.days, ends, side="right") - 1 - self.grid.date[first]
         inside = ends <= self.grid.days[-1]
         return max(int(np.median(spans[inside])), 1) if inside.any() else max(len(first), 1)
@@ -103,14 +103,14 @@ def build_dataset(study: Spec, timetable: Timetable | None = None) -> Dataset:
         require_days(refits, study.refit, "refit", timetable)
     checks = grid.days if refits is None else np.union1d(grid.days, refits)
     decisions = timetable.continued(study.decide, grid.days)
-    outcome = study.target.outcome(clock(study, timetable, grid, decisions, checks))
+    outcome = study.target.outcome(clock(study, timetable, grid, decisions, checks)).kept()
     fit_days = _benchmark_days(study, grid, outcome) if refits is None else refits
     if len(fit_days):
         require_vintage(int(fit_days[0]), *study.target.nodes)
     rows = Rows(
         grid.day, X, list(study.features), grid.index(), labels(outcome, study.target.nodes, fit_days)
     )
-    start = 0 if refits is None else int(np.searchsorted(grid.day, refits[0]))
+    start = 0 if refits is None else int(grid.bounds[np.searchsorted(grid.days, refits[0])])
     settled = settled_until(study.target.nodes, timetable.now)
     return Dataset(
         grid, rows, given, outcome, fit_days, start, timetable, notes, study.target.decisions, settled
@@ -133,36 +133,38 @@ def read_rows(
     study: Spec, days: Days, timetable: Timetable
 ) -> tuple[Grid, Floats, dict[str, Floats], list[str]]:
     """The rows on these days, their features, the given forecasts, and notes on dates left out."""
-    given = study.given
-    names, nodes = [*study.features, *given], [*(f.node for f in study.features.values()), *given.values()]
+    names = [*study.features, *study.given]
+    nodes = [*(feature.node for feature in study.features.values()), *study.given.values()]
     grid = sample(study, days, dict(zip(names, nodes, strict=True)), timetable)
     values = np.empty((len(grid), len(nodes)))
     present = np.empty((len(nodes), len(days)), dtype=bool)
-    for column, read in current.read(nodes, grid):
+    for column, read in expressions.read(nodes, grid):
         values[:, column], present[column] = read, grid.any_on_date(~np.isnan(read))
+        del read  # or it would be held while the next feature is computed
     first, last, notes = _usable_dates(names, present, days, isinstance(study.decide, Schedule))
     rows = slice(grid.bounds[first], grid.bounds[last])
     grid = Grid(days[first:last], grid.entities, grid.date[rows] - first, grid.entity[rows])
     width = len(study.features)
-    return grid, values[rows, :width], dict(zip(given, values[rows, width:].T, strict=True)), notes
+    return grid, values[rows, :width], dict(zip(study.given, values[rows, width:].T, strict=True)), notes
 
 
 def sample(study: Spec, days: Days, nodes: dict[str, Node], timetable: Timetable | None = None) -> Grid:
-    """Who is in the study on each day, which depends on nothing later."""
+    """The (date, entity) rows of a study. Whether a row is in depends on nothing later than its date."""
     if study.universe is not None:
         nodes = {**nodes, "universe": study.universe.node}
     if all(node.entities is None for node in study.target.nodes):
-        for name in (name for name, node in nodes.items() if node.entities is not None):
+        panels = [name for name, node in nodes.items() if node.entities is not None]
+        if panels:
             raise InputError(
-                f"{name!r} is a panel, but the target {study.target.text} is a single series. Forecast a "
-                "panel too, or reduce the panel to one series before storing it."
+                f"{panels[0]!r} is a panel, but the target {study.target.text} is a single series. "
+                "Forecast a panel too, or reduce the panel to one series before storing it."
             )
         grid = Grid.full(days, None)
     else:
         grid = Grid.full(days, union_entities(n.entities for n in [*study.target.nodes, *nodes.values()]))
         grid = _alive(study, grid, list(nodes.values()), timetable or Timetable.of(study))
     if study.universe is not None:
-        grid = grid.keep(current.members(study.universe.node, grid))
+        grid = grid.keep(expressions.members(study.universe.node, grid))
     if not len(grid):
         raise InputError(
             f"No entity is in the study from {periods.day_text(days[0])} to {periods.day_text(days[-1])}. "
@@ -179,17 +181,15 @@ def _alive(study: Spec, grid: Grid, nodes: list[Node], timetable: Timetable) -> 
         if source.exits is not None or source.stored.info.kind == "returns"
     ]
     traded = dict.fromkeys(timetable.traded or map(timetable.markets.of, mortal))
-    markets = [one for one in traded if one.node.entities is not None]
+    markets = [market for market in traded if market.node.entities is not None]
     for market in markets:
         grid = grid.keep(market.eligible(grid))
     if markets:  # weights must carry the ids of the returns: 7, not "7"
         grid = grid.spelt_as(markets[0].node.entities)
-    return grid if markets else grid.keep(current.has_fresh_data([*study.target.nodes, *nodes], grid))
+    return grid if markets else grid.keep(expressions.has_fresh_data([*study.target.nodes, *nodes], grid))
 
 
-def _usable_dates(
-    names: list[str], present: np.ndarray, days: Days, trim: bool
-) -> tuple[int, int, list[str]]:
+def _usable_dates(names: list[str], present: Mask, days: Days, trim: bool) -> tuple[int, int, list[str]]:
     """The span of dates from the first on which every feature has a value to (with `trim`) the last."""
     complete = np.flatnonzero(present.all(axis=0))
     if not len(complete):

@@ -6,20 +6,25 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from hashlib import blake2b
+from hashlib import sha256
 from pathlib import Path
 from typing import TypeVar
+from uuid import uuid4
 
 import numpy as np
 import pandas as pd
 
 from quantml.clock import periods
-from quantml.clock.periods import NEVER, Days, Floats, Mask
+from quantml.clock.periods import NEVER, Days, Floats
 from quantml.errors import InputError, LookAheadError
-from quantml.facts.table import Facts, entity_positions, union_entities
-from quantml.facts.timeline import Block, Timeline, backdate, first_vintage, full_axis
+from quantml.execution.usercode import Hasher
+from quantml.facts.quotes import Quotes
+from quantml.facts.table import Facts, union_entities
+from quantml.facts.timeline import Timeline, backdate, first_vintage
 from quantml.facts.views import View
+from quantml.facts.vintage import Block, full_axis
 from quantml.features import windows
+from quantml.inputs.labels import entity_positions
 
 T = TypeVar("T")
 Lens = Callable[[str, Facts], Facts]
@@ -58,10 +63,25 @@ class Node:
 
     @cached_property
     def key(self) -> bytes:
-        """Equal for equal expressions, which are then computed once."""
-        settings = [getattr(self, field.name) for field in fields(self) if field.name != "inputs"]
-        parts = [id(value) if callable(value) or isinstance(value, Facts) else value for value in settings]
-        return blake2b(repr((type(self), parts, [node.key for node in self.inputs])).encode()).digest()
+        """A fingerprint of all that decides the values, the same in any process.
+
+        Expressions with equal keys are computed once. A node whose settings cannot be hashed, such as a
+        function that holds a connection, equals no other.
+        """
+        try:
+            settings = list(map(_Hasher(), self._settings()))
+        except Exception:  # the user's objects may raise anything when they are inspected
+            settings = [uuid4().hex]
+        parts = type(self).__name__, settings, [node.key for node in self.inputs]
+        return sha256(repr(parts).encode()).digest()
+
+    def _settings(self) -> list[object]:
+        return [getattr(self, field.name) for field in fields(self) if field.name != "inputs"]
+
+    @property
+    def invents(self) -> bool:
+        """Whether an entity with no data could get a value here, or change the values of others."""
+        return False
 
     @cached_property
     def lookback(self) -> int | None:
@@ -87,7 +107,10 @@ class Node:
         raise NotImplementedError
 
     def compute(self, day: int, *blocks: Block) -> Block:
-        """The result inside the vintage of `day`. Daily inputs meet on the trading days that they share."""
+        """The result inside the vintage of `day`, for blocks whose rows are the same entities.
+
+        Daily inputs meet on the trading days that they share.
+        """
         axis = blocks[0].period
         for block in blocks[1:]:
             if self.freq == "D":
@@ -95,22 +118,17 @@ class Node:
             else:
                 axis = full_axis(np.concatenate([axis, block.period]), str(self.freq))
         blocks = tuple(block.on(axis) for block in blocks)
-        aligned = [self.align(node, b.values, np.nan) for node, b in zip(self.inputs, blocks, strict=True)]
+        values = [block.values for block in blocks]
+        shape = np.broadcast_shapes(*(matrix.shape for matrix in values))
         if not len(axis):
-            return Block(axis, np.empty((max(map(len, aligned)), 0)))
-        is_open = self._shared_days(blocks)
+            return Block(axis, np.empty(shape))
+        masks = [block.open for block in blocks if block.open is not None]
+        is_open = None
+        if masks:
+            is_open = np.broadcast_to(masks[0] if len(masks) == 1 else np.logical_and(*masks), shape)
         if self.depth():
-            return Block(axis, windows.along(is_open, self.apply, *aligned), is_open)
-        return Block(axis, self.apply(*aligned), is_open)
-
-    def _shared_days(self, blocks: tuple[Block, ...]) -> Mask | None:
-        """Entity by day: the trading days of every input."""
-        pairs = zip(self.inputs, blocks, strict=True)
-        masks = [self.align(node, block.open, False) for node, block in pairs if block.open is not None]
-        if not masks:
-            return None
-        shape = (1 if self.entities is None else len(self.entities), len(blocks[0].period))
-        return np.broadcast_to(masks[0] if len(masks) == 1 else np.logical_and(*masks), shape)
+            return Block(axis, windows.along(is_open, self.apply, *values), is_open)
+        return Block(axis, self.apply(*values), is_open)
 
     def align(self, node: Node, values: np.ndarray, absent: float) -> np.ndarray:
         """An input's rows in the order of this node's entities."""
@@ -154,6 +172,11 @@ class Source(Node):
         return Timeline(self.facts, self.view)
 
     @cached_property
+    def quotes(self) -> Quotes:
+        """The days on which the entities are quoted, past any cut. Trading days are no secret."""
+        return Quotes(self.uncut)
+
+    @cached_property
     def freq(self) -> str:
         return self.stored.freq
 
@@ -161,11 +184,8 @@ class Source(Node):
     def entities(self) -> pd.Index | None:
         return self.facts.entities
 
-    @cached_property
-    def key(self) -> bytes:
-        return repr(
-            (id(self.stored), self.cut, id(self.lens), self.lag, self.view and self.view.key)
-        ).encode()
+    def _settings(self) -> list[object]:
+        return [self.name, self.stored, self.exits, self.cut, self.lens, self.lag, self.view]
 
     @cached_property
     def first_vintage(self) -> int | None:
@@ -174,7 +194,8 @@ class Source(Node):
 
     @property
     def expires(self) -> bool:
-        return self.stored.info.kind not in ("membership", "state")
+        """Whether its values go stale."""
+        return not self.stored.info.is_state
 
     def spell(self, *inputs: str) -> str:
         return self.name if self.lag is None else f"{self.name}.assume_lag('{self.lag}D')"
@@ -184,6 +205,26 @@ class Source(Node):
 
     def reach(self, days: Days, idle: bool, *inputs: Days) -> Days:
         return self.timeline.reach(days, idle=idle)
+
+
+class _Hasher(Hasher):
+    """Takes tables and expressions by the fingerprints that they already hold.
+
+    It also tells apart what a run's identity need not: the names and types of a pandas object's parts.
+    """
+
+    def __call__(self, value: object) -> str:
+        if isinstance(value, Facts):
+            return value.digest
+        return value.key.hex() if isinstance(value, Node) else super().__call__(value)
+
+    def _table(self, table: np.ndarray | pd.Index | pd.Series | pd.DataFrame) -> object:
+        if isinstance(table, pd.DataFrame):
+            return self(table.index), self(table.columns), [self(column) for _, column in table.items()]
+        if isinstance(table, np.ma.MaskedArray):
+            return self(table.data), self(np.ma.getmaskarray(table))
+        names = list(table.names) if isinstance(table, pd.Index) else getattr(table, "name", None)
+        return str(table.dtype), self(names), super()._table(table)
 
 
 def walk(*roots: Node, stop: Callable[[Node], bool] = lambda node: False) -> list[Node]:
@@ -235,7 +276,9 @@ def with_sources(root: Node, change: Callable[[Source], Source]) -> Node:
     """The same expression on other sources."""
 
     def rebuild(node: Node, *inputs: Node) -> Node:
-        return change(node) if isinstance(node, Source) else replace(node, inputs=inputs)
+        if isinstance(node, Source):
+            return change(node)
+        return node if inputs == node.inputs else replace(node, inputs=inputs)
 
     return reduce(root, rebuild)
 

@@ -10,18 +10,24 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from quantml.clock import periods
-from quantml.clock.periods import Days, Floats
+from quantml.clock.periods import Floats
 from quantml.errors import InputError, require_choice, require_count
 from quantml.features import cross_section
-from quantml.features.feature import Feature, node_of
-from quantml.features.grid import Grid
+from quantml.features.feature import Feature, node_of, periodic
+from quantml.features.grid import ByDate, ByRow, Grid
 from quantml.features.labels import Clock, Outcome
 from quantml.features.nodes import Node
-from quantml.features.operators import POINTWISE, Pointwise
+from quantml.features.operators import Pointwise, comparison
 from quantml.features.outcomes import ahead_outcome, return_outcome
 from quantml.features.traded import returns_node
 
 _MOST_YEARS = 100  # the longest horizon
+_COMPARISONS: dict[str, np.ufunc] = {
+    ">": np.greater,
+    ">=": np.greater_equal,
+    "<": np.less,
+    "<=": np.less_equal,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +75,7 @@ class ForwardReturn:
             return own
         other = return_outcome(self.excess, self.n, clock, calendar_of=self.node)
         less_other = own.wrap(lambda values: lambda day: values(day) - other.values(day))
-        return replace(less_other, whole_at=np.maximum(own.whole_at, other.whole_at))
+        return replace(less_other, whole=np.maximum(own.whole_at, other.whole_at))
 
 
 class Step(NamedTuple):
@@ -80,29 +86,33 @@ class Step(NamedTuple):
 
     def spell(self, inner: str) -> str:
         levels = ", ".join(map(str, self.levels))
-        return f"{inner}.{self.name}({levels})" if self.name.isalpha() else f"({inner} {self.name} {levels})"
+        if self.name in _COMPARISONS:
+            return f"({inner} {self.name} {levels})"
+        return f"{inner}.{self.name}({levels})"
 
     def apply(self, outcome: Outcome, grid: Grid) -> Outcome:
         if self.name == "classes":
             return outcome.map(lambda values: 0 * values + np.searchsorted(np.sort(self.levels), values))
-        if self.levels:
-            return outcome.map(lambda values: POINTWISE[f"({{}} {self.name} {{}})"](values, *self.levels))
+        if self.name in _COMPARISONS:
+            return outcome.map(lambda values: comparison(_COMPARISONS[self.name])(values, self.levels[0]))
         operator = cross_section.demean if self.name == "demean" else _centred_rank
         across = outcome.map(partial(cross_section.by_date, operator, grid.bounds))
         # No label is known until all that it is compared with are.
-        ends_at, whole_at = (_last_of_date(grid, days) for days in (outcome.ends_at, outcome.whole_at))
+        ends, whole = _last_of_date(grid, outcome.ends), _last_of_date(grid, outcome.whole)
         interim = across.interim and across.interim._replace(until=_last_of_date(grid, across.interim.until))
-        return replace(across, ends_at=ends_at, whole_at=whole_at, interim=interim)
+        return replace(across, ends=ends, whole=whole, interim=interim)
 
 
 def _centred_rank(values: Floats) -> Floats:
     return cross_section.demean(cross_section.rank(values))
 
 
-def _last_of_date(grid: Grid, days: Days) -> Days:
-    last = np.full(len(grid.days), -periods.NEVER, dtype=days.dtype)
-    np.maximum.at(last, grid.date, days)
-    return last[grid.date]
+def _last_of_date(grid: Grid, days: ByRow) -> ByDate:
+    if isinstance(days, ByDate):
+        return days
+    last, has_rows = np.full(len(grid.days), -periods.NEVER, dtype=days.dtype), np.diff(grid.bounds) > 0
+    last[has_rows] = np.maximum.reduceat(days, grid.bounds[:-1][has_rows])
+    return ByDate(last, grid)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -156,7 +166,13 @@ class Target:
         return self._across("rank")
 
     def classes(self, *edges: float) -> Target:
-        """Turn the outcome into classes 0, 1, 2 and so on: the number of `edges` that it exceeds."""
+        """Turn the outcome into classes 0, 1, 2 and so on.
+
+        Parameters
+        ----------
+        *edges : float
+            The bounds between classes, in the outcome's unit. The class is the number that it exceeds.
+        """
         if not edges or not all(isinstance(edge, Real) for edge in edges):
             raise InputError(f".classes() takes the numbers that part the classes, not {edges!r}.")
         return self._then(Step("classes", edges))
@@ -216,7 +232,7 @@ def ahead(feature: Feature, n: int, how: str = "last", *, settle: int = 0) -> Ta
     """
     node = node_of(feature, "qm.ahead()")
     require_choice("how", how, ("last", "any", "sum", "mean"))
-    feature._periodic("ahead")
+    periodic(node, "ahead")
     _require_horizon("n", n, node)
     _require_horizon("settle", settle, node, least=0)
     return Target(Ahead(node, n, how, settle))
