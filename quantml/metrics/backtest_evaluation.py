@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
 
 from quantml import metrics
@@ -151,8 +152,10 @@ class BacktestEvaluation:
         gross = self.beside(backtest.gross_returns)
         cost, exposures = (gross - self.returns[name]).mean() * self.year, backtest.exposures.iloc[:-1].mean()
         turnover, rival = self.performance.loc[name, "turnover"], self.benchmark_for(name)
+        spans = over_shared_span(self._net | {repr(name): backtest.gross_returns}, None)
+        own_gross, year = spans[self._names.index(name)]
         return {
-            "gross_cagr": metrics.cagr(gross),
+            "gross_cagr": metrics.cagr(own_gross, periods_per_year=None if np.isnan(year) else year),
             "cost": cost,
             "cost_bps": 1e4 * ratio(cost, turnover),
             "break_even_bps": metrics.break_even_cost(

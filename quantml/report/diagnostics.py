@@ -1,6 +1,6 @@
 """Figures of features and models. Each takes a frame and optionally `ax`, and returns the matplotlib Axes."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -29,10 +29,23 @@ __all__ = [
 ]
 
 _MOST_LINES = 14
+_Features: TypeAlias = pd.DataFrame | pd.Series | np.ndarray
 
 
-def plot_distributions(X: Any, ax: Axes | None = None) -> Axes:
-    """One feature as a histogram; several as box plots of their standardised values."""
+def plot_distributions(X: _Features, ax: Axes | None = None) -> Axes:
+    """Draw one feature as a histogram, or several as box plots of their standardised values.
+
+    Parameters
+    ----------
+    X : DataFrame or array
+        A column per feature.
+    ax : Axes, optional
+        Where to draw; by default on a new figure.
+
+    Returns
+    -------
+    Axes
+    """
     frame = numeric_frame(X)
     if frame.shape[1] == 1:
         ax = style.axes(ax, x=frame.columns[0], y="Rows", title="Distribution")
@@ -50,8 +63,20 @@ def plot_distributions(X: Any, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def plot_missing(X: Any, ax: Axes | None = None) -> Axes:
-    """The share of each feature that is missing, along the dates or rows."""
+def plot_missing(X: _Features, ax: Axes | None = None) -> Axes:
+    """Draw the share of each feature that is missing, along the dates or rows.
+
+    Parameters
+    ----------
+    X : DataFrame or array
+        A column per feature.
+    ax : Axes, optional
+        Where to draw; by default on a new figure.
+
+    Returns
+    -------
+    Axes
+    """
     from quantml.models.validation import row_dates
 
     frame = numeric_frame(X)
@@ -65,8 +90,22 @@ def plot_missing(X: Any, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def plot_correlation(X: Any, after: Any = None, ax: Axes | None = None) -> Axes:
-    """Correlations of the features. With `after`, the transformed features' are drawn above the diagonal."""
+def plot_correlation(X: _Features, after: _Features | None = None, ax: Axes | None = None) -> Axes:
+    """Draw the correlations of the features as a heat map.
+
+    Parameters
+    ----------
+    X : DataFrame or array
+        A column per feature.
+    after : DataFrame or array, optional
+        The same features once transformed. Their correlations are drawn above the diagonal.
+    ax : Axes, optional
+        Where to draw; by default on a new figure.
+
+    Returns
+    -------
+    Axes
+    """
     table = correlation(X)
     if after is not None:
         later = correlation(after)
@@ -82,7 +121,21 @@ def plot_correlation(X: Any, after: Any = None, ax: Axes | None = None) -> Axes:
 
 
 def plot_residuals(summary: Any, kind: str = "fitted", ax: Axes | None = None) -> Axes:
-    """A `Summary`'s residuals by "fitted" value, "time" or "normal" quantile, or their "autocorrelation"."""
+    """Draw a regression's residuals.
+
+    Parameters
+    ----------
+    summary : Summary
+        A regression summary from `qm.metrics.diagnostics`.
+    kind : {"fitted", "time", "normal", "autocorrelation"}
+        Against the fitted values, the dates or the normal quantiles; or their autocorrelation by lag.
+    ax : Axes, optional
+        Where to draw; by default on a new figure.
+
+    Returns
+    -------
+    Axes
+    """
     from scipy.special import ndtri
 
     from quantml.metrics.overlap import autocovariances
@@ -105,7 +158,9 @@ def plot_residuals(summary: Any, kind: str = "fitted", ax: Axes | None = None) -
         ax = style.axes(ax, x="Row" if dates is None else "Date", y=unit, title="Residuals in order")
         ax.plot(plottable(series.index), series.to_numpy(), linewidth=0.8)
     elif kind == "normal":
-        ax = style.axes(ax, x="Normal quantile (deviations)", y=unit, title="Residuals against the normal")
+        ax = style.axes(
+            ax, x="Normal quantile (standard deviations)", y=unit, title="Residuals against the normal"
+        )
         ax.scatter(ndtri((np.arange(len(residuals)) + 0.5) / len(residuals)), np.sort(residuals), **dots)
         ax.axline((0, residuals.mean()), slope=residuals.std(), color=style.GREY, linewidth=0.8)
     else:
@@ -118,7 +173,19 @@ def plot_residuals(summary: Any, kind: str = "fitted", ax: Axes | None = None) -
 
 
 def plot_errors(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """The table of `train_test_error`, `validation_curve` or `learning_curve`."""
+    """Draw training and test error.
+
+    Parameters
+    ----------
+    table : DataFrame
+        As returned by `train_test_error`, `validation_curve` or `learning_curve`.
+    ax : Axes, optional
+        Where to draw; by default on a new figure.
+
+    Returns
+    -------
+    Axes
+    """
     _require(table, "test", "train_test_error, validation_curve or learning_curve")
     along = {"fold": "Fold", "rows": "Training rows"}.get(table.index.name, table.index.name)
     ax = style.axes(ax, x=along, y="Mean squared error or Brier score", title="Training and test error")
@@ -139,7 +206,19 @@ def plot_errors(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
 
 
 def plot_bias_variance(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """The table of `bias_variance`, or several side by side with a column for each model."""
+    """Draw how an error splits into bias and variance.
+
+    Parameters
+    ----------
+    table : DataFrame
+        As returned by `bias_variance`, or several side by side with a column for each model.
+    ax : Axes, optional
+        Where to draw; by default on a new figure.
+
+    Returns
+    -------
+    Axes
+    """
     _require(table.T, "variance", "bias_variance")
     ax = style.axes(ax, x="Mean squared error or Brier score", title="Bias and variance")
     bias, rows = table.loc["bias2_and_noise"], range(table.shape[1])
@@ -150,28 +229,78 @@ def plot_bias_variance(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
 
 
 def plot_coefficient_path(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """The table of `coefficient_path`."""
+    """Draw each coefficient against the strength of the penalty.
+
+    Parameters
+    ----------
+    table : DataFrame
+        As returned by `coefficient_path`.
+    ax : Axes, optional
+        Where to draw; by default on a new figure.
+
+    Returns
+    -------
+    Axes
+    """
     along = f"{table.index.name} ({'higher' if table.index.name == 'alpha' else 'lower'} shrinks more)"
-    ax = style.axes(ax, x=along, y="Coefficient, per deviation of the feature", title="Coefficient path")
+    ax = style.axes(ax, x=along, y="Coefficient, per standard deviation", title="Coefficient path")
     ax.set_xscale("log")
     return _lines(ax, table)
 
 
 def plot_over_time(table: pd.DataFrame, unit: str = "Coefficient", ax: Axes | None = None) -> Axes:
-    """A `by_refit` table of coefficients (without the intercept), importances or support vectors."""
+    """Draw coefficients (without the intercept), importances or support vectors at each refit.
+
+    Parameters
+    ----------
+    table : DataFrame
+        As returned by `by_refit`.
+    unit : str
+        The label of the vertical axis.
+    ax : Axes, optional
+        Where to draw; by default on a new figure.
+
+    Returns
+    -------
+    Axes
+    """
     ax = style.axes(ax, x="Fitted on", y=unit, title=f"{unit} at each refit")
     return _lines(ax, table.loc[:, table.columns.get_level_values(-1) != INTERCEPT])
 
 
 def plot_kept_features(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """The table of `by_refit(kept_features, fits)`."""
+    """Draw which features each refit kept.
+
+    Parameters
+    ----------
+    table : DataFrame
+        As returned by ``by_refit(kept_features, fits)``.
+    ax : Axes, optional
+        Where to draw; by default on a new figure.
+
+    Returns
+    -------
+    Axes
+    """
     ax = style.axes(ax, x="Fitted on", title="Features kept (dark) at each refit")
     _heat_map(ax, table.T.astype(float), style.SEQUENTIAL, 0, most=6)
     return ax
 
 
 def plot_importances(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """The 20 largest of `importances` or `permutation_importance`."""
+    """Draw the 20 largest importances as bars.
+
+    Parameters
+    ----------
+    table : DataFrame
+        As returned by `importances` or `permutation_importance`.
+    ax : Axes, optional
+        Where to draw; by default on a new figure.
+
+    Returns
+    -------
+    Axes
+    """
     _require(table, "importance", "importances or permutation_importance")
     unit = "Rise in squared error when shuffled" if "std" in table else "Share of the fall in impurity"
     ax = style.axes(ax, x=unit, title="Permutation importance" if "std" in table else "Importance")
@@ -183,7 +312,19 @@ def plot_importances(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
 
 
 def plot_partial_dependence(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """The table of `partial_dependence`."""
+    """Draw the mean forecast against one feature's value.
+
+    Parameters
+    ----------
+    table : DataFrame
+        As returned by `partial_dependence`.
+    ax : Axes, optional
+        Where to draw; by default on a new figure.
+
+    Returns
+    -------
+    Axes
+    """
     unit = "Mean forecast (units of y)" if "forecast" in table else "Mean probability"
     ax = style.axes(ax, x=table.index.name, y=unit, title="Partial dependence")
     lines = ax.plot(table.index, table.to_numpy(), marker="o", markersize=3)
@@ -193,7 +334,21 @@ def plot_partial_dependence(table: pd.DataFrame, ax: Axes | None = None) -> Axes
 
 
 def plot_tree(nodes: pd.DataFrame, depth: int = 3, ax: Axes | None = None) -> Axes:
-    """The table of `tree_nodes`, down to `depth` splits. A branch that goes on ends in an ellipsis."""
+    """Draw a decision tree. A branch that goes on ends in an ellipsis.
+
+    Parameters
+    ----------
+    nodes : DataFrame
+        As returned by `tree_nodes`.
+    depth : int, default 3
+        How many levels of splits to draw.
+    ax : Axes, optional
+        Where to draw; by default on a new figure.
+
+    Returns
+    -------
+    Axes
+    """
     _require(nodes, "threshold", "tree_nodes")
     ax = style.axes(ax, title="Tree (left where the test holds)")
     ends: list[int] = []

@@ -60,8 +60,8 @@ def _shuffling(basis: pd.Series, features: int) -> str:
     text = "Each feature is shuffled across them once."
     if basis["repeats"] > 1:
         text = (
-            f"Bars are the mean of {basis['repeats']} shuffles across them; whiskers are one deviation "
-            "between shuffles, not a confidence interval."
+            f"Bars are the mean of {basis['repeats']} shuffles across them; whiskers are one standard "
+            "deviation between shuffles, not a confidence interval."
         )
     return text + (f" The {MOST_FEATURES} largest of {features:,}." if features > MOST_FEATURES else "")
 

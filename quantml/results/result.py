@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from quantml.notes import Note, NoteKind
+from quantml.notes import Note
 from quantml.results import views
 from quantml.results.contents import Contents
 
@@ -116,9 +116,6 @@ class Result(Contents):
         informed = replace(self, trials=trials, notes=(*notes, *self.notes))
         vars(informed)["forecast_evaluation"] = self.forecast_evaluation  # depends on neither, and is slow
         return informed
-
-    def _with_history(self, trials: tuple[float, ...], notes: Sequence[str]) -> Result:
-        return self.with_history(trials, [Note(NoteKind.CHANGED_DATA, text) for text in notes])
 
     def __repr__(self) -> str:
         return views.text(self)

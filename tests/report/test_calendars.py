@@ -35,6 +35,7 @@ def test_both_sides_keep_every_return(own, other, tmp_path):
     assert traded.own_returns("cash").tolist() == backtest.returns.tolist()
     for series in (backtest.gross_returns, backtest.cash_returns):
         assert (1 + traded.beside(series)).prod() == pytest.approx((1 + series).prod())
+    assert traded.costs.loc["cash", "gross_cagr"] == pytest.approx(qm.metrics.cagr(backtest.gross_returns))
     paid = (backtest.gross_returns - backtest.returns).sum() / 2
     assert traded.costs.loc["cash", "cost"] == pytest.approx(paid, rel=0.08)
 
