@@ -9,7 +9,8 @@ from typing import Annotated
 import typer
 
 from quantml import __version__
-from quantml.cli import browse, fetch, imports, predict, proof, records, run
+from quantml.cli import data_commands
+from quantml.cli.study_commands import audit, demo, hindsight, new, predict, run, runs
 from quantml.errors import explain
 
 app = typer.Typer(
@@ -37,18 +38,13 @@ def _options(
     """The options that come before a command."""
 
 
-app.command("demo")(run.demo)
-app.command("new")(run.new)
-app.command("run")(run.run)
-app.command("audit")(proof.audit)
-app.command("hindsight")(proof.hindsight)
-app.command("predict")(predict.predict)
-app.command("runs")(records.runs)
-app.command("list")(browse.list_names)
-app.command("show")(browse.show)
-app.command("fetch")(fetch.fetch)
-app.command("import")(imports.import_files)
-app.command("check")(imports.check)
+for command in (demo, new, run, audit, hindsight, predict, runs):
+    app.command(command.__name__)(command)
+app.command("list")(data_commands.list_names)
+app.command("show")(data_commands.show)
+app.command("fetch")(data_commands.fetch)
+app.command("import")(data_commands.import_files)
+app.command("check")(data_commands.check)
 
 
 def main() -> None:

@@ -13,8 +13,8 @@ from functools import partial
 import pandas as pd
 
 from quantml.report.blocks import Block, Chart, Notes
-from quantml.report.formats import counted, shortened
 from quantml.report.plots import MOST_FEATURES
+from quantml.text import counted, shortened
 
 Tables = Mapping[str, pd.DataFrame]
 
@@ -60,8 +60,8 @@ def _shuffling(basis: pd.Series, features: int) -> str:
     text = "Each feature is shuffled across them once."
     if basis["repeats"] > 1:
         text = (
-            f"Bars are the mean of {basis['repeats']} shuffles across them; whiskers are one deviation "
-            "between shuffles, not a confidence interval."
+            f"Bars are the mean of {basis['repeats']} shuffles across them; whiskers are one standard "
+            "deviation between shuffles, not a confidence interval."
         )
     return text + (f" The {MOST_FEATURES} largest of {features:,}." if features > MOST_FEATURES else "")
 

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from quantml.errors import InputError
+from quantml.metrics.backtest_evaluation import BacktestEvaluation
 from quantml.portfolio.result import Backtest
 from quantml.report import page, sections, verdict
 from quantml.report.blocks import Notes
-from quantml.report.formats import counted, date_range, shortened
 from quantml.report.plots import Plots
-from quantml.report.trading import Trading
+from quantml.text import counted, date_range, shortened
 
 
 def tear_sheet(
@@ -24,7 +24,8 @@ def tear_sheet(
 ) -> Path:
     """Write the portfolio part of a study's report, for backtests that have no study.
 
-    Only the periods that all backtests and the benchmark share are shown.
+    It shows the span that all backtests and the benchmark cover. If their trading days differ, each keeps
+    all of its own returns, and comparisons compound each side between the dates that they share.
 
     Parameters
     ----------
@@ -80,7 +81,9 @@ def tear_sheet(
     return page.write(content, path)
 
 
-def _trading(backtests: Backtest | Mapping[str, Backtest], benchmark: Backtest | pd.Series | None) -> Trading:
+def _trading(
+    backtests: Backtest | Mapping[str, Backtest], benchmark: Backtest | pd.Series | None
+) -> BacktestEvaluation:
     named = (
         {str(name): backtest for name, backtest in backtests.items()}
         if isinstance(backtests, Mapping)
@@ -92,9 +95,11 @@ def _trading(backtests: Backtest | Mapping[str, Backtest], benchmark: Backtest |
             "study's result, call result.report(path)."
         )
     if isinstance(benchmark, Backtest):
-        traded = Trading(backtests=named, benchmark=benchmark.returns, benchmark_turnover=benchmark.turnover)
+        traded = BacktestEvaluation(
+            backtests=named, benchmark=benchmark.returns, benchmark_turnover=benchmark.turnover
+        )
     elif benchmark is None or isinstance(benchmark, pd.Series):
-        traded = Trading(backtests=named, benchmark=benchmark)
+        traded = BacktestEvaluation(backtests=named, benchmark=benchmark)
     else:
         raise InputError(
             f"benchmark= takes a backtest or a Series of returns, not a {type(benchmark).__name__}."

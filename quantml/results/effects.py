@@ -2,7 +2,7 @@
 
 1. Take the best few models that have no coefficients.
 2. Take the fit in force two thirds of the way through the outcomes. Sizes, never a clock, decide whether it
-   is too dear to make again, so that a report repeats exactly.
+   is too costly to make again, so that a report repeats exactly.
 3. Make it again, and judge it on a seeded sample of the rows from its date on.
 
 The result is tables, which are saved with what the model learnt. `quantml.report.effects` describes them.
@@ -11,16 +11,19 @@ The result is tables, which are saved with what the model learnt. `quantml.repor
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from quantml.clock import periods
+from quantml.metrics.date_blocks import date_bounds
 
 if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
+
     from quantml.walkforward.loop import Run
 
 Tables = dict[str, pd.DataFrame]
@@ -67,10 +70,11 @@ def _measure(run: Run, outcomes: np.ndarray) -> Tables:
     from quantml.results.standin import stand_in
 
     plan = run.job.plan
-    known = np.flatnonzero(~np.isnan(outcomes)) + plan.serves[0]
+    known = np.flatnonzero(~np.isnan(outcomes))
+    known += plan.serves[0]
     k = _chosen_fit(run, known)
     _require_cheap(run, k)
-    later = known[known >= plan.serves[k]]
+    later = known[known.searchsorted(plan.serves[k]) :]
     sample = _sample(run, later)
     X = plan.rows.frame(sample)
     y = pd.Series(outcomes[sample - plan.serves[0]], X.index)
@@ -113,7 +117,8 @@ def _chosen_fit(run: Run, known: np.ndarray) -> int:
     usable = np.flatnonzero(is_fitted & (followers >= _FEWEST_ROWS))
     if not len(usable):
         raise _LeftOutError(f"no fit is followed by {_FEWEST_ROWS} rows with an outcome")
-    days = pd.unique(plan.rows.day[known])
+    bounds = date_bounds(plan.rows.index)
+    days = plan.rows.day[bounds[:-1]][np.diff(known.searchsorted(bounds)) > 0]
     earlier = usable[plan.day[usable] <= days[2 * len(days) // 3]]
     return int(earlier[-1] if len(earlier) else usable[0])
 
@@ -134,7 +139,7 @@ def _require_cheap(run: Run, k: int) -> None:
         raise _LeftOutError(f"another fit on {rows:,} rows{search} could be slow")
 
 
-def _candidates(model: Any) -> int:
+def _candidates(model: BaseEstimator) -> int:
     """How many settings one fit tries, searches within searches included."""
     from quantml.models.estimators import grids, parts
 
@@ -145,12 +150,12 @@ def _candidates(model: Any) -> int:
     )
 
 
-def _choices(values: Any) -> int:
+def _choices(values: object) -> int:
     """A distribution has no length, and counts as ten draws, as in a default random search."""
-    return len(values) if hasattr(values, "__len__") else 10
+    return len(values) if isinstance(values, Sized) else 10
 
 
-def _effects(fitted: Any, X: pd.DataFrame, y: pd.Series, repeats: int) -> Tables:
+def _effects(fitted: BaseEstimator, X: pd.DataFrame, y: pd.Series, repeats: int) -> Tables:
     from quantml.metrics.diagnostics import partial_dependence, permutation_importance
 
     importance = permutation_importance(fitted, X, y, repeats)
@@ -168,5 +173,5 @@ def _effects(fitted: Any, X: pd.DataFrame, y: pd.Series, repeats: int) -> Tables
     }
 
 
-def _heading(column: Any) -> str:
+def _heading(column: str | float) -> str:
     return column if isinstance(column, str) else f"Class {column:g}"

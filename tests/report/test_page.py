@@ -8,9 +8,9 @@ import pytest
 
 import quantml as qm
 from quantml.errors import InputError
+from quantml.metrics.backtest_evaluation import deepest_drawdowns, yearly_returns
 from quantml.report import drawing
-from quantml.report.formats import number
-from quantml.report.trading import deepest_drawdowns, yearly_returns
+from quantml.text import number
 from tests.report.results import first_screen, made, sections, verdict, words
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -49,7 +49,8 @@ def test_a_lead_must_survive_being_the_best_of_many():
     assert 0.05 / 20 < alone.luck.forecasts.loc["m0", "diebold_mariano_p"] < 0.05
     assert "by more than luck explains" in verdict(alone)
     rivals = {f"rival{number}": -alone.forecasts["m0"] * (1 + number) for number in range(19)}
-    crowd = dataclasses.replace(alone, forecasts=alone.forecasts.assign(**rivals))
+    kinds = dict.fromkeys(["m0", *rivals], alone.kinds["m0"])
+    crowd = dataclasses.replace(alone, forecasts=alone.forecasts.assign(**rivals), kinds=kinds)
     assert "m0, beat its benchmark, but that could be luck" in verdict(crowd)
 
 
