@@ -1,14 +1,15 @@
 """Names for classes and functions that stay the same when their modules move.
 
 Run records hold hashes of these names. What we export goes by its public name. Whatever else can be part of
-a study has a tag here: rename or move it freely, but never change its tag.
+a study has a tag here: rename or move it freely, but never change its tag. One without a tag, such
+as the function that `qm.library.rsi` pipes, goes by its own name, and needs that as its tag when renamed.
 """
 
 from functools import cache
 from typing import Any
 
 from quantml.clock.schedules import Schedule
-from quantml.features import current, library, nodes, operators, targets
+from quantml.features import current, nodes, operators, targets
 from quantml.models import validation
 
 _TAGS: dict[Any, str] = {
@@ -26,8 +27,7 @@ _TAGS: dict[Any, str] = {
     targets.ForwardReturn: "ForwardReturn",
     targets.Step: "Step",
     Schedule: "Schedule",
-    validation.neg_brier.__code__: "neg_brier",  # by their code, which a copy of a function shares
-    library._wealth.__code__: "_wealth",
+    validation.neg_brier.__code__: "neg_brier",  # by its code, which a copy of a function shares
 }
 
 
