@@ -31,7 +31,8 @@ class View:
 
     def apply(self, facts: Facts) -> Facts:
         """The facts, each dated at the first day on which a decision may see it."""
-        if not len(facts):
+        is_at_close = facts.freq != "D" and facts.known_at is facts.period
+        if not len(facts) or (is_at_close and not self.later):
             return facts
         known_at = np.concatenate([self._seen_at(facts, rows) for rows in blocks(len(facts))], dtype=np.int32)
         return facts if np.array_equal(known_at, facts.known_at) else replace(facts, known_at=known_at)

@@ -51,12 +51,11 @@ class Vintage:
     def block(self, entities: Days | None = None) -> Block:
         """The matrix of the entities at these positions (-1 gives an empty row), or of all."""
         entities = np.arange(self.facts.width) if entities is None else entities
-        values, filled = np.empty((len(entities), len(self.axis))), 0
-        for part in blocks(*values.shape):
-            filled += self._fill(values[part], entities[part])
+        values = np.empty((len(entities), len(self.axis)))
+        filled = sum(self._fill(values[part], entities[part]) for part in blocks(*values.shape))
         if self.facts.freq != "D" or filled == values.size:
             return Block(self.axis, values)
-        is_open = values == values
+        is_open = ~np.isnan(values)
         for members, is_session in self.sessions:
             is_open[np.isin(entities, members)] |= is_session
         return Block(self.axis, values, is_open)
@@ -100,5 +99,6 @@ def positions(axis: Days, days: Days) -> Days:
     """`np.searchsorted(axis, days)`, by a table of the axis's range when there are many days."""
     if not len(axis) or days.size < axis[-1] - axis[0]:
         return np.searchsorted(axis, days)
-    low, high = int(axis[0]), int(axis[-1]) + 1
-    return np.searchsorted(axis, np.arange(low, high + 1)).astype(np.int32)[np.clip(days, low, high) - low]
+    widths = np.diff(axis, prepend=axis[0] - 1, append=axis[-1] + 1)
+    table = np.repeat(np.arange(len(axis) + 1, dtype=np.int32), widths)
+    return table.take(days - np.intp(axis[0]), mode="clip")

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from quantml.clock import periods
 from quantml.clock.periods import Days, Floats, Mask
-from quantml.inputs.labels import entity_positions, panel_codes
+from quantml.errors import InputError
+from quantml.inputs.labels import date_first, entity_positions, index_days
 
 _NARROW = 1 << 14  # two such positions can still be added in 16 bits
 
@@ -41,8 +44,13 @@ class Grid:
     @classmethod
     def of(cls, index: pd.MultiIndex) -> Grid:
         """The (date, entity) rows of a pandas index, in its order, which may not be by date."""
-        days, date, entities, entity = panel_codes(index, "The index of rows")
-        return cls(days, entities, date, entity)
+        if index.nlevels != 2 or min(codes.min(initial=0) for codes in index.codes) < 0:
+            raise InputError("The rows must be an index of (date, entity) with no gaps. Check its levels.")
+        index = date_first(index)
+        days, position = np.unique(index_days(index.levels[0], "the rows"), return_inverse=True)
+        is_in_order = (position == np.arange(len(position))).all()
+        date = index.codes[0] if is_in_order else position[index.codes[0]]
+        return cls(days, index.levels[1], date, index.codes[1])
 
     def __len__(self) -> int:
         return len(self.date)
@@ -88,8 +96,12 @@ class Grid:
 
     def any_on_date(self, rows: Mask) -> Mask:
         """For each of `days`, whether one of these rows falls on it."""
-        found = np.zeros(len(self.days), dtype=bool)
-        found[self.date[rows]] = True
+        return self.reduce_by_date(np.logical_or, rows, False)
+
+    def reduce_by_date(self, combine: np.ufunc, values: NDArray[Any], empty: int) -> NDArray[Any]:
+        """For each of `days`, its rows' values combined into one, or `empty` if it has no rows."""
+        found, has_rows = np.full(len(self.days), empty, dtype=values.dtype), np.diff(self.bounds) > 0
+        found[has_rows] = combine.reduceat(values, self.bounds[:-1][has_rows])
         return found
 
     def index(self) -> pd.Index:

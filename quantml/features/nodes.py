@@ -214,6 +214,8 @@ class _Hasher(Hasher):
     """
 
     def __call__(self, value: object) -> str:
+        if type(value) is tuple and len(value) < 8:  # most settings, which are not worth a hash of their own
+            return f"({','.join(map(self, value))})"
         if isinstance(value, Facts):
             return value.digest
         return value.key.hex() if isinstance(value, Node) else super().__call__(value)

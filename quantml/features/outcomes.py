@@ -166,9 +166,9 @@ def _known_at(traded: Traded, grid: Grid, checks: Days, ends: ByRow, wait: int, 
     for position, row in enumerate(reach):
         short[position] = np.searchsorted(row, distinct)
     days, entity = np.append(checks, [LAST_DAY, NEVER]), grid.positions_in(traded.node.entities)
-    known_at = np.empty(len(grid), dtype=np.int32)
+    known_at, column = np.empty(len(grid), dtype=np.int32), _columns(distinct, ends)
     for rows in blocks(len(grid)):
-        known_at[rows] = days[short[entity[rows], positions(distinct, ends[rows])]]
+        known_at[rows] = days[short[entity[rows], column[rows]]]
     return known_at
 
 

@@ -110,9 +110,7 @@ def _centred_rank(values: Floats) -> Floats:
 def _last_of_date(grid: Grid, days: ByRow) -> ByDate:
     if isinstance(days, ByDate):
         return days
-    last, has_rows = np.full(len(grid.days), -periods.NEVER, dtype=days.dtype), np.diff(grid.bounds) > 0
-    last[has_rows] = np.maximum.reduceat(days, grid.bounds[:-1][has_rows])
-    return ByDate(last, grid)
+    return ByDate(grid.reduce_by_date(np.maximum, days, -periods.NEVER), grid)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
