@@ -165,6 +165,11 @@ def blocks(count: int, width: int = 1) -> Iterator[slice]:
     return (slice(first, min(first + step, count)) for first in range(0, count, step))
 
 
+def ranges(starts: Days, counts: Days) -> Days:
+    """Runs of consecutive positions, each with its start and its count, joined end to end."""
+    return np.repeat(starts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+
+
 def sort_keys(entity: ArrayLike, period: ArrayLike, known_at: ArrayLike) -> Days:
     """One integer per row that sorts as (entity, period, known_at) does."""
     origin = 2 * periods.FIRST_DAY

@@ -6,7 +6,7 @@ import numpy as np
 
 from quantml.clock import periods
 from quantml.clock.periods import Days, Floats, Mask
-from quantml.facts.table import Facts, blocks
+from quantml.facts.table import Facts, blocks, ranges
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +67,7 @@ class Vintage:
         counts = np.where(entities >= 0, facts.bounds[entities + 1] - starts, 0)
         rows: slice | Days = slice(starts[0], starts[0] + counts.sum())
         if (starts[1:] != (starts + counts)[:-1]).any():
-            rows = np.repeat(starts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+            rows = ranges(starts, counts)
         standing = self.in_force[rows]
         cell = np.repeat(np.arange(len(entities)) * len(self.axis), counts)[standing]
         cell += positions(self.axis, facts.period[rows][standing])
