@@ -1,15 +1,16 @@
 """What other packages may ask of an expression. The modules behind this one are the features package's own.
 
 - What it reads: `sources`, `with_sources`, `require_vintage`, `least_lag`.
-- Its values on a grid of rows: `read`, `read_one`, `members`, `has_fresh_data`. With `plain=True`, each day
-  is computed inside its own vintage, which is what the audit holds a single pass to.
+- Its values on a grid of rows: `read`, `read_one`, `members`, `has_fresh_data`, and `latest`, which also
+  gives their periods and holds the one rule of staleness. With `plain=True`, each day is computed inside its
+  own vintage, which is what the audit holds a single pass to.
 - How far it has got: `reach_of`, `epochs`, and the `readings` at which values go stale.
 """
 
 from quantml.features.current import Latest, current, has_fresh_data, members, read, read_one
 from quantml.features.nodes import Lens, Node, Source, reduce, require_vintage, sources, walk, with_sources
 from quantml.features.operators import Lag, reach_of
-from quantml.features.vintages import epochs
+from quantml.features.vintages import epochs, latest
 
 __all__ = [
     "Latest",
@@ -18,6 +19,7 @@ __all__ = [
     "Source",
     "epochs",
     "has_fresh_data",
+    "latest",
     "least_lag",
     "members",
     "reach_of",
