@@ -10,7 +10,7 @@ from quantml.clock import periods
 from quantml.clock.calendar import LONG_WEEKEND, WEEKDAYS, TradingCalendar, weekday
 from quantml.clock.periods import NEVER, Days
 from quantml.facts.quotes import named_calendars
-from quantml.facts.table import Facts, blocks, same_as_previous
+from quantml.facts.table import BLOCK_CELLS, Facts, blocks, same_as_previous
 from quantml.facts.views import View
 from quantml.facts.vintage import Block, Vintage, distinct_days, full_axis, positions
 
@@ -86,7 +86,8 @@ class Timeline:
     def on(self, day: int) -> Vintage:
         """What stood at the end of `day`."""
         in_force = self.facts.in_force(day)
-        axis = self.axis(distinct_days(self.facts.period, in_force))
+        period = self.facts.period
+        axis = self.axis(period[in_force] if len(period) < BLOCK_CELLS else distinct_days(period, in_force))
         sessions = [
             (entities, np.isin(axis, calendar.sessions(int(axis[0]), int(axis[-1]))))
             for calendar, entities in self.calendars.items()

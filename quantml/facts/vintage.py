@@ -63,6 +63,11 @@ class Vintage:
     def _fill(self, values: Floats, entities: Days) -> int:
         """Write these entities' rows into their matrix, and count them."""
         facts = self.facts
+        values.fill(np.nan)
+        if facts.entities is None:  # a revised series has many vintages, so its overhead counts
+            columns = positions(self.axis, facts.period[self.in_force])
+            values[0, columns] = facts.value[self.in_force]
+            return len(columns)
         starts = facts.bounds[entities]
         counts = np.where(entities >= 0, facts.bounds[entities + 1] - starts, 0)
         rows: slice | Days = slice(starts[0], starts[0] + counts.sum())
@@ -71,7 +76,6 @@ class Vintage:
         standing = self.in_force[rows]
         cell = np.repeat(np.arange(len(entities)) * len(self.axis), counts)[standing]
         cell += positions(self.axis, facts.period[rows][standing])
-        values.fill(np.nan)
         values.reshape(-1)[cell] = facts.value[rows][standing]
         return len(cell)
 

@@ -181,7 +181,3 @@ def _half(window: int) -> int:
 
 def _wealth(returns: Any) -> Any:
     return (1 + returns).cumprod()
-
-
-# What the library hands to `.pipe`, by the names under which run records hold it.
-PIPED_FUNCTIONS = {"_wealth": _wealth}
