@@ -19,6 +19,7 @@ from quantml.features.feature import Feature
 from quantml.features.nodes import Node, Source, with_sources
 from quantml.features.targets import Ahead
 from quantml.features.traded import Markets, Traded, returns_node
+from quantml.portfolio.align import Table, tidy
 
 YEAR = 370  # days: the furthest that a scheduled date can move back to its close
 
@@ -169,7 +170,7 @@ def _traded(study: Spec, markets: Markets) -> list[Traded]:
     returns, traded = None if study.portfolio is None else study.portfolio.returns, []
     if isinstance(returns, Feature):
         traded.append(markets.of(returns_node(returns, "A portfolio")))
-    elif study.portfolio is not None and len(table := study.portfolio._market[0]) > 1:
+    elif study.portfolio is not None and len(table := tidy(study.portfolio.returns, "returns")) > 1:
         traded.append(markets.of(_as_source(table), is_bare=True))
     return traded if study.target.returns is None else [*traded, markets.of(study.target.returns)]
 
@@ -179,7 +180,7 @@ def traded_returns(study: Spec) -> list[Node]:
     return [traded.node for traded in _traded(study, Markets())]
 
 
-def _as_source(returns: Any) -> Source:
+def _as_source(returns: Table) -> Source:
     """Returns given as a pandas table, each known on its date if that is its period's last trading day."""
     facts = from_pandas("returns", returns.rename_axis(None), None, "returns", None)
     if facts.freq != "D":

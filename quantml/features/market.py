@@ -12,7 +12,7 @@ Returns that come after a delisting or a stop belong to a new listing under the 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
@@ -98,6 +98,18 @@ class Market:
         """The periods that the data lacks. If no asset has a return in a whole month, that is no halt."""
         is_empty = np.asarray(np.isnan(self.returns).all(axis=0))
         return np.logical_and.accumulate(is_empty) if self.freq == "D" else is_empty
+
+    def trimmed(self) -> Market:
+        """Return the market from the first period that has a return to the last."""
+        quoted = np.flatnonzero(~np.isnan(self.returns).all(axis=0))
+        first, last = (quoted[0], quoted[-1] + 1) if len(quoted) else (0, 0)
+        if last - first == len(self.ends):
+            return self
+        exits = self.exits
+        if exits is not None:
+            inside = (exits[1] >= first) & (exits[1] < last)
+            exits = exits[0][inside], exits[1][inside] - first
+        return replace(self, ends=self.ends[first:last], returns=self.returns[:, first:last], exits=exits)
 
     @cached_property
     def gaps(self) -> Gaps:

@@ -93,15 +93,16 @@ class Traded:
     @cached_property
     def market(self) -> Market:
         """The latest vintage."""
-        return self._market_on(LAST_DAY)
+        return self.vintage(LAST_DAY)
 
     def market_on(self, day: int) -> Market:
         """A vintage that serves for `day`: the latest, unless something was rewritten since."""
         days = np.unique([day, LAST_DAY])
         is_same = len(vintages.epochs([self.node], days, idle=self.node.entities is not None)) == 1
-        return self.market if is_same else self._market_on(day)
+        return self.market if is_same else self.vintage(day)
 
-    def _market_on(self, day: int) -> Market:
+    def vintage(self, day: int) -> Market:
+        """Return the market as it was known on `day`."""
         block = vintage_within_reach(self.node, vintages.vintage(self.node, day), day)
         asset, period, _ = self.exits
         found = np.isin(period, block.period)

@@ -92,11 +92,11 @@ def require_number(argument: str, value: Any, low: float = -np.inf, high: float 
 
 def require_known(assets: pd.Index, known: pd.Index, what: str, other: str) -> None:
     """Refuse assets that `known` lacks."""
-    if len(absent := assets[~assets.isin(known)]):
+    if len(absent := assets[positions(known, assets) < 0]):
         name = absent.tolist()[0]
         raise InputError(
             f"{what} has {name!r}, which {other} lacks.{suggest(str(name), map(str, known))} "
-            "Assets are matched by label, so use the same labels, of the same type, in both."
+            "Assets are matched by label, so use the same labels in both."
         )
 
 
@@ -105,29 +105,42 @@ def at_period_starts(days: Days, freq: str) -> bool:
     return freq[0] in "MQY" and bool((days - periods.start_of(days, freq) < 4).all())
 
 
-def closing_days(table: Dated, decided_at: Days) -> tuple[Days, Days]:
-    """The days on which a table's rows are complete, and the decisions on the same clock.
+def closing_days(dates: Days, freq: str, decided_at: Days) -> tuple[Days, Days]:
+    """Return the days on which rows with these dates are complete, and the decisions on the same clock.
 
     A row dated at a month's start is that month, and so is a decision that is dated the same way.
     """
-    freq = periods.index_freq(table.frame.index) if len(table.days) > 1 else "D"
-    if not at_period_starts(table.days, freq):
-        return table.days, decided_at
+    if not at_period_starts(dates, freq):
+        return dates, decided_at
     alike = at_period_starts(decided_at, freq)
-    return periods.end_of(table.days, freq), periods.end_of(decided_at, freq) if alike else decided_at
+    return periods.end_of(dates, freq), periods.end_of(decided_at, freq) if alike else decided_at
 
 
-def latest(table: Dated, days: Days) -> pd.DataFrame:
-    """Each column's latest value on each day, never a later one; NaN if it has none or has gone stale."""
-    known_at, days = closing_days(table, days)
-    life = periods.max_age(periods.index_freq(table.frame.index)) if len(known_at) > 1 else periods.NEVER
-    values = table.frame.to_numpy()
-    rows = np.where(np.isnan(values), np.int32(-1), np.arange(len(values), dtype=np.int32)[:, None])
-    row = np.searchsorted(known_at, days, side="right") - 1
-    rows = np.maximum.accumulate(rows, axis=0, out=rows)[row]
-    usable = (row >= 0)[:, None] & (rows >= 0) & (days[:, None] - known_at[rows] <= life)
-    found = np.where(usable, np.take_along_axis(values, rows, axis=0), np.nan)
-    return pd.DataFrame(found, columns=table.frame.columns, copy=False)
+def tidy(table: Table, what: str) -> Table:
+    """Return the same Series or frame, checked and in date order."""
+    checked = dated(table, what)
+    require_finite(checked, what)
+    return checked.frame.iloc[:, 0].rename(table.name) if table.ndim == 1 else checked.frame
+
+
+def matrix(table: Table) -> Floats:
+    """Return the values as dates by asset, also for a Series."""
+    return table.to_numpy().reshape(len(table), -1)
+
+
+def positions(among: pd.Index, wanted: pd.Index) -> Days:
+    """Return where each wanted asset stands among others, or -1. The id 7 matches the id "7"."""
+    found = among.get_indexer(wanted)
+    if (found < 0).any():
+        found = np.where(found < 0, among.map(str).get_indexer(wanted.map(str)), found)
+    return found
+
+
+def by_columns(frame: pd.DataFrame, assets: pd.Index) -> Floats:
+    """Return a frame's column for each asset; NaN for those that it lacks."""
+    if frame.columns.equals(assets):
+        return frame.to_numpy()
+    return pd.DataFrame(frame.to_numpy()).reindex(columns=positions(frame.columns, assets)).to_numpy()
 
 
 def is_by_date(values: pd.Series) -> bool:
@@ -138,4 +151,4 @@ def is_by_date(values: pd.Series) -> bool:
 def by_asset(values: pd.Series, assets: pd.Index, what: str) -> Floats:
     """One number for each asset; NaN for those that `values` lacks."""
     _require_distinct(values.index, what)
-    return _floats(values, what).reindex(assets).to_numpy()
+    return by_columns(_floats(values, what).to_frame().T, assets)[0]

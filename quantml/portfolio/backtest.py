@@ -1,25 +1,84 @@
 """`backtest`: from a user's frames to a simulated portfolio."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from quantml.clock import periods
 from quantml.clock.calendar import periods_per_year
-from quantml.clock.fills import resolve_fill
+from quantml.clock.fills import Fill, resolve_fill
 from quantml.clock.periods import NEVER, Days, Floats
 from quantml.errors import InputError
 from quantml.portfolio import align
-from quantml.portfolio.align import Dated, Table
-from quantml.portfolio.calendar import Calendar, cash_returns
-from quantml.portfolio.cash import Cash
+from quantml.portfolio.align import Table
+from quantml.portfolio.cash import Cash, cash_returns
 from quantml.portfolio.fast import fast_path
-from quantml.portfolio.plan import Plan, Schedule
+from quantml.portfolio.market_data import Exits, MarketData
+from quantml.portfolio.plan import FixedTargets, Path, Plan, Schedule
 from quantml.portfolio.result import Backtest
 from quantml.portfolio.simulator import Simulator
+from quantml.portfolio.weights import Weights
 
 BASIS_POINT = 1e-4
+
+
+class Decisions(NamedTuple):
+    """Target weights as the simulator takes them: `table` has a row for each day and a column an asset."""
+
+    days: Days
+    assets: pd.Index
+    is_series: bool
+    table: Floats | Weights
+
+    @classmethod
+    def of(cls, weights: Table | Weights) -> "Decisions":
+        if isinstance(weights, Weights):
+            return cls(weights.days, weights.assets.fillna(0), weights.is_series, weights)
+        table = align.dated(weights, "weights")
+        align.require_finite(table, "weights")
+        return cls(table.days, table.frame.columns, weights.ndim == 1, table.frame.to_numpy())
+
+    def held_among(self, columns: Days) -> pd.Index:
+        """Return those of these columns' assets that ever have a weight."""
+        if isinstance(self.table, Weights):
+            return self.assets[columns[np.isin(columns, self.table.asset)]]
+        return self.assets[columns[np.nan_to_num(self.table[:, columns]).any(axis=0)]]
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """What trading costs and what limits it. The fields are the arguments of `backtest`."""
+
+    cost_bps: float | Table
+    missing: str | float
+    borrow_bps: float | Table | None
+    financing_bps: float | pd.Series | None
+    capital: float | None
+    volume: float | Table | None
+    impact_bps: float | Table | None
+    max_participation: float | None
+    halted: Table | None
+    buffer: float
+
+    def __post_init__(self) -> None:
+        check_missing(self.missing)
+        align.require_number("buffer", self.buffer, 0)
+        if self.max_participation is not None:
+            align.require_number("max_participation", self.max_participation, 0, 1)
+        if self.capital is not None:
+            align.require_number("capital", self.capital, 1)
+        is_unlimited = self.impact_bps is None and self.max_participation is None
+        if len({self.capital is None, self.volume is None, is_unlimited}) > 1:
+            raise InputError(
+                "capital= and volume= work together with impact_bps= or max_participation=. Give all or none."
+            )
+        spread = self.financing_bps
+        if isinstance(spread, Table) and (spread.ndim > 1 or not align.is_by_date(spread)):
+            raise InputError(
+                "financing_bps is paid on cash, not by asset. Give a number or a Series by date."
+            )
 
 
 def backtest(
@@ -30,7 +89,7 @@ def backtest(
     cash: pd.Series | Cash | None = None,
     missing: str | float = "raise",
     *,
-    exits: pd.Series | dict[Any, Any] | None = None,
+    exits: Exits | None = None,
     borrow_bps: float | Table | None = None,
     financing_bps: float | pd.Series | None = None,
     capital: float | None = None,
@@ -45,74 +104,125 @@ def backtest(
     The backtest runs from the first fill to the last return. Each rate, and `volume`, is a number, a Series
     by asset, a Series by date or a frame of dates by asset; a dated row holds until the next.
 
-    Args:
-        weights: Decision dates by asset, or a Series for one asset. Each row is a full target in shares of
-            wealth, in which a gap is zero. The rest is cash.
-        returns: Simple returns as decimals, dated at the end of their period.
-        cost_bps: Paid on each unit bought or sold.
-        fill: "next_close" or "same_close". It must be named for monthly or slower returns.
-        cash: Per-period returns of cash, at any frequency. Without it cash earns, and loans cost, nothing.
-            Over 20% a year is refused as a yield, unless it is given as a `quantml.portfolio.Cash`.
-        missing: For a held asset with no return: "raise"; "hold", which freezes it and sells at the last
-            price once that is stale; or a number, which is booked at once as its exit return.
-        exits: For each delisted asset, the date of its last return, which includes the delisting.
-        borrow_bps: The yearly fee on short positions.
-        financing_bps: The yearly spread over `cash` on borrowed money.
-        capital: Starting wealth, in the currency of `volume`.
-        volume: The value traded in the market in each period. Without any, an asset cannot trade.
-        impact_bps: The price impact of trading all of `volume`. It scales with the root of the share traded.
-        max_participation: The largest share of `volume` that one trade may take. The rest lapses.
-        halted: True on the dates when an asset cannot trade.
-        buffer: A position within this distance of its target, after drift, is not traded.
+    Parameters
+    ----------
+    weights : DataFrame or Series
+        Decision dates by asset, or a Series for one asset. Each row is a full target in shares of wealth, in
+        which NaN is zero. The rest is cash.
+    returns : DataFrame or Series
+        Simple returns as decimals, dated at the end of their period.
+    cost_bps : float, Series or DataFrame
+        Paid on each unit bought or sold, in basis points.
+    fill : {"next_close", "same_close"}, optional
+        The close at which a decision trades. It must be named for monthly or slower returns.
+    cash : Series or Cash, optional
+        Per-period returns of cash, at any frequency and on any calendar. Without it cash earns, and loans
+        cost, nothing. Over 20% a year is refused as a yield, unless given as a `quantml.portfolio.Cash`.
+    missing : "raise", "hold" or float
+        For a held asset with no return. "hold" freezes it and sells at the last price once that is stale. A
+        number is booked at once as its exit return.
+    exits : Series or dict, optional
+        For each delisted asset, the date of its last return, which includes the delisting.
+    borrow_bps : float, Series or DataFrame, optional
+        The yearly fee on short positions.
+    financing_bps : float or Series, optional
+        The yearly spread over `cash` on borrowed money.
+    capital : float, optional
+        Starting wealth, in the currency of `volume`.
+    volume : float, Series or DataFrame, optional
+        The value traded in the market in each period. Without any, an asset cannot trade.
+    impact_bps : float, Series or DataFrame, optional
+        The price impact of trading all of `volume`. It scales with the root of the share traded.
+    max_participation : float, optional
+        The largest share of `volume` that one trade may take. The rest lapses.
+    halted : Series or DataFrame, optional
+        True on the dates when an asset cannot trade.
+    buffer : float
+        A position within this distance of its target, after drift, is not traded.
 
+    Returns
+    -------
+    Backtest
+        Returns, costs and holdings, dated the way `returns` is.
+
+    Examples
+    --------
     >>> days = pd.to_datetime(["2024-01-02", "2024-01-03", "2024-01-04"])
     >>> returns = pd.DataFrame({"A": [0.0, 0.02, 0.10], "B": [0.0, 0.01, -0.04]}, days)
     >>> result = backtest(pd.DataFrame({"A": [0.5], "B": [0.5]}, days[:1]), returns, cost_bps=10)
     >>> result.returns.round(5).tolist()  # bought at the close of 3 January: 0.999 * 1.03 - 1
     [0.02897]
     """
-    _check_settings(missing, capital, volume, impact_bps, max_participation, buffer)
-    decisions = align.dated(weights, "weights")
-    _check_weights(decisions)
-    calendar = Calendar.of(returns, "returns", decisions.days)
-    convention = resolve_fill(fill, calendar.freq)
-    targets, market = _same_assets(decisions, calendar.returns, weights.ndim == 1, returns.ndim == 1)
-    fills, rows = _filled(calendar.fills(decisions.days, convention), decisions.days, calendar)
-    start, assets, values = fills[0], market.columns, market.to_numpy()
-    closes, labels = calendar.closes[start:], calendar.labels
-    accrues = borrow_bps is not None or financing_bps is not None
-    per_period = BASIS_POINT / (periods_per_year(labels) if accrues else 1)
+    terms = Terms(
+        cost_bps,
+        missing,
+        borrow_bps,
+        financing_bps,
+        capital,
+        volume,
+        impact_bps,
+        max_participation,
+        halted,
+        buffer,
+    )
+    decisions = Decisions.of(weights)
+    data = MarketData.from_table(returns, "returns", decisions.days, exits)
+    convention, interest = resolve_fill(fill, data.freq), np.zeros(len(data.days))
+    if cash is not None:
+        cash = cash if isinstance(cash, Cash) else Cash(cash)
+        interest = cash_returns(MarketData.from_table(cash.returns, "cash", data.closes), cash.max_rate, data)
+    plan = make_plan(decisions, data, interest, terms, convention)
+    return Backtest(plan, simulate(plan), convention, cash is not None)
 
-    def schedule(value: Any, what: str, unit: float) -> Any:
+
+def simulate(plan: Plan) -> Path:
+    """Return the plan's totals, by the fast path where that applies."""
+    return fast_path(plan) or Simulator(plan).run().path
+
+
+def make_plan(decisions: Decisions, data: MarketData, interest: Floats, terms: Terms, fill: Fill) -> Plan:
+    """Line up a backtest. `interest` is what cash earns in each period from the first, and sets the end."""
+    if np.isclose(np.nansum(decisions.table[-1:]), 100):
+        raise InputError("weights add up to 100, so they look like percentages. Divide them by 100.")
+    assets, traded, columns = _same_assets(decisions, data)
+    end = len(interest)
+    fills, rows = _filled(data.fills(decisions.days, fill), decisions.days, data.days[:end])
+    start, closes = fills[0], data.closes[fills[0] : end + 1]
+    values = data.returns[:end] if len(traded) == len(data.assets) else data.returns[:end, traded]
+    renumbered = pd.Index(traded).get_indexer(np.arange(len(data.assets)))
+    accrues = terms.borrow_bps is not None or terms.financing_bps is not None
+    per_period = BASIS_POINT / (periods_per_year(data.labels[: end + 1]) if accrues else 1)
+
+    def schedule(what: str, unit: float) -> Schedule | None:
+        value = getattr(terms, what)
         return None if value is None else _schedule(value, what, unit, closes, assets)
 
-    if isinstance(financing_bps, Table) and (financing_bps.ndim > 1 or not align.is_by_date(financing_bps)):
-        raise InputError("financing_bps is paid on cash, not by asset. Give a number or a Series by date.")
-    plan = Plan(
+    return Plan(
         assets=assets,
-        labels=labels[start:],
+        labels=data.labels[start : end + 1],
         closes=closes,
-        freq=calendar.freq,
+        freq=data.freq,
         returns=values[start:],
-        previous=_previous(values, calendar.returns.frame, start),
-        cash=_covered(cash_returns(cash, calendar)[start:], closes, calendar.freq),
+        previous=_previous(values, data.returns, start),
+        is_bare=data.is_bare,
+        breaks=data.breaks.within(start, end, renumbered),
+        delistings=data.delistings.within(start, end, renumbered),
+        cash=_covered(interest[start:], closes, data.freq),
         fills=fills - start,
-        targets=targets.iloc[rows].to_numpy(),
-        exits=exit_closes(exits, calendar, assets) - start,
-        missing=missing,
-        cost=_schedule(cost_bps, "cost_bps", BASIS_POINT, closes, assets),
-        borrow=schedule(borrow_bps, "borrow_bps", per_period),
-        financing=schedule(financing_bps, "financing_bps", per_period),
-        impact=schedule(impact_bps, "impact_bps", BASIS_POINT),
-        volume=schedule(volume, "volume", 1 / (capital or 1)),
-        max_participation=max_participation,
-        halted=None if halted is None else _halts(halted, calendar, start, assets),
-        buffer=buffer,
+        targets=FixedTargets(decisions.table, rows, columns),
+        missing=terms.missing,
+        cost=_schedule(terms.cost_bps, "cost_bps", BASIS_POINT, closes, assets),
+        borrow=schedule("borrow_bps", per_period),
+        financing=schedule("financing_bps", per_period),
+        impact=schedule("impact_bps", BASIS_POINT),
+        volume=schedule("volume", 1 / (terms.capital or 1)),
+        max_participation=terms.max_participation,
+        halted=None if terms.halted is None else _halts(terms.halted, data, closes, assets),
+        buffer=terms.buffer,
     )
-    return Backtest(plan, fast_path(plan) or Simulator(plan).run().path, convention, cash is not None)
 
 
-def check_missing(missing: Any) -> None:
+def check_missing(missing: object) -> None:
     """Refuse an unknown rule for missing returns."""
     if not isinstance(missing, str):
         align.require_number("missing", missing, -1)
@@ -120,60 +230,36 @@ def check_missing(missing: Any) -> None:
         raise InputError(f"missing={missing!r} is unknown. Use 'raise', 'hold' or a return such as -0.3.")
 
 
-def _check_weights(weights: Dated) -> None:
-    align.require_finite(weights, "weights")
-    if np.isclose(np.nansum(weights.frame.to_numpy()[-1]), 100):
-        raise InputError("weights add up to 100, so they look like percentages. Divide them by 100.")
-
-
-def _check_settings(missing: Any, capital: Any, volume: Any, impact: Any, share: Any, buffer: Any) -> None:
-    check_missing(missing)
-    align.require_number("buffer", buffer, 0)
-    if share is not None:
-        align.require_number("max_participation", share, 0, 1)
-    if capital is not None:
-        align.require_number("capital", capital, 1)
-    if len({capital is None, volume is None, impact is None and share is None}) > 1:
-        raise InputError(
-            "capital= and volume= work together with impact_bps= or max_participation=. Give all or none."
-        )
-
-
-def _same_assets(
-    weights: Dated, returns: Dated, one_weight: bool, one_return: bool
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The weights and returns of the assets that have weights, in the order of the returns."""
-    targets, market = weights.frame, returns.frame
-    if one_weight and market.shape[1] > 1 and targets.columns[0] not in market.columns:
+def _same_assets(decisions: Decisions, data: MarketData) -> tuple[pd.Index, Days, Days | None]:
+    """The assets that have weights, in the order of the returns: their names, and their columns in each."""
+    wanted, known = decisions.assets, data.assets
+    if len(wanted) == len(known) == 1 and (decisions.is_series or data.market.assets is None):
+        return wanted if known[0] == 0 else known, np.arange(1), None
+    if wanted.equals(known):
+        return known, np.arange(len(known)), None
+    found = align.positions(known, wanted)
+    if decisions.is_series and found[0] < 0:
         raise InputError("weights is one Series but returns has several assets. Give each a column.")
-    if targets.shape[1] == market.shape[1] == 1 and (one_weight or one_return):
-        name = targets.columns if market.columns[0] == 0 else market.columns
-        return targets.set_axis(name, axis=1), market.set_axis(name, axis=1)
-    if targets.columns.equals(market.columns):
-        return targets, market
-    strangers = targets.loc[:, ~targets.columns.isin(market.columns)]
-    align.require_known(strangers.columns[strangers.any()], market.columns, "weights", "returns")
-    if (shared := market.columns.isin(targets.columns)).any() and not shared.all():
-        market = market.loc[:, shared]
-    return targets.reindex(columns=market.columns), market
+    strangers = wanted if (found < 0).all() else decisions.held_among(np.flatnonzero(found < 0))
+    align.require_known(strangers, known, "weights", "returns")
+    columns = np.argsort(found)[(found < 0).sum() :]
+    return known[found[columns]], found[columns], columns
 
 
-def _filled(fills: Days, decided_at: Days, calendar: Calendar) -> tuple[Days, Days | slice]:
+def _filled(fills: Days, decided_at: Days, return_days: Days) -> tuple[Days, Days]:
     """The closes that see a trade, and the row of weights for each: the last that was decided in time."""
-    last = len(calendar.returns.days)
-    if fills[0] >= last:
+    if fills[0] >= len(return_days):
         raise InputError(
             f"The first decision, on {periods.day_text(decided_at[0])}, is filled too late to earn any of "
-            f"the returns, which end on {periods.day_text(calendar.returns.days[-1])}. Give later returns."
+            f"the returns, which end on {periods.day_text(return_days[-1])}. Give later returns."
         )
-    rows = np.flatnonzero((np.diff(fills, append=NEVER) > 0) & (fills <= last))
-    unbroken = rows[-1] - rows[0] < len(rows)
-    return fills[rows], slice(rows[0], rows[-1] + 1) if unbroken else rows
+    rows = np.flatnonzero((np.diff(fills, append=NEVER) > 0) & (fills <= len(return_days)))
+    return fills[rows], rows
 
 
-def _previous(values: Floats, market: pd.DataFrame, start: int) -> Floats:
+def _previous(values: Floats, whole: Floats, start: int) -> Floats:
     """The returns up to the first fill. Before any data there is no telling which assets trade."""
-    if start and (not np.isnan(values[start - 1]).all() or market.iloc[:start].notna().any(axis=None)):
+    if start and not (np.isnan(values[start - 1]).all() and np.isnan(whole[:start]).all()):
         return values[start - 1]
     return np.zeros(values.shape[1])
 
@@ -187,18 +273,7 @@ def _covered(cash: Floats, closes: Days, freq: str) -> Floats:
     return cash
 
 
-def exit_closes(exits: Any, calendar: Calendar, assets: pd.Index) -> Days:
-    """The close of each asset's delisting return; NEVER if it has none."""
-    if exits is None:
-        return np.full(len(assets), NEVER)
-    if not isinstance(exits, pd.Series | dict):
-        raise InputError("exits must be a Series or dict from each asset to the date of its last return.")
-    exits = pd.Series(exits).dropna()
-    closes = pd.Series(calendar.close_of(periods.to_days(exits, "exits")), exits.index)
-    return np.nan_to_num(align.by_asset(closes, assets, "exits"), nan=NEVER).astype(np.int64)
-
-
-def _schedule(value: Any, what: str, unit: float, closes: Days, assets: pd.Index) -> Schedule:
+def _schedule(value: float | Table, what: str, unit: float, closes: Days, assets: pd.Index) -> Schedule:
     """A number, Series or frame as the value that holds for each asset at each close."""
     rows = np.zeros(len(closes), np.intp)
     if not isinstance(value, Table):
@@ -208,12 +283,14 @@ def _schedule(value: Any, what: str, unit: float, closes: Days, assets: pd.Index
         values = align.by_asset(value, assets, what)[None]
     else:
         table = align.dated(value, what)
-        # A rate applies from its date, but a month's volume is known only at the month's end.
-        known_at = align.closing_days(table, closes)[0] if what == "volume" else table.days
+        frame, known_at = table.frame, table.days
+        if what != "volume":  # A rate applies from its date and stays in force; no volume is no trade.
+            frame = frame.ffill()
+        elif len(frame) > 1:  # A month's volume is known only at the month's end.
+            known_at = align.closing_days(known_at, periods.index_freq(frame.index), closes)[0]
         rows = np.searchsorted(known_at, closes, side="right")
-        frame = table.frame.reindex(columns=assets) if value.ndim == 2 else table.frame
-        frame = frame if what == "volume" else frame.ffill()  # A rate stays in force; no volume is no trade.
-        values = np.vstack([np.full(frame.shape[1], np.nan), frame.to_numpy()])  # row 0: nothing known yet
+        values = align.by_columns(frame, assets) if value.ndim == 2 else frame.to_numpy()
+        values = np.vstack([np.full(values.shape[1], np.nan), values])  # row 0: nothing is known yet
     if (values < 0).any() or np.isinf(values).any():
         raise InputError(f"{what} holds a negative or infinite value. Correct it.")
     if np.isnan(values).all():
@@ -221,14 +298,14 @@ def _schedule(value: Any, what: str, unit: float, closes: Days, assets: pd.Index
     return Schedule(values * unit, rows)
 
 
-def _halts(halted: Any, calendar: Calendar, start: int, assets: pd.Index) -> Schedule:
+def _halts(halted: Table, data: MarketData, closes: Days, assets: pd.Index) -> Schedule:
     """A halt holds only at the close that it is dated at."""
     table = align.dated(halted, "halted")
-    frame = table.frame
+    values = table.frame.to_numpy()
     if halted.ndim == 2:
-        align.require_known(frame.columns, calendar.returns.frame.columns, "halted", "returns")
-        frame = frame.reindex(columns=assets)
-    ends, closes = periods.end_of(table.days, calendar.freq), calendar.closes[start:]
+        align.require_known(table.frame.columns, data.assets, "halted", "returns")
+        values = align.by_columns(table.frame, assets)
+    ends = periods.end_of(table.days, data.freq)
     rows = np.searchsorted(ends, closes, side="right")
-    values = np.vstack([np.zeros(frame.shape[1]), frame.to_numpy()])
+    values = np.vstack([np.zeros(values.shape[1]), values])
     return Schedule(values, np.where(ends[rows - 1] == closes, rows, 0))

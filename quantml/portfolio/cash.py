@@ -1,22 +1,25 @@
-"""Returns on cash, and telling them from yields."""
+"""Returns on cash: what they come to between a market's closes, and telling them from yields."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
 from quantml.clock import periods
-from quantml.clock.calendar import periods_per_year
+from quantml.clock.calendar import LONG_WEEKEND, LONGEST_CLOSURE, periods_per_year
 from quantml.clock.periods import Floats
 from quantml.errors import InputError
-from quantml.portfolio.align import Dated, require_number
+from quantml.portfolio.align import require_number
+from quantml.portfolio.market_data import MarketData
 
 if TYPE_CHECKING:
     from quantml.features.feature import Feature
 
 MAX_RATE = 0.20  # a year; US bills earned 15% in 1981, their best year
+_LONGEST_STEP = LONG_WEEKEND + 1  # days from one close to the next across a weekend and a holiday
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,11 +49,47 @@ class Cash:
         require_number("max_rate", self.max_rate, 0)
 
 
-def plausible_rates(cash: Dated, freq: str, max_rate: float) -> Floats:
+def cash_returns(cash: MarketData, max_rate: float, data: MarketData) -> Floats:
+    """Return what cash earns over each period of the data; NaN where `cash` does not cover it.
+
+    Faster returns are compounded, and a slower one is spread over the days of its period.
+    """
+    rates, closes, knots = _plausible_rates(cash, max_rate), data.closes, cash.closes
+    if cash.freq == "D":
+        return _compounded(cash, rates, data)
+    if data.freq == "D":  # A month's interest is complete at its last close.
+        last_close = closes[np.maximum(np.searchsorted(closes, knots, side="right") - 1, 0)]
+        near = (np.abs(knots - last_close) < _LONGEST_STEP) & (knots < closes[-1])
+        knots = np.where(near, last_close, knots)
+    growth, gaps = (
+        np.diff(np.interp(closes, knots, np.append(0, np.cumsum(steps)), left=np.nan, right=np.nan))
+        for steps in (np.log1p(np.nan_to_num(rates)), np.isnan(rates))
+    )
+    return np.where(gaps == 0, np.expm1(growth), np.nan)
+
+
+def _compounded(cash: MarketData, rates: Floats, data: MarketData) -> Floats:
+    """Daily cash over the data's periods. Cash keeps its own calendar: only a gap beyond a closure is one."""
+    closes, days, rates = data.closes, cash.days[~np.isnan(rates)], rates[~np.isnan(rates)]
+    if not len(days):
+        return np.full(len(closes) - 1, np.nan)
+    seen = np.searchsorted(days, closes, side="right")
+    growth = np.diff(np.append(0, np.cumsum(np.log1p(rates)))[seen])
+    eve, due = cash.market.calendar.last_session(days - 1), cash.market.calendar.next_session(days)
+    if data.freq == "D":
+        is_covered = ((closes[:-1] >= eve[0]) | (closes[1:] >= days[0])) & (closes[1:] < due[-1])
+    else:
+        is_covered = (closes[:-1] >= days[0] - _LONGEST_STEP) & (closes[1:] < days[-1] + _LONGEST_STEP)
+    for gap in np.flatnonzero(np.diff(days) > LONGEST_CLOSURE + 2):
+        is_covered &= (closes[1:] < due[gap]) | (closes[:-1] >= eve[gap + 1])
+    return np.where(is_covered, np.expm1(growth), np.nan)
+
+
+def _plausible_rates(cash: MarketData, max_rate: float) -> Floats:
     """The one column of cash returns, unless three quarters of some year exceed the yearly `max_rate`."""
-    if cash.frame.shape[1] > 1:
+    if len(cash.assets) > 1:
         raise InputError("cash has several columns. Give one Series of per-period returns.")
-    rates = cash.frame.to_numpy()[:, 0]
+    rates, freq = cash.returns[:, 0], cash.freq
     if (rates == -1).any():
         day = periods.period_text(cash.days[(rates == -1).argmax()], freq)
         raise InputError(f"cash loses 100% in {day}, so it looks like a yield in percent. Give decimals.")

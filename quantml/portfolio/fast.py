@@ -7,28 +7,32 @@ side. They are taken in blocks that fit the processor's cache.
 import numpy as np
 
 from quantml.clock.periods import Days, Floats
-from quantml.portfolio.plan import Path, Plan
+from quantml.portfolio.plan import FixedTargets, Path, Plan
 
 _BLOCK = 100_000  # cells of targets
 _NEAR_RUIN = 1e-9
 
 
 def fast_path(plan: Plan) -> Path | None:
-    """The plan's path, or None if anything happens that needs the simulator."""
+    """Return the plan's path, or None if anything happens that needs the simulator."""
     periods, assets = plan.returns.shape
     frictions = (plan.borrow, plan.financing, plan.volume, plan.halted)
-    if plan.buffer or any(item is not None for item in frictions) or (plan.exits <= periods).any():
+    if plan.buffer or any(item is not None for item in frictions) or len(plan.delistings.asset):
         return None
-    if plan.fills[-1] == periods and np.nan_to_num(plan.targets[-1])[np.isnan(plan.returns[-1])].any():
+    if not isinstance(plan.targets, FixedTargets):
         return None
     path, held = Path.empty(periods), np.zeros(assets)
     lengths = np.diff(plan.fills, append=periods)
     step = max(1, _BLOCK // assets)
     for first in range(0, len(plan.fills), step):
         fills = plan.fills[first : first + step]
-        targets = np.array(plan.targets[first : first + step], order="C")
-        targets[np.isnan(targets)] = 0
-        drifted = _drift(plan, path, fills, lengths[first : first + step], targets)
+        targets = np.array(plan.targets.block(first, first + step), order="C")
+        if np.isnan(lowest := targets.min()):
+            targets[np.isnan(targets)] = 0
+            lowest = targets.min()
+        if _lacks_prices(plan, fills, targets):
+            return None
+        drifted = _drift(plan, path, fills, lengths[first : first + step], targets, has_shorts=lowest < 0)
         if drifted is None:
             return None
         targets[0] -= held
@@ -38,17 +42,31 @@ def fast_path(plan: Plan) -> Path | None:
         rates = plan.cost.at(fills)
         flat = rates.shape[1] == 1
         path.fees[fills, 0] = rates[:, 0] * path.turnover[fills] if flat else np.vecdot(rates, traded)
+    path.exposures[-1] = np.maximum(held, 0).sum(), np.minimum(held, 0).sum()
     return path if (path.fees < 1).all() else None
 
 
-def _drift(plan: Plan, path: Path, fills: Days, lengths: Days, targets: Floats) -> Floats | None:
-    """Book the gross returns of these holding periods, and give the weights at the end of each."""
+def _lacks_prices(plan: Plan, fills: Days, targets: Floats) -> bool:
+    """Whether an order meets an asset without a price where no missing return would show it afterwards."""
+    if not len(plan.breaks.asset) and fills[-1] < len(plan.returns):
+        return False
+    last_returns = np.where((fills > 0)[:, None], plan.returns[fills - 1], plan.previous)
+    return bool(targets[np.isnan(last_returns)].any())
+
+
+def _drift(
+    plan: Plan, path: Path, fills: Days, lengths: Days, targets: Floats, *, has_shorts: bool
+) -> Floats | None:
+    """Book the gross returns and exposures of these holding periods, and give the weights at the end of each."""
     order = np.argsort(-lengths, kind="stable")  # so that those still running are always the first rows
     fills, lengths, values = fills[order], lengths[order], targets[order]
-    wealth = np.ones(len(fills))
-    cash = wealth - _row_sums(values)
+    wealth, net = np.ones(len(fills)), _row_sums(values)
+    cash = wealth - net
     for age, running in enumerate(np.searchsorted(-lengths, -np.arange(lengths[0])).tolist()):
         rows, live = fills[:running] + age, values[:running]
+        short = _row_sums(np.minimum(live, 0)) if has_shorts else 0
+        path.exposures[rows, 0] = (net[:running] - short) / wealth[:running]
+        path.exposures[rows, 1] = short / wealth[:running]
         gains = plan.returns[rows]
         gains *= live
         profit = _row_sums(gains)
@@ -60,6 +78,7 @@ def _drift(plan: Plan, path: Path, fills: Days, lengths: Days, targets: Floats) 
         if not gross.min() > _NEAR_RUIN - 1:  # also if a held asset has no return
             return None
         cash[:running] += interest
+        net[:running] += profit
         wealth[:running] *= 1 + gross
         live += gains
     values *= 1 / wealth[:, None]

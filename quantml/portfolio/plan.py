@@ -1,13 +1,50 @@
 """A backtest's inputs as aligned arrays, and what simulating them yields."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
 
 from quantml.clock.periods import Days, Floats
+from quantml.portfolio.market_data import Spells
+from quantml.portfolio.weights import Weights
 
-EVENTS = ("delisted", "exit_assumed", "frozen", "sold_stale", "unfilled")
+EVENTS = ("delisted", "halted", "exit_assumed", "frozen", "sold_stale", "unfilled")
+
+
+class Book(NamedTuple):
+    """The portfolio just before a decision is filled: the close's day, drifted weights, and growth of 1."""
+
+    day: int
+    weights: Floats
+    wealth: float
+
+
+class Targets(Protocol):
+    """What the simulator asks for each decision's weights."""
+
+    def at(self, decision: int, book: Book) -> Floats:
+        """Return a weight for each of the plan's assets, in which NaN stands for zero."""
+
+
+@dataclass(frozen=True, eq=False)
+class FixedTargets:
+    """Targets that were set in advance: the `rows` of a table, and its `columns` in the plan's order."""
+
+    table: Floats | Weights
+    rows: Days
+    columns: Days | None  # None if they are in that order already
+
+    def at(self, decision: int, book: Book) -> Floats:
+        return self.block(decision, decision + 1)[0]
+
+    def block(self, first: int, last: int) -> Floats:
+        """Return the targets of a run of decisions. They may be a view of the table."""
+        rows = self.rows[first:last]
+        values = self.table[rows[0] : rows[-1] + 1]
+        values = values if len(values) == len(rows) else values[rows - rows[0]]
+        return values if self.columns is None else values[:, self.columns]
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +55,7 @@ class Schedule:
     rows: Days  # the row for each close
 
     def at(self, close: int | Days) -> Floats:
-        """The values at a close, or at several."""
+        """Return the values at a close, or at several."""
         return self.values[self.rows[close]]
 
 
@@ -32,10 +69,12 @@ class Plan:
     freq: str
     returns: Floats  # T by N
     previous: Floats  # N: the returns that end at close 0, or zeros if no asset has had one yet
+    is_bare: bool  # if so, `missing` governs every gap
+    breaks: Spells  # closures, halts and stops
+    delistings: Spells
     cash: Floats  # T
     fills: Days  # K rising closes, the first of them 0
-    targets: Floats  # K by N, where NaN stands for zero
-    exits: Days  # N: the close of each delisting return, or NEVER
+    targets: Targets
     missing: str | float
     cost: Schedule  # per unit traded
     borrow: Schedule | None  # per unit short and period
@@ -55,12 +94,12 @@ class Path:
     carry: Floats  # T by (borrow, financing)
     fees: Floats  # T + 1 by (trading, impact)
     turnover: Floats  # T + 1
+    exposures: Floats  # T + 1 by (long, short)
     ruined_at: int | None = None  # a close
     events: list[tuple[int, str, Days]] = field(default_factory=list)  # close, kind, assets
 
     @classmethod
     def empty(cls, periods: int) -> "Path":
-        """A path on which nothing has happened."""
-        return cls(
-            np.zeros(periods), np.zeros((periods, 2)), np.zeros((periods + 1, 2)), np.zeros(periods + 1)
-        )
+        """Return a path on which nothing has happened."""
+        fees, exposures = np.zeros((2, periods + 1, 2))
+        return cls(np.zeros(periods), np.zeros((periods, 2)), fees, np.zeros(periods + 1), exposures)

@@ -1,25 +1,28 @@
 """`Portfolio`: a sizing rule, returns and costs, waiting for forecasts."""
 
-from dataclasses import KW_ONLY, dataclass, replace
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from quantml.clock import periods
-from quantml.clock.fills import resolve_fill
-from quantml.clock.periods import Days
+from quantml.clock.fills import Fill, resolve_fill
+from quantml.clock.periods import NEVER, Days, Floats
 from quantml.features.feature import Feature
-from quantml.features.traded import Traded, returns_node
+from quantml.features.grid import Grid
+from quantml.features.traded import Markets
 from quantml.portfolio import align
-from quantml.portfolio.align import Table
-from quantml.portfolio.backtest import backtest, check_missing, exit_closes
-from quantml.portfolio.calendar import Calendar, cash_returns
-from quantml.portfolio.cash import Cash
+from quantml.portfolio.align import Table, tidy
+from quantml.portfolio.backtest import Decisions, Terms, check_missing, make_plan, simulate
+from quantml.portfolio.cash import Cash, cash_returns
+from quantml.portfolio.market_data import Exits, MarketData
 from quantml.portfolio.result import Backtest
-from quantml.portfolio.rule import Input, Sized, Sizing, is_users_code, nested, require_sizing, size, tidy
+from quantml.portfolio.rule import Sizing, lookback, require_sizing, size_in_blocks
+from quantml.portfolio.side_inputs import Input, market_data
 from quantml.portfolio.sizing import EqualWeight
+from quantml.portfolio.weights import Weights
 
 _UNCHECKED = (
     "Your own sizing code can read any data, so these returns are unchecked for look-ahead until the study "
@@ -31,9 +34,19 @@ _UNCHECKED = (
 class Portfolio:
     """How forecasts are traded.
 
-    `sizing` is a rule from `qm.sizing`, or a function from forecasts to weights. The other settings are those
-    of `qm.backtest`, and each table among them may be a feature. A returns feature brings its own delistings.
+    Parameters
+    ----------
+    returns : Feature, Series or DataFrame
+        Simple returns as decimals. A feature brings its own delistings, and its closures and halts freeze a
+        position. In a Series or frame, every NaN is a missing return.
+    sizing : Rule or callable
+        A rule from `qm.sizing`, or a function from forecasts to weights.
+    cost_bps, cash, missing, exits, borrow_bps, financing_bps, capital, volume, impact_bps, \
+max_participation, halted, buffer
+        As in `qm.backtest`. Each table among them may be a feature.
 
+    Examples
+    --------
     >>> from quantml import sizing
     >>> months = pd.period_range("2024-01", periods=3, freq="M")
     >>> portfolio = Portfolio(pd.Series([0.01, 0.02, -0.05], months), sizing.Switch(0.5, above=0, below=1))
@@ -48,7 +61,7 @@ class Portfolio:
     cash: Feature | pd.Series | Cash | None = None
     missing: str | float = "raise"
     _: KW_ONLY
-    exits: pd.Series | dict[Any, Any] | None = None
+    exits: Exits | None = None
     borrow_bps: float | Input | None = None
     financing_bps: float | Feature | pd.Series | None = None
     capital: float | None = None
@@ -63,147 +76,209 @@ class Portfolio:
         check_missing(self.missing)
 
     def weights(self, forecasts: Table) -> Table:
-        """Target weights by decision date.
+        """Return the target weights for some forecasts.
 
-        `forecasts` is a Series by decision date, or a frame of decision date by asset with NaN outside the
-        universe. An asset that has delisted by the decision is outside it too.
+        Parameters
+        ----------
+        forecasts : Series or DataFrame
+            By decision date, with a column for each asset and NaN outside the universe. An asset that has
+            delisted by the decision is outside it too.
+
+        Returns
+        -------
+        Series or DataFrame
+            Shares of wealth by decision date.
         """
-        return self._size(self.sizing, forecasts).weights
+        forecasts = tidy(forecasts, "forecasts")
+        return self._trader(forecasts.index).size_table(self.sizing, forecasts).to_pandas()
 
     def run(self, forecasts: Table, fill: str | None = None) -> Backtest:
-        """Backtest the forecasts, until the decision after the last would be filled or the data ends."""
-        result = self._trade(self._size(self.sizing, forecasts), forecasts.index, fill)
-        if any(map(is_users_code, nested(self.sizing))):
-            return replace(result, _caveats=(_UNCHECKED, *result._caveats))
-        return result
+        """Backtest some forecasts, until the decision after the last would be filled or the data ends.
+
+        Parameters
+        ----------
+        forecasts : Series or DataFrame
+            As for `weights`.
+        fill : {"next_close", "same_close"}, optional
+            The close at which a decision trades. It must be named for monthly or slower returns.
+
+        Returns
+        -------
+        Backtest
+        """
+        forecasts = tidy(forecasts, "forecasts")
+        trader = self._trader(forecasts.index, fill)
+        return trader.run(trader.size_table(self.sizing, forecasts))
 
     def benchmark(self, forecasts: Table | pd.Index, fill: str | None = None) -> Backtest:
         """Buy and hold the one asset, or hold the universe in equal parts, over the same dates and costs.
 
-        The universe is where a frame of forecasts has values, or where a boolean frame is true. Given only
-        dates or one series, it is every asset that has a return at the decision's latest close.
-        """
-        dates = forecasts if isinstance(forecasts, pd.Index) else forecasts.index
-        if self._market[0].ndim == 1:
-            universe = pd.Series(1.0, dates)
-        elif forecasts.ndim == 2:
-            universe = forecasts.where(forecasts) if (forecasts.dtypes == "bool").all() else forecasts
-        else:
-            calendar = self._calendar(dates)
-            rows = np.maximum(_latest_closes(calendar, dates) - 1, 0)
-            universe = calendar.returns.frame.iloc[rows].set_axis(dates)
-        return self._trade(self._size(EqualWeight(), universe), dates, fill)
+        Parameters
+        ----------
+        forecasts : DataFrame, Series or Index
+            The universe is where a frame has values, or where a boolean frame is true. Given only dates or
+            one series, it is every asset that has a return at the decision's latest close, or is merely shut.
+        fill : {"next_close", "same_close"}, optional
+            As for `run`.
 
-    def fill_days(self, days: Days, fill: str | None) -> Days:
-        """Return the day of the close at which each decision fills; NEVER past the data."""
-        calendar = self._calendar(periods.to_dates(days))
-        fills = calendar.fills(days, resolve_fill(fill, calendar.freq))
-        return np.append(calendar.closes, [periods.NEVER])[np.minimum(fills, len(calendar.closes))]
+        Returns
+        -------
+        Backtest
+        """
+        if forecasts.ndim == 1:
+            dates = forecasts if isinstance(forecasts, pd.Index) else forecasts.index
+            forecasts = pd.Series(1.0, dates)
+        elif (forecasts.dtypes == "bool").all():
+            forecasts = forecasts.where(forecasts)
+        universe = tidy(forecasts, "forecasts")
+        return self._trader(universe.index, fill).hold_table(universe)
+
+    def _trader(self, decisions: pd.Index, fill: str | None = None) -> "Trader":
+        return Trader(self, periods.to_days(decisions), fill, self._markets)
 
     @cached_property
-    def _market(self) -> tuple[Table, Any]:
-        """The returns and their delistings."""
-        if not isinstance(self.returns, Feature):
-            return tidy(self.returns, "returns"), self.exits
-        returns, exits = _from_feature(self.returns)
-        return returns, exits if self.exits is None else self.exits
-
-    def _calendar(self, decisions: pd.Index) -> Calendar:
-        return Calendar.of(self._market[0], "returns", periods.to_days(decisions))
-
-    def _size(self, sizing: Sizing, forecasts: Table) -> Sized:
-        forecasts, exits = tidy(forecasts, "forecasts"), self._market[1]
-        if forecasts.ndim == 2 and exits is not None:
-            calendar = self._calendar(forecasts.index)
-            ends = exit_closes(exits, calendar, forecasts.columns)
-            forecasts = forecasts.mask(ends <= _latest_closes(calendar, forecasts.index)[:, None])
-        return size(sizing, forecasts)
-
-    def _trade(self, sized: Sized, decisions: pd.Index, fill: str | None) -> Backtest:
-        calendar = self._calendar(decisions)
-        cash, (returns, exits) = _as_series(self.cash), self._market
-        end, caveats = _end(calendar, np.sort(periods.to_days(decisions)), cash, fill)
-        frame = calendar.returns.frame.iloc[:end]
-        closes = periods.to_dates(calendar.closes[: end + 1])
-        settings = {
-            name: value.at(closes) if isinstance(value := getattr(self, name), Feature) else value
-            for name in ("cost_bps", "borrow_bps", "financing_bps", "volume", "impact_bps", "halted")
-        }
-        result = backtest(
-            _from_first_decision(sized.weights, decisions),
-            frame.iloc[:, 0] if returns.ndim == 1 else frame,
-            fill=fill,
-            cash=cash,
-            missing=self.missing,
-            exits=exits,
-            capital=self.capital,
-            max_participation=self.max_participation,
-            buffer=self.buffer,
-            **settings,
-        )
-        return replace(result, tied=sized.tied, targets=sized.weights, _caveats=caveats)
+    def _markets(self) -> Markets:
+        return Markets()
 
 
-def _from_feature(feature: Feature) -> tuple[Table, pd.Series | None]:
-    """The latest vintage of returns dated at their closes, and the date of each asset's delisting return."""
-    traded, returns = Traded(returns_node(feature, "A portfolio")), feature.as_of()
-    position = np.searchsorted(traded.ends, periods.to_days(returns.index))
-    returns.index = periods.to_dates(traded.close_days()[position], "date")
-    asset, period, _ = traded.exits
-    if not len(asset):
-        return returns, None
-    exits = pd.Series(periods.to_dates(period), traded.node.entities[asset])  # type: ignore[index]
-    return returns, exits[exits.index.isin(returns.columns) & ~exits.index.duplicated(keep="last")]
+@dataclass(frozen=True, eq=False)
+class Trader:
+    """A portfolio on the decision `days` of one run. All its backtests share one market, cash and costs."""
+
+    portfolio: Portfolio
+    days: Days
+    fill: str | None
+    markets: Markets
+
+    @cached_property
+    def data(self) -> MarketData:
+        data = market_data(self.portfolio.returns, "returns", self.days, self.markets)
+        return replace(data, exits=self.portfolio.exits)
+
+    def fill_days(self) -> Days:
+        """Return the day of the close at which each decision fills; NEVER past the data."""
+        closes = np.append(self.data.closes, [NEVER])
+        return closes[np.minimum(self.data.fills(self.days, self._convention), len(closes) - 1)]
+
+    def size_table(self, sizing: Sizing, forecasts: Table) -> Weights:
+        """Size a tidy table of forecasts, less the assets that have delisted by each decision."""
+        assets = forecasts.columns if forecasts.ndim == 2 else None
+        return self._size(sizing, lambda rows: forecasts.iloc[rows], assets, may_be_delisted=True)
+
+    def size_rows(self, sizing: Sizing, grid: Grid, scores: Floats) -> Weights:
+        """Size a score for each of a study's rows, which leave out the delistings that the returns mark."""
+
+        def block(dates: slice) -> Table:
+            rows = slice(grid.bounds[dates.start], grid.bounds[dates.stop])
+            part = Grid(grid.days[dates], grid.entities, grid.date[rows] - dates.start, grid.entity[rows])
+            return part.spread(scores[rows])
+
+        return self._size(sizing, block, grid.entities, may_be_delisted=self.portfolio.exits is not None)
+
+    def run(self, weights: Weights) -> Backtest:
+        """Backtest the weights that the portfolio's own rule gave."""
+        return self._backtest(weights, *([_UNCHECKED] if lookback(self.portfolio.sizing) is None else []))
+
+    def hold_table(self, universe: Table) -> Backtest:
+        """Backtest equal parts of the assets that a frame has values for; given a Series, of all."""
+        if self.data.market.assets is None:
+            universe = pd.Series(1.0, universe.index)
+        elif universe.ndim == 1:
+            is_quoted = self.data.is_quoted(self.days)
+            universe = pd.DataFrame(np.where(is_quoted, 1.0, np.nan), universe.index, self.data.assets)
+        return self._backtest(self.size_table(EqualWeight(), universe))
+
+    def hold_rows(self, grid: Grid) -> Backtest:
+        """Backtest equal parts of the assets in a study's rows."""
+        dates = periods.to_dates(grid.days, "decided_at")
+        if grid.entities is None or self.data.market.assets is None:
+            return self.hold_table(pd.Series(1.0, dates))
+        if self.portfolio.exits is not None:
+            return self._backtest(self.size_rows(EqualWeight(), grid, np.broadcast_to(1.0, len(grid))))
+        return self._backtest(Weights(dates, grid.entities, False, grid.bounds, grid.entity, None, dates[:0]))
+
+    def _size(
+        self,
+        sizing: Sizing,
+        block: Callable[[slice], Table],
+        assets: pd.Index | None,
+        *,
+        may_be_delisted: bool,
+    ) -> Weights:
+        width = 1 if assets is None else len(assets)
+        if assets is None or not may_be_delisted or not len(self.data.delistings.asset):
+            return size_in_blocks(sizing, block, self.days, width, self.markets)
+        delistings = self.data.delistings.within(0, NEVER, align.positions(assets, self.data.assets))
+        seen = self.data.latest_closes(self.days)
+
+        def listed(rows: slice) -> Table:
+            return block(rows).mask(delistings.mask(seen[rows], width))
+
+        return size_in_blocks(sizing, listed, self.days, width, self.markets)
+
+    def _backtest(self, weights: Weights, *caveats: str) -> Backtest:
+        end, cut_short = self._end
+        decisions = Decisions.of(_from_first_decision(weights, int(self.days[0])))
+        plan = make_plan(decisions, self.data, self._interest[:end], self._terms, self._convention)
+        has_cash = self.portfolio.cash is not None
+        return Backtest(plan, simulate(plan), self._convention, has_cash, weights, (*caveats, *cut_short))
+
+    @property
+    def _convention(self) -> Fill:
+        return resolve_fill(self.fill, self.data.freq)
+
+    @cached_property
+    def _interest(self) -> Floats:
+        """What cash earns in each period of the returns."""
+        cash = self.portfolio.cash
+        if cash is None:
+            return np.zeros(len(self.data.days))
+        cash = cash if isinstance(cash, Cash) else Cash(cash)
+        bills = market_data(cash.returns, "cash", self.data.closes, self.markets)
+        return cash_returns(bills, cash.max_rate, self.data)
+
+    @cached_property
+    def _terms(self) -> Terms:
+        """The portfolio's costs and limits, with each feature read at the closes."""
+        closes = periods.to_dates(self.data.closes[: self._end[0] + 1])
+        settings = (getattr(self.portfolio, field.name) for field in fields(Terms))
+        return Terms(*(value.at(closes) if isinstance(value, Feature) else value for value in settings))
+
+    @cached_property
+    def _end(self) -> tuple[int, tuple[str, ...]]:
+        """The close to stop at, and a note if cash or returns run out before the forecasts do."""
+        closes, end = self.data.closes, self._last_close()
+        covered = np.flatnonzero(~np.isnan(self._interest))
+        if len(covered) and covered[-1] + 1 < end:
+            cause, wanted, end = "cash returns", closes[end], covered[-1] + 1
+        elif self.days[-1] - closes[-1] > periods.max_age(self.data.freq):
+            cause, wanted = "portfolio's returns", self.days[-1]
+        else:
+            return end, ()
+        last, due = periods.day_text(closes[end]), periods.day_text(wanted)
+        return end, (f"The backtest stops on {last}, not {due}, because the {cause} end there.",)
+
+    def _last_close(self) -> int:
+        """The close at which the last decision is due for replacement, or the returns run out."""
+        end, days = len(self.data.days), self.days
+        if len(days) < 2:
+            return end
+        freq = periods.infer_freq(days)
+        last, before = periods.period_number(days[[-1, -2]], freq)
+        if freq == "D":
+            following = days[-1]
+        elif align.at_period_starts(days, freq):
+            following = periods.period_end(2 * last - before - 1, freq) + 1
+        else:
+            following = periods.period_end(2 * last - before, freq)
+        filled, replaced = self.data.fills(np.append(days, following), self._convention)[-2:]
+        return min(end, max(replaced, filled + 1))
 
 
-def _as_series(cash: Any) -> Any:
-    """Cash, with a feature replaced by its returns."""
-    if isinstance(cash, Cash):
-        return replace(cash, returns=_as_series(cash.returns))
-    return _from_feature(cash)[0] if isinstance(cash, Feature) else cash
-
-
-def _latest_closes(calendar: Calendar, decisions: pd.Index) -> Days:
-    """The last close that each decision has seen."""
-    return np.maximum(calendar.fills(periods.to_days(decisions), "next_close") - 1, 0)
-
-
-def _end(calendar: Calendar, decided_at: Days, cash: Any, fill: str | None) -> tuple[int, tuple[str, ...]]:
-    """The close to stop at, and a note if cash or returns run out before the forecasts do."""
-    closes, end = calendar.closes, _last_close(calendar, decided_at, fill)
-    covered = np.flatnonzero(~np.isnan(cash_returns(cash, calendar)))
-    if len(covered) and covered[-1] + 1 < end:
-        cause, wanted, end = "cash returns", closes[end], covered[-1] + 1
-    elif decided_at[-1] - closes[-1] > periods.max_age(calendar.freq):
-        cause, wanted = "portfolio's returns", decided_at[-1]
-    else:
-        return end, ()
-    last, due = periods.day_text(closes[end]), periods.day_text(wanted)
-    return end, (f"The backtest stops on {last}, not {due}, because the {cause} end there.",)
-
-
-def _last_close(calendar: Calendar, decided_at: Days, fill: str | None) -> int:
-    """The close at which the last decision is due for replacement, or the returns run out."""
-    end = len(calendar.returns.days)
-    if len(decided_at) < 2:
-        return end
-    convention, freq = resolve_fill(fill, calendar.freq), periods.infer_freq(decided_at)
-    last, before = periods.period_number(decided_at[[-1, -2]], freq)
-    if freq == "D":
-        following = decided_at[-1]
-    elif align.at_period_starts(decided_at, freq):
-        following = periods.period_end(2 * last - before - 1, freq) + 1
-    else:
-        following = periods.period_end(2 * last - before, freq)
-    filled, replaced = calendar.fills(np.append(decided_at, following), convention)[-2:]
-    return min(end, max(replaced, filled + 1))
-
-
-def _from_first_decision(weights: Table, decisions: pd.Index) -> Table:
+def _from_first_decision(weights: Weights, first: int) -> Weights | Table:
     """Start at the first decision, as the benchmark does: in cash, if a function gave no weights yet."""
-    first, days = periods.to_days(decisions).min(), periods.to_days(weights.index)
+    days = weights.days
     if days[0] == first:
         return weights
-    weights = weights.set_axis(days)
-    kept = weights.reindex(np.union1d(first, days[days > first]), method="ffill")
+    kept = weights.to_pandas().set_axis(days).reindex(np.union1d(first, days[days > first]), method="ffill")
     return kept.set_axis(periods.to_dates(kept.index))

@@ -1,6 +1,6 @@
 """What a backtest returns."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +11,7 @@ from quantml.clock.periods import Floats, max_age
 from quantml.errors import InputError
 from quantml.portfolio.plan import EVENTS, Path, Plan
 from quantml.portfolio.simulator import Detail, Simulator
+from quantml.portfolio.weights import Weights
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,28 +28,30 @@ class Backtest:
     _path: Path
     fill: Fill
     has_cash: bool
-    tied: pd.Index = field(default_factory=lambda: pd.DatetimeIndex([]))
-    """The decisions at which tied scores straddled a cut-off of the sizing rule."""
-    targets: pd.Series | pd.DataFrame | None = None
-    """The weights that a `Portfolio`'s sizing rule asked for, by decision."""
+    _targets: Weights | None = None
     _caveats: tuple[str, ...] = ()
 
     @property
-    def target_axes(self) -> list[pd.Index]:
-        """The axes of `targets`: the decisions and, for a frame, the assets. Empty without targets."""
-        return [] if self.targets is None else self.targets.axes
+    def tied(self) -> pd.Index:
+        """The decisions at which tied scores straddled a cut-off of the sizing rule."""
+        return pd.DatetimeIndex([]) if self._targets is None else self._targets.tied
+
+    @cached_property
+    def targets(self) -> pd.Series | pd.DataFrame | None:
+        """The weights that a `Portfolio`'s sizing rule asked for, by decision; None from `qm.backtest`."""
+        return None if self._targets is None else self._targets.to_pandas()
 
     @property
     def target_rows(self) -> pd.Series | None:
         """The non-zero `targets` by (decided_at, entity), or by decided_at alone for a single asset."""
-        if self.targets is None:
-            return None
-        if self.targets.ndim == 1:
-            return self.targets[self.targets != 0].rename_axis("decided_at").rename("weight")
-        values = self.targets.to_numpy()
-        codes = np.nonzero(values)
-        index = pd.MultiIndex(self.target_axes, codes, names=["decided_at", "entity"])
-        return pd.Series(values[codes], index, name="weight")
+        return None if self._targets is None else self._targets.to_rows()
+
+    @property
+    def target_axes(self) -> list[pd.Index]:
+        """The axes of `targets`: the decisions and, for a frame, the assets. Empty without targets."""
+        if self._targets is None:
+            return []
+        return [self._targets.decisions, *([] if self._targets.is_series else [self._targets.assets])]
 
     @cached_property
     def returns(self) -> pd.Series:
@@ -102,13 +105,13 @@ class Backtest:
     @cached_property
     def exposures(self) -> pd.DataFrame:
         """Long, short (negative), gross, net and cash, as shares of wealth after each close's trades."""
-        long, short = self._replay(None).exposures.T
+        long, short = self._path.exposures.T
         columns = {"long": long, "short": short, "gross": long - short, "net": long + short}
         return pd.DataFrame({**columns, "cash": 1 - long - short}, self._plan.labels)
 
     @property
     def events(self) -> pd.DataFrame:
-        """A row (date, asset, event) for each delisting, use of the `missing` rule and unfilled order."""
+        """A row (date, asset, event) for each delisting, halt, use of the `missing` rule and unfilled order."""
         closes, kinds, assets = zip((0, "", np.empty(0, int)), *self._path.events, strict=True)
         sizes = [len(group) for group in assets]
         dates, names = self._plan.labels[np.repeat(closes, sizes)], self._plan.assets[np.concatenate(assets)]
@@ -133,6 +136,7 @@ class Backtest:
         plan, counts = self._plan, self.counts
         labels = {
             "delisted": "Positions that ended in a delisting, with the proceeds going to cash",
+            "halted": "Halts through which a position was held, earning the move when trading resumed",
             "exit_assumed": f"Missing returns booked as an exit return of {plan.missing}",
             "frozen": "Missing returns over which a position was frozen",
             "sold_stale": f"Frozen positions sold at their last price after {max_age(plan.freq)} days",
@@ -175,9 +179,6 @@ class Backtest:
         return np.hstack([fees * (1 + path.gross - path.carry.sum(axis=1))[:, None], path.carry])
 
     def _table(self, detail: Detail) -> pd.DataFrame:
-        return pd.DataFrame(self._replay(detail).table, self._plan.labels, self._plan.assets, copy=False)
-
-    def _replay(self, detail: Detail | None) -> Simulator:
         """Run again for the detail. Inputs are not copied, so make sure that they still give these totals."""
         again = Simulator(self._plan, detail).run()
         path = again.path
@@ -185,4 +186,4 @@ class Backtest:
             np.allclose(path.gross, self._path.gross) and np.allclose(path.turnover, self._path.turnover)
         ):
             raise InputError("The weights or returns were changed in place after the backtest. Run it again.")
-        return again
+        return pd.DataFrame(again.table, self._plan.labels, self._plan.assets, copy=False)

@@ -1,41 +1,52 @@
-"""What all sizing rules share: their base class, their side inputs, and the guard on users' functions."""
+"""What all sizing rules share: their base class, sizing in blocks, and the guard on users' functions."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from quantml.clock import periods
-from quantml.clock.periods import Floats
+from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError, LookAheadError
 from quantml.features.feature import Feature
-from quantml.features.nodes import sources
-from quantml.features.traded import Traded, returns_node
-from quantml.features.vintages import epochs
-from quantml.portfolio import align
-from quantml.portfolio.align import Table
+from quantml.features.traded import Markets
+from quantml.portfolio.align import Table, tidy
+from quantml.portfolio.side_inputs import SideInput
+from quantml.portfolio.weights import Sized, Weights
 
 Sizing = Callable[[Any], Table]
-Input: TypeAlias = Feature | Table
-
-
-class Sized(NamedTuple):
-    """Weights by decision, and the decisions at which tied scores straddled a cut-off."""
-
-    weights: Table
-    tied: pd.Index
+_BLOCK = 1 << 19  # cells of forecasts that are sized at a time
 
 
 class Rule(ABC):
-    """Turns forecasts (a Series by decision, or a frame of decision by asset) into target weights."""
+    """The base class of sizing rules. A subclass implements `_size`."""
 
     def __call__(self, forecasts: Table) -> Table:
-        """The target weights. A missing forecast gets no position."""
-        return size(self, forecasts).weights
+        """Turn forecasts into target weights.
+
+        Parameters
+        ----------
+        forecasts : Series or DataFrame
+            By decision date, with a column for each asset. A missing forecast gets no position.
+
+        Returns
+        -------
+        Series or DataFrame
+            Shares of wealth, with the labels of `forecasts`.
+        """
+        return self.sized(forecasts).weights
+
+    def sized(self, forecasts: Table) -> Sized:
+        """Return the weights, and the decisions at which tied scores straddled a cut-off."""
+        return self._size(tidy(forecasts, "forecasts"))
+
+    @property
+    def earlier_decisions(self) -> int:
+        """How many earlier decisions this rule reads, besides those that a rule inside it reads."""
+        return 0
 
     @abstractmethod
     def _size(self, forecasts: Table) -> Sized:
@@ -45,10 +56,52 @@ class Rule(ABC):
 def size(sizing: Sizing, forecasts: Table) -> Sized:
     """Apply a built-in rule or a user's function."""
     require_sizing(sizing)
-    return (sizing if isinstance(sizing, Rule) else Custom(sizing))._size(tidy(forecasts, "forecasts"))
+    return (sizing if isinstance(sizing, Rule) else Custom(sizing)).sized(forecasts)
 
 
-def require_sizing(sizing: Any) -> None:
+def size_in_blocks(
+    sizing: Sizing, forecasts: Callable[[slice], Table], days: Days, width: int, markets: Markets
+) -> Weights:
+    """Size the decisions on `days` a block at a time. `forecasts` gives the dense table of a slice of them.
+
+    The user's own code gets all the decisions at once, since it may read any earlier one.
+    """
+    overlap = lookback(sizing)
+    if overlap is None:
+        weights, tied = size(sizing, forecasts(slice(0, len(days))))
+        return Weights.from_blocks([Sized(tidy(weights, "weights"), tied)])
+    rule, step = _with_side_inputs(sizing, days, markets), max(_BLOCK // width, overlap, 1)
+
+    def block(first: int) -> Sized:
+        start = max(first - overlap, 0)
+        weights, tied = size(rule, forecasts(slice(start, min(first + step, len(days)))))
+        weights = weights.iloc[first - start :]
+        return Sized(weights, tied[tied.isin(weights.index)])
+
+    return Weights.from_blocks(map(block, range(0, len(days), step)))
+
+
+def lookback(sizing: Sizing) -> int | None:
+    """Return how many earlier decisions bear on a decision's weights; None if any may."""
+    rules = list(nested(sizing))
+    if any(map(is_users_code, rules)):
+        return None
+    return sum(rule.earlier_decisions for rule in rules if isinstance(rule, Rule))
+
+
+def _with_side_inputs(rule: Any, days: Days, markets: Markets) -> Rule:
+    """A built-in rule whose side inputs are each read once, not once a block."""
+    changes: dict[str, object] = {
+        name: SideInput(value, name, days, markets)
+        for name, value in vars(rule).items()
+        if isinstance(value, Feature | Table)
+    }
+    if hasattr(rule, "rule"):
+        changes["rule"] = _with_side_inputs(rule.rule, days, markets)
+    return replace(rule, **changes)
+
+
+def require_sizing(sizing: object) -> None:
     """Refuse what cannot turn forecasts into weights."""
     if isinstance(sizing, type) or not callable(sizing):
         raise InputError(
@@ -69,18 +122,6 @@ def is_users_code(sizing: Sizing) -> bool:
     return isinstance(sizing, Custom) or not type(sizing).__module__.startswith(f"{__package__}.")
 
 
-def tidy(table: Table, what: str) -> Table:
-    """The same Series or frame, checked and in date order."""
-    checked = align.dated(table, what)
-    align.require_finite(checked, what)
-    return checked.frame.iloc[:, 0].rename(table.name) if table.ndim == 1 else checked.frame
-
-
-def matrix(table: Table) -> Floats:
-    """Values as decisions by asset, also for a Series."""
-    return table.to_numpy().reshape(len(table), -1)
-
-
 def like(table: Table, values: Floats) -> Table:
     """Values with the labels of `table`."""
     if table.ndim == 1:
@@ -88,42 +129,7 @@ def like(table: Table, values: Floats) -> Table:
     return pd.DataFrame(values, table.index, table.columns, copy=False)
 
 
-def read(source: Input, table: Table, what: str) -> Floats:
-    """A side input as it was known at each of the table's decisions, for each of its assets."""
-    days = periods.to_days(table.index)
-    if isinstance(source, Feature):
-        known = source.at(periods.to_dates(days)).astype(float)
-    elif isinstance(source, pd.Series) and table.ndim == 2 and not align.is_by_date(source):
-        known = pd.DataFrame(align.by_asset(source, table.columns, what)[None], columns=table.columns)
-    else:
-        known = align.latest(align.dated(source, what), days)
-        known = known.iloc[:, 0] if source.ndim == 1 else known
-    if known.ndim == 2 and table.ndim == 2:
-        known = known.reindex(columns=table.columns)
-    elif known.ndim == 2 and known.shape[1] > 1:
-        raise InputError(f"{what} has several assets but the forecasts are one series. Give one series.")
-    return np.broadcast_to(matrix(known), matrix(table).shape)
-
-
-def return_histories(returns: Input, decisions: pd.Index) -> Iterator[tuple[slice, Table]]:
-    """Runs of decisions, each with one history of returns that its decisions saw up to their own dates."""
-    days = periods.to_days(decisions)
-    if not isinstance(returns, Feature):
-        yield slice(None), returns
-        return
-    node = returns_node(returns, "VolatilityTarget")
-    traded = Traded(node)
-    late = [one.facts.known_at[one.facts.known_at > one.facts.period] for one in sources(node)]
-    starts = [run.start for run in epochs([node], days)]
-    for first, last in pairwise(np.union1d([*starts, len(days)], days.searchsorted(np.concatenate(late)))):
-        history = returns.as_of(periods.day_text(days[last - 1]))
-        if len(history) > 1:
-            history = history if history.ndim == 1 else history.reindex(columns=node.entities)
-            closes = traded.close_days()[np.searchsorted(traded.ends, periods.to_days(history.index))]
-            yield slice(first, last), history.set_axis(periods.to_dates(closes))
-
-
-def require_on(lacking: Any, table: Table, what: str) -> None:
+def require_on(lacking: Mask, table: Table, what: str) -> None:
     """Refuse to go on if a side input is lacking at any of these decisions."""
     if lacking.any():
         day = periods.day_text(periods.to_days(table.index)[lacking.argmax()])
@@ -179,7 +185,7 @@ def _by_day(weights: Table) -> pd.DataFrame:
     return pd.DataFrame(weights).set_axis(periods.to_days(weights.index))
 
 
-def _cuts(decided_at: Any, weights: pd.DataFrame) -> list[int]:
+def _cuts(decided_at: Days, weights: pd.DataFrame) -> list[int]:
     """A few days to cut at: spread over the sample, and on both sides of changes in the weights."""
     moves = np.flatnonzero(np.diff(weights.to_numpy(), axis=0).any(axis=1))
     spread = decided_at[np.linspace(0, max(len(decided_at) - 2, 0), 4).astype(int)]

@@ -3,10 +3,12 @@
 Positions are shares of wealth, and the rest is cash. At each close:
 
 1. Held assets earn their return and cash its own; shorts and loans pay their rates. Weights drift.
-2. A delisted position becomes cash. A held asset with no return is an error, is frozen or is written off.
+2. A delisted position becomes cash. One that is shut or halted keeps its value, and earns the move when it
+   reopens. Any other held asset with no return is an error, is frozen or is written off, as `missing` says.
 3. A position frozen for longer than `max_age` is sold at its last price.
 4. If a decision is due, each asset trades to its target as far as halts, volume and the buffer allow.
-   Purchases shrink if money that is tied up would otherwise have to be borrowed. What is left lapses.
+   Purchases shrink if money that is tied up would otherwise have to be borrowed. An order for an asset that
+   is shut or halted waits for its next close, and so do the purchases that shrank. The rest lapses.
 5. Fees on the amounts traded come out of wealth, and the targets are shares of what remains.
 
 Wealth that reaches zero stays there.
@@ -18,7 +20,9 @@ import numpy as np
 
 from quantml.clock.periods import Floats, Mask, max_age, period_text
 from quantml.errors import InputError
-from quantml.portfolio.plan import Path, Plan, Schedule
+from quantml.features.market import Break
+from quantml.portfolio.market_data import TRADING
+from quantml.portfolio.plan import Book, Path, Plan, Schedule
 
 Detail = Literal["weights", "trades", "contributions"]
 _DUST = 1e-12  # a share of wealth that is only rounding error
@@ -32,27 +36,35 @@ class Simulator:
         self.plan, self.detail = plan, detail
         self.path = Path.empty(periods)
         self.table = np.zeros((periods + 1 if detail else 0, assets))
-        self.exposures = np.zeros((periods + 1, 2))  # long, short
         self.wealth = 1.0
-        self.held = np.zeros(assets)
+        self.held, self.target = np.zeros((2, assets))
         self.unpriced = np.isnan(plan.previous)
+        self.state = np.full(assets, TRADING)  # or the kind of break that the asset is in
+        self.delisted = np.zeros(assets, bool)
         self.frozen = np.zeros(assets, bool)
-        self.priced_at = np.full(assets, plan.closes[0])
+        self.priced_at = np.full(assets, plan.closes[0])  # of the frozen positions
+        self.waiting = np.empty(0, np.intp)  # the assets whose orders wait for their next close
+        self.shrunk = np.zeros(assets, bool)  # the purchases that wait with them
 
     def run(self) -> "Simulator":
         """Go through every close, or up to ruin."""
-        targets = dict(zip(self.plan.fills.tolist(), self.plan.targets, strict=True))
-        for close in range(len(self.plan.closes)):
+        plan, shape = self.plan, (len(self.plan.closes), len(self.held))
+        decisions = {close: decision for decision, close in enumerate(plan.fills.tolist())}
+        states = zip(plan.breaks.states(*shape), plan.delistings.states(*shape), strict=True)
+        for close, (state, listing) in enumerate(states):
+            self.state, self.delisted = state, listing != TRADING
             if close:
                 self._earn(close)
-            if self.wealth > 0 and (close in targets or self.frozen.any()):
-                self._trade(close, targets.get(close))
+            if self.wealth > 0:
+                orders = self._orders(close, decisions.get(close))
+                if orders is not None or self.frozen.any():
+                    self._trade(close, orders)
             if self.wealth <= 0:
                 self.path.ruined_at = close
                 break
             self._keep("weights", close, self.held)
-            long = np.maximum(self.held, 0).sum()
-            self.exposures[close] = long, np.minimum(self.held, 0).sum()
+            self.path.exposures[close] = np.maximum(self.held, 0).sum(), np.minimum(self.held, 0).sum()
+        self._cancel_orders(close)
         return self
 
     def _earn(self, close: int) -> None:
@@ -80,33 +92,62 @@ class Simulator:
         """The returns up to this close with gaps settled by the rule, and the positions that end here."""
         plan, invested = self.plan, self.held != 0
         returns = np.ascontiguousarray(plan.returns[close - 1])
-        self.unpriced = np.isnan(returns)
-        self.priced_at[~self.unpriced] = plan.closes[close]
+        was_unpriced, self.unpriced = self.unpriced, np.isnan(returns)
         gaps = self.unpriced & invested
-        leaving = invested & (plan.exits <= close) & ~gaps
+        leaving = invested & self.delisted & ~gaps
         self._note(close, "delisted", leaving)
         returns = np.where(self.unpriced, 0, returns)
-        if plan.missing == "hold":
+        if not gaps.any():
             self.frozen = gaps
-            self._note(close, "frozen", gaps)
-        elif gaps.any():
-            if plan.missing == "raise":
-                raise self._missing(close, gaps, "is held but has no return")
-            returns[gaps] = plan.missing
-            leaving |= gaps
-            self._note(close, "exit_assumed", gaps)
+            return returns, leaving
+        self._note(close, "halted", gaps & (self.state == Break.HALT.value) & ~was_unpriced)
+        gaps &= ~self._is_shut()
+        if plan.missing == "raise" and gaps.any():
+            raise self._missing(close, gaps, "is held but has no return")
+        if not isinstance(plan.missing, str):  # A period that the whole data lacks is nobody's exit.
+            stopped = gaps.copy() if plan.is_bare else gaps & (self.state == Break.STOP.value)
+            returns[stopped] = plan.missing
+            leaving |= stopped
+            gaps &= ~stopped
+            self._note(close, "exit_assumed", stopped)
+        self.priced_at[gaps & ~self.frozen] = plan.closes[close - 1]
+        self.frozen = gaps
+        self._note(close, "frozen", gaps)
         return returns, leaving
 
-    def _trade(self, close: int, target: Floats | None) -> None:
+    def _is_shut(self) -> Mask:
+        """The assets that cannot trade now, but will reopen."""
+        return (self.state == Break.CLOSURE.value) | (self.state == Break.HALT.value)
+
+    def _orders(self, close: int, decision: int | None) -> Mask | None:
+        """The assets that are to trade to their targets at this close, if any are."""
+        if decision is not None:
+            self._cancel_orders(close)
+            target = self.plan.targets.at(decision, Book(self.plan.closes[close], self.held, self.wealth))
+            self.target = np.where(np.isnan(target), 0, target)
+            return np.ones(len(target), bool)
+        if not len(self.waiting) or self._is_shut()[self.waiting].all():
+            return None
+        orders = self.shrunk.copy()
+        orders[self.waiting] = True
+        return orders
+
+    def _cancel_orders(self, close: int) -> None:
+        """Count the orders that a halt outlasted. Those that met a closure are routine."""
+        if len(halted := self.waiting[self.state[self.waiting] == Break.HALT.value]):
+            self.path.events.append((close, "unfilled", halted))
+
+    def _trade(self, close: int, orders: Mask | None) -> None:
         """Steps 3 to 5."""
         plan, before = self.plan, self.held
-        stale = self.frozen & (plan.closes[close] - self.priced_at > max_age(plan.freq))
-        self._note(close, "sold_stale", stale)
-        after, on_target = np.where(stale, 0, before), np.zeros(len(before), bool)
-        if target is not None:
-            target = np.where(np.isnan(target), 0, target)
-            after = self._reachable(close, after, target)
-            on_target = after == target
+        after, stale, on_target = before, self.frozen, np.zeros(len(before), bool)
+        if stale.any():
+            stale = stale & (plan.closes[close] - self.priced_at > max_age(plan.freq))
+            self._note(close, "sold_stale", stale)
+            after = np.where(stale, 0, before)
+        if orders is not None:
+            after = self._reachable(close, after, orders)
+            on_target = orders & (after == self.target)
         trades = after - before
         size = np.abs(trades)
         fees = self._charge(plan.cost, "cost_bps", close, size), self._impact(close, np.where(stale, 0, size))
@@ -117,32 +158,38 @@ class Simulator:
         self.wealth *= left
         if left > 0:  # A position that was left alone keeps its value.
             self.held = np.where((trades == 0) & ~on_target, after / left, after)
-            self.priced_at[trades != 0] = plan.closes[close]
 
-    def _reachable(self, close: int, held: Floats, target: Floats) -> Floats:
-        """The weights nearest to the target that can be had at this close."""
-        plan = self.plan
-        wanted = buffered(target, held, plan.buffer)
-        after = np.where(self._blocked(close, target), held, wanted)
+    def _reachable(self, close: int, held: Floats, orders: Mask) -> Floats:
+        """The weights nearest to the targets that can be had at this close. Note the orders that wait."""
+        plan, target = self.plan, self.target
+        wanted = np.where(orders, buffered(target, held, plan.buffer), held)
+        after = np.where(self._blocked(close, orders), held, wanted)
         if plan.volume is not None and plan.max_participation is not None:
             limit = plan.max_participation * np.nan_to_num(plan.volume.at(close)) / self.wealth
             after = np.clip(after, held - limit, held + limit)
-        self._note(close, "unfilled", np.abs(after - wanted) > _DUST)
         if (after == target).all():
+            self.waiting = self.waiting[:0]
             return after
-        return _affordable(after, held, target) - _affordable(-after, -held, -target)
+        unfilled, is_shut = np.abs(after - wanted) > _DUST, self._is_shut()
+        self._note(close, "unfilled", unfilled & ~is_shut)
+        affordable = _affordable(after, held, target) - _affordable(-after, -held, -target)
+        self.waiting, self.shrunk = np.flatnonzero(unfilled & is_shut), np.abs(affordable - after) > _DUST
+        return affordable
 
-    def _blocked(self, close: int, target: Floats) -> Mask:
+    def _blocked(self, close: int, orders: Mask) -> Mask:
         """The assets that cannot trade at this close."""
         plan = self.plan
-        blocked = self.frozen | (plan.exits <= close)
+        blocked = self.frozen | self.delisted | (self.state != TRADING)
         if plan.halted is not None:
             blocked |= plan.halted.at(close) > 0
         if close == len(plan.returns):
             unpriced = self.unpriced
         else:  # A return that starts from this close shows that it had a price, as on a listing day.
             unpriced = self.unpriced & np.isnan(plan.returns[close])
-            if plan.missing == "raise" and (bought := unpriced & ~blocked & (target != 0)).any():
+            if (
+                plan.missing == "raise"
+                and (bought := unpriced & orders & ~blocked & (self.target != 0)).any()
+            ):
                 raise self._missing(close + 1, bought, "has a weight but is not trading: it has no return")
         if plan.volume is not None:
             blocked |= ~(plan.volume.at(close) > 0)

@@ -14,28 +14,20 @@ as it stood on each decision date.
 """
 
 from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 
 from quantml.clock import periods
-from quantml.clock.calendar import periods_per_year
+from quantml.clock.calendar import TradingCalendar, periods_per_year
 from quantml.clock.periods import Floats, Mask
 from quantml.errors import InputError, require_count
 from quantml.portfolio import align
-from quantml.portfolio.align import Table, require_number
-from quantml.portfolio.rule import (
-    Custom,
-    Input,
-    Rule,
-    Sized,
-    Sizing,
-    like,
-    matrix,
-    read,
-    require_on,
-    return_histories,
-    size,
-)
+from quantml.portfolio.align import Table, matrix, require_number
+from quantml.portfolio.market_data import MarketData
+from quantml.portfolio.rule import Custom, Rule, Sizing, like, require_on, size
+from quantml.portfolio.side_inputs import Input, read, side_input
+from quantml.portfolio.weights import Sized
 
 __all__ = [
     "Capped",
@@ -53,6 +45,9 @@ __all__ = [
     "ValueWeight",
     "VolatilityTarget",
 ]
+
+_RECOUNT = 10  # closes after which the trading days in a year are counted anew
+_COUNTED = 750  # the closes that they are counted from
 
 
 @dataclass(frozen=True, eq=False)
@@ -237,31 +232,32 @@ class VolatilityTarget(Rule):
         weights, tied = size(self.rule, forecasts)
         values = matrix(weights)
         risk, gross = np.full(len(values), np.nan), np.abs(values).sum(axis=1)
-        for rows, history in return_histories(self.returns, weights.index):
+        days = periods.to_days(weights.index)
+        for rows, history in side_input(self.returns, "returns", days).histories(days):
             risk[rows] = self._risk(weights.iloc[rows], history)
         require_on(np.isnan(risk) & (gross > 0), weights, f"{self.window} recent returns are not known yet")
         with np.errstate(divide="ignore", invalid="ignore"):
             scale = np.where(gross > 0, np.fmin(self.volatility / risk, self.leverage / gross), 0)
         return Sized(like(weights, values * scale[:, None]), tied)
 
-    def _risk(self, weights: Table, history: Table) -> Floats:
-        table = align.dated(history, "returns")
-        align.require_returns(table, "returns")
-        known_at, decided_at = align.closing_days(table, periods.to_days(weights.index))
-        frame = table.frame
+    def _risk(self, weights: Table, history: MarketData) -> Floats:
+        """The yearly volatility of each row of weights; NaN where too few recent returns are known."""
+        known_at, decided_at = align.closing_days(history.days, history.freq, periods.to_days(weights.index))
+        columns = np.zeros(1, np.intp)
         if weights.ndim == 2:
-            align.require_known(weights.columns[weights.any()], frame.columns, "weights", "returns")
-            frame = frame.reindex(columns=weights.columns)
-        elif frame.shape[1] > 1:
+            align.require_known(weights.columns[weights.any()], history.assets, "weights", "returns")
+            columns = align.positions(history.assets, weights.columns)
+        elif len(history.assets) > 1:
             raise InputError("returns has several assets but the weights are one series. Give one series.")
-        returns, risk = frame.to_numpy(), np.full(len(weights), np.nan)
-        ends = np.searchsorted(known_at, decided_at, side="right")
-        fresh = decided_at - known_at[ends - 1] <= periods.max_age(periods.index_freq(frame.index))
+        ends, risk = np.searchsorted(known_at, decided_at, side="right"), np.full(len(weights), np.nan)
+        fresh = decided_at - known_at[ends - 1] <= periods.max_age(history.freq)
+        per_year = cache(partial(_periods_a_year, history, self.window))
         for row, (end, target) in enumerate(zip(ends, matrix(weights), strict=True)):
-            recent = returns[max(end - self.window, 0) : end, target != 0]
+            recent = history.returns[max(end - self.window, 0) : end, columns[target != 0]]
             if fresh[row] and end >= self.window and not np.isnan(recent).all():
-                risk[row] = (np.nan_to_num(recent) @ target[target != 0]).std(ddof=1)
-        return risk * np.sqrt(periods_per_year(frame.index))
+                deviation = (np.nan_to_num(recent) @ target[target != 0]).std(ddof=1)
+                risk[row] = deviation * np.sqrt(per_year(end - (end - self.window) % _RECOUNT))
+        return risk
 
 
 @dataclass(frozen=True, eq=False)
@@ -300,10 +296,23 @@ class Overlapping(Rule):
     def __post_init__(self) -> None:
         require_count("n", self.n)
 
+    @property
+    def earlier_decisions(self) -> int:
+        return self.n - 1
+
     def _size(self, forecasts: Table) -> Sized:
         weights, tied = size(self.rule, forecasts)
         mean = matrix(weights.rolling(self.n, min_periods=1).sum()) / self.n
         return Sized(like(weights, _without_dust(mean)), tied)
+
+
+def _periods_a_year(history: MarketData, window: int, end: int) -> float:
+    """Going only by the closes before `end`, and only by the window's if the trading week has changed."""
+    if history.freq != "D":
+        return periods.PER_YEAR[history.freq[0]]
+    recent, longer = (history.days[max(end - count, 0) : end] for count in (max(window, 28), _COUNTED))
+    is_same_week = TradingCalendar.from_days(recent) == TradingCalendar.from_days(longer)
+    return periods_per_year(periods.to_periods(longer if is_same_week else recent, "D"))
 
 
 def _without_dust(weights: Floats) -> Floats:

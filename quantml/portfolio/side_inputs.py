@@ -1,0 +1,142 @@
+"""Features and tables that a portfolio reads, each as it was known at the time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from quantml.clock import periods
+from quantml.clock.periods import Days, Floats
+from quantml.errors import InputError
+from quantml.facts.table import Facts
+from quantml.features import vintages
+from quantml.features.feature import Feature
+from quantml.features.grid import Grid
+from quantml.features.market import Market
+from quantml.features.nodes import Source, require_vintage, sources
+from quantml.features.traded import Markets, Traded, returns_node
+from quantml.portfolio import align
+from quantml.portfolio.align import Dated, Table, matrix
+from quantml.portfolio.market_data import MarketData
+
+Input: TypeAlias = Feature | Table
+
+
+def market_data(returns: Input, what: str, nearby: Days, markets: Markets) -> MarketData:
+    """Return a table of returns, or the latest vintage of a feature, as a market with labels."""
+    if not isinstance(returns, Feature):
+        return MarketData.from_table(returns, what, nearby)
+    traded = markets.of(returns_node(returns, "A portfolio"))
+    data = _labelled(traded, traded.market, what, nearby)
+    if data is None:
+        raise InputError(f"{traded.node.text} has no returns. Check the data, or any as_of date.")
+    return data
+
+
+def _labelled(traded: Traded, market: Market, what: str, nearby: Days) -> MarketData | None:
+    """The periods from the first return to the last, dated at their closes; None without any."""
+    market, node = market.trimmed(), traded.node
+    if not len(market.ends):
+        return None
+    days = traded.close_days()[np.searchsorted(traded.ends, market.ends)]
+    index = periods.to_dates(days, "date")
+    assets = pd.Index([node.text]) if node.entities is None else node.entities
+    if not (isinstance(node, Source) and node.stored.info.kind == "returns"):  # checked when stored
+        align.require_returns(Dated(pd.DataFrame(market.returns.T, index, assets, copy=False), days), what)
+    return MarketData(market, index, assets, False, nearby)
+
+
+@dataclass(eq=False)
+class SideInput:
+    """An input of a sizing rule. It is read once for all the decision `days`, and handed out by block."""
+
+    source: Input
+    what: str
+    days: Days
+    markets: Markets = field(default_factory=Markets)
+    _history: tuple[int, MarketData | None] | None = None  # the last one used, and its day
+
+    @cached_property
+    def known(self) -> Table:
+        """The latest value on each of the days: a Series, or a frame of day by asset."""
+        if isinstance(self.source, Feature):
+            return self.source.at(periods.to_dates(self.days)).astype(float)
+        known = _latest(align.dated(self.source, self.what), self.days)
+        return known.iloc[:, 0] if self.source.ndim == 1 else known
+
+    def histories(self, days: Days) -> Iterator[tuple[slice, MarketData]]:
+        """Yield runs of these decisions, each with returns that its decisions saw up to their own dates."""
+        for first, last in self._runs:
+            rows = slice(days.searchsorted(first), days.searchsorted(last, side="right"))
+            if rows.start == rows.stop:
+                continue
+            if self._history is None or self._history[0] != last:
+                self._history = last, self._returns_on(last)
+            if self._history[1] is not None:
+                yield rows, self._history[1]
+
+    @cached_property
+    def _runs(self) -> list[tuple[int, int]]:
+        """The first and last day of each run of decisions that one vintage serves."""
+        starts = [0]
+        if isinstance(self.source, Feature):
+            starts = [run.start for run in vintages.epochs([self._traded.node], self.days)]
+            starts += self.days.searchsorted(self._late_days).tolist()
+        edges = np.union1d(starts, len(self.days))
+        return [(int(self.days[first]), int(self.days[last - 1])) for first, last in pairwise(edges)]
+
+    @cached_property
+    def _traded(self) -> Traded:
+        return self.markets.of(returns_node(self.source, "VolatilityTarget"))
+
+    @cached_property
+    def _late_days(self) -> Days:
+        """The days on which a return was published after its period."""
+        tables = [source.facts for source in sources(self._traded.node)]
+        return np.unique(np.concatenate([facts.known_at[facts.known_at > facts.period] for facts in tables]))
+
+    def _returns_on(self, day: int) -> MarketData | None:
+        if not isinstance(self.source, Feature):
+            return MarketData.from_table(self.source, self.what, self.days)
+        traded = self._traded
+        require_vintage(day, traded.node)
+        market = traded.vintage(day) if len(self._late_days) else traded.market_on(day)
+        return _labelled(traded, market, self.what, self.days)
+
+
+def side_input(source: Input | SideInput, what: str, days: Days) -> SideInput:
+    """Return a rule's field as a `SideInput`, which it already is while the rule sizes blocks."""
+    return source if isinstance(source, SideInput) else SideInput(source, what, days)
+
+
+def read(source: Input | SideInput, table: Table, what: str) -> Floats:
+    """Return a side input as it was known at each of the table's decisions, for each of its assets."""
+    days, shape = periods.to_days(table.index), matrix(table).shape
+    side = side_input(source, what, days)
+    if isinstance(side.source, pd.Series) and table.ndim == 2 and not align.is_by_date(side.source):
+        return np.broadcast_to(align.by_asset(side.source, table.columns, what), shape)
+    first = int(side.days.searchsorted(days[0]))
+    known = side.known.iloc[first : first + len(days)]
+    if known.ndim == 2 and table.ndim == 2:
+        return align.by_columns(known, table.columns)
+    if known.ndim == 2 and known.shape[1] > 1:
+        raise InputError(f"{what} has several assets but the forecasts are one series. Give one series.")
+    return np.broadcast_to(matrix(known), shape)
+
+
+def _latest(table: Dated, days: Days) -> pd.DataFrame:
+    """Each column's latest value on each day, by the rule for features: never a later or a stale one."""
+    frame = table.frame
+    freq = periods.index_freq(frame.index) if len(frame) > 1 else None
+    known_at, days = align.closing_days(table.days, freq or "D", days)
+    values, columns = frame.to_numpy().T, pd.RangeIndex(frame.shape[1])
+    column, row = np.nonzero(~np.isnan(values))
+    facts = Facts("D", columns, column.astype(np.int32), known_at[row], known_at[row], values[column, row])
+    distinct, order = np.unique(days, return_inverse=True)
+    max_age = periods.NEVER if freq is None else periods.max_age(freq)
+    found, _ = vintages.latest(Source((), "table", facts), Grid.full(distinct, columns), max_age)
+    return pd.DataFrame(found.reshape(len(distinct), -1)[order], columns=frame.columns, copy=False)

@@ -1,0 +1,100 @@
+"""Target weights by decision, stored without their zeros."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from quantml.clock import periods
+from quantml.clock.periods import Days, Floats
+from quantml.portfolio.align import Table, matrix
+
+
+class Sized(NamedTuple):
+    """Weights by decision, and the decisions at which tied scores straddled a cut-off."""
+
+    weights: Table
+    tied: pd.Index
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """The non-zero targets of each decision. A slice of decisions gives their dense matrix.
+
+    Those of decision k are the entries from `bounds[k]` to `bounds[k + 1]`, and `asset` holds their positions
+    in `assets`. Without `values`, each decision holds its assets in equal parts. A single series has its name
+    in `assets`.
+    """
+
+    decisions: pd.Index
+    assets: pd.Index
+    is_series: bool
+    bounds: Days
+    asset: Days
+    values: Floats | None
+    tied: pd.Index
+
+    @classmethod
+    def from_blocks(cls, blocks: Iterable[Sized]) -> Weights:
+        """Join dense weights for consecutive runs of decisions, of which only one is held at a time."""
+        indexes, ties, counts, columns, values = [], [], [], [], []
+        for table, tied in blocks:
+            dense = matrix(table)
+            is_held = (dense != 0) & ~np.isnan(dense)
+            positions = np.arange(dense.shape[1], dtype=np.min_scalar_type(dense.shape[1]))
+            indexes.append(table.index)
+            ties.append(tied)
+            counts.append(is_held.sum(axis=1))
+            columns.append(np.broadcast_to(positions, dense.shape)[is_held])
+            values.append(dense[is_held])
+        return cls(
+            decisions=indexes[0].append(indexes[1:]) if len(indexes) > 1 else indexes[0],
+            assets=pd.Index([table.name], tupleize_cols=False) if table.ndim == 1 else table.columns,
+            is_series=table.ndim == 1,
+            bounds=np.append(0, np.cumsum(np.concatenate(counts))),
+            asset=np.concatenate(columns),
+            values=np.concatenate(values),
+            tied=ties[0].append(ties[1:]),
+        )
+
+    @cached_property
+    def days(self) -> Days:
+        return periods.to_days(self.decisions)
+
+    def __getitem__(self, rows: slice) -> Floats:
+        first, last, _ = rows.indices(len(self.decisions))
+        bounds, width = self.bounds[first : last + 1], len(self.assets)
+        counts = bounds[1:] - bounds[:-1]
+        cells = np.repeat(np.arange(len(counts)) * width, counts)
+        cells += self.asset[bounds[0] : bounds[-1]]
+        dense = np.zeros(len(counts) * width)
+        dense[cells] = self._values(bounds)
+        return dense.reshape(-1, width)
+
+    def to_pandas(self) -> Table:
+        """Return a Series by decision, or a dense frame of decision by asset."""
+        if self.is_series:
+            return pd.Series(self[:][:, 0], self.decisions, name=self.assets[0])
+        return pd.DataFrame(self[:], self.decisions, self.assets, copy=False)
+
+    def to_rows(self) -> pd.Series:
+        """Return the non-zero weights by (decided_at, entity), or by decided_at for a single series."""
+        positions = np.arange(len(self.decisions), dtype=np.min_scalar_type(-len(self.decisions)))
+        date = np.repeat(positions, np.diff(self.bounds))
+        if self.is_series:
+            index = self.decisions[date].rename("decided_at")
+        else:
+            levels, names = [self.decisions, self.assets], ["decided_at", "entity"]
+            index = pd.MultiIndex(levels, [date, self.asset], names=names, verify_integrity=False)
+        return pd.Series(self._values(self.bounds), index, name="weight", copy=False)
+
+    def _values(self, bounds: Days) -> Floats:
+        if self.values is not None:
+            return self.values[bounds[0] : bounds[-1]]
+        counts = bounds[1:] - bounds[:-1]
+        return np.repeat(1 / np.maximum(counts, 1), counts)
