@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -12,14 +12,15 @@ from quantml.clock.fills import fill_positions, resolve_fill
 from quantml.clock.periods import LAST_DAY, Days
 from quantml.clock.schedules import Schedule, schedule_days, unending
 from quantml.engine.closes import Closes
-from quantml.engine.spec import Spec, map_features
+from quantml.engine.spec import Dates, Spec, map_features
 from quantml.errors import InputError
 from quantml.facts.frames import from_pandas
 from quantml.features.feature import Feature
 from quantml.features.nodes import Node, Source, with_sources
 from quantml.features.targets import Ahead
 from quantml.features.traded import Markets, Traded, returns_node
-from quantml.portfolio.align import Table, tidy
+from quantml.inputs.values import Table
+from quantml.portfolio.tables import tidy
 
 YEAR = 370  # days: the furthest that a scheduled date can move back to its close
 
@@ -63,7 +64,7 @@ class Timetable:
         first = self.traded[0]
         return self.markets.of(with_sources(first.node, _without_cut), is_bare=first.is_bare)
 
-    def days(self, schedule: Any, what: str) -> Days:
+    def days(self, schedule: Dates, what: str) -> Days:
         """A schedule runs to the first of its dates that has seen all the data; given dates run to `now`."""
         until = self.now
         if isinstance(schedule, Schedule):
@@ -73,12 +74,12 @@ class Timetable:
             self._require_closed(days)
         return days
 
-    def continued(self, schedule: Any, days: Days) -> Days:
+    def continued(self, schedule: Dates, days: Days) -> Days:
         """These decisions and those that would follow, whose fills end the last windows."""
         later = self.at_closes(schedule_days(unending(schedule), self.now), schedule)
         return np.concatenate([days, later[later > days[-1]]])
 
-    def at_closes(self, days: Days, schedule: Any) -> Days:
+    def at_closes(self, days: Days, schedule: Dates) -> Days:
         """A daily schedule less the market's holidays and, with same-close fills, each date at its close."""
         if self.closes is None or not len(self.closes):
             return days
@@ -86,11 +87,11 @@ class Timetable:
             days = days[np.isin(days, self.closes) | (days < self.closes[0]) | (days > self.closes[-1])]
         if not self.same_close:
             return days
-        close = self._close_of(days)
+        close = self.close_of(days)
         moved = np.minimum(days, close)
         return np.unique(np.where(np.isin(close, moved), close, moved))  # one decision for each close
 
-    def _close_of(self, days: Days) -> Days:
+    def close_of(self, days: Days) -> Days:
         """The close that each day stands at; the day itself outside the returns, or deep in a halt."""
         if not self.same_close or self.closes is None or not len(self.closes):
             return days
@@ -101,9 +102,9 @@ class Timetable:
 
     def _require_closed(self, days: Days) -> None:
         """Refuse to trade at a close whose data the decision cannot see, and so would get a period late."""
-        close = self._close_of(days)
+        close = self.close_of(days)
         if (is_early := days < close).any():
-            day, known = (periods.day_text(one[is_early][0]) for one in (days, close))
+            day, known = (periods.day_text(dates[is_early][0]) for dates in (days, close))
             raise InputError(
                 f"decide= holds {day}, its period's last trading day, but that period's market data is "
                 f"stored as known on {known}. Decide at the periods' ends, as with qm.month_ends(); the fill "
@@ -121,7 +122,7 @@ class Timetable:
         scheduled = schedule_days(unending(study.decide), max(self.now, int(whole.closes[-1])))
         if isinstance(study.decide, Schedule) and study.decide.freq == "D":
             scheduled = scheduled[:0]
-        days = whole._close_of(scheduled)
+        days = whole.close_of(scheduled)
         is_last = np.append(np.diff(days) > 0, [True])[: len(days)]
         return Closes(self.uncut, days[is_last], scheduled[is_last])
 
@@ -146,12 +147,14 @@ def as_seen(study: Spec) -> Spec:
             seen[source.key] = source if view is None else replace(source, view=view)
         return seen[source.key]
 
-    def feature(one: Feature) -> Feature:
-        return Feature(with_sources(one.node, viewed))
+    def as_viewed(feature: Feature) -> Feature:
+        return Feature(with_sources(feature.node, viewed))
 
-    changes = {name: map_features(getattr(study, name), feature) for name in _READ}
+    changes = {name: map_features(getattr(study, name), as_viewed) for name in _READ}
     if study.portfolio is not None:
-        changes["portfolio"] = replace(study.portfolio, sizing=map_features(study.portfolio.sizing, feature))
+        changes["portfolio"] = replace(
+            study.portfolio, sizing=map_features(study.portfolio.sizing, as_viewed)
+        )
     if isinstance(window := study.target.window, Ahead):
         changes["target"] = replace(
             study.target, window=replace(window, node=with_sources(window.node, viewed))
@@ -191,7 +194,7 @@ def _as_source(returns: Table) -> Source:
     return Source((), "returns", facts)
 
 
-def require_days(days: Days, schedule: Any, what: str, timetable: Timetable) -> None:
+def require_days(days: Days, schedule: Dates, what: str, timetable: Timetable) -> None:
     """Refuse a schedule that has no day within the data."""
     if not len(days):
         first = schedule_days(schedule, LAST_DAY, what)[:1]

@@ -38,7 +38,7 @@ def returns_node(feature: object, role: str) -> Node:
 
 @dataclass(frozen=True, eq=False)
 class Traded:
-    """What a run asks of one expression of returns. Each answer is worked out once.
+    """An expression of returns, with its closes, calendars and market. Each is worked out once.
 
     `is_bare` marks returns that came as a plain frame, in which nothing says that a gap is a closure.
     """
@@ -62,10 +62,12 @@ class Traded:
     def thin_days(self) -> Days:
         """The days on which almost none of a daily panel is quoted, and on which nothing is decided."""
         panels = [
-            one for one in sources(self.node) if one.entities is not None and one.freq == self.freq == "D"
+            source
+            for source in sources(self.node)
+            if source.entities is not None and source.freq == self.freq == "D"
         ]
         return np.unique(
-            np.concatenate([np.empty(0, np.int32), *(Quotes(one.facts).thin_days for one in panels)])
+            np.concatenate([np.empty(0, np.int32), *(Quotes(source.facts).thin_days for source in panels)])
         )
 
     @cached_property
@@ -121,7 +123,10 @@ class Traded:
         if self.freq == "D" or not len(ends):
             return ends
         close = np.full(len(ends), -NEVER, dtype=ends.dtype)
-        for source in [*sources(self.node), *(one for one in beside if one.stored.info.timing == "close")]:
+        for source in [
+            *sources(self.node),
+            *(source for source in beside if source.stored.info.timing == "close"),
+        ]:
             if source.freq == self.freq:
                 facts = source.facts.take(source.facts.known_at <= source.facts.period)
                 slot = np.minimum(positions(ends, facts.period), len(ends) - 1)

@@ -11,14 +11,16 @@ from quantml.clock.calendar import periods_per_year
 from quantml.clock.fills import Fill, resolve_fill
 from quantml.clock.periods import NEVER, Days, Floats
 from quantml.errors import InputError
-from quantml.portfolio import align
-from quantml.portfolio.align import Table
+from quantml.inputs.labels import entity_positions, is_dated, require_known
+from quantml.inputs.tables import by_entity, dated
+from quantml.inputs.values import Table, require_finite, require_number
 from quantml.portfolio.cash import Cash, cash_returns
 from quantml.portfolio.fast import fast_path
 from quantml.portfolio.market_data import Exits, MarketData
 from quantml.portfolio.plan import FixedTargets, Path, Plan, Schedule
 from quantml.portfolio.result import Backtest
 from quantml.portfolio.simulator import Simulator
+from quantml.portfolio.tables import by_columns, closing_days
 from quantml.portfolio.weights import Weights
 
 BASIS_POINT = 1e-4
@@ -36,8 +38,8 @@ class Decisions(NamedTuple):
     def of(cls, weights: Table | Weights) -> "Decisions":
         if isinstance(weights, Weights):
             return cls(weights.days, weights.assets.fillna(0), weights.is_series, weights)
-        table = align.dated(weights, "weights")
-        align.require_finite(table, "weights")
+        table = dated(weights, "weights")
+        require_finite(table.frame, "weights")
         return cls(table.days, table.frame.columns, weights.ndim == 1, table.frame.to_numpy())
 
     def held_among(self, columns: Days) -> pd.Index:
@@ -64,18 +66,18 @@ class Terms:
 
     def __post_init__(self) -> None:
         check_missing(self.missing)
-        align.require_number("buffer", self.buffer, 0)
+        require_number("buffer", self.buffer, 0)
         if self.max_participation is not None:
-            align.require_number("max_participation", self.max_participation, 0, 1)
+            require_number("max_participation", self.max_participation, 0, 1)
         if self.capital is not None:
-            align.require_number("capital", self.capital, 1)
+            require_number("capital", self.capital, 1)
         is_unlimited = self.impact_bps is None and self.max_participation is None
         if len({self.capital is None, self.volume is None, is_unlimited}) > 1:
             raise InputError(
                 "capital= and volume= work together with impact_bps= or max_participation=. Give all or none."
             )
         spread = self.financing_bps
-        if isinstance(spread, Table) and (spread.ndim > 1 or not align.is_by_date(spread)):
+        if isinstance(spread, Table) and (spread.ndim > 1 or not is_dated(spread.index)):
             raise InputError(
                 "financing_bps is paid on cash, not by asset. Give a number or a Series by date."
             )
@@ -225,7 +227,7 @@ def make_plan(decisions: Decisions, data: MarketData, interest: Floats, terms: T
 def check_missing(missing: object) -> None:
     """Refuse an unknown rule for missing returns."""
     if not isinstance(missing, str):
-        align.require_number("missing", missing, -1)
+        require_number("missing", missing, -1)
     elif missing not in ("raise", "hold"):
         raise InputError(f"missing={missing!r} is unknown. Use 'raise', 'hold' or a return such as -0.3.")
 
@@ -237,11 +239,11 @@ def _same_assets(decisions: Decisions, data: MarketData) -> tuple[pd.Index, Days
         return wanted if known[0] == 0 else known, np.arange(1), None
     if wanted.equals(known):
         return known, np.arange(len(known)), None
-    found = align.positions(known, wanted)
+    found = entity_positions(known, wanted)
     if decisions.is_series and found[0] < 0:
         raise InputError("weights is one Series but returns has several assets. Give each a column.")
     strangers = wanted if (found < 0).all() else decisions.held_among(np.flatnonzero(found < 0))
-    align.require_known(strangers, known, "weights", "returns")
+    require_known(strangers, known, "weights", "returns")
     columns = np.argsort(found)[(found < 0).sum() :]
     return known[found[columns]], found[columns], columns
 
@@ -277,19 +279,19 @@ def _schedule(value: float | Table, what: str, unit: float, closes: Days, assets
     """A number, Series or frame as the value that holds for each asset at each close."""
     rows = np.zeros(len(closes), np.intp)
     if not isinstance(value, Table):
-        align.require_number(what, value, 0)
+        require_number(what, value, 0)
         values = np.array([[value]], float)
-    elif value.ndim == 1 and not align.is_by_date(value):
-        values = align.by_asset(value, assets, what)[None]
+    elif value.ndim == 1 and not is_dated(value.index):
+        values = by_entity(value, assets, what)[None]
     else:
-        table = align.dated(value, what)
+        table = dated(value, what)
         frame, known_at = table.frame, table.days
         if what != "volume":  # A rate applies from its date and stays in force; no volume is no trade.
             frame = frame.ffill()
         elif len(frame) > 1:  # A month's volume is known only at the month's end.
-            known_at = align.closing_days(known_at, periods.index_freq(frame.index), closes)[0]
+            known_at = closing_days(known_at, periods.index_freq(frame.index), closes)[0]
         rows = np.searchsorted(known_at, closes, side="right")
-        values = align.by_columns(frame, assets) if value.ndim == 2 else frame.to_numpy()
+        values = by_columns(frame, assets) if value.ndim == 2 else frame.to_numpy()
         values = np.vstack([np.full(values.shape[1], np.nan), values])  # row 0: nothing is known yet
     if (values < 0).any() or np.isinf(values).any():
         raise InputError(f"{what} holds a negative or infinite value. Correct it.")
@@ -300,11 +302,11 @@ def _schedule(value: float | Table, what: str, unit: float, closes: Days, assets
 
 def _halts(halted: Table, data: MarketData, closes: Days, assets: pd.Index) -> Schedule:
     """A halt holds only at the close that it is dated at."""
-    table = align.dated(halted, "halted")
+    table = dated(halted, "halted")
     values = table.frame.to_numpy()
     if halted.ndim == 2:
-        align.require_known(table.frame.columns, data.assets, "halted", "returns")
-        values = align.by_columns(table.frame, assets)
+        require_known(table.frame.columns, data.assets, "halted", "returns")
+        values = by_columns(table.frame, assets)
     ends = periods.end_of(table.days, data.freq)
     rows = np.searchsorted(ends, closes, side="right")
     values = np.vstack([np.zeros(values.shape[1]), values])

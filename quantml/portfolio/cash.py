@@ -12,7 +12,7 @@ from quantml.clock import periods
 from quantml.clock.calendar import LONG_WEEKEND, LONGEST_CLOSURE, periods_per_year
 from quantml.clock.periods import Floats
 from quantml.errors import InputError
-from quantml.portfolio.align import require_number
+from quantml.inputs.values import require_number
 from quantml.portfolio.market_data import MarketData
 
 if TYPE_CHECKING:

@@ -57,7 +57,7 @@ def _lacks_prices(plan: Plan, fills: Days, targets: Floats) -> bool:
 def _drift(
     plan: Plan, path: Path, fills: Days, lengths: Days, targets: Floats, *, has_shorts: bool
 ) -> Floats | None:
-    """Book the gross returns and exposures of these holding periods, and give the weights at the end of each."""
+    """Book these holding periods' gross returns and exposures, and give the weights at the end of each."""
     order = np.argsort(-lengths, kind="stable")  # so that those still running are always the first rows
     fills, lengths, values = fills[order], lengths[order], targets[order]
     wealth, net = np.ones(len(fills)), _row_sums(values)

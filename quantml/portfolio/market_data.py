@@ -1,11 +1,11 @@
-"""A `Market` as a backtest meets it: its closes, their labels, and the spells in which assets cannot trade."""
+"""A `Market` as a backtest meets it: its closes, their labels, and when each asset cannot trade."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,10 +16,12 @@ from quantml.clock.fills import Fill, fill_positions
 from quantml.clock.periods import NEVER, Days, Floats, Mask
 from quantml.errors import InputError
 from quantml.features.market import Break, Market, patience
-from quantml.portfolio import align
-from quantml.portfolio.align import Dated, Table, at_period_starts
+from quantml.inputs.labels import at_period_starts
+from quantml.inputs.tables import Dated, by_entity, dated
+from quantml.inputs.values import Table
+from quantml.portfolio.tables import closing_days, require_returns
 
-Exits = pd.Series | Mapping[object, object]
+Exits: TypeAlias = pd.Series | Mapping[object, object]
 TRADING = -1  # the state of an asset that is in no spell
 
 
@@ -81,8 +83,8 @@ class MarketData:
     @classmethod
     def from_table(cls, returns: Table, what: str, nearby: Days, exits: Exits | None = None) -> MarketData:
         """Check a Series or frame of returns. The `nearby` dates also give a lone return its frequency."""
-        table = align.dated(returns, what)
-        align.require_returns(table, what)
+        table = dated(returns, what)
+        require_returns(table, what)
         if len(table.days) > 1 or isinstance(table.frame.index, pd.PeriodIndex):
             freq = periods.index_freq(table.frame.index, what)
         else:
@@ -126,8 +128,7 @@ class MarketData:
 
     def fills(self, decided_at: Days, fill: Fill) -> Days:
         """Return the close at which each decision trades. One from before the returns waits for close 0."""
-        if at_period_starts(self.days, self.freq) and at_period_starts(decided_at, self.freq):
-            decided_at = periods.end_of(decided_at, self.freq)
+        _, decided_at = closing_days(self.days, self.freq, decided_at)
         return np.maximum(fill_positions(decided_at, self.days, self.freq, fill, self.market.calendar) + 1, 0)
 
     def latest_closes(self, decided_at: Days) -> Days:
@@ -165,7 +166,7 @@ class MarketData:
             raise InputError("exits must be a Series or dict from each asset to the date of its last return.")
         dates = pd.Series(exits).dropna()
         closes = pd.Series(np.searchsorted(self.closes, periods.to_days(dates, "exits")), dates.index)
-        by_asset = align.by_asset(closes, self.assets, "exits")
+        by_asset = by_entity(closes, self.assets, "exits")
         asset = np.flatnonzero(~np.isnan(by_asset))
         first = by_asset[asset].astype(np.intp)
         last = np.full(len(asset), NEVER)
@@ -201,4 +202,4 @@ def _every_period(table: Dated, freq: str, what: str) -> Dated:
     every, index = np.arange(number[0], number[-1] + 1), table.frame.index
     absent = _labels(periods.period_end(np.setdiff1d(every, number), freq), index, freq)
     index = index if isinstance(index, type(absent)) else periods.to_dates(table.days)
-    return align.dated(table.frame.set_axis(index).reindex(index.append(absent)), what)
+    return dated(table.frame.set_axis(index).reindex(index.append(absent)), what)

@@ -13,8 +13,8 @@ from quantml.clock.periods import NEVER, Days, Floats
 from quantml.features.feature import Feature
 from quantml.features.grid import Grid
 from quantml.features.traded import Markets
-from quantml.portfolio import align
-from quantml.portfolio.align import Table, tidy
+from quantml.inputs.labels import at_period_starts, entity_positions
+from quantml.inputs.values import Table
 from quantml.portfolio.backtest import Decisions, Terms, check_missing, make_plan, simulate
 from quantml.portfolio.cash import Cash, cash_returns
 from quantml.portfolio.market_data import Exits, MarketData
@@ -22,6 +22,7 @@ from quantml.portfolio.result import Backtest
 from quantml.portfolio.rule import Sizing, lookback, require_sizing, size_in_blocks
 from quantml.portfolio.side_inputs import Input, market_data
 from quantml.portfolio.sizing import EqualWeight
+from quantml.portfolio.tables import tidy
 from quantml.portfolio.weights import Weights
 
 _UNCHECKED = (
@@ -208,7 +209,7 @@ class Trader:
         width = 1 if assets is None else len(assets)
         if assets is None or not may_be_delisted or not len(self.data.delistings.asset):
             return size_in_blocks(sizing, block, self.days, width, self.markets)
-        delistings = self.data.delistings.within(0, NEVER, align.positions(assets, self.data.assets))
+        delistings = self.data.delistings.within(0, NEVER, entity_positions(assets, self.data.assets))
         seen = self.data.latest_closes(self.days)
 
         def listed(rows: slice) -> Table:
@@ -267,7 +268,7 @@ class Trader:
         last, before = periods.period_number(days[[-1, -2]], freq)
         if freq == "D":
             following = days[-1]
-        elif align.at_period_starts(days, freq):
+        elif at_period_starts(days, freq):
             following = periods.period_end(2 * last - before - 1, freq) + 1
         else:
             following = periods.period_end(2 * last - before, freq)

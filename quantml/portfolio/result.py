@@ -18,10 +18,20 @@ from quantml.portfolio.weights import Weights
 class Backtest:
     """The result of a backtest, dated the way its returns were.
 
-    What is *earned* (`returns`, `gross_returns`, `costs`, `contributions`) has a row for each period after
-    the first fill. What *stands at a close* (`weights`, `trades`, `turnover`, `exposures`, `wealth`) has one
-    row more, the first fill. A trade's cost falls in the period that ends at its close; that of the first
-    trade falls in the first period. Tables by asset are worked out on first use.
+    Attributes
+    ----------
+    returns, gross_returns, cash_returns, costs, contributions
+        What is earned: a row for each period after the first fill, as decimals. A trade's cost falls in the
+        period that ends at its close; that of the first trade falls in the first period.
+    weights, trades, turnover, exposures, wealth
+        What stands at a close: one row more, the first fill. Tables by asset are worked out on first use.
+    targets, tied
+        What a `Portfolio`'s sizing rule asked for, by decision.
+    events, counts, ruined_at, notes
+        What happened, and what was assumed.
+    fill : {"next_close", "same_close"}
+    has_cash : bool
+        Whether cash returns were given.
     """
 
     _plan: Plan
@@ -111,7 +121,7 @@ class Backtest:
 
     @property
     def events(self) -> pd.DataFrame:
-        """A row (date, asset, event) for each delisting, halt, use of the `missing` rule and unfilled order."""
+        """A row (date, asset, event) for each delisting, halt, use of `missing` and unfilled order."""
         closes, kinds, assets = zip((0, "", np.empty(0, int)), *self._path.events, strict=True)
         sizes = [len(group) for group in assets]
         dates, names = self._plan.labels[np.repeat(closes, sizes)], self._plan.assets[np.concatenate(assets)]

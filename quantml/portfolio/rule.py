@@ -13,8 +13,9 @@ from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError, LookAheadError
 from quantml.features.feature import Feature
 from quantml.features.traded import Markets
-from quantml.portfolio.align import Table, tidy
+from quantml.inputs.values import Table
 from quantml.portfolio.side_inputs import SideInput
+from quantml.portfolio.tables import tidy
 from quantml.portfolio.weights import Sized, Weights
 
 Sizing = Callable[[Any], Table]
@@ -129,7 +130,7 @@ def like(table: Table, values: Floats) -> Table:
     return pd.DataFrame(values, table.index, table.columns, copy=False)
 
 
-def require_on(lacking: Mask, table: Table, what: str) -> None:
+def require_on(lacking: Mask | np.bool_, table: Table, what: str) -> None:
     """Refuse to go on if a side input is lacking at any of these decisions."""
     if lacking.any():
         day = periods.day_text(periods.to_days(table.index)[lacking.argmax()])
@@ -146,6 +147,13 @@ class Custom(Rule):
     The function is run again on a few truncated histories, and if an earlier weight changes it has read
     later forecasts: a LookAheadError. `check=False` saves those runs. Other data that it reads is not cut
     here, so the backtest notes that it is unchecked until `qm.audit` has been run.
+
+    Parameters
+    ----------
+    function : callable
+        Takes a Series or frame of forecasts by decision date, and returns weights by date.
+    check : bool
+        Whether to run it again on truncated histories.
     """
 
     function: Sizing

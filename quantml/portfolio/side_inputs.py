@@ -19,9 +19,11 @@ from quantml.features.grid import Grid
 from quantml.features.market import Market
 from quantml.features.nodes import Source, require_vintage, sources
 from quantml.features.traded import Markets, Traded, returns_node
-from quantml.portfolio import align
-from quantml.portfolio.align import Dated, Table, matrix
+from quantml.inputs.labels import is_dated
+from quantml.inputs.tables import Dated, by_entity, dated
+from quantml.inputs.values import Table
 from quantml.portfolio.market_data import MarketData
+from quantml.portfolio.tables import by_columns, closing_days, matrix, require_returns
 
 Input: TypeAlias = Feature | Table
 
@@ -46,7 +48,7 @@ def _labelled(traded: Traded, market: Market, what: str, nearby: Days) -> Market
     index = periods.to_dates(days, "date")
     assets = pd.Index([node.text]) if node.entities is None else node.entities
     if not (isinstance(node, Source) and node.stored.info.kind == "returns"):  # checked when stored
-        align.require_returns(Dated(pd.DataFrame(market.returns.T, index, assets, copy=False), days), what)
+        require_returns(Dated(pd.DataFrame(market.returns.T, index, assets, copy=False), days), what)
     return MarketData(market, index, assets, False, nearby)
 
 
@@ -65,7 +67,7 @@ class SideInput:
         """The latest value on each of the days: a Series, or a frame of day by asset."""
         if isinstance(self.source, Feature):
             return self.source.at(periods.to_dates(self.days)).astype(float)
-        known = _latest(align.dated(self.source, self.what), self.days)
+        known = _latest(dated(self.source, self.what), self.days)
         return known.iloc[:, 0] if self.source.ndim == 1 else known
 
     def histories(self, days: Days) -> Iterator[tuple[slice, MarketData]]:
@@ -117,12 +119,12 @@ def read(source: Input | SideInput, table: Table, what: str) -> Floats:
     """Return a side input as it was known at each of the table's decisions, for each of its assets."""
     days, shape = periods.to_days(table.index), matrix(table).shape
     side = side_input(source, what, days)
-    if isinstance(side.source, pd.Series) and table.ndim == 2 and not align.is_by_date(side.source):
-        return np.broadcast_to(align.by_asset(side.source, table.columns, what), shape)
+    if isinstance(side.source, pd.Series) and table.ndim == 2 and not is_dated(side.source.index):
+        return np.broadcast_to(by_entity(side.source, table.columns, what), shape)
     first = int(side.days.searchsorted(days[0]))
     known = side.known.iloc[first : first + len(days)]
     if known.ndim == 2 and table.ndim == 2:
-        return align.by_columns(known, table.columns)
+        return by_columns(known, table.columns)
     if known.ndim == 2 and known.shape[1] > 1:
         raise InputError(f"{what} has several assets but the forecasts are one series. Give one series.")
     return np.broadcast_to(matrix(known), shape)
@@ -132,7 +134,7 @@ def _latest(table: Dated, days: Days) -> pd.DataFrame:
     """Each column's latest value on each day, by the rule for features: never a later or a stale one."""
     frame = table.frame
     freq = periods.index_freq(frame.index) if len(frame) > 1 else None
-    known_at, days = align.closing_days(table.days, freq or "D", days)
+    known_at, days = closing_days(table.days, freq or "D", days)
     values, columns = frame.to_numpy().T, pd.RangeIndex(frame.shape[1])
     column, row = np.nonzero(~np.isnan(values))
     facts = Facts("D", columns, column.astype(np.int32), known_at[row], known_at[row], values[column, row])

@@ -20,13 +20,14 @@ import numpy as np
 
 from quantml.clock import periods
 from quantml.clock.calendar import TradingCalendar, periods_per_year
-from quantml.clock.periods import Floats, Mask
+from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError, require_count
-from quantml.portfolio import align
-from quantml.portfolio.align import Table, matrix, require_number
+from quantml.inputs.labels import entity_positions, require_known
+from quantml.inputs.values import Table, require_number
 from quantml.portfolio.market_data import MarketData
 from quantml.portfolio.rule import Custom, Rule, Sizing, like, require_on, size
 from quantml.portfolio.side_inputs import Input, read, side_input
+from quantml.portfolio.tables import closing_days, matrix
 from quantml.portfolio.weights import Sized
 
 __all__ = [
@@ -55,6 +56,13 @@ class Switch(Rule):
     """Hold `above` when the forecast exceeds the threshold, else `below`; the rest is in bills.
 
     `Switch()` suits a return forecast, and `Switch(0.5, above=0, below=1)` a probability of recession.
+
+    Parameters
+    ----------
+    threshold : float
+        The level of the forecast that divides the two positions.
+    above, below : float
+        Shares of wealth in the asset.
     """
 
     threshold: float = 0.0
@@ -74,6 +82,11 @@ class Scale(Rule):
     """Move in a straight line from bills at the forecast `zero` to fully invested at `full`, and no further.
 
     `Scale(zero=1, full=0)` holds one less the probability of recession.
+
+    Parameters
+    ----------
+    zero, full : float
+        The forecasts at which the weight is 0 and 1.
     """
 
     zero: float
@@ -94,6 +107,14 @@ class MeanVariance(Rule):
     """Hold forecast / (risk_aversion × variance), within bounds.
 
     The forecast is of the excess return, and `variance` is over the same horizon.
+
+    Parameters
+    ----------
+    variance : Feature, Series or DataFrame
+        The variance of the return, as known at each decision.
+    risk_aversion : float
+    bounds : (float, float)
+        The least and the greatest weight of an asset.
     """
 
     variance: Input
@@ -125,7 +146,13 @@ class EqualWeight(Rule):
 
 @dataclass(frozen=True, eq=False)
 class TopN(Rule):
-    """Hold the `n` highest forecasts in equal parts. Assets tied at the cut-off share the places left."""
+    """Hold the `n` highest forecasts in equal parts. Assets tied at the cut-off share the places left.
+
+    Parameters
+    ----------
+    n : int
+        The number of assets to hold.
+    """
 
     n: int
 
@@ -142,7 +169,12 @@ class TopN(Rule):
 class LongOnly(Rule):
     """Hold the top quantile in equal parts.
 
-    `breakpoints` marks the assets that set the cut-off, such as those listed on the NYSE; by default all do.
+    Parameters
+    ----------
+    quantiles : int
+        The number of groups; 10 gives deciles.
+    breakpoints : Feature or DataFrame, optional
+        True for the assets that set the cut-off, such as those listed on the NYSE. By default all do.
     """
 
     quantiles: int = 10
@@ -167,7 +199,13 @@ class LongOnly(Rule):
 
 @dataclass(frozen=True, eq=False)
 class LongShort(LongOnly):
-    """Hold 100% in the top quantile and -100% in the bottom one, each in equal parts."""
+    """Hold 100% in the top quantile and -100% in the bottom one, each in equal parts.
+
+    Parameters
+    ----------
+    quantiles, breakpoints
+        As for `LongOnly`.
+    """
 
     def _legs(self, scores: Floats, reference: Floats, places: Floats) -> tuple[Floats, Mask]:
         long, tied_top = _top(scores, reference, places)
@@ -189,7 +227,14 @@ class RankWeight(Rule):
 
 @dataclass(frozen=True, eq=False)
 class ValueWeight(Rule):
-    """Tilt each side of another rule by market value. An asset with no known cap is left out."""
+    """Tilt each side of another rule by market value. An asset with no known cap is left out.
+
+    Parameters
+    ----------
+    rule : Rule or callable
+    cap : Feature, Series or DataFrame
+        Market values, as known at each decision.
+    """
 
     rule: Sizing
     cap: Input
@@ -200,7 +245,14 @@ class ValueWeight(Rule):
 
 @dataclass(frozen=True, eq=False)
 class InverseVolatility(Rule):
-    """Tilt each side of another rule by 1 / volatility. An asset with no known volatility is left out."""
+    """Tilt each side of another rule by 1 / volatility. An asset with no known volatility is left out.
+
+    Parameters
+    ----------
+    rule : Rule or callable
+    volatility : Feature, Series or DataFrame
+        Volatilities in any one unit, as known at each decision.
+    """
 
     rule: Sizing
     volatility: Input
@@ -215,6 +267,18 @@ class VolatilityTarget(Rule):
 
     The estimate is the volatility that the new weights would have had over the last `window` returns known
     at the decision, so it allows for correlation. A gap in one asset's returns counts as no move.
+
+    Parameters
+    ----------
+    rule : Rule or callable
+    returns : Feature, Series or DataFrame
+        Simple returns of the assets, as decimals.
+    volatility : float
+        The yearly standard deviation to aim for, as a decimal.
+    window : int
+        The number of closes to look back, counting those of every market in `returns`.
+    leverage : float
+        The greatest sum of absolute weights.
     """
 
     rule: Sizing
@@ -242,11 +306,11 @@ class VolatilityTarget(Rule):
 
     def _risk(self, weights: Table, history: MarketData) -> Floats:
         """The yearly volatility of each row of weights; NaN where too few recent returns are known."""
-        known_at, decided_at = align.closing_days(history.days, history.freq, periods.to_days(weights.index))
-        columns = np.zeros(1, np.intp)
+        known_at, decided_at = closing_days(history.days, history.freq, periods.to_days(weights.index))
+        columns: Days = np.zeros(1, np.intp)
         if weights.ndim == 2:
-            align.require_known(weights.columns[weights.any()], history.assets, "weights", "returns")
-            columns = align.positions(history.assets, weights.columns)
+            require_known(weights.columns[weights.any()], history.assets, "weights", "returns")
+            columns = entity_positions(history.assets, weights.columns)
         elif len(history.assets) > 1:
             raise InputError("returns has several assets but the weights are one series. Give one series.")
         ends, risk = np.searchsorted(known_at, decided_at, side="right"), np.full(len(weights), np.nan)
@@ -265,6 +329,14 @@ class Capped(Rule):
     """Cut each of another rule's positions to `position`, then scale gross exposure down to `leverage`.
 
     What is cut goes to cash.
+
+    Parameters
+    ----------
+    rule : Rule or callable
+    position : float, optional
+        The greatest absolute weight of one asset.
+    leverage : float, optional
+        The greatest sum of absolute weights.
     """
 
     rule: Sizing
@@ -288,7 +360,14 @@ class Capped(Rule):
 
 @dataclass(frozen=True, eq=False)
 class Overlapping(Rule):
-    """Hold each of another rule's portfolios for `n` decisions with 1 / n of wealth, starting in cash."""
+    """Hold each of another rule's portfolios for `n` decisions with 1 / n of wealth, starting in cash.
+
+    Parameters
+    ----------
+    rule : Rule or callable
+    n : int
+        The number of decisions for which each portfolio is held.
+    """
 
     rule: Sizing
     n: int

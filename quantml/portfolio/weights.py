@@ -12,7 +12,8 @@ import pandas as pd
 
 from quantml.clock import periods
 from quantml.clock.periods import Days, Floats
-from quantml.portfolio.align import Table, matrix
+from quantml.inputs.values import Table
+from quantml.portfolio.tables import matrix
 
 
 class Sized(NamedTuple):

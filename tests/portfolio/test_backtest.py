@@ -223,9 +223,9 @@ GOOD = {"weights": table(A=[1]), "returns": table(A=[0, 0.1, 0, 0])}
     [
         ({"returns": table(A=[0, -2.5, 1])}, "-2.5 for 'A' on 2024-01-09"),
         ({"returns": table(A=[100, 101, 99, 98])}, "looks like prices"),
-        ({"returns": table(A=[0, np.inf, 0])}, "inf for 'A'"),
-        ({"weights": table(A=[-np.inf])}, "-inf for 'A'"),
-        ({"returns": table(DAYS[[0, 1, 1]], A=[0, 0, 0])}, "two rows dated 2024-01-09"),
+        ({"returns": table(A=[0, np.inf, 0])}, "infinite for 'A'"),
+        ({"weights": table(A=[-np.inf])}, "infinite for 'A'"),
+        ({"returns": table(DAYS[[0, 1, 1]], A=[0, 0, 0])}, "duplicate rows for 2024-01-09"),
         ({"returns": table(pd.date_range("2024-01-08", periods=3, freq="h"), A=[0, 0, 0])}, "intraday"),
         ({"weights": table(A=[1])[["A", "A"]]}, "'A' twice"),
         ({"weights": table(a=[1])}, "Did you mean 'A'"),

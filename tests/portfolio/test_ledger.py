@@ -1,5 +1,7 @@
 """The simulator against a ledger of shares and money, and the fast path against the simulator."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -116,10 +118,11 @@ def test_the_fast_path_equals_the_simulator(seed, monkeypatch):
     rng, weights, returns, costs, cash = market(seed)
     monkeypatch.setattr(fast, "_BLOCK", int(rng.integers(1, 100)))
     returns.iloc[:15, 0], weights.loc[: DAYS[15], "A"] = np.nan, 0
+    weights = weights.abs() if seed % 5 == 0 else weights
     fill = ["same_close", "next_close"][seed % 2]
     plan = backtest(weights, returns, costs if seed % 3 else 10, fill, cash)._plan
     quick, plain = fast.fast_path(plan), Simulator(plan).run().path
-    for part in ("gross", "carry", "fees", "turnover"):
+    for part in ("gross", "carry", "fees", "turnover", "exposures"):
         assert_allclose(getattr(quick, part), getattr(plain, part), atol=1e-13)
     assert not plain.events
 
@@ -132,3 +135,15 @@ def test_later_data_changes_nothing_earlier(seed):
     whole = backtest(weights, returns, costs, cash=cash, **settings)
     part = backtest(weights[:cut], returns[:cut], costs[:cut], cash=cash[:cut], **settings)
     assert_allclose(part.returns, whole.returns[:cut])
+
+
+def test_the_simulator_hands_each_decision_the_drifted_book():
+    class KeepWhatIsHeld:
+        def at(self, decision, book):
+            return book.weights if decision else np.full(5, 0.2)
+
+    _, weights, returns, _, _ = market(0)
+    plan = replace(backtest(weights, returns, fill="same_close")._plan, targets=KeepWhatIsHeld())
+    assert fast.fast_path(plan) is None
+    wealth = np.cumprod(1 + Simulator(plan).run().path.gross)
+    assert_allclose(wealth, (1 + returns[1:]).cumprod().mean(axis=1))

@@ -144,7 +144,7 @@ def test_an_honest_function_passes_and_cannot_change_the_forecasts():
         (lambda: sizing.MeanVariance(noise(0), bounds=(None, 1)), "lower bound"),
         (lambda: sizing.Capped(sizing.TopN, 1)(noise(0)), "with its settings"),
         (lambda: sizing.Custom(np.asarray)(noise(0)), "not ndarray"),
-        (lambda: sizing.EqualWeight()(row(np.inf, 1)), "inf for 'A'"),
+        (lambda: sizing.EqualWeight()(row(np.inf, 1)), "infinite for 'A'"),
     ],
 )
 def test_bad_settings_get_a_clear_error(call, message):
