@@ -10,9 +10,9 @@ from quantml.clock import periods
 from quantml.clock.calendar import LONG_WEEKEND, LONGEST_CLOSURE, WEEKDAYS
 from quantml.clock.fills import fill_positions, resolve_fill
 from quantml.clock.periods import LAST_DAY, Days
-from quantml.clock.schedules import Schedule, schedule_days, unending
+from quantml.clock.schedules import Dates, Schedule, schedule_days, unending
 from quantml.engine.closes import Closes
-from quantml.engine.spec import Dates, Spec, map_features
+from quantml.engine.spec import Spec, map_features
 from quantml.errors import InputError
 from quantml.facts.frames import from_pandas
 from quantml.features.feature import Feature

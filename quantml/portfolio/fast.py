@@ -19,7 +19,7 @@ def fast_path(plan: Plan) -> Path | None:
     frictions = (plan.borrow, plan.financing, plan.volume, plan.halted)
     if plan.buffer or any(item is not None for item in frictions) or len(plan.delistings.asset):
         return None
-    if not isinstance(plan.targets, FixedTargets):
+    if not isinstance(plan.targets, FixedTargets) or plan.ends_halt.any():
         return None
     path, held = Path.empty(periods), np.zeros(assets)
     lengths = np.diff(plan.fills, append=periods)

@@ -1,12 +1,14 @@
 """A backtest's inputs as aligned arrays, and what simulating them yields."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
 
-from quantml.clock.periods import Days, Floats
+from quantml.clock.calendar import LONG_WEEKEND, LONGEST_CLOSURE
+from quantml.clock.periods import Days, Floats, Mask
 from quantml.portfolio.market_data import Spells
 from quantml.portfolio.weights import Weights
 
@@ -84,6 +86,12 @@ class Plan:
     max_participation: float | None
     halted: Schedule | None
     buffer: float
+
+    @cached_property
+    def ends_halt(self) -> Mask:
+        """The closes that end a halt of the whole market, which daily returns have no rows for."""
+        is_long = np.diff(self.closes, prepend=self.closes[0]) > LONGEST_CLOSURE + LONG_WEEKEND
+        return is_long & (self.freq == "D" and not self.is_bare)
 
 
 @dataclass(eq=False)

@@ -13,13 +13,19 @@ from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError, LookAheadError
 from quantml.features.feature import Feature
 from quantml.features.traded import Markets
+from quantml.inputs.labels import is_dated
+from quantml.inputs.tables import by_entity
 from quantml.inputs.values import Table
-from quantml.portfolio.side_inputs import SideInput
-from quantml.portfolio.tables import tidy
+from quantml.portfolio.side_inputs import Input, SideInput, side_input
+from quantml.portfolio.tables import by_columns, matrix, tidy
 from quantml.portfolio.weights import Sized, Weights
 
 Sizing = Callable[[Any], Table]
 _BLOCK = 1 << 19  # cells of forecasts that are sized at a time
+
+
+class SizingLookAheadError(LookAheadError):
+    """A sizing function's weights depend on later forecasts."""
 
 
 class Rule(ABC):
@@ -130,6 +136,21 @@ def like(table: Table, values: Floats) -> Table:
     return pd.DataFrame(values, table.index, table.columns, copy=False)
 
 
+def read(source: Input | SideInput, table: Table, what: str) -> Floats:
+    """Return a side input as it was known at each of the table's decisions, for each of its assets."""
+    days, shape = periods.to_days(table.index), matrix(table).shape
+    side = side_input(source, what, days)
+    if isinstance(side.source, pd.Series) and table.ndim == 2 and not is_dated(side.source.index):
+        return np.broadcast_to(by_entity(side.source, table.columns, what), shape)
+    first = int(side.days.searchsorted(days[0]))
+    known = side.known.iloc[first : first + len(days)]
+    if known.ndim == 2 and table.ndim == 2:
+        return by_columns(known, table.columns)
+    if known.ndim == 2 and known.shape[1] > 1:
+        raise InputError(f"{what} has several assets but the forecasts are one series. Give one series.")
+    return np.broadcast_to(matrix(known), shape)
+
+
 def require_on(lacking: Mask | np.bool_, table: Table, what: str) -> None:
     """Refuse to go on if a side input is lacking at any of these decisions."""
     if lacking.any():
@@ -181,7 +202,7 @@ class Custom(Rule):
             earlier, again = full.loc[:cut].align(part.reindex(full.loc[:cut].index), axis=1)
             changed = ~np.isclose(earlier.fillna(0), again.fillna(0), rtol=1e-6, atol=1e-8).all(axis=1)
             if changed.any():
-                raise LookAheadError(
+                raise SizingLookAheadError(
                     f"The sizing function looks ahead: its weights for "
                     f"{periods.day_text(earlier.index[changed][0])} change when the forecasts after "
                     f"{periods.day_text(cut)} are removed. Use only each row and those before it (expanding "

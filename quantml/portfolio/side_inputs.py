@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from quantml.clock import periods
-from quantml.clock.periods import Days, Floats
+from quantml.clock.periods import Days
 from quantml.errors import InputError
 from quantml.facts.table import Facts
 from quantml.features import vintages
@@ -19,11 +19,10 @@ from quantml.features.grid import Grid
 from quantml.features.market import Market
 from quantml.features.nodes import Source, require_vintage, sources
 from quantml.features.traded import Markets, Traded, returns_node
-from quantml.inputs.labels import is_dated
-from quantml.inputs.tables import Dated, by_entity, dated
+from quantml.inputs.tables import Dated, dated
 from quantml.inputs.values import Table
 from quantml.portfolio.market_data import MarketData
-from quantml.portfolio.tables import by_columns, closing_days, matrix, require_returns
+from quantml.portfolio.tables import closing_days, require_returns
 
 Input: TypeAlias = Feature | Table
 
@@ -113,21 +112,6 @@ class SideInput:
 def side_input(source: Input | SideInput, what: str, days: Days) -> SideInput:
     """Return a rule's field as a `SideInput`, which it already is while the rule sizes blocks."""
     return source if isinstance(source, SideInput) else SideInput(source, what, days)
-
-
-def read(source: Input | SideInput, table: Table, what: str) -> Floats:
-    """Return a side input as it was known at each of the table's decisions, for each of its assets."""
-    days, shape = periods.to_days(table.index), matrix(table).shape
-    side = side_input(source, what, days)
-    if isinstance(side.source, pd.Series) and table.ndim == 2 and not is_dated(side.source.index):
-        return np.broadcast_to(by_entity(side.source, table.columns, what), shape)
-    first = int(side.days.searchsorted(days[0]))
-    known = side.known.iloc[first : first + len(days)]
-    if known.ndim == 2 and table.ndim == 2:
-        return by_columns(known, table.columns)
-    if known.ndim == 2 and known.shape[1] > 1:
-        raise InputError(f"{what} has several assets but the forecasts are one series. Give one series.")
-    return np.broadcast_to(matrix(known), shape)
 
 
 def _latest(table: Dated, days: Days) -> pd.DataFrame:

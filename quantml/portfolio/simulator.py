@@ -96,6 +96,8 @@ class Simulator:
         gaps = self.unpriced & invested
         leaving = invested & self.delisted & ~gaps
         self._note(close, "delisted", leaving)
+        if plan.ends_halt[close]:
+            self._note(close, "halted", invested & ~self.unpriced & ~was_unpriced)
         returns = np.where(self.unpriced, 0, returns)
         if not gaps.any():
             self.frozen = gaps

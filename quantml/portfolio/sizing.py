@@ -25,8 +25,8 @@ from quantml.errors import InputError, require_count
 from quantml.inputs.labels import entity_positions, require_known
 from quantml.inputs.values import Table, require_number
 from quantml.portfolio.market_data import MarketData
-from quantml.portfolio.rule import Custom, Rule, Sizing, like, require_on, size
-from quantml.portfolio.side_inputs import Input, read, side_input
+from quantml.portfolio.rule import Custom, Rule, Sizing, like, read, require_on, size
+from quantml.portfolio.side_inputs import Input, side_input
 from quantml.portfolio.tables import closing_days, matrix
 from quantml.portfolio.weights import Sized
 

@@ -188,6 +188,42 @@ def test_nobody_buys_at_the_stale_price_of_a_halt(missing):
     assert held.events.to_numpy().tolist() == [[WEEKDAYS[1], "A", "halted"]]
 
 
+def test_a_halt_of_the_only_asset_is_counted():
+    r = feature(WEEKDAYS.delete(slice(3, 15)), A=[0, 0, 0, -0.7, 0])
+    result = hold(r, pd.DataFrame({"A": [1.0]}, WEEKDAYS[:1]))
+    assert result.wealth.iloc[-1] == approx(0.3) and result.counts["halted"] == 1
+
+
+@pytest.mark.parametrize("as_features", [True, False])
+def test_costs_and_volume_are_those_of_the_close_at_which_an_order_fills(as_features):
+    data, days = qm.Data(), pd.date_range("2024-01-11", periods=7)  # from a Thursday
+    r = feature(days, A=[0, 0, nan, nan, 0, 0.1, 0], COIN=[0] * 7)
+    volume = pd.DataFrame({"A": [9, 9, nan, nan, 4, 9, 9], "COIN": 99.0}, days)
+    sides = {"volume": volume * 1e6, "cost_bps": volume * 25, "halted": volume * 0}
+    for name, table in sides.items() if as_features else ():
+        data.add(
+            f"t/{name}",
+            table.stack()
+            .dropna()
+            .rename_axis(["period", "entity"])
+            .reset_index(name="value")
+            .assign(known_at=lambda rows: rows.period),
+            "D",
+        )
+        sides[name] = data[f"t/{name}"]
+    result = hold(r, pd.DataFrame({"A": [1.0]}, days[2:3]), capital=1e6, max_participation=0.1, **sides)
+    assert result.turnover.tolist() == approx([0, 0, 0.4, 0, 0])
+    assert result.wealth.iloc[-1] == approx((1 - 0.4 * 0.01) * 1.04)
+
+
+def test_a_volatility_target_counts_the_days_of_mixed_calendars():
+    rng, days = np.random.default_rng(0), pd.date_range("2020-01-06", periods=900)
+    stock = np.where(days.weekday < 5, rng.choice([-0.01, 0.01], 900), nan)
+    r = feature(days, A=stock, COIN=rng.normal(0, 0.04, 900))
+    weights = sizing.VolatilityTarget(sizing.Switch(), r, window=350)(pd.DataFrame({"A": 1.0}, days[-1:]))
+    assert weights.iat[0, 0] == approx(0.1 / (0.01 * 261**0.5), rel=0.01)
+
+
 def test_only_a_held_stop_is_an_error():
     r = feature(A=[0, 0] + [nan] * 20, B=[0] * 22)
     assert hold(r, pd.DataFrame({"A": [1.0]}, WEEKDAYS[3:4])).counts["unfilled"] == 1
