@@ -218,7 +218,7 @@ def test_costs_and_volume_are_those_of_the_close_at_which_an_order_fills(as_feat
 
 def test_a_volatility_target_counts_the_days_of_mixed_calendars():
     rng, days = np.random.default_rng(0), pd.date_range("2020-01-06", periods=900)
-    stock = np.where(days.weekday < 5, rng.choice([-0.01, 0.01], 900), nan)
+    stock = np.where(days.day_of_week < 5, rng.choice([-0.01, 0.01], 900), nan)
     r = feature(days, A=stock, COIN=rng.normal(0, 0.04, 900))
     weights = sizing.VolatilityTarget(sizing.Switch(), r, window=350)(pd.DataFrame({"A": 1.0}, days[-1:]))
     assert weights.iat[0, 0] == approx(0.1 / (0.01 * 261**0.5), rel=0.01)
