@@ -12,7 +12,7 @@ from quantml.clock.fills import Fill, resolve_fill
 from quantml.clock.periods import NEVER, Days, Floats
 from quantml.features.feature import Feature
 from quantml.features.grid import Grid
-from quantml.features.traded import Markets
+from quantml.features.traded import Markets, returns_node
 from quantml.inputs.labels import at_period_starts, entity_positions
 from quantml.inputs.values import Table
 from quantml.portfolio.backtest import Decisions, Terms, check_missing, make_plan, simulate
@@ -164,7 +164,9 @@ class Trader:
     def size_table(self, sizing: Sizing, forecasts: Table) -> Weights:
         """Size a tidy table of forecasts, less the assets that have delisted by each decision."""
         assets = forecasts.columns if forecasts.ndim == 2 else None
-        return self._size(sizing, lambda rows: forecasts.iloc[rows], assets, may_be_delisted=True)
+        return self._size(
+            sizing, lambda rows: forecasts.iloc[rows], assets, may_be_delisted=self._has_delistings
+        )
 
     def size_rows(self, sizing: Sizing, grid: Grid, scores: Floats) -> Weights:
         """Size a score for each of a study's rows, which leave out the delistings that the returns mark."""
@@ -207,7 +209,7 @@ class Trader:
         may_be_delisted: bool,
     ) -> Weights:
         width = 1 if assets is None else len(assets)
-        if assets is None or not may_be_delisted or not len(self.data.delistings.asset):
+        if assets is None or not may_be_delisted:
             return size_in_blocks(sizing, block, self.days, width, self.markets)
         delistings = self.data.delistings.within(0, NEVER, entity_positions(assets, self.data.assets))
         seen = self.data.latest_closes(self.days)
@@ -223,6 +225,14 @@ class Trader:
         plan = make_plan(decisions, self.data, self._interest[:end], self._terms, self._convention)
         has_cash = self.portfolio.cash is not None
         return Backtest(plan, simulate(plan), self._convention, has_cash, weights, (*caveats, *cut_short))
+
+    @property
+    def _has_delistings(self) -> bool:
+        """Without any, sizing needs no market."""
+        returns = self.portfolio.returns
+        if self.portfolio.exits is None and isinstance(returns, Feature):
+            return len(self.markets.of(returns_node(returns, "A portfolio")).exits[0]) > 0
+        return self.portfolio.exits is not None
 
     @property
     def _convention(self) -> Fill:
