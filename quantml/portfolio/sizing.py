@@ -14,28 +14,21 @@ as it stood on each decision date.
 """
 
 from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 
 from quantml.clock import periods
-from quantml.clock.calendar import periods_per_year
-from quantml.clock.periods import Floats, Mask
+from quantml.clock.calendar import TradingCalendar, periods_per_year
+from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError, require_count
-from quantml.portfolio import align
-from quantml.portfolio.align import Table, require_number
-from quantml.portfolio.rule import (
-    Custom,
-    Input,
-    Rule,
-    Sized,
-    Sizing,
-    like,
-    matrix,
-    read,
-    require_on,
-    return_histories,
-    size,
-)
+from quantml.inputs.labels import entity_positions, require_known
+from quantml.inputs.values import Table, require_number
+from quantml.portfolio.market_data import MarketData
+from quantml.portfolio.rule import Custom, Rule, Sizing, like, read, require_on, size
+from quantml.portfolio.side_inputs import Input, side_input
+from quantml.portfolio.tables import closing_days, matrix
+from quantml.portfolio.weights import Sized
 
 __all__ = [
     "Capped",
@@ -54,12 +47,22 @@ __all__ = [
     "VolatilityTarget",
 ]
 
+_RECOUNT = 10  # closes after which the trading days in a year are counted anew
+_COUNTED = 750  # the closes that they are counted from
+
 
 @dataclass(frozen=True, eq=False)
 class Switch(Rule):
     """Hold `above` when the forecast exceeds the threshold, else `below`; the rest is in bills.
 
     `Switch()` suits a return forecast, and `Switch(0.5, above=0, below=1)` a probability of recession.
+
+    Parameters
+    ----------
+    threshold : float
+        The level of the forecast that divides the two positions.
+    above, below : float
+        Shares of wealth in the asset.
     """
 
     threshold: float = 0.0
@@ -79,6 +82,11 @@ class Scale(Rule):
     """Move in a straight line from bills at the forecast `zero` to fully invested at `full`, and no further.
 
     `Scale(zero=1, full=0)` holds one less the probability of recession.
+
+    Parameters
+    ----------
+    zero, full : float
+        The forecasts at which the weight is 0 and 1.
     """
 
     zero: float
@@ -99,6 +107,14 @@ class MeanVariance(Rule):
     """Hold forecast / (risk_aversion × variance), within bounds.
 
     The forecast is of the excess return, and `variance` is over the same horizon.
+
+    Parameters
+    ----------
+    variance : Feature, Series or DataFrame
+        The variance of the return, as known at each decision.
+    risk_aversion : float
+    bounds : (float, float)
+        The least and the greatest weight of an asset.
     """
 
     variance: Input
@@ -130,7 +146,13 @@ class EqualWeight(Rule):
 
 @dataclass(frozen=True, eq=False)
 class TopN(Rule):
-    """Hold the `n` highest forecasts in equal parts. Assets tied at the cut-off share the places left."""
+    """Hold the `n` highest forecasts in equal parts. Assets tied at the cut-off share the places left.
+
+    Parameters
+    ----------
+    n : int
+        The number of assets to hold.
+    """
 
     n: int
 
@@ -147,7 +169,12 @@ class TopN(Rule):
 class LongOnly(Rule):
     """Hold the top quantile in equal parts.
 
-    `breakpoints` marks the assets that set the cut-off, such as those listed on the NYSE; by default all do.
+    Parameters
+    ----------
+    quantiles : int
+        The number of groups; 10 gives deciles.
+    breakpoints : Feature or DataFrame, optional
+        True for the assets that set the cut-off, such as those listed on the NYSE. By default all do.
     """
 
     quantiles: int = 10
@@ -172,7 +199,13 @@ class LongOnly(Rule):
 
 @dataclass(frozen=True, eq=False)
 class LongShort(LongOnly):
-    """Hold 100% in the top quantile and -100% in the bottom one, each in equal parts."""
+    """Hold 100% in the top quantile and -100% in the bottom one, each in equal parts.
+
+    Parameters
+    ----------
+    quantiles, breakpoints
+        As for `LongOnly`.
+    """
 
     def _legs(self, scores: Floats, reference: Floats, places: Floats) -> tuple[Floats, Mask]:
         long, tied_top = _top(scores, reference, places)
@@ -194,7 +227,14 @@ class RankWeight(Rule):
 
 @dataclass(frozen=True, eq=False)
 class ValueWeight(Rule):
-    """Tilt each side of another rule by market value. An asset with no known cap is left out."""
+    """Tilt each side of another rule by market value. An asset with no known cap is left out.
+
+    Parameters
+    ----------
+    rule : Rule or callable
+    cap : Feature, Series or DataFrame
+        Market values, as known at each decision.
+    """
 
     rule: Sizing
     cap: Input
@@ -205,7 +245,14 @@ class ValueWeight(Rule):
 
 @dataclass(frozen=True, eq=False)
 class InverseVolatility(Rule):
-    """Tilt each side of another rule by 1 / volatility. An asset with no known volatility is left out."""
+    """Tilt each side of another rule by 1 / volatility. An asset with no known volatility is left out.
+
+    Parameters
+    ----------
+    rule : Rule or callable
+    volatility : Feature, Series or DataFrame
+        Volatilities in any one unit, as known at each decision.
+    """
 
     rule: Sizing
     volatility: Input
@@ -220,6 +267,18 @@ class VolatilityTarget(Rule):
 
     The estimate is the volatility that the new weights would have had over the last `window` returns known
     at the decision, so it allows for correlation. A gap in one asset's returns counts as no move.
+
+    Parameters
+    ----------
+    rule : Rule or callable
+    returns : Feature, Series or DataFrame
+        Simple returns of the assets, as decimals.
+    volatility : float
+        The yearly standard deviation to aim for, as a decimal.
+    window : int
+        The number of closes to look back, counting those of every market in `returns`.
+    leverage : float
+        The greatest sum of absolute weights.
     """
 
     rule: Sizing
@@ -237,31 +296,32 @@ class VolatilityTarget(Rule):
         weights, tied = size(self.rule, forecasts)
         values = matrix(weights)
         risk, gross = np.full(len(values), np.nan), np.abs(values).sum(axis=1)
-        for rows, history in return_histories(self.returns, weights.index):
+        days = periods.to_days(weights.index)
+        for rows, history in side_input(self.returns, "returns", days).histories(days):
             risk[rows] = self._risk(weights.iloc[rows], history)
         require_on(np.isnan(risk) & (gross > 0), weights, f"{self.window} recent returns are not known yet")
         with np.errstate(divide="ignore", invalid="ignore"):
             scale = np.where(gross > 0, np.fmin(self.volatility / risk, self.leverage / gross), 0)
         return Sized(like(weights, values * scale[:, None]), tied)
 
-    def _risk(self, weights: Table, history: Table) -> Floats:
-        table = align.dated(history, "returns")
-        align.require_returns(table, "returns")
-        known_at, decided_at = align.closing_days(table, periods.to_days(weights.index))
-        frame = table.frame
+    def _risk(self, weights: Table, history: MarketData) -> Floats:
+        """The yearly volatility of each row of weights; NaN where too few recent returns are known."""
+        known_at, decided_at = closing_days(history.days, history.freq, periods.to_days(weights.index))
+        columns: Days = np.zeros(1, np.intp)
         if weights.ndim == 2:
-            align.require_known(weights.columns[weights.any()], frame.columns, "weights", "returns")
-            frame = frame.reindex(columns=weights.columns)
-        elif frame.shape[1] > 1:
+            require_known(weights.columns[weights.any()], history.assets, "weights", "returns")
+            columns = entity_positions(history.assets, weights.columns)
+        elif len(history.assets) > 1:
             raise InputError("returns has several assets but the weights are one series. Give one series.")
-        returns, risk = frame.to_numpy(), np.full(len(weights), np.nan)
-        ends = np.searchsorted(known_at, decided_at, side="right")
-        fresh = decided_at - known_at[ends - 1] <= periods.max_age(periods.index_freq(frame.index))
+        ends, risk = np.searchsorted(known_at, decided_at, side="right"), np.full(len(weights), np.nan)
+        fresh = decided_at - known_at[ends - 1] <= periods.max_age(history.freq)
+        per_year = cache(partial(_periods_a_year, history, self.window))
         for row, (end, target) in enumerate(zip(ends, matrix(weights), strict=True)):
-            recent = returns[max(end - self.window, 0) : end, target != 0]
+            recent = history.returns[max(end - self.window, 0) : end, columns[target != 0]]
             if fresh[row] and end >= self.window and not np.isnan(recent).all():
-                risk[row] = (np.nan_to_num(recent) @ target[target != 0]).std(ddof=1)
-        return risk * np.sqrt(periods_per_year(frame.index))
+                deviation = (np.nan_to_num(recent) @ target[target != 0]).std(ddof=1)
+                risk[row] = deviation * np.sqrt(per_year(end - (end - self.window) % _RECOUNT))
+        return risk
 
 
 @dataclass(frozen=True, eq=False)
@@ -269,6 +329,14 @@ class Capped(Rule):
     """Cut each of another rule's positions to `position`, then scale gross exposure down to `leverage`.
 
     What is cut goes to cash.
+
+    Parameters
+    ----------
+    rule : Rule or callable
+    position : float, optional
+        The greatest absolute weight of one asset.
+    leverage : float, optional
+        The greatest sum of absolute weights.
     """
 
     rule: Sizing
@@ -292,7 +360,14 @@ class Capped(Rule):
 
 @dataclass(frozen=True, eq=False)
 class Overlapping(Rule):
-    """Hold each of another rule's portfolios for `n` decisions with 1 / n of wealth, starting in cash."""
+    """Hold each of another rule's portfolios for `n` decisions with 1 / n of wealth, starting in cash.
+
+    Parameters
+    ----------
+    rule : Rule or callable
+    n : int
+        The number of decisions for which each portfolio is held.
+    """
 
     rule: Sizing
     n: int
@@ -300,10 +375,23 @@ class Overlapping(Rule):
     def __post_init__(self) -> None:
         require_count("n", self.n)
 
+    @property
+    def earlier_decisions(self) -> int:
+        return self.n - 1
+
     def _size(self, forecasts: Table) -> Sized:
         weights, tied = size(self.rule, forecasts)
         mean = matrix(weights.rolling(self.n, min_periods=1).sum()) / self.n
         return Sized(like(weights, _without_dust(mean)), tied)
+
+
+def _periods_a_year(history: MarketData, window: int, end: int) -> float:
+    """Going only by the closes before `end`, and only by the window's if the trading week has changed."""
+    if history.freq != "D":
+        return periods.PER_YEAR[history.freq[0]]
+    recent, longer = (history.days[max(end - count, 0) : end] for count in (max(window, 28), _COUNTED))
+    is_same_week = TradingCalendar.from_days(recent) == TradingCalendar.from_days(longer)
+    return periods_per_year(periods.to_periods(longer if is_same_week else recent, "D"))
 
 
 def _without_dust(weights: Floats) -> Floats:
