@@ -18,6 +18,10 @@ class LookAheadError(InputError):
     """A request that could be met only with what was not yet known."""
 
 
+class SizingLookAheadError(LookAheadError):
+    """A sizing function whose weights depend on later forecasts."""
+
+
 class UnknownNameError(InputError, KeyError):
     """A name that matches nothing."""
 

@@ -17,7 +17,7 @@ LONG_WEEKEND = 3  # days for which a market is often shut after a close
 LONGEST_CLOSURE = periods.max_age("D")  # days; an asset that goes unquoted for longer is halted, or gone
 _WEEKDAYS = "1111100"
 _MARGIN = 60  # days within which every market opens
-_YEARS_AT_ONCE = 25  # exchange calendars are built for whole blocks of years, so that few are built
+_SPAN = pd.Timestamp("1925-01-01"), pd.Timestamp("2060-12-31")  # for which an exchange's holidays are asked
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class TradingCalendar:
         days = np.arange(first, last + 1, dtype=np.int32)
         is_open = self.in_week(days)
         if self.code is not None:
-            known = _schedule(self.code, *_years(first, last))
+            known = _schedule(self.code)
             inside = (days >= known.first) & (days <= known.last)
             is_open[inside] = np.isin(days[inside], known.sessions)
         elif self.weekmask == _WEEKDAYS:
@@ -98,7 +98,7 @@ class TradingCalendar:
         """
         if self.code is None or not len(days):
             return np.full(len(days), np.nan)
-        known = _schedule(self.code, *_years(int(days.min()), int(days.max())))
+        known = _schedule(self.code)
         return known.hours[np.maximum(np.searchsorted(known.sessions, days, side="right") - 1, 0)]
 
     def _around(self, days: Days) -> Days:
@@ -148,11 +148,6 @@ def _year(day: int) -> int:
     return int(periods.period_number(day, "Y")) + 1970
 
 
-def _years(first: int, last: int) -> tuple[int, int]:
-    start, end = (_year(day) // _YEARS_AT_ONCE * _YEARS_AT_ONCE for day in (first, last))
-    return max(start, 1700), min(end + _YEARS_AT_ONCE - 1, 2240)
-
-
 @cache
 def _named(code: str) -> TradingCalendar:
     import exchange_calendars
@@ -168,21 +163,17 @@ def _named(code: str) -> TradingCalendar:
 
 
 @cache
-def _schedule(code: str, first_year: int, last_year: int) -> _Schedule:
+def _schedule(code: str) -> _Schedule:
     """The library's default range is 20 years, and some exchanges' holidays are known only within bounds."""
     import exchange_calendars
 
-    kind = type(exchange_calendars.get_calendar(code))
-    start, end = pd.Timestamp(first_year, 1, 1), pd.Timestamp(last_year, 12, 31)
+    kind, (start, end) = type(exchange_calendars.get_calendar(code)), _SPAN
     start, end = max(start, kind.bound_min() or start), min(end, kind.bound_max() or end)
-    if start >= end:  # no holidays are known, but the closing time still serves
-        return _Schedule(periods.NEVER, periods.NEVER, *_sessions_and_hours(kind()))
-    return _Schedule(periods.to_day(start), periods.to_day(end), *_sessions_and_hours(kind(start, end)))
-
-
-def _sessions_and_hours(exchange: Any) -> tuple[Days, Floats]:
-    waits = exchange.closes.dt.tz_localize(None) - exchange.sessions
-    return periods.to_days(exchange.sessions), (waits / pd.Timedelta(hours=1)).to_numpy()
+    exchange = kind(start, end)
+    hours = (exchange.closes.dt.tz_localize(None) - exchange.sessions) / pd.Timedelta(hours=1)
+    return _Schedule(
+        periods.to_day(start), periods.to_day(end), periods.to_days(exchange.sessions), hours.to_numpy()
+    )
 
 
 @cache

@@ -9,10 +9,10 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.engine.dataset import Dataset, exit_return
 from quantml.engine.spec import Spec
-from quantml.features import current
+from quantml.features import expressions
+from quantml.features.expressions import Source, sources
 from quantml.features.grid import Grid
 from quantml.features.market import Break
-from quantml.features.nodes import Source, sources
 from quantml.notes import Note, NoteKind
 from quantml.portfolio.result import Backtest
 from quantml.walkforward.loop import Run
@@ -109,7 +109,7 @@ def untraded_members(study: Spec, dataset: Dataset, above: float) -> Iterator[st
     for source in sources(study.universe.node):
         if source.stored.info.kind == "membership" and source.entities is not None:
             grid = Grid.full(days[:: len(days) // _SAMPLED_DATES + 1], source.entities)
-            grid = grid.keep(current.members(source, grid))
+            grid = grid.keep(expressions.members(source, grid))
             absent = ~markets[0].eligible(grid)
             if absent.sum() > above * len(grid):
                 commonest = np.argsort(-np.bincount(grid.entity[absent]), kind="stable")

@@ -29,6 +29,11 @@ class ModelForecasts:
     runs: dict[str, loop.Run]
 
     @property
+    def by_class(self) -> bool:
+        """Whether the forecasts give a probability for each of more than two classes."""
+        return any(forecasts.kind is Kind.CLASSES for forecasts in self.by_model.values())
+
+    @property
     def frames(self) -> dict[str, pd.DataFrame]:
         """Each model's forecasts as a frame."""
         return {name: forecasts.frame for name, forecasts in self.by_model.items()}
@@ -103,11 +108,10 @@ def _target_kind(study: Spec, dataset: Dataset) -> tuple[Kind, pd.Index | None]:
     return Kind.of_classes(classes), class_labels(classes)
 
 
-def side_by_side(frames: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
-    """A column per model or, with more than two classes, per (model, class)."""
+def side_by_side(frames: Mapping[str, pd.DataFrame], by_class: bool) -> pd.DataFrame:
+    """Join forecasts into a column per model or, with `by_class`, per (model, class)."""
     combined = pd.concat(frames, axis=1, names=["model", "class"])
-    is_multiclass = combined.shape[1] > len(frames)
-    return combined if is_multiclass else combined.droplevel("class", axis=1).rename_axis(columns=None)
+    return combined if by_class else combined.droplevel("class", axis=1).rename_axis(columns=None)
 
 
 def study_task(study: Spec, dataset: Dataset) -> Task:

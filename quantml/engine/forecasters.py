@@ -80,11 +80,11 @@ class Average:
         count, combined = forecasts.shape[1], forecasts.mean(axis=0)
         starts = np.searchsorted(rows.day[-count:], fit_days)
         for fit_day, first, last in zip(fit_days, starts, [*starts[1:], count], strict=True):
-            weights = self._weights(forecasts, rows, fit_day)
+            weights = self.discounted_weights(forecasts, rows, fit_day)
             combined[first:last] = np.average(forecasts[:, first:last], axis=0, weights=weights)
         return combined
 
-    def _weights(self, forecasts: Floats, rows: Rows, fit_day: int) -> Floats | None:
+    def discounted_weights(self, forecasts: Floats, rows: Rows, fit_day: int) -> Floats | None:
         """Each model's discounted weight from this fit on; None until an error is known."""
         count = forecasts.shape[1]
         day = rows.day[-count:][rows.day[-count:] < fit_day]

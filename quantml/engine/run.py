@@ -33,7 +33,7 @@ def run(study: Spec, **execution: Any) -> Result:
 def conclude(study: Spec, dataset: Dataset, forecasts: ModelForecasts) -> Result:
     """Put forecasts beside their outcomes and benchmark, and backtest them."""
     task, tail = study_task(study, dataset), slice(dataset.start, None)
-    combined = side_by_side(forecasts.frames)
+    combined = side_by_side(forecasts.frames, forecasts.by_class)
     kinds = {name: own.kind for name, own in forecasts.by_model.items()}
     outcomes = dataset.outcomes.iloc[tail]
     if task == "classification" and Kind.CLASSES not in kinds.values():

@@ -15,8 +15,8 @@ from quantml.engine.closes import Closes
 from quantml.engine.spec import Spec, map_features
 from quantml.errors import InputError
 from quantml.facts.frames import from_pandas
+from quantml.features.expressions import Node, Source, with_sources
 from quantml.features.feature import Feature
-from quantml.features.nodes import Node, Source, with_sources
 from quantml.features.targets import Ahead
 from quantml.features.traded import Markets, Traded, returns_node
 from quantml.inputs.values import Table
@@ -132,11 +132,11 @@ def decision_closes(traded: Traded, study: Spec) -> Days:
     return np.setdiff1d(traded.close_days(beside=study.sources), traded.thin_days)
 
 
-def as_seen(study: Spec) -> Spec:
+def as_seen(study: Spec, timetable: Timetable | None = None) -> Spec:
     """The study with all that its decisions read cut to what they may see at a same close."""
     if study.fill != "same_close" or any(source.view is not None for source in study.sources):
         return study
-    timetable = Timetable.of(study)
+    timetable = timetable or Timetable.of(study)
     if not timetable.traded or not len(timetable.uncut.ends):
         return study
     closes, seen = timetable.same_closes(study), dict[bytes, Source]()

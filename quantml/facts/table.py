@@ -197,13 +197,6 @@ def union_entities(indexes: Iterable[pd.Index | None]) -> pd.Index | None:
     return panels[0].append(panels[1:]).unique().sort_values().rename("entity")
 
 
-def entity_positions(among: pd.Index, wanted: pd.Index) -> Days:
-    """Where each wanted entity stands in `among`, or -1. The id 7 matches the id "7"."""
-    if (among.dtype.kind == "i") != (wanted.dtype.kind == "i"):
-        among, wanted = among.astype(str), wanted.astype(str)
-    return among.get_indexer(wanted)
-
-
 def require_same_shape(name: str, old: Facts, new: Facts, remedy: str) -> None:
     """Refuse to put together facts of different frequencies, or a panel and a single series."""
     shapes = [

@@ -25,10 +25,9 @@ class Latest(Node):
     def freq(self) -> None:
         return None
 
-    @property
-    def limit(self) -> int:
-        """The days after its period's end at which the value is stale."""
-        return vintages.default_max_age(self.inputs[0]) if self.max_age is None else self.max_age
+    def limit(self, day: int) -> int:
+        """The most days by which a period's end may precede `day` if its value is to be fresh."""
+        return day - int(vintages.oldest_fresh(self.inputs[0], np.array([day]), self.max_age)[0])
 
     @property
     def has_user_code(self) -> bool:
@@ -45,7 +44,7 @@ class Latest(Node):
 
     def read(self, grid: Grid, plain: bool) -> Floats:
         inner = self.inputs[0]
-        values, _ = vintages.latest(inner, grid, self.limit, plain=plain)
+        values, _ = vintages.latest(inner, grid, self.max_age, plain=plain)
         is_membership = isinstance(inner, Source) and inner.stored.info.kind == "membership"
         return np.nan_to_num(values, copy=False) if is_membership else values
 

@@ -23,6 +23,7 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.clock.calendar import LONGEST_CLOSURE, WEEKDAYS, TradingCalendar
 from quantml.clock.periods import Days, Floats, Mask
+from quantml.facts.table import ranges
 from quantml.features import windows
 
 _CELLS = 1 << 21  # compounded at a time
@@ -173,9 +174,10 @@ def _cut_short(
     first = np.maximum(np.where(is_over, opens_after, opens_in) - n, 0)
     last = np.where(is_over, opens_after, np.minimum(opens_in, opens_after - n))
     last[~np.where(is_over, gaps.stop < width, interim & (gaps.kind == Break.HALT))] = 0
-    for gap in np.flatnonzero((first < last) | (opens_in < unbought))[::-1].tolist():
+    for gap in np.flatnonzero(first < last)[::-1].tolist():
         asset, start = gaps.asset[gap], gaps.start[gap]
         ending = 1 if gaps.kind[gap] == Break.DELISTING else 1 + stop_return
         for window in range(first[gap], last[gap]):
             total[asset, window] = growth[asset, edges[window] : start].prod() * ending
-        total[asset, opens_in[gap] : max(unbought[gap], 0)] = np.nan
+    counts = np.maximum(unbought - opens_in, 0)
+    total[np.repeat(gaps.asset, counts), ranges(opens_in, counts)] = np.nan

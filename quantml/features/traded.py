@@ -11,14 +11,14 @@ from quantml.clock.calendar import LONG_WEEKEND, WEEKDAYS, TradingCalendar
 from quantml.clock.periods import LAST_DAY, NEVER, Days, Mask
 from quantml.errors import InputError
 from quantml.facts.quotes import Quotes, named_calendars
-from quantml.facts.table import entity_positions
-from quantml.facts.timeline import positions
+from quantml.facts.vintage import distinct_days, positions
 from quantml.features import vintages
 from quantml.features.feature import node_of
 from quantml.features.grid import Grid
 from quantml.features.market import Market
 from quantml.features.nodes import Node, Source, sources
 from quantml.features.operators import vintage_within_reach
+from quantml.inputs.labels import entity_positions
 
 
 def returns_node(feature: object, role: str) -> Node:
@@ -127,7 +127,9 @@ class Traded:
             *sources(self.node),
             *(source for source in beside if source.stored.info.timing == "close"),
         ]:
-            if source.freq == self.freq:
+            if source.freq == self.freq and source.facts.known_at is source.facts.period:
+                close = np.where(np.isin(ends, distinct_days(source.facts.period)), ends, close)
+            elif source.freq == self.freq:
                 facts = source.facts.take(source.facts.known_at <= source.facts.period)
                 slot = np.minimum(positions(ends, facts.period), len(ends) - 1)
                 np.maximum.at(close, slot, np.where(ends[slot] == facts.period, facts.known_at, -NEVER))

@@ -85,9 +85,21 @@ def epochs(roots: list[Node], days: Days, *, idle: bool = False, plain: bool = F
     return [slice(first, last) for first, last in pairwise(starts)]
 
 
-def default_max_age(root: Node) -> int:
-    """Days after which an expression's value is stale."""
-    return periods.max_age(str(root.freq)) if any(source.expires for source in sources(root)) else NEVER
+def oldest_fresh(root: Node, days: Days, max_age: int | None = None) -> Days:
+    """For each day, the end of the oldest period whose value is not stale.
+
+    Without a `max_age`, a named exchange's last close is fresh however long it has been shut, and a close
+    that a decision sees a day late is no older for that.
+    """
+    leaves = sources(root)
+    if max_age is not None or not any(source.expires for source in leaves):
+        oldest = days - (NEVER if max_age is None else max_age)
+    else:
+        days = days - any(source.view is not None and source.view.later for source in leaves)
+        oldest = days - periods.max_age(str(root.freq))
+        for calendar in {calendar for source in leaves for calendar in source.timeline.calendars}:
+            oldest = np.minimum(oldest, calendar.last_session(days))
+    return np.maximum(oldest, periods.FIRST_DAY).astype(np.int32)
 
 
 def latest(root: Node, grid: Grid, max_age: int | None = None, *, plain: bool = False) -> tuple[Floats, Days]:
@@ -97,15 +109,14 @@ def latest(root: Node, grid: Grid, max_age: int | None = None, *, plain: bool = 
         return value[grid.date], period[grid.date]
     if not len(grid) or (root.entities is not None and not len(root.entities)):
         return np.full(len(grid), np.nan), np.full(len(grid), -NEVER, dtype=np.int32)
-    max_age = default_max_age(root) if max_age is None else max_age
     entity = grid.positions_in(root.entities)
-    oldest = np.maximum(grid.days - max_age, periods.FIRST_DAY).astype(np.int32)
+    oldest = oldest_fresh(root, grid.days, max_age)
     if isinstance(root, Source) and len(root.facts) and not plain:
         return _looked_up(root, grid, entity, oldest)
     value, period = np.full(len(grid), np.nan), np.full(len(grid), -NEVER, dtype=np.int32)
     reach = reach_of(root, grid.days)
     runs = epochs([root], grid.days, plain=plain)
-    if not plain and _tails_pay(root, len(runs), len(grid), max_age):
+    if not plain and _tails_pay(root, len(runs), len(grid)):
         found = _by_tails(root, grid, entity, reach, oldest)
     else:
         found = _by_epochs(root, grid, entity, reach, oldest, runs, plain)
@@ -214,9 +225,9 @@ def _tail_length(root: Node) -> int:
     return min((root.lookback or 0) + 1, _period_count(root))
 
 
-def _tails_pay(root: Node, n_epochs: int, n_rows: int, max_age: int) -> bool:
+def _tails_pay(root: Node, n_epochs: int, n_rows: int) -> bool:
     """Trading days cannot be counted back without their vintage. Costs are in cells of a single pass."""
-    if n_epochs <= 2 or root.lookback is None or root.freq == "D" or max_age >= NEVER:
+    if n_epochs <= 2 or root.lookback is None or root.freq == "D":
         return False
     epoch_cost = 10_000 + max(len(source.facts) for source in sources(root))
     return 3 * n_rows * _tail_length(root) < n_epochs * epoch_cost

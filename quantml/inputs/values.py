@@ -26,6 +26,8 @@ def place(values: Values, mask: Mask) -> str:
         return f" in row {row + 1}"
     is_named = values.ndim == 2 and values.columns.tolist() != [0]
     name = f" for {values.columns.tolist()[column[0]]!r}" if is_named else ""
+    if isinstance(values.index, pd.RangeIndex):
+        return f"{name} in row {row + 1}"
     return f"{name} on {label_text(values.index[row])}"
 
 
@@ -68,7 +70,7 @@ def _parsed(values: Values, array: np.ndarray, what: str) -> Floats:
     is_date = isinstance(value, pd.Timestamp | np.datetime64)
     remedy = "Move dates to the index" if is_date else "Correct or drop it, or encode categories as numbers"
     raise InputError(
-        f"{what} must hold only numbers, but has {str(value)!r}{place(values, wrong)}, which is not a "
+        f"{what} must hold only numbers, but{place(values, wrong)} it has {str(value)!r}, which is not a "
         f"number. {remedy}."
     )
 

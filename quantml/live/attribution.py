@@ -58,7 +58,7 @@ class Forecaster:
     def _weights(self) -> dict[str, Floats | None]:
         by_model = self.forecasts.by_model
         return {
-            name: model._weights(
+            name: model.discounted_weights(
                 np.stack([by_model[part].values for part in model.names]), self.dataset.rows, day
             )
             for name, model in self.study.models.items()

@@ -14,6 +14,7 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.clock.periods import NEVER, Days, Floats
 from quantml.clock.schedules import Dates, schedule_days, unending
+from quantml.engine.closes import Closes
 from quantml.engine.dataset import Dataset, build_dataset, read_rows
 from quantml.engine.forecast import ModelForecasts, forecast
 from quantml.engine.forecasters import Average
@@ -23,8 +24,7 @@ from quantml.errors import InputError
 from quantml.features.grid import Grid
 from quantml.features.labels import Outcome
 from quantml.features.traded import Traded
-from quantml.portfolio.rule import is_users_code, nested
-from quantml.portfolio.sizing import Overlapping
+from quantml.portfolio.rule import lookback
 from quantml.walkforward.rows import Rows
 
 _STRAY_DAYS = 2  # quotes on US holidays in a year that do not yet make a market foreign
@@ -53,6 +53,12 @@ class LiveTimetable(Timetable):
         """Return the schedule's days up to now."""
         days = self.at_closes(schedule_days(schedule, self.now + YEAR, what), schedule)
         return days[days <= self.now]
+
+    def same_closes(self, study: Spec) -> Closes:
+        """Count in the scheduled dates before the next close, which are decided at the last one."""
+        assert self.closes is not None
+        eve = int(self.closes[self.closes > self.now][0]) - 1
+        return Timetable.same_closes(replace(self, now=eve), study)
 
     def decided_at(self, decide: Dates) -> int:
         """Return today, unless it is a scheduled decision that the backtest moves back to its close."""
@@ -105,7 +111,7 @@ def _extended(dataset: Dataset, more: Grid, X: Floats, given: dict[str, Floats])
     grid = Grid(
         np.concatenate([old.days, more.days]),
         old.entities,
-        np.concatenate([old.date, more.date + len(old.days)]),
+        np.concatenate([old.date, more.date + np.int32(len(old.days))]),
         np.concatenate([old.entity, more.positions_in(old.entities)]),
     )
     labels = replace(labels, known_at=padded(labels.known_at, NEVER), value=padded(labels.value, np.nan))
@@ -154,10 +160,8 @@ def _decisions_needed(study: Spec) -> int | None:
     """How many of the last decisions must be forecast; None for all."""
     if any(isinstance(model, Average) and model.how == "discounted" for model in study.models.values()):
         return None
-    rules = [] if study.portfolio is None else list(nested(study.portfolio.sizing))
-    if any(map(is_users_code, rules)):  # it may read every earlier forecast
-        return None
-    return max(1 + sum(rule.n - 1 for rule in rules if isinstance(rule, Overlapping)), 2)
+    earlier = 0 if study.portfolio is None else lookback(study.portfolio.sizing)
+    return None if earlier is None else max(earlier + 1, 2)
 
 
 def rows_on(dataset: Dataset, day: int) -> slice:

@@ -53,7 +53,7 @@ def require_fresh(study: Spec, day: int) -> None:
     require_vintage(day, *roots)
     for root in roots:
         for latest in readings(root):
-            inner, limit = latest.inputs[0], latest.limit
+            inner, limit = latest.inputs[0], latest.limit(day)
             if day - _reach(inner, day) > limit and not _is_filled_on_purpose(root, latest, day):
                 late: list[Node] = [leaf for leaf in sources(inner) if day - _reach(leaf, day) > limit]
                 for node in late or [inner]:

@@ -91,8 +91,9 @@ def predict(
         raise InputError(
             "The study has no portfolio=, so it makes no trades. Add one, or leave out the holdings."
         )
-    hashes, chosen = identify(whole), as_seen(_only(whole, model))
+    hashes, chosen = identify(whole), _only(whole, model)
     timetable = LiveTimetable.on(chosen, day)
+    chosen = as_seen(chosen, timetable)
     timetable = replace(timetable, now=timetable.decided_at(chosen.decide))
     freshness.require_fresh(chosen, timetable.now)
     dataset = dataset_until(chosen, timetable)
@@ -136,7 +137,7 @@ def _prediction(
 ) -> Prediction:
     """Size and explain the decision, and add it to the track record of the `whole` study."""
     study, dataset, portfolio = now.study, now.dataset, now.study.portfolio
-    combined = side_by_side(now.forecasts.frames)
+    combined = side_by_side(now.forecasts.frames, now.forecasts.by_class)
     today, first = on_day(combined, dataset, now.day), rows_on(dataset, now.day).start
     then = now.on(int(dataset.grid.day[first - 1])) if first > dataset.start else None
     drivers, change = (
@@ -208,7 +209,7 @@ def _spellings(portfolio: Portfolio, dataset: Dataset) -> dict[str, Hashable]:
 def _with_benchmark(now: Forecaster) -> pd.DataFrame:
     benchmark = benchmark_forecasts(now.study, now.dataset, study_task(now.study, now.dataset))
     frames = {**now.forecasts.frames, "benchmark": pd.DataFrame(benchmark)}
-    return on_day(side_by_side(frames), now.dataset, now.day)
+    return on_day(side_by_side(frames, now.forecasts.by_class), now.dataset, now.day)
 
 
 def _accuracy(now: Forecaster, history: pd.DataFrame, runs: list[Record]) -> pd.DataFrame:

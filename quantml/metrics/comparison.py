@@ -169,7 +169,8 @@ def pesaran_timmermann(
         predictions with the same share of ups.
     """
     rows = SharedRows({"outcome": outcome, "forecast": forecast})
-    cutoff = events.threshold_for(rows.column(0), rows.span(1), threshold)
+    outcomes = rows.column(0) if threshold is None else np.empty(0)  # a copy, needed only for the default
+    cutoff = events.threshold_for(outcomes, rows.span(1), threshold)
     sums = rows.date_sums(lambda y, f: [y > 0, f > cutoff])[:, ~rows.is_thin[rows.date_sizes > 0]]
     ups, positives = ratio(sums.sum(axis=1), rows.date_sizes[~rows.is_thin].sum())
 

@@ -86,27 +86,29 @@ def plain_value(value: object) -> PlainValue:
     return value if isinstance(value, str | int | float | None) else " ".join(repr(value).split())
 
 
-def settled(fitted: BaseEstimator) -> BaseEstimator:
+def freeze_best_params(fitted: BaseEstimator) -> BaseEstimator:
     """An unfitted copy in which each search is replaced by what it chose."""
     if not is_estimator(fitted):
         return fitted
     if hasattr(fitted, "best_estimator_"):
-        return settled(fitted.best_estimator_)
+        return freeze_best_params(fitted.best_estimator_)
     copy = clone(fitted)
     if isinstance(fitted, Pipeline):
-        copy.steps = [(name, settled(step)) for name, step in fitted.steps]
+        copy.steps = [(name, freeze_best_params(step)) for name, step in fitted.steps]
     elif hasattr(fitted, "named_estimators_"):
-        copy.estimators = [(name, settled(voter)) for name, voter in fitted.named_estimators_.items()]
+        copy.estimators = [
+            (name, freeze_best_params(voter)) for name, voter in fitted.named_estimators_.items()
+        ]
     elif chosen := _built_in_choices(fitted):
         return _without_search(copy, chosen)
     elif is_a(fitted, "RFECV"):
         from sklearn.feature_selection import RFE
 
         settings = {"step": fitted.step, "importance_getter": fitted.importance_getter}
-        inner = settled(fitted.estimator_)
+        inner = freeze_best_params(fitted.estimator_)
         return RFE(inner, n_features_to_select=fitted.n_features_, **settings)
     elif (inside := wrapped(fitted)) and hasattr(copy, inside[0]):
-        setattr(copy, inside[0], settled(inside[1]))
+        setattr(copy, inside[0], freeze_best_params(inside[1]))
     return copy
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from quantml.clock import periods
 from quantml.clock.periods import Days, Floats, Mask
-from quantml.errors import InputError, LookAheadError
+from quantml.errors import InputError, SizingLookAheadError
 from quantml.features.feature import Feature
 from quantml.features.traded import Markets
 from quantml.inputs.labels import is_dated
@@ -22,10 +22,6 @@ from quantml.portfolio.weights import Sized, Weights
 
 Sizing = Callable[[Any], Table]
 _BLOCK = 1 << 19  # cells of forecasts that are sized at a time
-
-
-class SizingLookAheadError(LookAheadError):
-    """A sizing function's weights depend on later forecasts."""
 
 
 class Rule(ABC):

@@ -13,11 +13,11 @@ from quantml.clock import periods
 from quantml.clock.periods import Days
 from quantml.errors import InputError
 from quantml.facts.table import Facts
-from quantml.features import vintages
+from quantml.features import expressions
+from quantml.features.expressions import Source, require_vintage, sources
 from quantml.features.feature import Feature
 from quantml.features.grid import Grid
 from quantml.features.market import Market
-from quantml.features.nodes import Source, require_vintage, sources
 from quantml.features.traded import Markets, Traded, returns_node
 from quantml.inputs.tables import Dated, dated
 from quantml.inputs.values import Table
@@ -85,7 +85,7 @@ class SideInput:
         """The first and last day of each run of decisions that one vintage serves."""
         starts = [0]
         if isinstance(self.source, Feature):
-            starts = [run.start for run in vintages.epochs([self._traded.node], self.days)]
+            starts = [run.start for run in expressions.epochs([self._traded.node], self.days)]
             starts += self.days.searchsorted(self._late_days).tolist()
         edges = np.union1d(starts, len(self.days))
         return [(int(self.days[first]), int(self.days[last - 1])) for first, last in pairwise(edges)]
@@ -124,5 +124,5 @@ def _latest(table: Dated, days: Days) -> pd.DataFrame:
     facts = Facts("D", columns, column.astype(np.int32), known_at[row], known_at[row], values[column, row])
     distinct, order = np.unique(days, return_inverse=True)
     max_age = periods.NEVER if freq is None else periods.max_age(freq)
-    found, _ = vintages.latest(Source((), "table", facts), Grid.full(distinct, columns), max_age)
+    found, _ = expressions.latest(Source((), "table", facts), Grid.full(distinct, columns), max_age)
     return pd.DataFrame(found.reshape(len(distinct), -1)[order], columns=frame.columns, copy=False)

@@ -138,7 +138,7 @@ def _gaps(facts: Facts) -> pd.DataFrame:
     if facts.freq == "D":
         busy = Quotes(facts).main_days
         days, week = facts.period.astype("datetime64[D]"), TradingCalendar.from_days(busy).weekmask
-        missing = np.busday_count(days[rows] + 1, days[rows + 1], week)
+        missing = np.busday_count(days[rows] + np.timedelta64(1, "D"), days[rows + 1], week)
         # A short break is a holiday, unless most of a panel traded through it.
         skipped = np.searchsorted(busy, facts.period[rows + 1]) > np.searchsorted(
             busy, facts.period[rows], "right"

@@ -17,7 +17,7 @@ from quantml.models.batches import by_date, is_row_wise, treats_rows_separately
 from quantml.models.compat import NAMELESS_MODULES, is_a, sets_output
 from quantml.models.estimators import SEED, Matrix, Vector, parts, weights_for
 from quantml.models.inspection import per_feature
-from quantml.models.tuning import PlainValue, best_params, settled
+from quantml.models.tuning import PlainValue, best_params, freeze_best_params
 from quantml.walkforward.forecasts import forecast_frame
 from quantml.walkforward.guard import NoFoldsError, guarded, needs_guard
 from quantml.walkforward.hooks import release
@@ -118,7 +118,7 @@ class Job:
             fit = self.fit(model, k)
             yield fit, tuned or fit
             if tuned is None and fit.estimator is not None and k != span[-1]:
-                model, tuned = settled(fit.estimator), fit
+                model, tuned = freeze_best_params(fit.estimator), fit
 
     def records(self, span: range) -> list[Record]:
         """Fit, forecast and summarise a tuned fit and those that keep its choices."""
@@ -229,7 +229,7 @@ def _calibrator(fitted: BaseEstimator) -> BaseEstimator:
             f"{type(fitted).__name__} has neither predict_proba nor decision_function, so it gives no "
             "probabilities. Choose a classifier that does; for a VotingClassifier, set voting='soft'."
         )
-    return CalibratedClassifierCV(settled(fitted))
+    return CalibratedClassifierCV(freeze_best_params(fitted))
 
 
 @contextmanager

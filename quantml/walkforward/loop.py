@@ -25,7 +25,7 @@ from quantml.execution.progress import progress
 from quantml.features.grid import Grid
 from quantml.models.compat import SEARCHES, is_a
 from quantml.models.estimators import Task, grids, parts, seeded, task_of, weight_keys
-from quantml.models.tuning import settled
+from quantml.models.tuning import freeze_best_params
 from quantml.walkforward import fast as fast_paths
 from quantml.walkforward import guard
 from quantml.walkforward.checkpoints import Checkpoints
@@ -124,7 +124,7 @@ class Run:
             for place in range(tuned, k + 1):
                 fit = self.job.fit(self.job.model, place)
                 if fit.estimator is not None and place < k:
-                    return self.job.fit(settled(fit.estimator), k)
+                    return self.job.fit(freeze_best_params(fit.estimator), k)
         return fit
 
     @cached_property

@@ -210,7 +210,7 @@ def _check_settings(task: str, window: int | None, half_life: float | None, bala
 
 def find_classes(labels: Labels) -> Floats:
     """Every class that the labels ever take; at least two."""
-    classes = np.union1d(pd.unique(labels.value), labels.revised_value)
+    classes = np.union1d(pd.unique(labels.value[labels.known_at < NEVER]), labels.revised_value)
     classes = classes[np.isfinite(classes)]
     fractions = classes[classes != classes.round()]
     if len(fractions) or len(classes) > MAX_CLASSES:

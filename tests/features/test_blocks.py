@@ -11,11 +11,13 @@ import quantml as qm
 from quantml.clock import periods
 from quantml.engine.dataset import build_dataset
 from quantml.engine.timetable import as_seen
+from quantml.facts.labels import Labels
 from quantml.facts.store import Store
 from quantml.features import cross_section
 from quantml.features.expressions import read_one
 from quantml.features.grid import Grid
 from quantml.sources.sim import simulate
+from quantml.walkforward.plan import find_classes
 from tests import markets
 from tests.features.test_vintages import SLOWER, stored, world
 from tests.histories import expression
@@ -102,3 +104,8 @@ def test_daily_decisions_cost_about_a_hundred_bytes_a_row(tmp_path, monkeypatch)
     assert returns.node.facts.known_at is returns.node.facts.period
     assert held < 105
     assert peak < 125
+
+
+def test_a_class_that_no_fit_sees_is_no_class_of_the_model():
+    labels = Labels(np.array([1, 2, periods.NEVER]), np.array([0.0, 1.0, 2.0]))
+    assert find_classes(labels).tolist() == [0, 1]

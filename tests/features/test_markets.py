@@ -203,3 +203,12 @@ def test_a_thin_day_is_no_decision_and_the_check_names_it():
 def test_a_year_has_as_many_periods_as_the_market_has_trading_days(code, days):
     returns = series("t/r", code).as_of()
     assert (qm.metrics.volatility(returns) / returns.std()) ** 2 == pytest.approx(days, abs=0.7)
+
+
+def test_a_long_closure_makes_no_close_stale():
+    days = pd.to_datetime(["2021-02-04", "2021-02-05", "2021-02-17"])  # Taipei's lunar new year
+    qm.Data().add("t/taipei", pd.Series([0.01, 0.02, 0.03], days), kind="returns", calendar="XTAI")
+    assert qm.Data()["t/taipei"].at(["2021-02-16"]).tolist() == [0.02]
+    r, tokyo = series("t/r", "XNYS", named=False), series("t/x", "XTKS", named=False)
+    rows = study(r, fill="same_close", decide=["2019-05-07"], features={"x": tokyo}).frame()
+    assert rows.x.tolist() == [0.116]  # of 26 April, as that day's own close is not seen

@@ -95,8 +95,8 @@ def test_class_summaries_agree_with_statsmodels_and_with_the_catalogue(link, kin
     ("change", "message"),
     [
         (lambda X, y: (X.assign(copy=X["signal"]), y), "'signal', 'copy'"),
-        (lambda X, y: (X.assign(sector="banks"), y), "'sector' in X is not numeric"),
-        (lambda X, y: (X.assign(ratio=np.inf), y), "'ratio' in X has an infinite"),
+        (lambda X, y: (X.assign(sector="banks"), y), "for 'sector'.* not a number"),
+        (lambda X, y: (X.assign(ratio=np.inf), y), "X is infinite for 'ratio'"),
         (lambda X, y: (X, y[1:]), "has no row"),
         (lambda X, y: (X, y.to_numpy()[1:]), "one value for each"),
         (lambda X, y: (X, X["signal"] > 0), "separate the classes"),

@@ -158,6 +158,8 @@ def test_before_later_closes_arrive_a_month_ends_where_the_backtest_will_end_it(
         (["XTKS", "XETR"], True, "2019-12-30"),
         (["XTAE"], True, "2019-08-29"),
         (["XNYS"], False, "2019-08-30"),
+        (["XNYS"], False, "2021-05-28"),
+        (["XTAE"], False, "2019-08-29"),
     ],
 )
 def test_a_month_end_decision_is_taken_at_the_last_close_before_a_foreseen_closure(
@@ -230,6 +232,15 @@ def test_live_forecasts_are_scored_on_the_backtests_outcomes(tmp_path, monkeypat
     assert live.loc[("ridge", "live"), ["n", "rmse"]].tolist() == pytest.approx(
         [len(errors), np.sqrt((errors**2).mean())]
     )
+
+
+@pytest.mark.parametrize("code", ["XTKS", "XTAE"])
+def test_returns_that_a_study_stores_itself_keep_their_holidays_in_a_rebuild(tmp_path, code):
+    def study(data):
+        data.add("t/copy", data["t/r"].as_of(), "D", kind="returns")
+        return builder("same_close", qm.month_ends("2017-09", "2019-06"))({"t/r": data["t/copy"]})
+
+    assert_no_alarm(qm.audit(study, stored(tmp_path, random_returns(code), False, "2019-07")))
 
 
 def test_the_audit_names_a_missing_value_that_the_model_refuses(tmp_path):

@@ -156,7 +156,7 @@ def spoil(part, value):
         (lambda s: {"features": s.X.set_axis(pd.date_range("2000", periods=30, freq="h"))}, "intraday"),
         (lambda s: {"target": spoil(s.y, -np.inf)}, "y is infinite on 2000-06-30"),
         (lambda s: {"target": s.y.to_numpy()}, "y must be a Series"),
-        (lambda s: {"target": s.y.reset_index(drop=True)}, "y shares no index label"),
+        (lambda s: {"target": s.y.reset_index(drop=True)}, "y and X share no label"),
         (lambda s: {"known_at": spoil(s.known_at, s.dates[0])}, "2000-06-30 has known_at 2000-01-31"),
         (lambda s: {"refit": s.dates}, "2000-01-31 is empty.*first label is known on 2000-03-31"),
         (lambda s: {"refit": ["2030-01-31"]}, "No refit is dated on or before"),

@@ -20,7 +20,7 @@ from quantml.metrics.diagnostics.structure import coefficients
 from quantml.models import catalogue
 from quantml.models.estimators import SEED
 from quantml.models.forward import Fold
-from quantml.models.tuning import settled
+from quantml.models.tuning import freeze_best_params
 from quantml.models.validation import date_numbers, folds, row_dates
 
 Folds: TypeAlias = int | BaseCrossValidator | Iterable[Fold] | None
@@ -138,7 +138,7 @@ def bias_variance(
     X, y, splits = _split(model, X, y, cv)
     train, test = splits[-1]
     tuned = clone(model).fit(X.iloc[train], y.iloc[train])
-    chosen, times = settled(tuned), date_numbers(X.iloc[train])
+    chosen, times = freeze_best_params(tuned), date_numbers(X.iloc[train])
     forecasts = []
     for (drawn,), _ in CircularBlockBootstrap(block, np.unique(times), seed=SEED).bootstrap(draws):
         rows = np.repeat(train, np.bincount(drawn, minlength=times.max() + 1)[times])

@@ -223,7 +223,8 @@ class _Auditor:
             rebuilt, build = self.builder.build(cut)
             if self.reads and not (build.has_read or build.added):
                 self._doubt("cache", _CACHED)
-            return compare(as_seen(rebuilt), cut)
+            # With the baseline's closes, since returns that the study stores itself end at the cut.
+            return compare(as_seen(rebuilt, self.baseline.dataset.timetable), cut)
         except Exception as error:
             self.failures[cut] = f"{type(error).__name__}: {error}"
             return []

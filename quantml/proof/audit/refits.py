@@ -19,7 +19,7 @@ from quantml.engine.dataset import Dataset, build_dataset
 from quantml.engine.forecast import forecast
 from quantml.engine.spec import Spec
 from quantml.engine.trading import target_weights
-from quantml.errors import LookAheadError
+from quantml.errors import SizingLookAheadError
 from quantml.execution.parallel import MANY, threads_for
 from quantml.proof.audit.findings import Finding, contrast, differs, finding_at, locate
 from quantml.walkforward.forecasts import Forecasts
@@ -48,9 +48,7 @@ class Refits:
         for name, forecasts in by_model.items():
             try:
                 self.weights[name] = _weights(self.study, self.dataset, forecasts)
-            except LookAheadError as error:
-                if "sizing function" not in str(error):
-                    raise
+            except SizingLookAheadError as error:
                 return [Finding("weights", name, str(error))]
         return []
 
