@@ -86,7 +86,7 @@ def test_ids_match_in_any_spelling():
 def test_what_is_no_number_is_named():
     frame = pd.DataFrame({"x": [1, None], "y": ["2", "n/a"]}, dates("D", 2))
     np.testing.assert_array_equal(numbers(frame.iloc[:1], "a"), [[1, 2]])
-    with pytest.raises(InputError, match="'n/a' for 'y' on 2020-01-02"):
+    with pytest.raises(InputError, match="for 'y' on 2020-01-02 it has 'n/a'"):
         numbers(frame, "a")
     with pytest.raises(InputError, match="Move dates to the index"):
         numbers(dates("D").to_series(), "a")
