@@ -131,7 +131,14 @@ class XGBoostRegressor(RegressorMixin, _XGBoost):
 
 
 class XGBoostClassifier(MostLikely, _XGBoost):
-    """Regularised boosted trees for two or more classes, with the parameters of `XGBoostRegressor`.
+    """Regularised boosted trees for two or more classes, stopped early as `XGBoostRegressor` is.
+
+    Parameters
+    ----------
+    max_depth, learning_rate, subsample, colsample_bytree, min_child_weight, reg_lambda, reg_alpha, gamma
+        As in XGBoost.
+    n_estimators, early_stopping_rounds, booster_params, cv, n_jobs, random_state
+        As for `XGBoostRegressor`.
 
     Examples
     --------

@@ -31,8 +31,8 @@ class Search(GridSearchCV):
 
     Parameters
     ----------
-    estimator, param_grid, scoring, n_jobs
-        As for `GridSearchCV`, whose other parameters it also takes.
+    estimator, param_grid, scoring, n_jobs, refit, verbose, pre_dispatch, error_score, return_train_score
+        As for `GridSearchCV`.
     cv : int or splitter
         Outside a walk-forward, a number takes each outcome to end before the next date. If outcomes overlap,
         pass one of `qm.splitters` with `known_at=`, which also purges the folds of our estimators inside.

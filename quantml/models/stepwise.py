@@ -230,9 +230,14 @@ def _solve(moments: np.ndarray, subset: Subset) -> np.ndarray:
 
 
 class StepwiseClassifier(MostLikely, _Stepwise):
-    """A logit on the features that stepwise selection keeps, with the parameters of `StepwiseRegressor`.
+    """A logit on the features that stepwise selection keeps.
 
     Deviance takes the place of the sum of squares in every criterion.
+
+    Parameters
+    ----------
+    direction, criterion, max_features, cv
+        As for `StepwiseRegressor`.
 
     Examples
     --------
