@@ -1,4 +1,4 @@
-"""Whole inputs: a frame by date, or several series as arrays on the rows that they share."""
+"""Whole inputs: a frame by date, or several series as arrays on the same rows."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import pandas as pd
 from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError
 from quantml.inputs.labels import entity_positions, index_days, is_same_index, positions, require_unique
-from quantml.inputs.values import Table, Values, column, float_frame, numbers, place
+from quantml.inputs.values import AnyTable, Table, Values, column, float_frame, numbers, place
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,12 +35,17 @@ def dated(table: Table, what: str) -> Dated:
     if isinstance(table.index, pd.MultiIndex):
         raise InputError(f"{what} has several index levels. Use .unstack() to get dates by asset.")
     frame = float_frame(table.to_frame() if isinstance(table, pd.Series) else table, what, finite=False)
-    days = index_days(frame.index, what)
-    if (np.diff(days) > 0).all():
-        return Dated(frame, days)
-    require_unique(frame.index, what, days)
-    order = np.argsort(days)
-    return Dated(frame.iloc[order], days[order])
+    return Dated(*in_date_order(frame, what))
+
+
+def in_date_order(table: AnyTable, what: str) -> tuple[AnyTable, Days]:
+    """Return the rows sorted by date, and the day of each. A date that repeats is refused."""
+    days = index_days(table.index, what)
+    if (days[1:] > days[:-1]).all():
+        return table, days
+    require_unique(table.index, what, days)
+    order = days.argsort()
+    return table.iloc[order], days[order]
 
 
 def by_entity(values: pd.Series, entities: pd.Index, what: str) -> Floats:
@@ -90,10 +95,3 @@ def complete(arrays: list[Floats]) -> Mask:
     for array in arrays[1:]:
         missing |= np.isnan(array)
     return np.logical_not(missing, out=missing)
-
-
-def shared(inputs: Mapping[str, Values]) -> tuple[pd.Index, list[Floats]]:
-    """Return the labels of the rows where every input has a value, and each input on those rows."""
-    index, arrays = aligned(inputs)
-    rows = complete(arrays)
-    return (index, arrays) if rows.all() else (index[rows], [array[rows] for array in arrays])

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from quantml.errors import InputError
 from quantml.inputs.labels import label_text, require_distinct
 
 Table: TypeAlias = pd.Series | pd.DataFrame
+AnyTable = TypeVar("AnyTable", pd.Series, pd.DataFrame)  # where the result is of the kind given
 Values: TypeAlias = pd.Series | pd.DataFrame | ArrayLike
 Columns: TypeAlias = pd.DataFrame | pd.Series | Mapping[Any, Values]  # keys of any one type
 

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from quantml.inputs.tables import shared
 from quantml.inputs.values import Values
 from quantml.metrics.events import pair
-from quantml.metrics.rows import mean, ratio
+from quantml.metrics.rows import mean, ratio, shared
 
 
 def rmse(outcome: Values, forecast: Values) -> float:
@@ -52,6 +51,5 @@ def oos_r2(outcome: Values, forecast: Values, benchmark: Values) -> float:
     >>> oos_r2([4, 0], [2, 1], benchmark=0)
     0.6875
     """
-    inputs = {"outcome": outcome, "forecast": forecast, "benchmark": benchmark}
-    outcome, forecast, benchmark = shared(inputs)[1]
+    outcome, forecast, benchmark = shared({"outcome": outcome, "forecast": forecast, "benchmark": benchmark})
     return 1 - ratio(np.sum((outcome - forecast) ** 2), np.sum((outcome - benchmark) ** 2))

@@ -1,6 +1,6 @@
 """Backtests beside their benchmark, and the evidence that they beat it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from quantml import metrics
-from quantml.metrics.forecast_evaluation import interval_columns
-from quantml.metrics.history import by_period, over_shared_span, year_length
+from quantml.metrics.forecast_evaluation import interval_columns, table_by
+from quantml.metrics.history import by_period, first_to_last, over_shared_span, year_length
 from quantml.metrics.rows import ratio
 from quantml.portfolio.result import Backtest
 
@@ -49,8 +49,8 @@ class BacktestEvaluation:
         """Net returns of each strategy and any `benchmark`, compounded between the dates that all share."""
         table = by_period(self._net).set_axis(self._names, axis=1)
         whole = table.notna().all(axis=1)
-        inside = whole.cummax() & whole[::-1].cummax()[::-1]
-        return table.where(whole, axis=0)[inside]  # inner gaps stay, so that the index shows its frequency
+        # Inner gaps stay, so that the index shows its frequency.
+        return table.where(whole, axis=0)[first_to_last(whole.to_numpy())]
 
     def own_returns(self, name: str) -> pd.Series:
         """Return a strategy's net returns on its own calendar, over the span that all cover."""
@@ -87,12 +87,12 @@ class BacktestEvaluation:
     @cached_property
     def costs(self) -> pd.DataFrame:
         """By strategy: `gross_cagr`, `cost` a year, `cost_bps` paid, `break_even_bps` and mean exposures."""
-        return self._by_strategy(self._costs)
+        return table_by("strategy", self.backtests, self._costs)
 
     @cached_property
     def evidence(self) -> pd.DataFrame:
         """By strategy, how far its record can be trusted."""
-        return self._by_strategy(self._evidence)
+        return table_by("strategy", self.backtests, self._evidence)
 
     @cached_property
     def selection(self) -> pd.Series:
@@ -142,10 +142,6 @@ class BacktestEvaluation:
     def _trials(self) -> list[float]:
         own = self.performance["sharpe"].iloc[: len(self.backtests)].tolist()
         return list(self.trials) if len(self.trials) >= len(own) else own
-
-    def _by_strategy(self, row: Callable[[str], dict[str, float]]) -> pd.DataFrame:
-        names = list(self.backtests)
-        return pd.DataFrame([row(name) for name in names], pd.Index(names, name="strategy"))
 
     def _costs(self, name: str) -> dict[str, float]:
         backtest = self.backtests[name]

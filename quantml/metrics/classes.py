@@ -13,10 +13,9 @@ import pandas as pd
 
 from quantml.clock.periods import Days, Floats
 from quantml.errors import InputError, require_choice
-from quantml.inputs.tables import shared
 from quantml.inputs.values import Values, column, named_columns, numbers
 from quantml.metrics import events
-from quantml.metrics.rows import SharedRows, mean
+from quantml.metrics.rows import SharedRows, mean, shared
 
 _Name = TypeVar("_Name", bound=Hashable)
 
@@ -40,7 +39,7 @@ def class_rows(
     for name, table in tables.items():
         columns = named_columns(table, str(name))  # a class that the model never met has probability zero
         inputs |= {f"{name!r} for class {label!r}": columns.get(label, 0.0) for label in classes}
-    actual, *arrays = shared(inputs)[1]
+    actual, *arrays = shared(inputs)
     probabilities = dict(zip(tables, np.split(np.array(arrays), len(tables)), strict=True))
     for name, probability in probabilities.items():
         events.require_probability(probability, str(name))
@@ -207,13 +206,8 @@ def one_vs_rest(actual: Days, probabilities: Floats) -> pd.DataFrame:
     rows = []
     for k, probability in enumerate(probabilities):
         event = actual == k
-        rows.append(
-            {
-                "auc": events.roc_auc(event, probability),
-                **events.rates(event, predicted == k),
-                "n": event.sum(),
-            }
-        )
+        rates = events.rates(event, predicted == k)
+        rows.append({"auc": events.roc_auc(event, probability), **rates, "n": event.sum()})
     return pd.DataFrame(rows).drop(columns=["directional_accuracy", "always_up"])
 
 

@@ -1,34 +1,29 @@
 """Walk rows that are in date order a block of whole dates at a time, so that no step copies them all."""
 
-from itertools import pairwise
-from typing import TypeVar
-
 import numpy as np
 import pandas as pd
 
 from quantml.clock.periods import Days
+from quantml.inputs.values import AnyTable
+from quantml.metrics.rows import date_edges, whole_dates
 
-BLOCK_ROWS = 250_000
-
-Table = TypeVar("Table", pd.Series, pd.DataFrame)
+BLOCK_ROWS = 250_000  # more than `rows.BLOCK`, as pandas has a higher cost for each block
 
 
 def date_bounds(index: pd.Index) -> Days:
     """Return the first row of each date, followed by the number of rows."""
     if not isinstance(index, pd.MultiIndex) or index.empty:
         return np.arange(len(index) + 1)
-    codes = index.codes[0]
-    return np.concatenate([[0], np.flatnonzero(codes[1:] != codes[:-1]) + 1, [len(index)]])
+    return date_edges(index.codes[0])
 
 
 def date_blocks(index: pd.Index) -> list[slice]:
     """Split the rows into blocks of whole dates. Without rows there is one empty block."""
     bounds = date_bounds(index)
-    stops = np.unique(bounds[bounds.searchsorted([*range(BLOCK_ROWS, len(index), BLOCK_ROWS), len(index)])])
-    return [slice(start, stop) for start, stop in pairwise([0, *stops])]
+    return [slice(bounds[dates.start], bounds[dates.stop]) for dates in whole_dates(bounds, BLOCK_ROWS)]
 
 
-def mean_by_date(table: Table) -> Table:
+def mean_by_date(table: AnyTable) -> AnyTable:
     """Return a panel's mean on each date, and a single series as it is."""
     if table.index.nlevels == 1:
         return table

@@ -11,18 +11,16 @@ import pandas as pd
 
 from quantml.clock.periods import Floats, Mask
 from quantml.errors import InputError, require_count
-from quantml.inputs.tables import shared
 from quantml.inputs.values import Values, require_between
 from quantml.metrics.ranks import balance, rounding_error
-from quantml.metrics.rows import SharedRows, mean, ratio, slices
+from quantml.metrics.rows import SharedRows, mean, ratio, shared, slices
 
 MIN_PROBABILITY = float(np.finfo(float).eps)  # as in scikit-learn: one sure error costs 36, not infinity
 
 
 def pair(outcome: Values, forecast: Values) -> list[Floats]:
     """Both on their shared rows."""
-    rows = SharedRows({"outcome": outcome, "forecast": forecast})
-    return [rows.column(0), rows.column(1)]
+    return shared({"outcome": outcome, "forecast": forecast})
 
 
 def is_binary(outcome: Floats) -> bool:
@@ -204,7 +202,7 @@ def always_up(outcome: Values) -> float:
     outcome : Series or array
         What happened. The event is a value above zero.
     """
-    return mean(shared({"outcome": outcome})[1][0] > 0)
+    return mean(shared({"outcome": outcome})[0] > 0)
 
 
 def sorted_by_event(blocks: Iterable[tuple[Mask, Floats]], count: int) -> tuple[Floats, Floats]:
@@ -290,9 +288,8 @@ def precision_recall_curve(outcome: Values, forecast: Values) -> pd.DataFrame:
         By `threshold`, the `recall` and `precision` of predicting the event at or above it.
     """
     index, hits, positives = _counts_by_threshold(outcome, forecast)
-    return pd.DataFrame({"recall": ratio(hits, hits[-1]), "precision": ratio(hits, positives)}, index).iloc[
-        1:
-    ]
+    curve = pd.DataFrame({"recall": ratio(hits, hits[-1]), "precision": ratio(hits, positives)}, index)
+    return curve.iloc[1:]
 
 
 def lift_table(outcome: Values, forecast: Values, bins: int = 10) -> pd.DataFrame:

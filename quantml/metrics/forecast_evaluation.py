@@ -1,6 +1,6 @@
 """The scores of a result's forecasts, and the evidence that they beat the benchmark."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
@@ -11,14 +11,13 @@ import pandas as pd
 from quantml import metrics
 from quantml.errors import InputError, UnknownNameError, suggest
 from quantml.metrics import overlap
-from quantml.metrics.regimes import count_episodes
-from quantml.metrics.rows import thin_dates
+from quantml.metrics.regimes import By, count_episodes
 from quantml.metrics.scored_rows import ScoredRows
 from quantml.walkforward.forecasts import Kind
 
 FEWEST_EPISODES = 10  # with fewer, a test mostly measures how long each episode lasted
 
-Parts: TypeAlias = str | Sequence[str | pd.Timestamp] | pd.Series  # the `by` of `metrics.score_by`
+Parts: TypeAlias = By
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -114,7 +113,7 @@ class ForecastEvaluation(ScoredRows):
     @cached_property
     def tests(self) -> pd.DataFrame:
         """By model, the p-value of each test that applies; missing if there are too few episodes."""
-        table = self._by_model(self._tests).reindex(columns=self._test_names)
+        table = table_by("model", self.models, self._tests).reindex(columns=self._test_names)
         if len(self.signals) < len(self.models):
             members = metrics.model_confidence_set(
                 0.0, self._tested_losses, horizon=self.horizon, loss="absolute"
@@ -127,7 +126,7 @@ class ForecastEvaluation(ScoredRows):
         """By model, 95% intervals for the AUC and, of probabilities, the Brier score less the benchmark's."""
         if self.is_multiclass:
             raise InputError("Intervals need two classes or an amount. With more classes, see the p-values.")
-        return self._by_model(self._intervals)
+        return table_by("model", self.models, self._intervals)
 
     def auc_interval(self, model: str, level: float = 0.95) -> pd.Series:
         """Return the `estimate`, `low` and `high` of a model's AUC."""
@@ -148,7 +147,7 @@ class ForecastEvaluation(ScoredRows):
     @cached_property
     def _tested_losses(self) -> pd.DataFrame:
         """Like every test, without the dates that hold too little of a panel to be a cross-section."""
-        return self.losses[~thin_dates(self.scored_dates, self.rows_by_date)]
+        return self.losses[~self.rows.is_thin[self.rows.date_sizes > 0]]
 
     def _pair(self, model: str) -> tuple[pd.Series, pd.Series]:
         return self.scored_outcomes, self.denoised[model]
@@ -157,9 +156,6 @@ class ForecastEvaluation(ScoredRows):
         if self.is_multiclass:
             raise InputError("Episodes need a yes-or-no event. Compare the target with a level: target > 0.")
         return *self._pair(model), self.cutoff_of(model)
-
-    def _by_model(self, row: Callable[[str], dict[str, float]]) -> pd.DataFrame:
-        return pd.DataFrame([row(name) for name in self.models], pd.Index(self.models, name="model"))
 
     @property
     def _test_names(self) -> list[str]:
@@ -198,6 +194,11 @@ class ForecastEvaluation(ScoredRows):
             interval = metrics.brier_interval(*self._pair(model), self.benchmark, horizon=self.horizon)
             row |= interval_columns("brier_gap", self._bounded(interval))
         return row
+
+
+def table_by(label: str, names: Collection[str], row: Callable[[str], dict[str, float]]) -> pd.DataFrame:
+    """Return a table with the `row` of each name, on an index called `label`."""
+    return pd.DataFrame([row(name) for name in names], pd.Index(list(names), name=label))
 
 
 def interval_columns(name: str, interval: pd.Series) -> dict[str, float]:

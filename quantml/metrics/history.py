@@ -12,7 +12,7 @@ Weekly and slower series join by period. Daily series may keep different calenda
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -21,22 +21,14 @@ from quantml.clock.calendar import LONGEST_CLOSURE, TradingCalendar
 from quantml.clock.calendar import periods_per_year as calendar_year
 from quantml.clock.periods import NEVER, Days, Floats, Mask, end_of
 from quantml.errors import InputError
-from quantml.inputs.labels import (
-    at_period_starts,
-    frequency,
-    index_days,
-    is_same_index,
-    period_keys,
-    require_unique,
-)
-from quantml.inputs.tables import aligned, complete
-from quantml.inputs.values import Values, column, numbers, require_between
+from quantml.inputs.labels import at_period_starts, frequency, index_days, is_same_index, period_keys
+from quantml.inputs.tables import aligned, complete, in_date_order
+from quantml.inputs.values import AnyTable, Values, column, numbers, require_between
 
 _LONGEST_BREAK = 2 * LONGEST_CLOSURE  # days
 _MOST_SHUT = 0.2  # of a series' days; exchanges' holidays take less than a tenth
 _FEW_DAYS = 5  # which any series may lack, however short it is
 _WHOLE = "quantml.whole"
-_Table = TypeVar("_Table", pd.Series, pd.DataFrame)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +42,7 @@ class _Whole:
         return self  # pandas copies attrs in every operation
 
 
-def set_aside(table: _Table, rows: Mask) -> _Table:
+def set_aside(table: AnyTable, rows: Mask) -> AnyTable:
     """Blank these rows, and remember that they were trading days, so that the calendar stays whole."""
     days = index_days(table.index, "returns")
     blanked = table.mask(pd.Series(rows, table.index), axis=0)
@@ -77,15 +69,9 @@ def has_dates(values: Values) -> bool:
     return isinstance(values, pd.Series) and not pd.api.types.is_numeric_dtype(values.index)
 
 
-def _in_order(table: _Table, what: str) -> _Table:
+def _in_order(table: AnyTable, what: str) -> AnyTable:
     """The rows in date order, if they have dates."""
-    if pd.api.types.is_numeric_dtype(table.index):
-        return table
-    days = index_days(table.index, what)
-    if (days[1:] > days[:-1]).all():
-        return table
-    require_unique(table.index, what, days)
-    return table.iloc[days.argsort()]
+    return table if pd.api.types.is_numeric_dtype(table.index) else in_date_order(table, what)[0]
 
 
 def _lined_up(inputs: Mapping[str, Values]) -> tuple[pd.DataFrame, dict[str, pd.Series]]:
@@ -112,7 +98,7 @@ def _may_be_shut(table: pd.DataFrame, dated: Mapping[str, pd.Series]) -> bool:
     is_whole = complete(list(table.to_numpy().T))
     if is_whole.all() and all(len(series) == len(table) for series in dated.values()):
         return False
-    inside = _between(is_whole)
+    inside = first_to_last(is_whole)
     if is_whole.any() and is_whole[inside].all():
         first, last = index_days(table.index, "returns")[inside][[0, -1]]
         days = (index_days(series.index, what) for what, series in dated.items())
@@ -207,7 +193,7 @@ def over_shared_span(
 ) -> list[tuple[pd.Series, float]]:
     """Return each series with all its own returns in the span that all cover, and its periods in a year."""
     table, dated = _lined_up(inputs)
-    inside = _between(table.notna().all(axis=1).to_numpy())
+    inside = first_to_last(table.notna().all(axis=1).to_numpy())
     if all(is_same_index(series.index, table.index) for series in dated.values()) and (
         not dated or table[inside].notna().all(axis=None)
     ):
@@ -231,7 +217,7 @@ def _daily_spans(
 ) -> list[tuple[pd.Series, float]]:
     """`over_shared_span` across calendars. `keys` pair each series' days with those of the first."""
     days, values, is_shut, _ = _calendars(own)
-    inside = _between(complete(list(values.T)))
+    inside = first_to_last(complete(list(values.T)))
     # A holiday at either end still belongs to the span, up to the first day on which a series is missing.
     stretch = ((np.isnan(values) & ~is_shut).any(axis=1) & ~inside).cumsum()
     inside = np.isin(stretch, stretch[inside]) & (inside | (np.diff(stretch, prepend=0) == 0))
@@ -245,7 +231,7 @@ def _daily_spans(
     return found
 
 
-def _between(rows: Mask) -> Mask:
+def first_to_last(rows: Mask) -> Mask:
     """Every row from the first that is marked to the last."""
     return np.logical_or.accumulate(rows) & np.logical_or.accumulate(rows[::-1])[::-1]
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from quantml.clock.periods import Days, Floats
-from quantml.metrics.rows import slices
+from quantml.metrics.rows import date_edges, slices
 
 _ROUNDING = 1e-13  # as a share of the outcomes' size: some hundreds of units in the last place
 
@@ -29,21 +29,14 @@ def denoise(
     lowest, highest = (forecast.min(), forecast.max()) if span is None else span
     if highest - lowest <= tolerance:
         return np.full(len(forecast), 0.0 if signed and abs(lowest) <= tolerance else lowest)
-    cleaned, blocks = forecast, slices(len(forecast))
     if dates is not None:
-        low, high = np.full((2, int(dates.max()) + 1), [[np.inf], [-np.inf]])
-        for rows in blocks:
-            np.minimum.at(low, dates[rows], forecast[rows])
-            np.maximum.at(high, dates[rows], forecast[rows])
+        edges = date_edges(dates)
+        low, high = np.minimum.reduceat(forecast, edges[:-1]), np.maximum.reduceat(forecast, edges[:-1])
         if (is_noise := (low < high) & (high - low <= tolerance)).any():
-            cleaned = forecast.copy()
-            for rows in blocks:
-                np.copyto(cleaned[rows], low[dates[rows]], where=is_noise[dates[rows]])
-    for rows in blocks if signed else []:
-        if (is_zero := (np.abs(cleaned[rows]) <= tolerance) & (cleaned[rows] != 0)).any():
-            cleaned = forecast.copy() if cleaned is forecast else cleaned
-            cleaned[rows][is_zero] = 0.0
-    return cleaned
+            forecast = np.where(is_noise.repeat(np.diff(edges)), low.repeat(np.diff(edges)), forecast)
+    if signed and (is_zero := (np.abs(forecast) <= tolerance) & (forecast != 0)).any():
+        forecast = np.where(is_zero, 0.0, forecast)
+    return forecast
 
 
 def sort_with_ties(values: Floats) -> tuple[Days, Days]:

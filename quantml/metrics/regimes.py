@@ -10,10 +10,10 @@ from quantml.clock import periods
 from quantml.clock.periods import Floats, Mask
 from quantml.errors import InputError, require_choice, require_count
 from quantml.inputs.labels import date_codes, frequency, index_days, is_same_index, positions, require_unique
-from quantml.inputs.tables import shared
 from quantml.inputs.values import Values
 from quantml.metrics import events
 from quantml.metrics.history import set_aside
+from quantml.metrics.rows import SharedRows
 
 By: TypeAlias = str | pd.Series | Iterable[periods.DateLike]
 
@@ -61,9 +61,8 @@ def score_by(score: Callable[..., Any], by: By, *inputs: Values, **options: Any)
     sample = results[names[0]]
     if isinstance(sample, pd.DataFrame):
         return pd.concat(results, names=["part"])
-    return (pd.DataFrame(results).T if isinstance(sample, pd.Series) else pd.Series(results)).rename_axis(
-        "part"
-    )
+    table = pd.DataFrame(results).T if isinstance(sample, pd.Series) else pd.Series(results)
+    return table.rename_axis("part")
 
 
 def _parts(by: By, dates: pd.DatetimeIndex) -> pd.Index:
@@ -115,17 +114,14 @@ def _timeline(
     outcome: Values, forecast: Values, threshold: float | None
 ) -> tuple[pd.Index, Mask, Mask, Floats]:
     """The dates in order, with the events, the predictions and the forecasts."""
-    index, (outcome, forecast) = shared({"outcome": outcome, "forecast": forecast})
+    rows = SharedRows({"outcome": outcome, "forecast": forecast})
+    index = rows.index[rows.is_complete]
     if index.nlevels > 1:
         raise InputError("Episodes are found in a single series, not in a panel. Pass one entity at a time.")
     require_unique(index, "outcome")
     order = date_codes(index)[0].argsort()
-    return (
-        index[order],
-        outcome[order] > 0,
-        events.predicted(outcome, forecast, threshold)[order],
-        forecast[order],
-    )
+    outcome, forecast = rows.column(0)[order], rows.column(1)[order]
+    return index[order], outcome > 0, events.predicted(outcome, forecast, threshold), forecast
 
 
 def _runs(mask: Mask, dates: pd.Index, forecast: Floats) -> tuple[periods.Days, periods.Days, pd.DataFrame]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, TypeVar
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,10 +11,9 @@ import pandas as pd
 from quantml.clock.periods import Days, Floats, Mask, to_days
 from quantml.inputs.labels import date_codes, is_thin
 from quantml.inputs.tables import aligned, complete
-from quantml.inputs.values import Values
+from quantml.inputs.values import AnyTable, Values
 
 BLOCK = 2**17  # rows at a time
-_Result = TypeVar("_Result", pd.Series, pd.DataFrame)
 
 
 def ratio(top: Any, bottom: Any) -> Any:
@@ -33,6 +33,17 @@ def slices(count: int, size: int | None = None) -> list[slice]:
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
+def date_edges(dates: Days) -> Days:
+    """Return the first row of each date, then the number of rows. Each date's rows must be adjacent."""
+    return np.concatenate([[0], np.flatnonzero(dates[1:] != dates[:-1]) + 1, [len(dates)]])
+
+
+def whole_dates(edges: Days, size: int) -> list[slice]:
+    """Cut the dates that have these `date_edges` into blocks of about `size` rows."""
+    stops = np.unique(edges.searchsorted([*range(size, edges[-1], size), edges[-1]]))
+    return [slice(start, stop) for start, stop in pairwise([0, *stops])]
+
+
 def thin_dates(dates: pd.Index, counts: Days) -> Mask:
     """Mark the dates on which a panel has some entities, but almost none of those of the days before."""
     if not isinstance(dates, pd.DatetimeIndex) or counts.max(initial=0) <= 1:
@@ -40,7 +51,7 @@ def thin_dates(dates: pd.Index, counts: Days) -> Mask:
     return is_thin(to_days(dates), counts) & (counts > 0)
 
 
-def with_thin_count(result: _Result, count: int) -> _Result:
+def with_thin_count(result: AnyTable, count: int) -> AnyTable:
     """Record in ``result.attrs["thin_dates"]`` how many dates were left out as thin."""
     result.attrs["thin_dates"] = count
     return result
@@ -69,13 +80,13 @@ class SharedRows:
 
     def __init__(self, inputs: Mapping[str, Values]) -> None:
         self.index, self._arrays = aligned(inputs)
-        self._is_complete = complete(self._arrays)
-        self.count = int(np.count_nonzero(self._is_complete))
+        self.is_complete = complete(self._arrays)
+        self.count = int(np.count_nonzero(self.is_complete))
 
     def column(self, number: int) -> Floats:
         """Return all of one input, which is a copy if any row is left out."""
         array = self._arrays[number]
-        return array if self.count == len(array) else array[self._is_complete]
+        return array if self.count == len(array) else array[self.is_complete]
 
     def span(self, number: int) -> Floats:
         """Return one input's lowest and highest value; nothing if there are no rows."""
@@ -91,7 +102,7 @@ class SharedRows:
         """Yield each row's date number and these inputs (by default all), some whole dates at a time."""
         groups = self._dates[1]
         arrays = [self._arrays[number] for number in numbers] or self._arrays
-        for block in slices(len(groups.sizes), max(BLOCK // groups.sizes.max(initial=1), 1)):
+        for block in whole_dates(groups.bounds, BLOCK) if self.count else []:
             dates = np.arange(block.start, block.stop)
             rows = groups.rows(dates)
             date, *values = self._read(rows, [dates.repeat(groups.sizes[block]), *(a[rows] for a in arrays)])
@@ -99,13 +110,18 @@ class SharedRows:
                 yield date, values
 
     def _read(self, rows: slice | Days, arrays: list[np.ndarray]) -> list[np.ndarray]:
-        keep = self._is_complete[rows]
+        keep = self.is_complete[rows]
         return arrays if keep.all() else [array[keep] for array in arrays]
 
     @cached_property
     def _dates(self) -> tuple[pd.Index, DateGroups]:
         codes, dates = date_codes(self.index)
         return dates, DateGroups(codes, len(dates))
+
+    @property
+    def dates(self) -> pd.Index:
+        """The distinct dates of all rows, in order."""
+        return self._dates[0]
 
     @cached_property
     def date_sizes(self) -> Days:
@@ -120,13 +136,13 @@ class SharedRows:
     @cached_property
     def is_thin(self) -> Mask:
         """Which dates hold too little of a panel to be a cross-section."""
-        return thin_dates(self._dates[0], self.date_sizes)
+        return thin_dates(self.dates, self.date_sizes)
 
     def date_sums(self, terms: Callable[..., Iterable[np.ndarray]], *numbers: int) -> Floats:
         """Sum each array of ``terms(*inputs)`` by date, as term by date, over the dates that have rows."""
         sums = []
         for date, values in self.date_blocks(*numbers):
-            starts = np.flatnonzero(np.diff(date, prepend=-1))
+            starts = date_edges(date)[:-1]
             sums.append([np.add.reduceat(term, starts, dtype=float) for term in terms(*values)])
         nothing = [np.empty(0)] * len(numbers or self._arrays)
         return np.concatenate(sums, axis=1) if sums else np.array(list(terms(*nothing)), dtype=float)
@@ -136,6 +152,12 @@ class SharedRows:
         has_rows = self.date_sizes > 0
         return (self.date_sums(terms) / self.date_sizes[has_rows])[:, ~self.is_thin[has_rows]]
 
-    def noted(self, result: _Result) -> _Result:
+    def noted(self, result: AnyTable) -> AnyTable:
         """Return a result with the number of thin dates that it left out."""
         return with_thin_count(result, int(self.is_thin.sum()))
+
+
+def shared(inputs: Mapping[str, Values]) -> list[Floats]:
+    """Return each input on the rows where all have a value."""
+    rows = SharedRows(inputs)
+    return [rows.column(number) for number in range(len(inputs))]

@@ -7,7 +7,6 @@ block of dates at a time.
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +14,10 @@ import pandas as pd
 
 from quantml import metrics
 from quantml.clock.periods import Days, Floats, Mask
-from quantml.inputs.labels import date_codes
 from quantml.metrics import classes, events
-from quantml.metrics.date_blocks import date_blocks, date_bounds, mean_by_date
+from quantml.metrics.date_blocks import date_blocks, mean_by_date
 from quantml.metrics.ranks import denoise, rounding_error
+from quantml.metrics.rows import SharedRows
 from quantml.walkforward.forecasts import Kind
 
 MOST_SAMPLED = 500_000  # rows; a curve through more looks the same
@@ -94,28 +93,33 @@ class ScoredRows:
         return 0.0 if self.kinds[model] is Kind.SIGNAL else self.cutoff
 
     @cached_property
+    def rows(self) -> SharedRows:
+        """The outcomes, then each column of the forecasts and of the benchmark."""
+        named = {repr(name): values for name, values in self.forecasts.items()}
+        named |= {
+            f"benchmark {name}": values for name, values in pd.DataFrame(self.benchmark, copy=False).items()
+        }
+        return SharedRows({"outcomes": self.outcomes} | named)
+
+    @property
     def is_scored(self) -> Mask:
         """Which rows have an outcome, a benchmark and every model's forecast."""
-        is_scored = self.outcomes.notna().to_numpy(copy=True)
-        for table in (self.forecasts, pd.DataFrame(self.benchmark, copy=False)):
-            for _, column in table.items():
-                is_scored &= column.notna().to_numpy()
-        return is_scored
+        return self.rows.is_complete
 
     @property
     def count(self) -> int:
         """The number of scored rows."""
-        return int(self._counts.sum())
+        return self.rows.count
 
-    @cached_property
+    @property
     def dates(self) -> pd.Index:
         """The distinct decision dates."""
-        return date_codes(self.outcomes.index[self._bounds[:-1]])[1]
+        return self.rows.dates
 
     @property
     def scored_dates(self) -> pd.Index:
         """The decision dates that have a scored row."""
-        return self.dates[self._counts > 0]
+        return self.dates[self.rows.date_sizes > 0]
 
     @cached_property
     def scored_outcomes(self) -> pd.Series:
@@ -125,7 +129,7 @@ class ScoredRows:
     @cached_property
     def denoised(self) -> pd.DataFrame:
         """The forecasts of all rows, without floating-point error that would give them a sign or an order."""
-        errors = (len(known) * rounding_error(known) for known in self._known_outcomes())
+        errors = (len(known) * rounding_error(known) for (known,) in self.rows.blocks(0))
         table, tolerance = self.forecasts.copy(deep=False), sum(errors) / max(self.count, 1)
         for name, column in self.forecasts.items():
             values = column.to_numpy(float)
@@ -151,13 +155,13 @@ class ScoredRows:
     @property
     def rows_by_date(self) -> Days:
         """The number of scored rows on each scored date."""
-        return self._counts[self._counts > 0]
+        return self.rows.date_sizes[self.rows.date_sizes > 0]
 
     @cached_property
     def ics(self) -> pd.DataFrame:
         """Scored date by model: a panel's rank IC."""
         ics = {name: metrics.rank_ic(self.denoised[name], self.scored_outcomes) for name in self.models}
-        return pd.DataFrame(ics)[self._counts > 0]
+        return pd.DataFrame(ics)[self.rows.date_sizes > 0]
 
     def ic_decay(self, model: str, lags: int) -> pd.Series:
         """Return by `lag` a panel's mean rank IC against the outcomes of that many decisions later."""
@@ -178,18 +182,8 @@ class ScoredRows:
         return reduce(lambda total, table: total.add(table, fill_value=0), tables).fillna(0).astype(int)
 
     @cached_property
-    def _bounds(self) -> Days:
-        return date_bounds(self.outcomes.index)
-
-    @cached_property
     def _blocks(self) -> list[slice]:
         return date_blocks(self.outcomes.index)
-
-    @cached_property
-    def _counts(self) -> Days:
-        """The scored rows of each date."""
-        counts = [np.count_nonzero(self.is_scored[start:stop]) for start, stop in pairwise(self._bounds)]
-        return np.array(counts, dtype=np.int64)
 
     def _take(self, rows: Days) -> Block:
         outcomes = self.outcomes.iloc[rows]
@@ -200,14 +194,11 @@ class ScoredRows:
         """The blocks that have scored rows, or else one empty block."""
         return map(self.take, [rows for rows in self._blocks if self.is_scored[rows].any()] or [slice(0)])
 
-    def _known_outcomes(self) -> Iterator[Floats]:
-        return (self.outcomes.to_numpy()[rows][self.is_scored[rows]] for rows in self._blocks)
-
     @cached_property
     def _distinct_outcomes(self) -> Floats:
         """The values that the scored outcomes take; just three of them, if there are more."""
         values = np.empty(0)
-        for known in self._known_outcomes():
+        for (known,) in self.rows.blocks(0):
             if len(values) < 3:
                 values = np.union1d(values, known)[:3].copy()
         return values

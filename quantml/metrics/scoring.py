@@ -13,7 +13,7 @@ from quantml.inputs.values import Columns, Values, named_columns, require_betwee
 from quantml.metrics import classes, events
 from quantml.metrics.overlap import newey_west_t
 from quantml.metrics.ranks import centred_ranks, correlation, denoise, rounding_error
-from quantml.metrics.rows import SharedRows, mean, ratio
+from quantml.metrics.rows import SharedRows, date_edges, mean, ratio
 
 _DIRECTION = ["hit_rate", "false_alarm_rate", "directional_accuracy", "always_up"]
 _RANKING = ["auc", "auc_ovo", "rank_ic", "rank_ic_t"]
@@ -119,7 +119,7 @@ class _Forecast:
         """Yield the events and the denoised forecasts, a block at a time."""
         if rows.index.nlevels > 1:
             for dates, (outcome, values) in rows.date_blocks(0, self.number):
-                yield outcome > 0, self.denoised(values, dates - dates[0])
+                yield outcome > 0, self.denoised(values, dates)
         else:
             for outcome, values in rows.blocks(0, self.number):
                 yield outcome > 0, self.denoised(values, None)
@@ -191,8 +191,8 @@ def _rank_scores(rows: SharedRows, forecasts: list[_Forecast], horizon: int) -> 
     """For each forecast, the mean and t of its rank IC over the dates on which that is defined."""
     ics = np.full((len(forecasts), len(rows.is_thin)), np.nan)
     for dates, (outcome, *arrays) in rows.date_blocks():
-        arrays = [f.denoised(values, dates - dates[0]) for f, values in zip(forecasts, arrays, strict=True)]
-        for start, stop in pairwise(np.flatnonzero(np.diff(dates, prepend=-1, append=-1))):
+        arrays = [f.denoised(values, dates) for f, values in zip(forecasts, arrays, strict=True)]
+        for start, stop in pairwise(date_edges(dates)):
             ranks = centred_ranks(outcome[start:stop])
             ics[:, dates[start]] = [correlation(centred_ranks(array[start:stop]), ranks) for array in arrays]
     defined = [ic[~np.isnan(ic) & ~rows.is_thin] for ic in ics]

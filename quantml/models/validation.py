@@ -93,17 +93,11 @@ def neg_brier(estimator: BaseEstimator, X: Matrix, y: Vector, sample_weight: Vec
 
 
 def align(X: Matrix, y: Vector | None, what: str = "y") -> Vector:
-    """`by_label`, unless X has lost its labels: a pipeline's steps may drop them and number the rows."""
-    numbered = isinstance(X, pd.DataFrame) and X.index.inferred_type == "integer"
-    if numbered and isinstance(y, pd.Series) and len(X) == len(y) and y.index.inferred_type != "integer":
-        return y
-    return by_label(X, y, what)
-
-
-def by_label(X: Matrix, y: Vector | None, what: str = "y") -> Vector:
     """A Series in the order of X's rows, matched by label; anything else as it is."""
     if not (isinstance(X, pd.DataFrame) and isinstance(y, pd.Series)) or y.index.equals(X.index):
         return y
+    if X.index.inferred_type == "integer" and y.index.inferred_type != "integer" and len(X) == len(y):
+        return y  # a pipeline's steps may drop X's labels and number the rows
     if not y.index.is_unique:
         raise InputError(f"{what} repeats a label, so it cannot be matched to X. Give both the same index.")
     absent = X.index[~X.index.isin(y.index)]

@@ -82,11 +82,11 @@ class Site:
 
     def refusal(self, status: int) -> FetchError:
         """The error for a status that retries did not cure."""
-        remedy = {
+        remedy: dict[int, str] = {
             HTTPStatus.TOO_MANY_REQUESTS: "That is its rate limit: wait a few minutes.",
             HTTPStatus.FORBIDDEN: "Download the file in a browser and load it with `quantml import FILE`.",
         }
-        advice = next((text for code, text in remedy.items() if code == status), "Try again later.")
+        advice = remedy.get(status, "Try again later.")
         return FetchError(f"{self.label} answered with status {status}, so nothing was stored. {advice}")
 
     @contextmanager

@@ -43,3 +43,13 @@ def test_both_sides_keep_every_return(own, other, tmp_path):
     wealth = [np.append(1, (1 + series).cumprod()) for series in (backtest.returns, market)]
     falls = [f"−{1 - (path / np.maximum.accumulate(path)).min():.1%}" for path in wealth]
     assert f"Deepest drawdown {falls[0]} {falls[1]}" in page
+
+
+@pytest.mark.parametrize("other", CALENDARS)
+@pytest.mark.parametrize("own", ["holidays", "every day"])
+def test_without_costs_the_return_before_costs_is_the_return(own, other):
+    rng = np.random.default_rng(0)
+    asset, market = (pd.Series(rng.normal(0, 0.01, len(CALENDARS[k])), CALENDARS[k]) for k in (own, other))
+    backtest = qm.backtest(pd.Series(1.0, asset.index), asset, cost_bps=0, fill="same_close")
+    traded = BacktestEvaluation(backtests={"free": backtest}, benchmark=market.iloc[40:-40])
+    assert traded.costs.loc["free", "gross_cagr"] == pytest.approx(traded.performance.loc["free", "cagr"])

@@ -18,6 +18,7 @@ from tests.study.result_studies import simulated
 @pytest.fixture(autouse=True, params=[1, 70, 10**6])
 def _block_rows(request, monkeypatch):
     monkeypatch.setattr(date_blocks, "BLOCK_ROWS", request.param)
+    monkeypatch.setattr("quantml.metrics.rows.BLOCK", request.param)
 
 
 def with_gaps(result):

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,25 @@ from quantml.metrics.diagnostics.features import variance_inflation
 from quantml.metrics.diagnostics.inputs import INTERCEPT, labelled_rows, numeric_frame
 from quantml.metrics.overlap import bandwidth
 from quantml.models.validation import date_numbers
+from quantml.text import text_table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Summary:
     """A fitted regression as tables. `fitted` and `residuals` have one value for each row used.
 
-    `coefficients` has a row per term: `coefficient`, then `se`, `t` and `p_value`, then the same with `hac_`.
-    Least squares adds `residual_tests`; logit and probit add average `marginal_effects`.
+    Parameters
+    ----------
+    coefficients : DataFrame
+        A row per term: `coefficient`, then `se`, `t` and `p_value`, then the same with `hac_`.
+    statistics : Series
+        Measures of the whole fit, such as `n`, `aic` and `bic`.
+    fitted, residuals : Series
+        In date order. For logit and probit, the probability and the outcome less it.
+    residual_tests : DataFrame, optional
+        For least squares, by test: its `null` hypothesis, `statistic` and `p_value`.
+    marginal_effects : DataFrame, optional
+        For logit and probit, by feature: the average `effect`, its `se` and its `hac_se`.
     """
 
     coefficients: pd.DataFrame
@@ -37,21 +49,12 @@ class Summary:
         return {title: pd.DataFrame(table) for title, table in tables.items() if table is not None}
 
     def __repr__(self) -> str:
-        parts = (
-            f"{title}\n{table.to_string(float_format=_figure)}" for title, table in self._tables().items()
-        )
-        return "\n\n".join(parts)
+        write = partial(text_table, formats=".6g", width=None, max_chars=None)
+        return "\n\n".join(f"{title}\n{write(table)}" for title, table in self._tables().items())
 
     def _repr_html_(self) -> str:
-        parts = (
-            f"<h4>{title}</h4>{table.to_html(float_format=_figure)}"
-            for title, table in self._tables().items()
-        )
-        return "".join(parts)
-
-
-def _figure(value: float) -> str:
-    return f"{value:.6g}"
+        write = partial(pd.DataFrame.to_html, float_format="{:.6g}".format)
+        return "".join(f"<h4>{title}</h4>{write(table)}" for title, table in self._tables().items())
 
 
 def regression_summary(
