@@ -155,7 +155,10 @@ def test_walk_forward_moves_no_date_when_it_joins_by_month():
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda s: s.astype(object).mask(s == s.iloc[1], "n/a"), "has 'n/a'.* on 2020-02-29, which is not a"),
+        (
+            lambda s: s.astype(object).mask(s == s.iloc[1], "n/a"),
+            "on 2020-02-29 it has 'n/a', which is not a",
+        ),
         (lambda s: s.mask(s == s.iloc[1], np.inf), "is infinite.* on 2020-02-29"),
         (lambda s: pd.concat([s, s.iloc[[1]]]), "has duplicate rows for 2020-02-29"),
         (lambda s: s.set_axis(s.index + pd.DateOffset(years=9)), "share no label"),
