@@ -9,7 +9,9 @@ import pandas as pd
 from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import BaseCrossValidator, KFold, StratifiedKFold, check_cv
 
+from quantml.clock.periods import to_dates, to_days
 from quantml.errors import InputError, UnknownNameError, require_count, suggest
+from quantml.inputs.labels import is_dated
 from quantml.models.estimators import SEED, Matrix, Vector, is_ours, parts
 from quantml.models.forward import DateSplitter, Fold, Forward
 
@@ -43,8 +45,12 @@ def row_dates(X: Matrix) -> pd.Index | None:
     index = getattr(X, "index", None)
     if not isinstance(index, pd.Index):
         return None
-    levels = (index.get_level_values(level) for level in range(index.nlevels))
-    return next((level for level in levels if isinstance(level, pd.DatetimeIndex | pd.PeriodIndex)), None)
+    for number, labels in enumerate(getattr(index, "levels", [index])):
+        if is_dated(labels):
+            dates = index.get_level_values(number)
+            is_parsed = isinstance(dates, pd.DatetimeIndex | pd.PeriodIndex)
+            return dates if is_parsed else to_dates(to_days(dates, "The index of X"), dates.name)
+    return None
 
 
 def date_numbers(X: Matrix) -> np.ndarray:

@@ -120,6 +120,13 @@ def test_dated_rows_get_forward_folds_of_whole_dates_and_others_shuffled_ones():
     assert folds(3, X.to_numpy(), y[X.index], classify=False)[0][1].tolist() != list(range(10))
 
 
+@pytest.mark.parametrize("spell", [lambda days: days.strftime("%Y-%m-%d"), lambda days: days.date])
+def test_folds_run_forward_however_the_dates_are_held(spell):
+    X = pd.DataFrame({"a": range(40)}, spell(pd.date_range("2020-01-31", periods=40, freq="ME")))
+    train, test = folds(3, X, np.arange(40.0), classify=False)[0]
+    assert (train.tolist(), test.tolist()) == (list(range(10)), list(range(10, 20)))
+
+
 def test_a_search_without_a_usable_fold_takes_the_simplest_candidate():
     X, _ = sample(dates=30)
     search = qm.model("ridge", "classification").fit(X, np.arange(30) == 29)
