@@ -13,11 +13,13 @@ from quantml.features import expressions
 from quantml.features.expressions import Source, sources
 from quantml.features.grid import Grid
 from quantml.features.market import Break
+from quantml.features.traded import dropped_returns
 from quantml.notes import Note, NoteKind
 from quantml.portfolio.result import Backtest
 from quantml.walkforward.loop import Run
 
 _SAMPLED_DATES = 250  # enough for a share in whole percent
+_FEW_CLOSURES = 3  # fewer say nothing by their lengths
 _TIMING = {
     "published": "as published",
     "close": "at the close",
@@ -51,7 +53,13 @@ def data_notes(study: Spec, dataset: Dataset) -> Iterator[Note]:
         yield from _about(source)
     yield from dict.fromkeys(note for source in study.sources for note in _delays(source))
     yield from (Note(NoteKind.UNTRADED, text) for text in untraded_members(study, dataset, above=0.01))
-    for text in (*dataset.notes, *_thin_days(dataset), *_stopped_returns(study, dataset)):
+    for text in (
+        *dataset.notes,
+        *_thin_days(dataset),
+        *_dropped_days(dataset),
+        *_doubtful_closures(dataset),
+        *_stopped_returns(study, dataset),
+    ):
         yield Note(NoteKind.ROWS, text)
 
 
@@ -151,6 +159,36 @@ def _thin_days(dataset: Dataset) -> list[str]:
         return []
     examples = ", ".join(periods.day_text(day) for day in days[:3]) + (", ..." if len(days) > 3 else "")
     return [f"Days skipped because almost no asset was quoted: {len(days):,} ({examples})."]
+
+
+def _dropped_days(dataset: Dataset) -> list[str]:
+    """How many daily returns within the study fell on a day that the other side of some arithmetic lacks."""
+    notes = []
+    for traded in dict.fromkeys(dataset.timetable.traded):
+        for source, lost, _ in dropped_returns(traded.node):
+            if len(days := lost[(lost > dataset.grid.days[0]) & (lost <= dataset.timetable.now)]):
+                notes.append(
+                    f"Days on which {traded.node.text} leaves out a return of {source.name}, as another of "
+                    f"its series has no value: {len(days):,}, from {periods.day_text(days[0])} on. "
+                    "Subtract bills with excess= or cash= to keep them."
+                )
+    return notes
+
+
+def _doubtful_closures(dataset: Dataset) -> list[str]:
+    """Real holidays mostly last one day. `prices.pct_change()` blanks the next too, and loses its move."""
+    notes = []
+    for traded in dict.fromkeys(dataset.timetable.traded):
+        if traded.freq == "D" and not traded.is_bare and traded.node.entities is not None:
+            gaps = traded.market.gaps
+            gaps = gaps.take((gaps.kind == Break.CLOSURE) & (gaps.stop < len(traded.market.ends)))
+            if len(gaps.asset) >= _FEW_CLOSURES and (gaps.stop - gaps.start > 1).all():
+                notes.append(
+                    f"Short gaps in {traded.node.text}: {len(gaps.asset):,}, each of two days or more. The "
+                    "return after each is taken as the whole move. prices.pct_change() loses that move; use "
+                    "prices.ffill().pct_change().where(prices.notna()), or import the prices."
+                )
+    return notes
 
 
 def _named_sources(study: Spec) -> list[Source]:

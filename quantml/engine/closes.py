@@ -55,6 +55,10 @@ class Closes:
         """A close that is dated before its period's end is the true one."""
         calendars = list(self.traded.calendars) or [self.traded.calendar]
         last = np.min([calendar.last_session(self.days) for calendar in calendars], axis=0)
+        if self._quotes and len(quoted := self._main_days):  # resampled, so the days themselves are known
+            seen = quoted[np.maximum(np.searchsorted(quoted, self.days, side="right") - 1, 0)]
+            is_inside = (seen <= self.days) & (self.days <= quoted[-1])
+            last = np.where(is_inside & (self.days - seen <= LONGEST_CLOSURE), seen, last)
         return np.where(self.days < periods.end_of(self.days, self.traded.freq), self.days, last)
 
     def _later(self, source: Source) -> tuple[object, ...] | bool:
@@ -71,7 +75,7 @@ class Closes:
 
     def _of_other_markets(self, source: Source) -> Mask:
         facts = source.uncut
-        if not (self.traded.freq == facts.freq == "D" and (facts.known_at <= facts.period).any()):
+        if facts.freq != "D" or not len(self._main_days) or not (facts.known_at <= facts.period).any():
             return np.zeros(facts.width, bool)
         quotes = self._quotes.get(source.name, source.quotes)
         if self._has_several_markets or quotes.differs_from(self._main_days):
@@ -84,12 +88,17 @@ class Closes:
 
     @cached_property
     def _main_days(self) -> Days:
-        return next(iter(self._quotes.values())).main_days
+        """The traded market's days. Weekly or slower returns show them only through a named calendar."""
+        if self._quotes:
+            return next(iter(self._quotes.values())).main_days
+        if self.traded.calendar.code is None or not len(self._sample_days):
+            return self._sample_days[:0]
+        return self.traded.calendar.sessions(int(self._sample_days[0]), int(self._sample_days[-1]))
 
     @cached_property
     def _has_several_markets(self) -> bool:
         is_named_apart = len(self.traded.calendars) > 1 and self._hours is None
-        return is_named_apart or any(quotes.foreign.any() for quotes in self._quotes.values())
+        return is_named_apart or self._is_blend or any(one.foreign.any() for one in self._quotes.values())
 
     @cached_property
     def _hours(self) -> np.ndarray | None:
@@ -97,7 +106,16 @@ class Closes:
         calendars, entities = self.traded.calendars, self.traded.node.entities
         if sum(map(len, calendars.values())) < (1 if entities is None else len(entities)):
             return None
-        return np.min([calendar.closing_hours(self._sample_days) for calendar in calendars], axis=0)
+        named = {source.name: named_calendars(source.stored) for source in sources(self.traded.node)}
+        if not all(map(named.get, self._quotes)) and self._is_blend:
+            return None
+        hours = [calendar.closing_hours(self._sample_days) for own in named.values() for calendar in own]
+        return np.min(hours, axis=0)
+
+    @cached_property
+    def _is_blend(self) -> bool:
+        """Whether the returns are computed from the daily series of several markets."""
+        return any(quotes.differs_from(self._main_days) for quotes in list(self._quotes.values())[1:])
 
     @cached_property
     def _sample_days(self) -> Days:

@@ -19,6 +19,7 @@ import pyarrow.parquet as pq
 
 from quantml.clock.periods import Days, Floats
 from quantml.errors import StoreError
+from quantml.facts.gaps import with_unspanned_gaps
 from quantml.facts.table import BLOCK_CELLS, Facts, Info
 
 FORMAT_VERSION = 1
@@ -41,6 +42,7 @@ def write(path: Path, name: str, facts: Facts) -> None:
     header = {
         "format_version": FORMAT_VERSION,
         "name": name,
+        "spans_halts": True,
         "freq": facts.freq,
         "entities": None if facts.entities is None else facts.entities.tolist(),
         "entity_rows": np.bincount(facts.entity, minlength=facts.width).tolist(),
@@ -91,7 +93,8 @@ def read(path: Path) -> Facts:
         entity = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
         entities = None if header["entities"] is None else pd.Index(header["entities"], name="entity")
         info = Info(**{**header["info"], "notes": tuple(header["info"]["notes"])})
-        return Facts(header["freq"], entities, entity, period, known_at, value, info)
+        facts = Facts(header["freq"], entities, entity, period, known_at, value, info)
+        return facts if header.get("spans_halts") else with_unspanned_gaps(header["name"], facts)
 
 
 def _columns(file: pq.ParquetFile) -> tuple[Days, Days, Floats]:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from quantml.clock import periods
-from quantml.clock.calendar import LONGEST_CLOSURE, TradingCalendar
+from quantml.clock.calendar import LONGEST_CLOSURE, TradingCalendar, weekday
 from quantml.clock.periods import Days, Mask
 from quantml.errors import InputError, UnknownNameError, suggest
 from quantml.facts.table import Facts, blocks
@@ -20,6 +20,8 @@ CalendarCodes = str | Mapping[object, str]
 
 _KEY = "calendar:"  # in `Info.extra`, followed by the entity's id
 _FEW_DAYS = 5  # a year, by which two series of one market may differ, as US stocks and bonds do
+_JUDGED_DAYS = 500  # the latest quotes that a named calendar must fit; its older holidays are less sure
+_FEWEST_DAYS = 60  # quotes by which to judge it
 
 
 def with_calendar(name: str, facts: Facts, calendar: CalendarCodes | None) -> Facts:
@@ -38,7 +40,29 @@ def with_calendar(name: str, facts: Facts, calendar: CalendarCodes | None) -> Fa
         near = suggest(strangers[0], map(str, facts.entities))
         raise UnknownNameError(f"calendar= names {strangers[0]!r}, which {name} lacks.{near} Check the id.")
     codes = {f"{_KEY}{entity}": TradingCalendar.exchange(code).code for entity, code in calendar.items()}
-    return replace(facts, info=replace(facts.info, extra={**facts.info.extra, **codes}))
+    facts = replace(facts, info=replace(facts.info, extra={**facts.info.extra, **codes}))
+    if facts.freq == "D" and facts.info.kind in ("returns", "price"):
+        for exchange, entities in named_calendars(facts).items():
+            own = facts if len(entities) == facts.width else facts.take(np.isin(facts.entity, entities))
+            _require_sessions(name, Quotes(own).main_days[-_JUDGED_DAYS:], exchange)
+    return facts
+
+
+def _require_sessions(name: str, quoted: Days, calendar: TradingCalendar) -> None:
+    """Refuse another market's calendar. Rows on holidays alone, or sessions without one, prove nothing."""
+    if len(quoted) < _FEWEST_DAYS:
+        return
+    sessions = calendar.sessions(int(quoted[0]), int(quoted[-1]))
+    sessions = sessions[_is_live(quoted, sessions)]
+    extra, missed = np.setdiff1d(quoted, sessions), np.setdiff1d(sessions, quoted)
+    unquoted_weekdays = np.isin(weekday(sessions), weekday(quoted), invert=True)
+    is_other_week = max(len(extra), unquoted_weekdays.sum()) > len(quoted) / 4
+    if is_other_week or is_many(min(len(extra), len(missed)), len(quoted)):
+        raise InputError(
+            f"calendar={calendar.code!r} does not fit {name}: since {periods.day_text(quoted[0])} it has "
+            f"values on {len(extra):,} days when that exchange was shut, and none on {len(missed):,} when it "
+            "was open. Name its own exchange, or leave calendar= out."
+        )
 
 
 def named_calendars(facts: Facts) -> dict[TradingCalendar, Days]:
@@ -113,7 +137,7 @@ class Quotes:
         own = self.main_days
         both = np.concatenate([own[_is_live(days, own)], days[_is_live(own, days)]])
         shared = np.isin(np.unique(both), own) & np.isin(np.unique(both), days)
-        return bool((~shared).sum() > _FEW_DAYS * max(len(shared) / periods.PER_YEAR["D"], 1))
+        return is_many(int((~shared).sum()), len(shared))
 
     @cached_property
     def foreign(self) -> Mask:
@@ -137,6 +161,11 @@ class Quotes:
         lacks_a_weekday = (counts[:, is_in_week].sum(axis=2) == 0).any(axis=1)
         trades_apart = (extra > 2 * years) & (extra + missed > _FEW_DAYS * years)
         return np.asarray(trades_apart | (lacks_a_weekday & (missed > _FEW_DAYS)))
+
+
+def is_many(days: int, among: int) -> bool:
+    """Whether these are more days, `among` so many trading days, than two series of one market differ by."""
+    return days > _FEW_DAYS * max(among / periods.PER_YEAR["D"], 1)
 
 
 def _is_live(quoted: Days, days: Days) -> Mask:

@@ -39,18 +39,18 @@ class View:
 
     def _seen_at(self, facts: Facts, rows: slice) -> Days:
         known_at, period = facts.known_at[rows], facts.period[rows]
-        if len(self.days):
-            decision = np.minimum(positions(self.days, known_at), len(self.days) - 1)
-            is_hidden = (known_at > self.through[decision]) & (known_at <= self.days[decision])
-            if facts.freq != "D":  # a slower value that is dated at its period's end stands for that close
-                is_hidden &= known_at != period
-            known_at = np.where(is_hidden, self.days[decision] + 1, known_at)
-        if not self.later:
+        if self.later:  # first, since the day after a Friday close may be in a hidden weekend
+            is_later = known_at <= period
+            if not isinstance(self.later, bool) and facts.entities is not None:
+                is_later &= facts.entities.isin(self.later)[facts.entity[rows]]
+            known_at = (known_at + is_later).astype(np.int32)
+        if not len(self.days):
             return known_at
-        is_later = known_at <= period
-        if not isinstance(self.later, bool) and facts.entities is not None:
-            is_later &= facts.entities.isin(self.later)[facts.entity[rows]]
-        return (known_at + is_later).astype(np.int32)
+        decision = np.minimum(positions(self.days, known_at), len(self.days) - 1)
+        is_hidden = (known_at > self.through[decision]) & (known_at <= self.days[decision])
+        if facts.freq != "D":  # a slower value that is dated at its period's end stands for that close
+            is_hidden &= facts.known_at[rows] != period
+        return np.where(is_hidden, self.days[decision] + 1, known_at)
 
     def complete_through(self, days: Days) -> Days:
         """The last day that is over for a decision on each day."""

@@ -58,6 +58,8 @@ class Vintage:
         is_open = ~np.isnan(values)
         for members, is_session in self.sessions:
             is_open[np.isin(entities, members)] |= is_session
+        if self.facts.info.kind in ("returns", "price"):
+            _part_listings(is_open, self.axis)
         return Block(self.axis, values, is_open)
 
     def _fill(self, values: Floats, entities: Days) -> int:
@@ -78,6 +80,14 @@ class Vintage:
         cell += positions(self.axis, facts.period[rows][standing])
         values.reshape(-1)[cell] = facts.value[rows][standing]
         return len(cell)
+
+
+def _part_listings(is_open: Mask, axis: Days) -> None:
+    """Count the days of a gap of over a year, so that no window reaches back to what may be another firm."""
+    entity, edge = np.nonzero(is_open[:, 1:] != is_open[:, :-1])
+    is_gap = (entity[1:] == entity[:-1]) & is_open[entity[:-1], edge[:-1]]
+    for gap in np.flatnonzero(is_gap & (axis[edge[1:] + 1] - axis[edge[:-1]] > periods.LONGEST_HALT)):
+        is_open[entity[gap], edge[gap] : edge[gap + 1] + 1] = True
 
 
 def distinct_days(days: Days, where: Mask | None = None) -> Days:

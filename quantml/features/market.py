@@ -57,7 +57,13 @@ def patience(freq: str) -> int:
     return LONGEST_CLOSURE if freq == "D" else 0
 
 
-def find_gaps(present: Mask, ends: Days, freq: str, exits: tuple[Days, Days] | None = None) -> Gaps:
+def find_gaps(
+    present: Mask,
+    ends: Days,
+    freq: str,
+    exits: tuple[Days, Days] | None = None,
+    longest_halt: int = periods.LONGEST_HALT,
+) -> Gaps:
     """The gaps in a matrix of asset by period. `exits` are the (asset, column) of delisting returns."""
     width = present.shape[1]
     asset, start = np.nonzero(present[:, :-1] & ~present[:, 1:])
@@ -71,9 +77,7 @@ def find_gaps(present: Mask, ends: Days, freq: str, exits: tuple[Days, Days] | N
     stop = resumes[np.searchsorted(resumes, keys)] % (width + 1)
     stop = np.where(present[asset, np.minimum(start, width - 1)], start, stop)
     is_short = ends[stop - 1] - ends[start - 1] <= patience(freq)
-    is_spanned = (stop < width) & (
-        ends[np.minimum(stop, width - 1)] - ends[start - 1] <= periods.LONGEST_HALT
-    )
+    is_spanned = (stop < width) & (ends[np.minimum(stop, width - 1)] - ends[start - 1] <= longest_halt)
     cases = [np.isin(keys, delisted), is_short, is_spanned]
     return Gaps(
         asset, start, stop, np.select(cases, [Break.DELISTING, Break.CLOSURE, Break.HALT], Break.STOP)
@@ -84,7 +88,9 @@ def find_gaps(present: Mask, ends: Days, freq: str, exits: tuple[Days, Days] | N
 class Market:
     """Simple returns as a matrix of asset by period; a single series has one row and no `assets`.
 
-    `ends` are the periods' last days, and `exits` the (asset, column) of each delisting return.
+    `ends` are the periods' last days, and `exits` the (asset, column) of each delisting return. `shut` are
+    the ends of the periods in which the whole market is known to have been shut or halted. A gap is a halt
+    if it ends within `longest_halt` days.
     """
 
     assets: pd.Index | None
@@ -93,12 +99,16 @@ class Market:
     returns: Floats
     exits: tuple[Days, Days] | None = None
     calendar: TradingCalendar = WEEKDAYS
+    shut: tuple[int, ...] = ()
+    longest_halt: int = periods.LONGEST_HALT
 
     @cached_property
     def absent(self) -> Mask:
-        """The periods that the data lacks. If no asset has a return in a whole month, that is no halt."""
+        """The periods that the data lacks. A month in which no asset has a return is one, unless `shut`."""
         is_empty = np.asarray(np.isnan(self.returns).all(axis=0))
-        return np.logical_and.accumulate(is_empty) if self.freq == "D" else is_empty
+        if self.freq == "D":
+            return np.logical_and.accumulate(is_empty)
+        return is_empty & ~np.isin(self.ends, self.shut)
 
     def trimmed(self) -> Market:
         """Return the market from the first period that has a return to the last."""
@@ -118,7 +128,7 @@ class Market:
         present = ~np.isnan(self.returns)
         for column in np.flatnonzero(self.absent[1:]) + 1:
             present[:, column] = present[:, column - 1]
-        return find_gaps(present, self.ends, self.freq, self.exits)
+        return find_gaps(present, self.ends, self.freq, self.exits, self.longest_halt)
 
     def held(self, edges: Days, n: int, stop_return: float, *, interim: bool = False) -> Floats:
         """Asset by window: the growth of a holding from the close before column edges[k] to that of k + n.

@@ -114,7 +114,7 @@ def return_outcome(node: Node, n: int, clock: Clock, calendar_of: Node | None = 
     known_at = partial(_known_at, traded, grid, clock.checks, ByDate(ends, grid), delay=clock.delay)
     whole, interim = known_at(patience(traded.freq)), None
     if node.entities is not None and (traded.market.gaps.kind == Break.HALT).any():
-        interim = Interim(known_at(periods.LONGEST_HALT - 1), partial(values, interim=True))
+        interim = Interim(known_at(traded.market.longest_halt - 1), partial(values, interim=True))
     return Outcome(ByDate(ends, grid), whole, ByDate(grid.days, grid), values, interim)
 
 

@@ -1,17 +1,18 @@
 """A feature of returns as something to trade: its closes, its market, and who can be bought."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
 from quantml.clock import periods
 from quantml.clock.calendar import LONG_WEEKEND, WEEKDAYS, TradingCalendar
-from quantml.clock.periods import LAST_DAY, NEVER, Days, Mask
+from quantml.clock.periods import LAST_DAY, NEVER, Days, Floats, Mask
 from quantml.errors import InputError
-from quantml.facts.quotes import Quotes, named_calendars
-from quantml.facts.vintage import distinct_days, positions
+from quantml.facts.gaps import longest_halt, spanned_periods
+from quantml.facts.quotes import Quotes, is_many, named_calendars
+from quantml.facts.vintage import Block, distinct_days, positions
 from quantml.features import vintages
 from quantml.features.feature import node_of
 from quantml.features.grid import Grid
@@ -33,7 +34,32 @@ def returns_node(feature: object, role: str) -> Node:
             f"{role} needs simple returns, but {node.text} is a {node.stored.info.kind}. Use the source's "
             "returns, which include dividends and allow for splits."
         )
+    for source, lost, among in dropped_returns(node):
+        if is_many(len(lost), among):
+            raise InputError(
+                f"{role} would lose the returns of {source.name} on {len(lost):,} days, from "
+                f"{periods.day_text(lost[0])} on, as {node.text} has only the days that all its series "
+                "share. Subtract bills with excess= or cash=, hold several assets as a panel, or "
+                '.resample("W").compound() each series first.'
+            )
     return node
+
+
+def dropped_returns(node: Node) -> Iterator[tuple[Source, Days, int]]:
+    """Daily returns that arithmetic leaves out: their source, the days, and how many days it keeps."""
+    if node.freq != "D":
+        for child in node.inputs:
+            yield from dropped_returns(child)
+        return
+    daily = [source for source in sources(node) if source.freq == "D" and not source.stored.info.is_state]
+    if len(daily) < 2:
+        return
+    shared = reduce(np.intersect1d, (source.timeline.axis(source.quotes.days) for source in daily))
+    for source in daily if len(shared) else ():
+        if source.stored.info.kind == "returns":
+            days = source.quotes.main_days
+            if len(lost := np.setdiff1d(days[(days > shared[0]) & (days < shared[-1])], shared)):
+                yield source, lost, len(shared)
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +138,27 @@ class Traded:
         calendar = (
             self.calendar if self.calendars or self.freq != "D" else TradingCalendar.from_days(block.period)
         )
-        return Market(self.node.entities, self.freq, block.period, block.values, exits, calendar)
+        longest = min(longest_halt(source.stored) for source in sources(self.node))
+        values, shut = _with_stops(block, self.freq), self._shut(block.period)
+        return Market(self.node.entities, self.freq, block.period, values, exits, calendar, shut, longest)
+
+    def _shut(self, ends: Days) -> tuple[int, ...]:
+        """The weeks or slower periods in which nothing traded, and which the next return spans."""
+        if self.freq == "D" or not len(ends):
+            return ()
+
+        def without(days: Days) -> Days:
+            return np.setdiff1d(ends, periods.end_of(days, self.freq))
+
+        by_source = (
+            without(source.quotes.days) if source.freq == "D" else spanned_periods(source.stored)
+            for source in sources(self.node)
+        )
+        shut = reduce(np.intersect1d, by_source)
+        if self.calendar.code is not None:
+            first = int(periods.start_of(ends[0], self.freq))
+            shut = np.union1d(shut, without(self.calendar.sessions(first, int(ends[-1]))))
+        return tuple(shut.tolist())
 
     def close_days(self, beside: Sequence[Source] = ()) -> Days:
         """The day on which each period closed: its end, or the last trading day if returns came then.
@@ -201,6 +247,15 @@ class Traded:
             np.bincount(grid.date, rows, len(closed)) for rows in (is_early, period == closed[grid.date])
         )
         return np.where(early > waiting, newest, closed)
+
+
+def _with_stops(block: Block, freq: str) -> Floats:
+    """The returns less the first after over a year of none at all, for which daily data has no columns.
+
+    Nobody can earn that return, and without it the break shows as the stop that it is.
+    """
+    is_stop = np.diff(block.period, prepend=block.period[:1]) > periods.LONGEST_HALT
+    return np.where(is_stop, np.nan, block.values) if freq == "D" and is_stop.any() else block.values
 
 
 class Markets:

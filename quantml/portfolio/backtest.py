@@ -221,6 +221,7 @@ def make_plan(decisions: Decisions, data: MarketData, interest: Floats, terms: T
         max_participation=terms.max_participation,
         halted=None if terms.halted is None else _halts(terms.halted, data, closes, assets),
         buffer=terms.buffer,
+        spans_halts=data.market.longest_halt == periods.LONGEST_HALT,
     )
 
 

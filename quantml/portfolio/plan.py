@@ -86,6 +86,7 @@ class Plan:
     max_participation: float | None
     halted: Schedule | None
     buffer: float
+    spans_halts: bool = True  # not so in returns that an earlier version stored
 
     @cached_property
     def ends_halt(self) -> Mask:

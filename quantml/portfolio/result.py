@@ -146,7 +146,7 @@ class Backtest:
         plan, counts = self._plan, self.counts
         labels = {
             "delisted": "Positions that ended in a delisting, with the proceeds going to cash",
-            "halted": "Halts through which a position was held, earning the move when trading resumed",
+            "halted": "Halts through which a position was held, taking the next return as the whole move",
             "exit_assumed": f"Missing returns booked as an exit return of {plan.missing}",
             "frozen": "Missing returns over which a position was frozen",
             "sold_stale": f"Frozen positions sold at their last price after {max_age(plan.freq)} days",

@@ -26,6 +26,10 @@ from quantml.portfolio.plan import Book, Path, Plan, Schedule
 
 Detail = Literal["weights", "trades", "contributions"]
 _DUST = 1e-12  # a share of wealth that is only rounding error
+_STORE_AGAIN = (
+    " If this is a halt, import or add the returns again with --replace (replace=True in Python): an earlier "
+    "quantml stored them, and made no return across a long gap."
+)
 
 
 class Simulator:
@@ -221,6 +225,7 @@ class Simulator:
             f"{self._name(assets)} {problem} for {self._date(close)}. Correct the data, give its delisting "
             "in exits=, or give the Portfolio or backtest a rule: missing='hold' freezes the position, and a "
             "number is booked as its exit return (missing=0 sells at the last price)."
+            + ("" if self.plan.spans_halts else _STORE_AGAIN)
         )
 
     def _name(self, assets: Mask) -> str:

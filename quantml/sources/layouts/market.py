@@ -9,6 +9,7 @@ from quantml.clock import periods
 from quantml.clock.calendar import WEEKDAYS
 from quantml.clock.periods import Floats
 from quantml.errors import InputError
+from quantml.facts.gaps import spanning
 from quantml.facts.table import Facts, same_as_previous
 from quantml.sources.layouts.records import Records
 from quantml.sources.layouts.timing import Timing
@@ -62,8 +63,10 @@ def market_facts(
     is_raw = close is not None and _is_raw(records, header, close, returns, options)
     if returns is None and close is not None:
         returns, notes = _from_closes(records, close, is_raw, options)
+    level = None if given else adjusted or close
+    extra = {} if level is None or returns is None else _spans(records, level, returns)
     columns: dict[str, tuple[Floats | None, dict[str, Any]]] = {
-        "returns": (returns, {"kind": "returns", "notes": notes})
+        "returns": (returns, {"kind": "returns", "notes": notes, "extra": extra})
     }
     if close is not None:
         records.remarks.extend(notes)
@@ -188,6 +191,13 @@ def _changes(records: Records, column: str, scale: Floats | float = 1, extra: Fl
     changes = np.full(len(level), np.nan)
     changes[now] = np.where(linked & is_same, ((level + extra) * scale)[now] / level[before] - 1, np.nan)
     return changes
+
+
+def _spans(records: Records, column: str, returns: Floats) -> dict[str, bool]:
+    """What the store must know of the periods that the file has no price for."""
+    rows = np.flatnonzero(records.values[column] > 0)
+    is_linked = ~np.isnan(returns[rows[1:]])
+    return spanning(records.freq, records.period[rows[:-1][is_linked]], records.period[rows[1:][is_linked]])
 
 
 def _describe(records: Records, row: int) -> str:
