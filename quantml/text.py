@@ -145,8 +145,8 @@ def shortened(name: object, max_chars: int | None) -> str:
 
 
 def ascii_signs(text: str) -> str:
-    """A number's minus sign, or the dash of a missing one, as any terminal can show it."""
-    return text.replace("−", "-").replace("–", "-")
+    """Minus signs, the dash of a missing number and apostrophes, as any terminal can show them."""
+    return text.replace("−", "-").replace("–", "-").replace("’", "'")
 
 
 def text_table(

@@ -12,7 +12,7 @@ import inspect
 import sys
 from collections.abc import Mapping
 from dataclasses import MISSING, fields, is_dataclass, replace
-from functools import cache
+from functools import cache, partial
 from numbers import Real
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -46,16 +46,19 @@ class Identity(NamedTuple):
     returns: str | None
 
 
+class ForecastIdentity(NamedTuple):
+    """`outcomes` is the hash of the series that the target looks ahead at, at whatever horizon.
+
+    `forecasters` has a hash for each model, which leaves out how it is traded.
+    """
+
+    outcomes: str
+    forecasters: dict[str, str]
+
+
 def identify(study: Spec) -> Identity:
     """Return the hashes of a study."""
-    hasher = StudyHasher()
-
-    def digest(value: object) -> str:
-        try:
-            return short(hasher(value).encode())
-        except Exception:  # what cannot be compared, such as a lock, is always new
-            return short(uuid4().bytes)
-
+    digest = partial(_digest, StudyHasher())
     priced, strategy = (digest(_settings_without(spec, *NOT_SETTINGS)) for spec in (study, unpriced(study)))
     trials: dict[str, str] = {}
     for name, model in study.models.items():
@@ -64,6 +67,19 @@ def identify(study: Spec) -> Identity:
         trials[name] = digest([strategy, model])
     returns = None if study.portfolio is None else digest(study.portfolio.returns)
     return Identity(digest([priced, sorted(trials.items())]), trials, returns)
+
+
+def identify_forecasts(study: Spec) -> ForecastIdentity:
+    """Return the hashes of what a study forecasts, and how."""
+    outcomes = _digest(StudyHasher(), study.target.nodes[0])
+    return ForecastIdentity(outcomes, identify(replace(study, portfolio=None)).trials)
+
+
+def _digest(hasher: Hasher, value: object) -> str:
+    try:
+        return short(hasher(value).encode())
+    except Exception:  # what cannot be compared, such as a lock, is always new
+        return short(uuid4().bytes)
 
 
 def unpriced(study: Spec) -> Spec:

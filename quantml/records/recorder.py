@@ -1,7 +1,7 @@
 """Recording a run, and counting the trials that came before it."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from importlib.metadata import PackageNotFoundError, version
@@ -18,7 +18,7 @@ from quantml.errors import InputError
 from quantml.facts.store import Store
 from quantml.notes import Note, NoteKind
 from quantml.records import checksums, journal, version1
-from quantml.records.identity import Identity, unpriced
+from quantml.records.identity import Identity, identify, identify_forecasts, unpriced
 from quantml.records.journal import Record
 from quantml.records.runs import with_aliases
 from quantml.results.result import Result
@@ -52,8 +52,13 @@ def _has_version_1(records: Sequence[Record]) -> bool:
     return any(record["format_version"] == 1 for record in records)
 
 
+def hashes_of(study: Spec) -> Record:
+    """Return the hashes that a run's record holds. Take them first: the user's code may fill caches."""
+    return identify(study)._asdict() | identify_forecasts(study)._asdict()
+
+
 def add(
-    study: Spec, hashes: Identity, result: Result, earlier: Sequence[Record], at: datetime | None = None
+    study: Spec, hashes: Record, result: Result, earlier: Sequence[Record], at: datetime | None = None
 ) -> Record:
     """Record a run, with the hashes that it had in any `earlier` records of format version 1."""
     inputs = checksums.by_input(study.sources)
@@ -66,7 +71,7 @@ def add(
             "parameters": study.origin.parameters,
             "as_of": None if cut is None else periods.day_text(cut),
             "day": periods.day_text(periods.today()),
-            **hashes._asdict(),
+            **hashes,
             "data": checksums.combined(inputs),
             "inputs": inputs,
             "replacements": _replacements(unpriced(study)),
@@ -109,24 +114,36 @@ def _versions() -> dict[str, str]:
 def with_history(result: Result, record: Record, records: Sequence[Record]) -> Result:
     """Return the result with the trials before it, and a note if its date's data has changed."""
     records = with_aliases(records, record.get("aliases"))
-    return result.with_history(_trials(record, records), _changes(record, records))
+    trials, forecast_trials = _trials(record, records), _forecast_trials(record, records)
+    return result.with_history(trials, forecast_trials, _changes(record, records))
 
 
 def _trials(record: Record, records: Sequence[Record]) -> tuple[float, ...]:
-    """The latest Sharpe ratio of each distinct trial. One that never left cash has none, and counts as 0.
+    """The latest Sharpe ratio of each distinct trial. One that never left cash has none, and counts as 0."""
+    latest = {
+        (other["trials"][model], history): statistics["sharpe"] or 0.0
+        for other, history in _sharing("returns", record, records)
+        for model, statistics in other["performance"].items()
+        if model != "benchmark"
+    }
+    return tuple(latest.values())
 
-    Newer releases and other costs make no new trial, but other values put in place of an input do.
+
+def _forecast_trials(record: Record, records: Sequence[Record]) -> int:
+    """How many distinct models have forecast the same series, whether or not they were traded."""
+    runs = _sharing("outcomes", record, records)
+    return len({(digest, history) for other, history in runs for digest in other["forecasters"].values()})
+
+
+def _sharing(key: str, record: Record, records: Sequence[Record]) -> Iterator[tuple[Record, int]]:
+    """The runs that share a hash with this one, which comes last, each with the history that it read.
+
+    Newer releases are the same history, but other values put in place of an input are another.
     """
-    latest: dict[tuple[str, int], float] = {}
     histories: dict[str, int] = {}
     for other in [*records, record]:
-        if other["returns"] != record["returns"]:
-            continue
-        history = histories.setdefault(other["data"], other.get("replacements", 0))
-        for model, statistics in other["performance"].items():
-            if model != "benchmark":
-                latest[other["trials"][model], history] = statistics["sharpe"] or 0.0
-    return tuple(latest.values())
+        if other.get(key) == record[key]:
+            yield other, histories.setdefault(other["data"], other.get("replacements", 0))
 
 
 def _changes(record: Record, records: Sequence[Record]) -> list[Note]:

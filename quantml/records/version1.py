@@ -104,19 +104,32 @@ def recognise(
     known = {old: new for one in earlier for old, new in one.get("aliases", {}).items()}
     for old in reversed(olds):
         if _libraries(old) != _libraries(record) and have_same_labels(record, old):
-            found |= _by_returns(record, backtests, old, known | found)
+            found |= _by_returns(record, backtests, old, olds, known | found)
     return found
 
 
 def _by_returns(
-    record: Record, backtests: Mapping[str, Backtest], old: Record, known: dict[str, str]
+    record: Record,
+    backtests: Mapping[str, Backtest],
+    old: Record,
+    olds: Sequence[Record],
+    known: dict[str, str],
 ) -> dict[str, str]:
-    """Trials are paired one to one, so that two which happened to earn the same are still two."""
+    """Two trials that happened to earn the same are still two, but one trial at two costs is one."""
+
+    def is_paired(name: str) -> bool:
+        return any(
+            known.get(digest) == record["trials"][name]
+            and _earned(backtests[name].returns, other["performance"].get(model, {}))
+            for other in olds
+            for model, digest in other["trials"].items()
+        )
+
     same = [name for name, one in backtests.items() if _earned(one.returns, old["performance"].get(name, {}))]
     found = {
         old["trials"][name]: record["trials"][name]
         for name in same
-        if old["trials"][name] not in known and record["trials"][name] not in known.values()
+        if old["trials"][name] not in known and not is_paired(name)
     }
     if found:
         found[old["returns"]] = record["returns"]

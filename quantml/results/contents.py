@@ -45,6 +45,7 @@ class Contents:
     notes: tuple[Note, ...]
     runs: dict[str, Run] = field(default_factory=dict)
     trials: tuple[float, ...] = ()
+    forecast_trials: int = 0
     benchmark_text: str = ""
     spells: pd.DataFrame = field(default_factory=pd.DataFrame)
     saved_tables: dict[str, effects.Tables] = field(default_factory=dict)  # a loaded result's, for `runs`
@@ -101,7 +102,12 @@ class Contents:
     @property
     def luck(self) -> Luck:
         """Is it luck? Tests, intervals, episodes and scores by sub-period."""
-        return Luck(self.forecast_evaluation, self.backtest_evaluation)
+        return Luck(self.forecast_evaluation, self.backtest_evaluation, self.models_tried)
+
+    @property
+    def models_tried(self) -> int:
+        """For the package's own use: the trials that the verdict on the forecasts allows for."""
+        return max(len(self.kinds), len(self.trials), self.forecast_trials)
 
     @property
     def plot(self) -> ResultPlots:

@@ -1,5 +1,6 @@
 """Is it luck? Tests and intervals of a result, with lags that follow its own horizon."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import pandas as pd
@@ -9,7 +10,7 @@ from quantml.errors import InputError
 from quantml.metrics.backtest_evaluation import BacktestEvaluation
 from quantml.metrics.forecast_evaluation import ForecastEvaluation, Parts
 from quantml.report.verdict import too_few_episodes
-from quantml.text import model_table, text_list
+from quantml.text import ascii_signs, counted, model_table, term, text_list
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -22,6 +23,7 @@ class Luck:
 
     _forecasting: ForecastEvaluation
     _trading: BacktestEvaluation | None
+    _models_tried: int
 
     @property
     def forecasts(self) -> pd.DataFrame:
@@ -123,7 +125,10 @@ class Luck:
         return self._trading
 
     def __repr__(self) -> str:
-        parts = [f"{title}\n{model_table(table)}" for title, table in self._tables().items()]
+        parts = [
+            f"{title}\n{model_table(table)}\n{text_list([note, *_meanings(table)])}"
+            for title, table, note in self._tables()
+        ]
         return "\n\n".join([text_list(self._notes), *parts]).strip()
 
     def _repr_html_(self) -> str:
@@ -131,7 +136,7 @@ class Luck:
         from quantml.report.page import fragment
 
         blocks: list[Block] = [Notes("Forecasts", self._notes)] if self._notes else []
-        blocks += [block for title, table in self._tables().items() for block in side_by_side(title, table)]
+        blocks += [block for table in self._tables() for block in side_by_side(*table)]
         return fragment("Is it luck?", blocks)
 
     @property
@@ -142,6 +147,18 @@ class Luck:
         traded = "The strategies trade on the same episodes, so their figures below overstate the evidence."
         return [sentence] if self._trading is None else [sentence, traded]
 
-    def _tables(self) -> dict[str, pd.DataFrame]:
-        tables = {} if self._notes else {"Forecasts (p-values)": self.forecasts}
-        return tables if self._trading is None else tables | {"Strategies": self._trading.evidence}
+    def _tables(self) -> Iterator[tuple[str, pd.DataFrame, str]]:
+        """Each table with its title, and what it makes of the other trials."""
+        if not self._notes:
+            tried = counted(self._models_tried, "trial")
+            note = f"These do not allow for other trials. The report's verdict allows for {tried}."
+            yield "Forecasts (p-values)", self.forecasts, note
+        if self._trading is not None:
+            trials = counted(self._trading.trial_count, "trial")
+            note = f"Ranges are 95% intervals for one strategy. The deflated Sharpe ratio counts {trials}."
+            yield "Strategies", self._trading.evidence, note
+
+
+def _meanings(table: pd.DataFrame) -> list[str]:
+    """What each p-value and probability says, which its name does not."""
+    return [f"{name}: {ascii_signs(term(name).meaning)}." for name in table.filter(regex="_(p|sharpe)$")]

@@ -49,6 +49,9 @@ class Result(Contents):
         How many decision dates one outcome spans.
     trials : tuple of float
         The annual Sharpe ratios of all recorded trials, this result's included, for the deflated Sharpe.
+    forecast_trials : int
+        How many distinct models are recorded as forecasting the same series, traded or not, this result's
+        included. The verdict on the forecasts allows for them.
     spells : DataFrame
         The `name`, `start` and `end` of each spell of a yes-or-no series that the target looks ahead at.
     """
@@ -111,9 +114,9 @@ class Result(Contents):
 
         return cls(**storage.load(Path(folder).expanduser()))
 
-    def with_history(self, trials: tuple[float, ...], notes: Sequence[Note]) -> Result:
+    def with_history(self, trials: tuple[float, ...], forecast_trials: int, notes: Sequence[Note]) -> Result:
         """For the package's own use: return a copy with the recorded trials, and these notes first."""
-        informed = replace(self, trials=trials, notes=(*notes, *self.notes))
+        informed = replace(self, trials=trials, forecast_trials=forecast_trials, notes=(*notes, *self.notes))
         vars(informed)["forecast_evaluation"] = self.forecast_evaluation  # depends on neither, and is slow
         return informed
 

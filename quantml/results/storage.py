@@ -136,6 +136,7 @@ def _manifest(result: Contents, shelf: _Shelf) -> dict[str, Any]:
         "format": _FORMAT,
         "format_version": FORMAT_VERSION,
         **{name: getattr(result, name) for name in (*_PLAIN, "kinds", "trials", "scores_provisional")},
+        "forecast_trials": result.forecast_trials,
         **{name: getattr(result, name) for name in ("assumptions", "signals")},  # part of version 1
         **{name: shelf.put(getattr(result, name)) for name in _TABLES},
         "notes": [asdict(note) for note in result.notes],
@@ -216,6 +217,7 @@ def _fields(
             Note(NoteKind(note["kind"]), note["text"], note["subject"]) for note in manifest["notes"]
         ),
         "trials": tuple(manifest["trials"]),
+        "forecast_trials": manifest.get("forecast_trials", 0),
         "forecasts": forecasts,
         "outcomes": rows["outcome"],
         "provisional": rows["provisional"],

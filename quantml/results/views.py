@@ -44,7 +44,7 @@ def page(result: Contents) -> Page:
     forecasting, traded, plots = result.forecast_evaluation, result.backtest_evaluation, result.plot
     best, benchmark = forecasting.ranking[0], _benchmark(result)
     is_ranked = forecasting.scores[forecasting.measure].notna()[best]
-    findings = [verdict.forecast_finding(forecasting, benchmark, len(result.trials))]
+    findings = [verdict.forecast_finding(forecasting, benchmark, result.models_tried)]
     timeline, growth, portfolio = sections.timeline(forecasting, plots), [], []
     if traded is not None:
         subject = f"Trading on {'it' if is_ranked else shortened(best, 40)}"

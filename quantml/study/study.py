@@ -82,10 +82,10 @@ class Study(Spec):
         Result
         """
         from quantml.engine.run import run  # these are slow to import, and building a study needs neither
-        from quantml.records import identity, recorder
+        from quantml.records import recorder
 
         folder = recorder.checkpoint_folder(self) if checkpoints is None else checkpoints or None
-        hashes = identity.identify(self)  # first, as the user's code may fill caches as it runs
+        hashes = recorder.hashes_of(self)
         result = run(self, n_jobs=n_jobs, cluster=cluster, checkpoints=folder)
         if any(source.lens is not None for source in self.sources):  # look-ahead on purpose is no trial
             return result

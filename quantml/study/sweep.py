@@ -16,8 +16,7 @@ from quantml.engine.run import run
 from quantml.errors import InputError
 from quantml.execution.parallel import parallel_map
 from quantml.execution.progress import progress
-from quantml.metrics import deflated_sharpe
-from quantml.records import identity, recorder
+from quantml.records import recorder
 from quantml.records.journal import Record
 from quantml.records.runs import figures, require_data
 from quantml.results.result import Result
@@ -117,7 +116,7 @@ def sweep(
     """
     function, data, settings = files.load(study), require_data(data), _settings(grid)
     studies = [_built(function, data, setting) for setting in settings]  # so that mistakes show at once
-    hashes = [identity.identify(built) for built in studies]
+    hashes = [recorder.hashes_of(built) for built in studies]
     folder = recorder.checkpoint_folder(studies[0]) if cluster is None else None
     task = partial(_run, studies, checkpoints=folder, n_jobs=1 if n_jobs == 1 else None)
     finished = parallel_map(task, range(len(studies)), n_jobs=n_jobs, cluster=cluster)
@@ -185,7 +184,5 @@ def _table(settings: list[Setting], results: list[Result], own: list[Record]) ->
 
 
 def _deflated(result: Result, model: str) -> dict[str, float]:
-    if model not in result.backtests or not result.trials:
-        return {}
-    backtest = result.backtests[model]
-    return {"deflated_sharpe": deflated_sharpe(backtest.returns, result.trials, backtest.cash_returns)}
+    traded = result.backtest_evaluation
+    return {"deflated_sharpe": traded.deflated_sharpe(model)} if traded and result.trials else {}

@@ -267,6 +267,24 @@ def test_version_1_records_count_as_the_same_trials_after_newer_releases(old):
     assert qm.runs(old).query("title == 'Estimators'")["code"].nunique() == 1
 
 
+def test_version_1_runs_at_two_costs_merge_after_an_upgrade_of_python():
+    def study(data, cost):
+        market = data["sample/Mkt"]
+        portfolio = qm.Portfolio(market, qm.sizing.Switch(), cost)
+        models, decide = {"trend": market.compound(6)}, qm.month_ends("2010")
+        return qm.Study({}, qm.forward_return(market), models, decide, portfolio=portfolio, fill="same_close")
+
+    data = qm.Data()
+    for cost in (10, 25):
+        run(study, data, cost=cost)
+    for path in (data.path / "runs").iterdir():  # version 1 hashed the costs too
+        record = json.loads(path.read_text())
+        record["versions"]["python"] = "3.10.0"
+        hashes = {"code": f"code {path.stem}", "trials": {"trend": f"trial {path.stem}"}}
+        path.write_text(json.dumps(record | hashes | {"format_version": 1}))
+    assert [len(run(study, data, cost=cost).trials) for cost in (10, 25)] == [2, 1]
+
+
 def test_an_edit_under_the_same_labels_is_not_taken_for_a_version_1_trial(old):
     def edited(data):
         study = studies.estimators(data)

@@ -15,6 +15,7 @@ import quantml as qm
 from quantml.cli.main import app
 from quantml.engine import run as running
 from quantml.errors import InputError
+from quantml.results import views
 
 MONTHS = pd.date_range("2018-01-31", periods=48, freq="ME")
 RETURNS = pd.Series(np.random.default_rng(0).normal(0.01, 0.04, 48), MONTHS)
@@ -59,6 +60,39 @@ def test_trials_are_the_distinct_models_tried_on_the_same_returns():
     assert costly.trials == (sharpe(costly), sharpe(longer))
     assert len(replace(study, models={**study.models, "last": data["sample/Mkt"]}).run().trials) == 3
     assert len(qm.runs().index.unique("run")) == 8
+
+
+def test_the_verdict_on_forecasts_allows_for_studies_that_traded_nothing(tmp_path):
+    data, rng = qm.Data(), np.random.default_rng(10)
+    months = pd.date_range("2000-01-31", periods=120, freq="ME")
+    for name in ["r", *range(20)]:
+        data.add(f"my/{name}", pd.Series(rng.normal(0, 0.04, 120), months), kind="returns")
+
+    def study(data, k, horizon=1):
+        target, models = qm.forward_return(data["my/r"], horizon), {"noise": data[f"my/{k}"]}
+        return qm.Study({}, target, models, qm.month_ends("2000"), fill="same_close")
+
+    sweep = qm.sweep(study, data, {"k": range(20)}, n_jobs=1)
+    k = sweep.table["auc"].idxmax()[0]
+    best = study(data, k)
+    assert "more than luck explains" in views.page(running.run(best)).findings[0].headline
+    traded = replace(best, portfolio=qm.Portfolio(data["my/r"], qm.sizing.Switch()))
+    loaded = qm.Result.load(best.run().save(tmp_path / "out"))
+    for result in (sweep.result(k=k), best.run(), loaded, traded.run()):
+        finding = views.page(result).findings[0]
+        assert result.forecast_trials == 20 and finding.headline.endswith("could be luck.")
+        assert "allows for 20 trials" in " ".join(str(result.luck).split())
+    assert study(data, k, horizon=3).run().forecast_trials == 21
+    assert replace(best, target=qm.forward_return(data["my/0"])).run().forecast_trials == 1
+
+
+def test_printed_tests_say_what_they_mean_and_how_many_trials_they_count():
+    data = qm.Data()
+    trend(data, months=6).run()
+    study = replace(trend(data), models={"mean": qm.Forecast(data["sample/Mkt"].rolling(60).mean())})
+    text = " ".join(str(study.run().luck).split())
+    assert "The deflated Sharpe ratio counts 2 trials." in text and text.isascii()
+    assert "clark_west_p: small if it adds information to a nested benchmark" in text
 
 
 def test_a_run_a_sweep_the_command_and_a_loaded_result_allow_for_the_same_trials(tmp_path):
