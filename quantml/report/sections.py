@@ -78,9 +78,10 @@ def _tests(forecasting: ForecastEvaluation) -> list[Block]:
     evidence = forecasting.tests
     if forecasting.is_event or (forecasting.is_amount and not forecasting.is_panel):
         evidence = pd.concat([forecasting.intervals, evidence], axis=1)
+    jointly = " The confidence set allows for this study’s models." if "confidence_set_p" in evidence else ""
     note = (
-        "A p-value is the chance of a result this extreme if there were no real difference. Only the "
-        "confidence set allows for the other models. Any ranges are 95% confidence intervals. "
+        "A p-value is the chance of a result this extreme if there were no real difference. Unlike the "
+        f"verdict, these do not allow for other trials.{jointly} Any ranges are 95% confidence intervals. "
         f"All allow for outcomes that reach {counted(forecasting.horizon, 'decision date')} ahead."
     )
     return side_by_side("Is it luck?", _best_first(evidence, forecasting.ranking), note)

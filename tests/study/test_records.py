@@ -82,6 +82,8 @@ def test_the_verdict_on_forecasts_allows_for_studies_that_traded_nothing(tmp_pat
         finding = views.page(result).findings[0]
         assert result.forecast_trials == 20 and finding.headline.endswith("could be luck.")
         assert "allows for 20 trials" in " ".join(str(result.luck).split())
+    report = loaded.report(tmp_path / "report.html").read_text("utf-8")
+    assert "Unlike the verdict, these do not allow" in report and "confidence set" not in report
     assert study(data, k, horizon=3).run().forecast_trials == 21
     assert replace(best, target=qm.forward_return(data["my/0"])).run().forecast_trials == 1
 
