@@ -13,6 +13,7 @@ class NoteKind(StrEnum):
     VINTAGES = "vintages"  # revised values are dated by an assumed lag
     EARLY_VINTAGES = "early vintages"  # likewise, but only until true vintages begin
     CHANGED_DATA = "changed data"  # an earlier run of the same date read other values
+    CAVEAT = "caveat"  # a backtest is unchecked for look-ahead, or stops before its decisions do
     UNTRADED = "untraded"  # members of the universe have no returns
     DATA = "data"  # what a source says of itself
     DELAYED = "delayed"  # same-close decisions see an input later than it was published

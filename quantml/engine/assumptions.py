@@ -101,7 +101,11 @@ def trading_notes(dataset: Dataset, backtests: Mapping[str, Backtest]) -> list[N
         return [Note(NoteKind.TRADING, "Outcomes start at the same close that the decision saw.")]
     texts = {name: backtest.notes for name, backtest in backtests.items()}
     notes = (
-        Note(NoteKind.TRADING, text, "" if all(text in other for other in texts.values()) else name)
+        Note(
+            NoteKind.CAVEAT if text in backtests[name].caveats else NoteKind.TRADING,
+            text,
+            "" if all(text in other for other in texts.values()) else name,
+        )
         for name, own in texts.items()
         for text in own
     )

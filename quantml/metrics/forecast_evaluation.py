@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,8 +15,6 @@ from quantml.metrics.scored_rows import ScoredRows
 from quantml.walkforward.forecasts import Kind
 
 FEWEST_EPISODES = 10  # with fewer, a test mostly measures how long each episode lasted
-
-Parts: TypeAlias = By
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -36,7 +33,7 @@ class ForecastEvaluation(ScoredRows):
         """Model by metric, with a `benchmark` row."""
         return self._score(self.outcomes, self.forecasts, self.benchmark)
 
-    def scores_by(self, by: Parts) -> pd.DataFrame:
+    def scores_by(self, by: By) -> pd.DataFrame:
         """Return `scores` by (part, model)."""
         return metrics.score_by(self._score, by, self.outcomes, self.forecasts, self.benchmark)
 
@@ -89,7 +86,7 @@ class ForecastEvaluation(ScoredRows):
             return "rank_ic"
         return "auc" if self.signals else self.skill
 
-    def measure_by(self, by: Parts) -> pd.DataFrame:
+    def measure_by(self, by: By) -> pd.DataFrame:
         """Return the `measure` alone, which is quick, as part of history by model."""
         if self.measure == "rank_ic":
             return metrics.score_by(pd.DataFrame.mean, by, self.ics)

@@ -10,6 +10,7 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.clock.fills import Fill, resolve_fill
 from quantml.clock.periods import NEVER, Days, Floats
+from quantml.execution.binding import bound
 from quantml.features.feature import Feature
 from quantml.features.grid import Grid
 from quantml.features.traded import Markets, returns_node
@@ -19,7 +20,15 @@ from quantml.portfolio.backtest import Decisions, Terms, check_missing, make_pla
 from quantml.portfolio.cash import Cash, cash_returns
 from quantml.portfolio.market_data import Exits, MarketData
 from quantml.portfolio.result import Backtest
-from quantml.portfolio.rule import Sizing, lookback, require_sizing, size_in_blocks
+from quantml.portfolio.rule import (
+    Custom,
+    Rule,
+    Sizing,
+    is_users_code,
+    lookback,
+    require_sizing,
+    size_in_blocks,
+)
 from quantml.portfolio.side_inputs import Input, market_data
 from quantml.portfolio.sizing import EqualWeight
 from quantml.portfolio.tables import tidy
@@ -74,6 +83,7 @@ max_participation, halted, buffer
 
     def __post_init__(self) -> None:
         require_sizing(self.sizing)
+        object.__setattr__(self, "sizing", _bound_sizing(self.sizing))
         check_missing(self.missing)
 
     def weights(self, forecasts: Table) -> Table:
@@ -293,3 +303,14 @@ def _from_first_decision(weights: Weights, first: int) -> Weights | Table:
         return weights
     kept = weights.to_pandas().set_axis(days).reindex(np.union1d(first, days[days > first]), method="ffill")
     return kept.set_axis(periods.to_dates(kept.index))
+
+
+def _bound_sizing(sizing: Sizing) -> Sizing:
+    """The rule with any function of the user's bound now, so that those made in a loop stay apart."""
+    if isinstance(sizing, Custom):
+        return replace(sizing, function=bound(sizing.function))
+    if not isinstance(sizing, Rule):
+        return bound(sizing)
+    if is_users_code(sizing) or not hasattr(sizing, "rule"):
+        return sizing
+    return replace(sizing, rule=_bound_sizing(sizing.rule))  # type: ignore[type-var]

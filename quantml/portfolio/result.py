@@ -39,7 +39,7 @@ class Backtest:
     fill: Fill
     has_cash: bool
     _targets: Weights | None = None
-    _caveats: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()
 
     @property
     def tied(self) -> pd.Index:
@@ -161,7 +161,7 @@ class Backtest:
             f"All wealth was lost by {str(self.ruined_at)[:10]}.": self.ruined_at is not None,
             **{f"{label}: {counts[kind]:,}.": counts[kind] > 0 for kind, label in labels.items()},
         }
-        return [*self._caveats, *(note for note, applies in notes.items() if applies)]
+        return [*self.caveats, *(note for note, applies in notes.items() if applies)]
 
     def to_frame(self) -> pd.DataFrame:
         """The totals by period in one frame. The first row's turnover includes the first trade."""

@@ -8,7 +8,8 @@ import pandas as pd
 from quantml import metrics
 from quantml.errors import InputError
 from quantml.metrics.backtest_evaluation import BacktestEvaluation
-from quantml.metrics.forecast_evaluation import ForecastEvaluation, Parts
+from quantml.metrics.forecast_evaluation import ForecastEvaluation
+from quantml.metrics.regimes import By
 from quantml.report.verdict import too_few_episodes
 from quantml.text import ascii_signs, counted, model_table, term, text_list
 
@@ -86,7 +87,7 @@ class Luck:
         """
         return self._forecasting.false_alarms(self._forecasting.pick(model))
 
-    def scores_by(self, by: Parts) -> pd.DataFrame:
+    def scores_by(self, by: By) -> pd.DataFrame:
         """Score the forecasts within each part of history.
 
         Parameters
@@ -101,7 +102,7 @@ class Luck:
         """
         return self._forecasting.scores_by(by)
 
-    def performance_by(self, by: Parts) -> pd.DataFrame:
+    def performance_by(self, by: By) -> pd.DataFrame:
         """Measure the backtests within each part of history.
 
         Parameters

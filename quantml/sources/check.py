@@ -10,6 +10,7 @@ from quantml.clock.calendar import TradingCalendar
 from quantml.clock.periods import NEVER, Days, Floats
 from quantml.facts.quotes import Quotes
 from quantml.facts.table import Facts, same_as_previous
+from quantml.text import text_table
 
 _STALE_RUN = {"D": 10, "W": 8, "M": 12, "Q": 8, "Y": 5}
 _LONGEST_HOLIDAY = 5  # days from one close to the next
@@ -45,7 +46,7 @@ class Check:
         sizes = self.revisions["change"].abs()
         parts = [
             self.summary,
-            f"Coverage by year\n{self.coverage.reset_index().to_string(index=False)}",
+            f"Coverage by year\n{_table(self.coverage.reset_index())}",
             _section("Gaps", self.gaps),
             _section("Stale runs", self.stale),
             _section("Suspicious jumps", self.jumps),
@@ -63,10 +64,16 @@ class Check:
         return "\n\n".join(parts)
 
 
+def _table(frame: pd.DataFrame) -> str:
+    """Floats get six digits. Whole numbers, which may be years or ids, are written in full."""
+    formats = {name: ".6g" if column.dtype.kind == "f" else ".0f" for name, column in frame.items()}
+    return text_table(frame, formats, width=None, max_chars=None, index=False)
+
+
 def _section(title: str, frame: pd.DataFrame, detail: str = "") -> str:
     if frame.empty:
         return f"{title}: none"
-    shown = frame.head(_SHOWN).to_string(index=False, float_format="{:.6g}".format)
+    shown = _table(frame.head(_SHOWN))
     return f"{title}: {len(frame):,}{detail}{'; the largest' * (len(frame) > _SHOWN)}\n{shown}"
 
 

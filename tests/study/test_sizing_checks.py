@@ -153,3 +153,16 @@ def test_the_audit_passes_an_honest_function_and_names_a_file_that_one_opens(tmp
     file.write_text("0.5")
     audit = qm.audit(lambda data: timing(data, lambda forecasts: forecasts * float(file.read_text())))
     assert str(file) in [doubt.name for doubt in audit.suspicions]
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, qm.sizing.Custom, lambda f: qm.sizing.Capped(f, position=2)])
+def test_sizing_functions_made_in_a_loop_keep_their_own_setting_and_are_unchecked(wrap):
+    market, results = qm.Data()["sample/Mkt"], []
+    portfolios = [qm.Portfolio(market, wrap(lambda f: f * 0 + share)) for share in (0.3, 1.0)]  # noqa: B023
+    for portfolio in portfolios:
+        target, decide = qm.forward_return(market), qm.month_ends("2015")
+        results.append(
+            qm.Study({}, target, {"m": market}, decide, fill="same_close", portfolio=portfolio).run()
+        )
+    assert [result.weights["m"].iloc[0] for result in results] == [0.3, 1.0]
+    assert any(note.kind == "caveat" and "unchecked" in note.text for note in results[0].notes)
