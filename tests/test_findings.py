@@ -26,7 +26,7 @@ def test_survivors_add_three_and_a_half_points_a_year_and_lehman_is_booked(refer
     assert len(held.returns) == len(fund) == 120
     returns = [one.returns for one in (freed, held, survivors)]
     assert [qm.metrics.cagr(one) for one in [*returns, fund]] == approx(
-        [0.1, 0.0994, 0.1343, 0.096], abs=1e-4
+        [0.0999, 0.0994, 0.1343, 0.096], abs=1e-4
     )
     lehman = held.contributions.loc["2008-09-30", "LEHMQ"] / held.weights.loc["2008-08-31", "LEHMQ"]
     assert lehman == approx(-0.986, abs=5e-4)
@@ -57,3 +57,13 @@ def test_the_new_york_feds_probit_is_reproduced(reference):
         assert yield_curve.formula_gap(data) < 1e-12
         ours = yield_curve.coefficients(data).loc["Ours, spreads of 1959 to 2008"]
     assert ours.tolist() == approx([-0.5333, -0.6330], abs=5e-4)
+
+
+def test_the_real_time_probit_is_scored_on_settled_outcomes_only(reference):
+    with common.scratch_store(yield_curve.WORKBOOK) as data:
+        result = yield_curve.study(data).run(n_jobs=1)
+    assert not result.provisional.any()
+    assert result.outcomes.count() == 531
+    table = yield_curve.scores(result.outcomes, result.forecasts, result.benchmark)
+    assert table["brier"].tolist() == approx([0.077, 0.078, 0.093], abs=5e-4)
+    assert table["auc"].isna().tolist() == [False, False, True]

@@ -46,6 +46,8 @@ def publish(name: str, score: str, performance: str, *priced) -> None:
     }
     columns[f"{performance}, benchmark"] = priced[0].table(performance)["benchmark"]
     common.write_table(pd.DataFrame(columns), HERE / f"{name}.md")
+    decisions = priced[0].decisions
+    print(f"Scored: {len(decisions)} decisions, from {decisions[0]:%Y-%m-%d} to {decisions[-1]:%Y-%m-%d}")
     print(*(f"Skipped {shortcut}: {why}" for shortcut, why in priced[0].skipped.items()), sep="\n")
 
 

@@ -53,13 +53,13 @@ def formula_gap(data: qm.Data) -> float:
 
 def scores(outcomes: pd.Series, forecasts: pd.DataFrame, base_rate: pd.Series) -> pd.DataFrame:
     """Scores, with 95% intervals for the AUC and for the Brier score less the real-time probit's."""
-    table = qm.metrics.score_table(outcomes, forecasts, base_rate, "classification")[
-        ["auc", "brier", "brier_skill"]
-    ]
-    for name, forecast in forecasts.assign(benchmark=base_rate).items():
+    table = qm.metrics.score_table(outcomes, forecasts, base_rate, "classification", rank_benchmark=False)
+    table = table[["auc", "brier", "brier_skill"]].copy()
+    for name, forecast in forecasts.items():
         auc = qm.metrics.auc_interval(outcomes, forecast, horizon=12)
-        brier = qm.metrics.brier_interval(outcomes, forecast, forecasts["probit"], horizon=12)
         table.loc[name, ["auc_low", "auc_high"]] = auc["low"], auc["high"]
+    for name, forecast in forecasts.assign(benchmark=base_rate).items():
+        brier = qm.metrics.brier_interval(outcomes, forecast, forecasts["probit"], horizon=12)
         table.loc[name, ["brier_less_probit_low", "brier_less_probit_high"]] = brier["low"], brier["high"]
     return table
 
