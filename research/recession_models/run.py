@@ -25,15 +25,21 @@ def study(data: qm.Data) -> qm.Study:
     )
 
 
+def settled(result: qm.Result) -> pd.Series:
+    """The outcomes that the result scores: all but the last, which the NBER could still change."""
+    return result.outcomes[~result.provisional]
+
+
 def intervals(result: qm.Result, interval, rival: pd.Series | None = None) -> pd.DataFrame:
     """Model by estimate, low and high: of a score, or of its difference from the rival's."""
-    return result.forecasts.apply(lambda one: interval(result.outcomes, one, rival, horizon=result.horizon)).T
+    outcomes = settled(result)
+    return result.forecasts.apply(lambda one: interval(outcomes, one, rival, horizon=result.horizon)).T
 
 
 def significance(result: qm.Result) -> pd.DataFrame:
     """95% intervals against the base rate and against the logit, and the model confidence set."""
     everyone = result.forecasts.assign(benchmark=result.benchmark)
-    confidence = qm.metrics.model_confidence_set(result.outcomes, everyone, horizon=result.horizon)
+    confidence = qm.metrics.model_confidence_set(settled(result), everyone, horizon=result.horizon)
     parts = {
         "auc": intervals(result, qm.metrics.auc_interval),
         "auc_less_logit": intervals(result, qm.metrics.auc_interval, result.forecasts["logit"]),
@@ -44,7 +50,7 @@ def significance(result: qm.Result) -> pd.DataFrame:
 
 
 def draw_intervals(auc: pd.DataFrame) -> None:
-    ax = common.new_axes(x="AUC, with its 95% interval", title="Recession within twelve months, 1980 to 2025")
+    ax = common.new_axes(x="AUC, with its 95% interval", title="Recession within twelve months, 1980 to 2024")
     auc = auc.sort_values("estimate")
     ax.hlines(auc.index, auc["low"], auc["high"], color=style.GREY)
     ax.plot(auc["estimate"], auc.index, "o")
@@ -55,19 +61,24 @@ def draw_intervals(auc: pd.DataFrame) -> None:
 def main() -> None:
     with common.scratch_store(*common.RECESSION) as data:
         result = study(data).run()
+    print(result)
     scores = result.scores[["auc", "brier", "brier_skill", "hit_rate", "false_alarm_rate"]]
     table = scores.join(result.performance[["cagr", "sharpe", "max_drawdown"]])
     common.write_table(table.sort_values("brier"), HERE / "scores.md")
     common.write_table(significance(result).loc[table["brier"].sort_values().index], HERE / "significance.md")
     returns = {name: backtest.returns for name, backtest in result.backtests.items()}
     print(f"\nDoes the best switch beat buy-and-hold?\n{qm.metrics.spa(returns, result.passive.returns)}")
-    print(qm.metrics.episodes(result.outcomes, result.forecasts["logit"], horizon=result.horizon).to_string())
-    print(qm.metrics.false_alarms(result.outcomes, result.forecasts["logit"]).to_string())
+    outcomes, logit = settled(result), result.forecasts["logit"]
+    print(
+        f"\n{len(outcomes)} of {len(logit)} decisions are scored, the last on {outcomes.index[-1]:%Y-%m-%d}."
+    )
+    print(qm.metrics.episodes(outcomes, logit, horizon=result.horizon).to_string())
+    print(qm.metrics.false_alarms(outcomes, logit).to_string())
     draw_intervals(intervals(result, qm.metrics.auc_interval))
     ax = common.new_axes(
         x="Decision (grey: a recession followed within twelve months)", title="Probability of recession"
     )
-    common.shade(ax, result.outcomes)
+    common.shade(ax, outcomes)
     common.write_figure(
         common.draw_lines(ax, result.forecasts[["logit", "random_forest"]]), HERE / "probabilities.png"
     )

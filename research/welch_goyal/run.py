@@ -160,6 +160,7 @@ def monthly(data: qm.Data) -> None:
     )
     returns = {name: one.returns for name, one in result.backtests.items() if name != "history"}
     print(f"\nDoes the best of them beat buy-and-hold?\n{qm.metrics.spa(returns, result.passive.returns)}")
+    print(result.performance.nlargest(3, "cagr")[["cagr", "volatility", "sharpe"]].round(3))
     draw_predictors(free, result)
     ax = common.new_axes(title="Cumulative squared error saved against the historical mean")
     ax.axhline(0, color=style.GREY, linewidth=0.8)
