@@ -77,7 +77,7 @@ _PUBLISHED = {
     "sklearn.preprocessing": (*SCALERS, "TargetEncoder"),
     "sklearn.svm": SUPPORT_VECTOR_MACHINES,
     "sklearn.tree": TREES,
-    "xgboost": ("XGBModel",),
+    "xgboost.sklearn": ("XGBModel",),  # the package itself loads the name only when asked, from 3.5
     "quantml.models.calibration": ("Calibrated", "CostThreshold"),
     "quantml.models.linear": ("LinearMarginClassifier", "LinearMarginRegressor"),
     "quantml.models.preparation": ("Winsorize",),
