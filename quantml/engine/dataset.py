@@ -69,7 +69,7 @@ class Dataset:
     @cached_property
     def forecast_index(self) -> pd.Index:
         """The pandas labels of those rows."""
-        return self.rows.index[self.start :] if self.start else self.rows.index
+        return self.forecast_grid.index() if self.start else self.rows.index
 
     @property
     def provisional(self) -> pd.Series:

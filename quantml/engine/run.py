@@ -32,10 +32,11 @@ def run(study: Spec, **execution: Any) -> Result:
 
 def conclude(study: Spec, dataset: Dataset, forecasts: ModelForecasts) -> Result:
     """Put forecasts beside their outcomes and benchmark, and backtest them."""
-    task, tail = study_task(study, dataset), slice(dataset.start, None)
+    task = study_task(study, dataset)
     combined = side_by_side(forecasts.frames, forecasts.by_class)
     kinds = {name: own.kind for name, own in forecasts.by_model.items()}
-    outcomes = dataset.outcomes.iloc[tail]
+    known = dataset.outcomes.to_numpy()[dataset.start :]
+    outcomes = pd.Series(known, dataset.forecast_index, name="outcome", copy=False)
     if task == "classification" and Kind.CLASSES not in kinds.values():
         outcomes = as_event(outcomes, dataset)
     folds = {name: run.folds for name, run in forecasts.runs.items()}

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from quantml.clock import periods
 from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError
-from quantml.inputs.labels import date_first, entity_positions, index_days
+from quantml.inputs.labels import date_first, entity_positions, index_days, used_labels
 
 _NARROW = 1 << 14  # two such positions can still be added in 16 bits
 
@@ -109,7 +109,9 @@ class Grid:
         dates = periods.to_dates(self.days, "decided_at")
         if self.entities is None:
             return dates[self.date]
-        levels, codes = zip(_used(dates, self.date), _used(self.entities, self.entity), strict=True)
+        codes, levels = zip(
+            used_labels(self.date, dates), used_labels(self.entity, self.entities), strict=True
+        )
         return pd.MultiIndex(levels, codes, names=["decided_at", "entity"], verify_integrity=False)
 
     def spread(self, values: Floats, name: str | None = None) -> pd.Series | pd.DataFrame:
@@ -120,16 +122,6 @@ class Grid:
         if self.entities is None:
             return pd.Series(matrix[:, 0], dates, name=name)
         return pd.DataFrame(matrix, dates, self.entities, copy=False)
-
-
-def _used(level: pd.Index, codes: Days) -> tuple[pd.Index, Days]:
-    """What `MultiIndex.remove_unused_levels` makes of a level, without its 64-bit copies of the codes."""
-    used = pd.unique(codes)
-    if len(used) == len(level):
-        return level, codes
-    recoded = np.zeros(len(level), dtype=codes.dtype)
-    recoded[used] = np.arange(len(used))
-    return level.take(used), recoded[codes]
 
 
 @dataclass(frozen=True, eq=False)

@@ -138,6 +138,11 @@ def level(index: pd.Index, number: int, what: str) -> tuple[Days, pd.Index]:
     if codes.min(initial=0) < 0:
         missing = "entity" if number else "date"
         raise InputError(f"{what} has no {missing} in row {codes.argmin() + 1}. Fill it in or drop the row.")
+    return used_labels(codes, labels)
+
+
+def used_labels(codes: Days, labels: pd.Index) -> tuple[Days, pd.Index]:
+    """Return the codes and labels without the labels that no row has. Their order is kept."""
     used = np.zeros(len(labels), dtype=bool)
     used[codes] = True
     return (codes, labels) if used.all() else (_renumbered(codes, used.cumsum() - 1), labels[used])
