@@ -78,7 +78,7 @@ def test_an_index_keeps_only_the_dates_and_entities_that_have_rows():
     dates = periods.to_dates(grid.days)
     expected = pd.MultiIndex([dates, grid.entities], [grid.date, grid.entity]).remove_unused_levels()
     assert list(grid.index()) == list(expected)
-    assert [list(level) for level in grid.index().levels] == [list(level) for level in expected.levels]
+    assert [list(level) for level in grid.index().levels] == [sorted(level) for level in expected.levels]
 
 
 def test_daily_decisions_cost_about_a_hundred_bytes_a_row(tmp_path, monkeypatch):
