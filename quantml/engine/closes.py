@@ -4,7 +4,8 @@
    the last trading day and that date, as on a weekend, is hidden until the next day.
 2. A daily close of another market may come hours after the one that is traded. It is seen from the next
    day, unless both have named calendars that say otherwise. If the traded assets themselves are of several
-   markets, that goes for all of them.
+   markets, that goes for all of them. Weekly or slower returns with no calendar show no market, so every
+   daily series may be another's, except those of the traded assets themselves.
 3. A decision that moves back to the last close before a holiday knows that the holiday has no close, so a
    month that ends on it is complete.
 """
@@ -21,6 +22,7 @@ from quantml.facts.quotes import Quotes, named_calendars
 from quantml.facts.views import View
 from quantml.features.expressions import Source, sources
 from quantml.features.traded import Traded
+from quantml.inputs.labels import entity_positions
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,9 +77,14 @@ class Closes:
 
     def _of_other_markets(self, source: Source) -> Mask:
         facts = source.uncut
-        if facts.freq != "D" or not len(self._main_days) or not (facts.known_at <= facts.period).any():
+        if facts.freq != "D" or not (facts.known_at <= facts.period).any():
             return np.zeros(facts.width, bool)
         quotes = self._quotes.get(source.name, source.quotes)
+        if not len(self._main_days):
+            assets = self.traded.node.entities
+            if assets is None or facts.entities is None or quotes.foreign.any():
+                return np.ones(facts.width, bool)
+            return np.asarray(entity_positions(assets, facts.entities) < 0)
         if self._has_several_markets or quotes.differs_from(self._main_days):
             return np.ones(facts.width, bool)
         return quotes.foreign.copy()

@@ -167,10 +167,10 @@ def test_an_unknown_calendar_or_entity_is_refused(calendar, message):
 
 
 @pytest.mark.parametrize(
-    ("calendar", "last_seen"), [(None, [28, 30]), ("XTKS", [28, 27]), ("24/7", [31, 30])]
+    ("calendar", "last_seen"), [(None, [27, 29]), ("XTKS", [28, 27]), ("24/7", [31, 30])]
 )
 def test_a_month_end_decision_sees_no_day_after_the_last_close(calendar, last_seen):
-    """Tokyo's last closes are 29 March and 28 June, and a seven-day market may close later on those days."""
+    """Tokyo last closes on 29 March and 28 June. A seven-day market may close after it, or an unnamed one."""
     data, days = qm.Data(), pd.date_range("2024-01-01", "2024-07-31")
     months = pd.date_range("2024-01-31", periods=7, freq="ME")
     data.add("t/r", pd.Series(0.01, months), kind="returns", calendar=calendar)

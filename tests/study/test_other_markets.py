@@ -275,3 +275,28 @@ def test_a_runs_fingerprint_shows_a_change_of_calendar(tmp_path):
     runs = qm.runs(data)
     assert pd.factorize(runs["data"])[0].tolist() == [0, 1, 1, 2]
     assert runs["code"].nunique() == 1
+
+
+def seen_on_a_friday(data, feature):
+    returns = data["t/weekly"]
+    study = qm.Study(
+        {"x": feature}, qm.forward_return(returns), {"m": returns}, ["2021-06-11"], fill="same_close"
+    )
+    return study.frame()["x"].tolist()
+
+
+def test_weekly_returns_with_no_calendar_see_no_daily_close_of_their_own_day(tmp_path):
+    data, days = qm.Data(tmp_path), sessions("XNYS")
+    data.add(
+        "t/weekly", pd.Series(0.01, pd.date_range("2021-01-01", "2021-12-31", freq="W-FRI")), kind="returns"
+    )
+    data.add("t/index", pd.Series(days.day, days), kind="price")  # its price is the day of the month
+    assert seen_on_a_friday(data, data["t/index"]) == [10]
+
+
+def test_a_weekly_panel_sees_the_daily_closes_of_its_own_assets(tmp_path):
+    data, days = qm.Data(tmp_path), sessions("XNYS")
+    weeks = pd.date_range("2021-01-01", "2021-12-31", freq="W-FRI")
+    data.add("t/weekly", pd.DataFrame(0.01, weeks, ["A", "B"]), kind="returns")
+    data.add("t/price", pd.DataFrame({"A": days.day, "B": days.day}, days), kind="price")
+    assert seen_on_a_friday(data, data["t/price"]) == [11, 11]

@@ -98,8 +98,10 @@ def test_an_input_of_another_market_is_named_as_a_day_late(data):
 def test_an_input_published_after_the_last_close_is_named(data):
     data.add("t/r", noise(MONTHS), "M", kind="returns")
     data.add("t/coin", noise(pd.date_range("2015-01-01", "2018-04-30")), "D", kind="returns")
-    [note] = texts(signal_study(data["t/r"], {"coin": data["t/coin"]}, qm.month_ends("2016-01")), "delayed")
-    assert note.startswith("t/coin: Values published after a period's last close")
+    study = signal_study(data["t/r"], {"coin": data["t/coin"]}, qm.month_ends("2016-01"))
+    closes, weekend = texts(study, "delayed")
+    assert closes.startswith("t/coin: Closes are seen a day late")
+    assert weekend.startswith("t/coin: Values published after a period's last close")
 
 
 def test_the_verdict_follows_a_notes_kind_and_not_its_words():

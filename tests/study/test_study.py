@@ -335,7 +335,9 @@ def test_a_member_that_snapshots_stop_listing_goes_stale():
 def test_same_close_sees_nothing_after_the_months_last_trading_day(decide):
     r = published("t/r", np.arange(12) / 100, LAST_SESSIONS, "M")
     days = pd.date_range("2020-01-01", "2020-12-31")
-    today = published("t/day", days.day, days, "D")
+    news = pd.DataFrame({"period": days - pd.Timedelta(days=1), "known_at": days, "value": days.day})
+    qm.Data().add("t/day", news, freq="D")  # each morning's news, whose value is that day of the month
+    today = qm.Data()["t/day"]
     rows = mean_study(qm.forward_return(r, 1), today, decide=decide, fill="same_close").frame()
     assert rows.index.tolist() == LAST_SESSIONS[:11].tolist()
     assert rows["x"].tolist() == LAST_SESSIONS.day[:11].tolist()
