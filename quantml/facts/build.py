@@ -161,8 +161,9 @@ def _check(name: str, facts: Facts) -> None:
         "{row} has duplicate rows known at {known}. Keep one, or give a revision a later known_at; "
         f"check too that the data is really {periods.freq_name(facts.freq)}.",
     )
-    refuse(
-        (facts.known_at < periods.start_of(facts.period, facts.freq)) & ~np.isnan(facts.value),
-        "the value for {row} is known at {known}, before its period begins. Correct known_at; "
-        "store a forecast under the period in which it was made.",
-    )
+    if facts.info.kind != "forecast":
+        refuse(
+            (facts.known_at < periods.start_of(facts.period, facts.freq)) & ~np.isnan(facts.value),
+            "the value for {row} is known at {known}, before its period begins. Correct known_at; or, for "
+            "a forecast or projection, pass kind='forecast' (--kind forecast).",
+        )

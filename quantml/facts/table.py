@@ -17,7 +17,7 @@ from quantml.clock import periods
 from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError, require_choice
 
-KINDS = ("series", "returns", "price", "membership", "state")
+KINDS = ("series", "returns", "price", "membership", "state", "forecast")
 TIMINGS = ("published", "download", "close", "assumed")
 BLOCK_CELLS = 1 << 19  # worked on at a time, so that temporary arrays stay small
 _BITS = 19  # enough for any day, counted from 2 * FIRST_DAY
@@ -29,7 +29,8 @@ class Info:
 
     kind: "returns" are simple and decimal; a "price" is the raw price of its day. A "membership" is 1 from
         the day of joining and 0 from the day of leaving, and 0 where nothing is said. Neither it nor any
-        other "state" goes stale.
+        other "state" goes stale. A "forecast" is stored under the period that it forecasts, and is the only
+        kind that may be known before its period.
     timing: "published" dates are the publisher's own; a "download" is known from the day it was taken;
         "close" values are known at their period's end; "assumed" dates follow a rule that `notes` states.
     full_vintages: each vintage lists every period, so that an absent one is withdrawn.
@@ -39,7 +40,7 @@ class Info:
     extra: what a source keeps for itself, such as a transform code or the date of its last fetch.
     """
 
-    kind: Literal["series", "returns", "price", "membership", "state"] = "series"
+    kind: Literal["series", "returns", "price", "membership", "state", "forecast"] = "series"
     timing: Literal["published", "download", "close", "assumed"] = "published"
     full_vintages: bool = False
     description: str = ""
