@@ -146,6 +146,9 @@ def import_files(
     ] = None,
     wide: Annotated[bool, typer.Option("--wide", help="The columns are the entities of one panel.")] = False,
     sheet: Annotated[str | None, option("--sheet", "SHEET", "The sheet of a workbook.")] = None,
+    timezone: Annotated[
+        str | None, option("--timezone", "ZONE", "The market's time zone, for dates saved in UTC.")
+    ] = None,
     calendar: Annotated[
         list[str] | None,
         option("--calendar", "CODE", "An exchange's calendar, as XTKS; or by entity, repeated: N225=XTKS."),

@@ -5,7 +5,9 @@ import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from datetime import date
-from typing import Any
+from functools import lru_cache
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,6 +17,7 @@ import pyarrow.compute as pc
 from quantml.clock import periods
 from quantml.clock.periods import NEVER, Days, Floats, Mask
 from quantml.errors import InputError
+from quantml.sources.stamps import NO_OFFSET, local_days
 
 Where = Callable[[int], str]  # a row's place in its file, for a message
 
@@ -27,7 +30,10 @@ _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _GROUPED = r"^[-+]?[1-9]\d{0,2}(,\d{2,3})*,\d{3}(\.\d*)?$"
 _DRESSING = r"[$€£¥%\s\x{a0}\x{202f}\x{2009}'’]"
 _SCALES = {"K": 1e3, "M": 1e6, "B": 1e9}
-_MONTHS = {
+_LIKE_A_NUMBER = re.compile(r"[-+−($€£ ]*[.,]?\d[\d.,\s'’]*([eE][-+]?\d+)?[ %)€KMB]*")
+_EPOCH = date(1970, 1, 1).toordinal()
+_CACHED_DATES = 1 << 16  # the files of one import mostly share their dates
+MONTHS = {
     name.lower(): number
     for number in range(1, 13)
     for name in (calendar.month_name[number], calendar.month_abbr[number])
@@ -71,7 +77,7 @@ def is_date(cell: Any) -> bool:
 
 def is_number(cell: Any) -> bool:
     """Whether a cell is spelled like a number."""
-    return bool(re.fullmatch(r"[-+−($€£ ]*[.,]?\d[\d.,\s'’]*([eE][-+]?\d+)?[ %)€KMB]*", cell_text(cell)))
+    return bool(_LIKE_A_NUMBER.fullmatch(cell_text(cell)))
 
 
 def decimal_mark(column: pa.Array) -> str | None:
@@ -156,6 +162,9 @@ def _matches(cells: pa.Array, pattern: str) -> Mask:
 def distinct(column: pa.Array) -> tuple[Days, list[str]]:
     """Each row's position among the column's distinct cells, and those as text."""
     coded = column.dictionary_encode(null_encoding="encode")
+    if is_text(column):
+        texts = pc.utf8_trim_whitespace(coded.dictionary).fill_null("")
+        return coded.indices.to_numpy(), texts.to_numpy(zero_copy_only=False).tolist()
     return coded.indices.to_numpy(), [cell_text(cell) for cell in coded.dictionary.to_pylist()]
 
 
@@ -184,13 +193,14 @@ def ids(column: pa.Array, where: Where) -> pd.Categorical:
     return pd.Categorical.from_codes(positions[codes], labels)
 
 
+@lru_cache(_CACHED_DATES)
 def _date_parts(text: str) -> dict[str, str] | None:
     text = re.sub(r"^(\d{4,8})\.0+$", r"\1", text)  # a date that passed through a column of floats
     for form in _DATE_FORMS:
         if match := form.fullmatch(text):
             parts = {key: part for key, part in match.groupdict().items() if part}
             month = parts.get("m", "1")
-            if month.isdigit() or month.lower() in _MONTHS:
+            if month.isdigit() or month.lower() in MONTHS:
                 return parts
     return None
 
@@ -205,10 +215,14 @@ def spelled_freq(cell: Any) -> str | None:
 
 def settle_dayfirst(texts: Sequence[str]) -> bool | None:
     """Whether dates such as 01/02/2024 put the day first; None if these do not tell."""
-    found = [parts for parts in map(_date_parts, texts) if parts and "a" in parts]
-    first, second, years = ({int(parts[key]) for parts in found} for key in "aby")
-    if max(first | second, default=0) > 12:
-        return max(first) > 12
+    first, second, years = set(), set(), set()
+    for parts in map(_date_parts, texts):
+        if parts and "a" in parts:
+            if max(int(parts["a"]), int(parts["b"])) > 12:
+                return int(parts["a"]) > 12
+            first.add(int(parts["a"]))
+            second.add(int(parts["b"]))
+            years.add(int(parts["y"]))
     if len(years) > 1:  # the first of every month or quarter, year after year
         for day, month, answer in ((first, second, True), (second, first, False)):
             if day == {1} and month in ({1, 4, 7, 10}, {3, 6, 9, 12}, set(range(1, 13))):
@@ -216,26 +230,46 @@ def settle_dayfirst(texts: Sequence[str]) -> bool | None:
     return None
 
 
+def iso_dates(column: pa.Array) -> Days | None:
+    """Return the days of a column that is all written as 2024-01-31, else None. It is the fast `dates`."""
+    if not is_text(column) or column.null_count or not len(column):
+        return None
+    try:
+        column[:1].cast(pa.date32())  # a cast fails slowly, with a message for each cell
+        days = np.array(column.cast(pa.date32()).view(pa.int32()))
+    except pa.ArrowInvalid:
+        return None
+    return days if days.min() >= periods.FIRST_DAY and days.max() <= periods.LAST_DAY else None
+
+
 def dates(
-    column: pa.Array, where: Where, dayfirst: bool | None, *, allow_missing: bool, intraday: bool
+    column: pa.Array,
+    where: Where,
+    dayfirst: bool | None,
+    *,
+    allow_missing: bool,
+    intraday: bool,
+    timezone: str | None = None,
 ) -> Days:
-    """Cells as days. A month, quarter or year stands for its last day; a missing date is NEVER."""
+    """Return cells as days. A month, quarter or year stands for its last day; a missing date is NEVER."""
     codes, texts = distinct(column)
-    days = np.full(len(texts), NEVER, dtype=np.int32)
-    spelled: dict[int, str] = {}
-    for position, text in enumerate(texts):
-        try:
-            if text.lower() not in MISSING and not _OPEN_END.search(text):
-                spelled[position] = _year_first(text, dayfirst)
-            elif not allow_missing:
+    parsed: list[_Stamp] = []
+    try:
+        for text in texts:
+            parsed.append(stamp := _stamp(text, dayfirst))
+            if stamp.day == NEVER and not allow_missing:
                 raise ValueError("where a date is needed. Fill it in or remove the row.")
-        except ValueError as complaint:
-            row = int((codes == position).argmax())
-            raise InputError(f"{where(row)} holds {text[:60]!r}, {complaint}") from None
-    days[list(spelled)] = periods.to_days(list(spelled.values()), where(-1), intraday=intraday)
-    years = np.unique(periods.period_number(days[days < NEVER], "Y"))
-    if len(years) > 1 and (np.diff(years).max() > 15 or len(years) > 95) and _has_short_years(texts):
-        raise InputError(f"{where(-1)} has two-digit years whose century is in doubt. Write all four digits.")
+    except ValueError as complaint:
+        row = int((codes == texts.index(text)).argmax())
+        raise InputError(f"{where(row)} holds {text[:60]!r}, {complaint}") from None
+    stamps = np.fromiter(chain.from_iterable(parsed), np.int32).reshape(-1, 3)
+    days = local_days(stamps[:, 0], stamps[:, 1], stamps[:, 2], where(-1), timezone, intraday=intraday)
+    if _has_short_years(texts):
+        years = np.unique(periods.period_number(days[days < NEVER], "Y"))
+        if len(years) > 1 and (np.diff(years).max() > 15 or len(years) > 95):
+            raise InputError(
+                f"{where(-1)} has two-digit years whose century is in doubt. Write all four digits."
+            )
     return days[codes]
 
 
@@ -243,8 +277,17 @@ def _has_short_years(texts: Sequence[str]) -> bool:
     return any(parts and len(parts["y"]) == 2 for parts in map(_date_parts, texts[:100]))
 
 
-def _year_first(text: str, dayfirst: bool | None) -> str:
-    """A date respelled for `periods.to_days`, else a ValueError that completes the sentence about it."""
+class _Stamp(NamedTuple):
+    day: int
+    seconds: int = 0  # after midnight
+    offset: int = NO_OFFSET  # seconds ahead of UTC
+
+
+@lru_cache(_CACHED_DATES)
+def _stamp(text: str, dayfirst: bool | None) -> _Stamp:
+    """Parse one cell, or raise a ValueError that completes the sentence about it."""
+    if text.lower() in MISSING or _OPEN_END.search(text):
+        return _Stamp(NEVER)
     parts = _date_parts(text)
     if parts is None:
         serial = " A spreadsheet's day number must be formatted as a date." * bool(re.match(r"\d{5}\b", text))
@@ -255,16 +298,30 @@ def _year_first(text: str, dayfirst: bool | None) -> str:
                 "and no date in the file shows whether the day or the month comes first. Pass --dayfirst or "
                 "--monthfirst (dayfirst=True or False in Python)."
             )
-        parts["d"], parts["m"] = (parts["a"], parts["b"]) if dayfirst else (parts["b"], parts["a"])
-    year = int(parts["y"])
-    if len(parts["y"]) == 2:
-        year += 2000 if year + 2000 <= date.today().year + 1 else 1900
-    if "m" not in parts:
-        return f"{year}Q{parts['q']}" if "q" in parts else str(year)
-    month = _MONTHS.get(parts["m"].lower()) or int(parts["m"])
+        parts = parts | dict(zip("dm" if dayfirst else "md", (parts["a"], parts["b"]), strict=True))
     try:
-        day = date(year, month, int(parts.get("d", 1))).isoformat()
+        day, time = _day(parts), _time(parts["time"]) if "time" in parts else ()
     except ValueError:
         order = f" with the {'day' if dayfirst else 'month'} first" * ("a" in parts)
         raise ValueError(f"which is not a date{order}. Write it as 2024-01-31.") from None
-    return f"{day} {parts.get('time', '').lstrip(', Tt')}".strip() if "d" in parts else day[:7]
+    if not periods.FIRST_DAY <= day <= periods.LAST_DAY:
+        raise ValueError("which is outside the years 1697 to 2242. Correct it.")
+    return _Stamp(day, *time)
+
+
+def _day(parts: dict[str, str]) -> int:
+    year = int(parts["y"])
+    if len(parts["y"]) == 2:
+        year += 2000 if year + 2000 <= date.today().year + 1 else 1900
+    month = MONTHS.get(parts["m"].lower()) or int(parts["m"]) if "m" in parts else 3 * int(parts.get("q", 4))
+    day = int(parts["d"]) if "d" in parts else calendar.monthrange(year, month)[1]
+    return date(year, month, day).toordinal() - _EPOCH
+
+
+@lru_cache(_CACHED_DATES)
+def _time(text: str) -> tuple[int, int]:
+    """Return a time of day and its offset from UTC, in seconds."""
+    stamp = pd.Timestamp(f"2000-01-03 {text.lstrip(', Tt')}")
+    offset = stamp.utcoffset()
+    seconds = 3600 * stamp.hour + 60 * stamp.minute + stamp.second
+    return seconds, NO_OFFSET if offset is None else int(offset.total_seconds())

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from zoneinfo import ZoneInfo
 
 from quantml.clock import periods
 from quantml.errors import InputError, require_choice
@@ -29,6 +30,7 @@ class Options:
     wide: the columns are the entities of one panel.
     sheet: the sheet of a workbook.
     calendar: an exchange-calendars code such as "XTKS", or a dict of them by entity.
+    timezone: the time zone whose dates the time stamps stand for, such as "Asia/Tokyo".
     as_prefix: `name` is a prefix even for one series. Set when several files are read together.
     """
 
@@ -47,12 +49,15 @@ class Options:
     wide: bool = False
     sheet: str | None = None
     calendar: CalendarCodes | None = None
+    timezone: str | None = None
     as_prefix: bool = False
 
     def __post_init__(self) -> None:
         for option, choices in (("kind", KINDS), ("units", ("percent", "decimal")), ("decimal", (".", ","))):
             if getattr(self, option) is not None:
                 require_choice(option, getattr(self, option), choices)
+        if self.timezone is not None:
+            _require_timezone(self.timezone)
         if self.freq is not None:
             periods.parse_freq(self.freq)
         if self.lag is not None and not re.fullmatch(r"\d{1,4}[dD]?", str(self.lag)):
@@ -80,6 +85,13 @@ class Options:
         if self.name is not None and not self.as_prefix and is_whole_name(self.name, list(fields)):
             return dict.fromkeys([self.name], *fields.values())
         return {f"{self.name or prefix}/{field}": facts for field, facts in fields.items()}
+
+
+def _require_timezone(name: str) -> None:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError, TypeError):
+        raise InputError(f"The time zone {name!r} is unknown. Write it as Europe/Berlin or UTC.") from None
 
 
 def is_whole_name(name: str, fields: list[str]) -> bool:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice, zip_longest
 from typing import Any
 
@@ -17,11 +17,14 @@ from quantml.clock.periods import NEVER, Days, Floats
 from quantml.errors import InputError, suggest
 from quantml.sources import cells
 from quantml.sources.options import NotDataError, Options
+from quantml.sources.stamps import stamp_days
 
 Grid = list[list[Any]]
 HEAD_ROWS = 60  # the header lies within these
+_DECIMAL_POINT = re.compile(r"-?\d*\.(\d\d?|\d{4,})")
 
 
+@lru_cache(1 << 12, typed=True)
 def key(name: Any) -> str:
     """A column's name without case or punctuation: "Adj. Close" and adj_close are both adjclose."""
     return re.sub(r"[\W_]+", "", cells.cell_text(name).lower())
@@ -31,7 +34,7 @@ def find_header(rows: Grid) -> int | None:
     """The position of the row that names the columns, below any titles; None if there is no such row."""
     texts = [(n, [cells.cell_text(cell) for cell in row]) for n, row in enumerate(rows[:HEAD_ROWS])]
     filled = [(n, row) for n, row in texts if any(row) and not is_note(row)]
-    is_data = [any(cells.is_number(cell) or cells.is_date(cell) for cell in row[:30]) for _, row in filled]
+    is_data = [any(map(cells.is_number, row[:30])) or any(map(cells.is_date, row[:30])) for _, row in filled]
     for at, (n, row) in enumerate(filled):
         below = [_extent(row) for _, row in filled[at + 1 : at + 4]]
         if below and not is_data[at] and all(is_data[at + 1 : at + 4]) and _extent(row) >= min(below):
@@ -120,6 +123,8 @@ class Table:
     def _data_rows(self) -> np.ndarray:
         first, *others = self.columns.values()
         keep = np.zeros(len(self), dtype=bool)
+        if any(not column.null_count for column in others):
+            return ~keep
         for column in others:
             keep |= np.asarray(column.is_valid())
             if keep.all():
@@ -171,12 +176,13 @@ class Table:
 
     def sample(self, name: str) -> list[str]:
         """The first few cells of a column that are not missing, as text."""
-        column = self.columns[name]
-        for part in (column[:200], column):
-            texts = [cells.cell_text(cell) for cell in part.drop_null().unique()[:20].to_pylist()]
-            if present := [text for text in texts if text.lower() not in cells.MISSING]:
-                return present
-        return []
+        if name not in self._samples:
+            self._samples[name] = _sample(self.columns[name])
+        return self._samples[name]
+
+    @cached_property
+    def _samples(self) -> dict[str, list[str]]:
+        return {}
 
     def numbers(self, name: str, missing: Sequence[str] = ()) -> Floats:
         """A column as floats, NaN where empty or one of `missing`. A cell such as 5% is 0.05."""
@@ -189,14 +195,15 @@ class Table:
     def dates(self, name: str, *, allow_missing: bool = False, intraday: bool = False) -> Days:
         """A column as days; NEVER where missing. Several times on one day are refused unless `intraday`."""
         column = _whole(self.columns[name])
+        where, timezone = self.where(name), self.options.timezone
         if pa.types.is_temporal(column.type) and (allow_missing or not column.null_count):
             coded = column.dictionary_encode(null_encoding="encode")
-            stamps, what = coded.dictionary.to_pandas(date_as_object=False), self.where(name)(-1)
-            return periods.to_days(stamps, what, allow_missing=True, intraday=intraday)[
-                coded.indices.to_numpy()
-            ]
+            stamps = pd.DatetimeIndex(coded.dictionary.to_pandas(date_as_object=False))
+            return stamp_days(stamps, where(-1), timezone, intraday=intraday)[coded.indices.to_numpy()]
+        if (days := cells.iso_dates(column)) is not None:
+            return days
         return cells.dates(
-            column, self.where(name), self._dayfirst, allow_missing=allow_missing, intraday=intraday
+            column, where, self._dayfirst, allow_missing=allow_missing, intraday=intraday, timezone=timezone
         )
 
     def freq(self, name: str, days: Days) -> str:
@@ -226,6 +233,8 @@ class Table:
         texts = [column for column in self.columns.values() if cells.is_text(column)]
         if self.options.decimal or not texts:
             return self.options.decimal
+        if any(_DECIMAL_POINT.fullmatch(cell) for sample in self._samples.values() for cell in sample[:3]):
+            return "."
         count = 10 + 10_000 // len(texts)
         ends = [
             _whole(part).cast(pa.string()) for column in texts for part in (column[:count], column[-count:])
@@ -247,9 +256,19 @@ class Table:
         return cells.settle_dayfirst([text for column in columns for text in cells.distinct(column)[1]])
 
 
+def _sample(column: pa.Array | pa.ChunkedArray) -> list[str]:
+    for part in (column[:200], column):
+        distinct = (part.drop_null() if part.null_count else part).unique()
+        texts = map(cells.cell_text, distinct[:10].to_pylist())
+        if present := [text for text in texts if text.lower() not in cells.MISSING]:
+            return present
+    return []
+
+
 def _whole(column: Any) -> pa.Array:
     """One plain array."""
-    column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    if isinstance(column, pa.ChunkedArray):
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -28,6 +28,8 @@ __all__ = ["NotDataError", "Options", "Reading", "Upload"]
 MAX_CELLS = 500_000_000
 MAX_COLUMNS = 100_000
 _HEAD_BYTES = 1 << 20
+_DATED_ROWS = 6  # so many in a row show that the titles and the header are over
+_FULL_DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d?[-/.]\d\d?[-/.]\d{4}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,14 +79,16 @@ class Upload:
     @cached_property
     def separator(self) -> str:
         """The character that parts most of the first lines into equal numbers of cells."""
-        lines = self.head.splitlines()[:HEAD_ROWS]
+        lines = ["".join(line.split('"')[::2]) for line in islice(self._lines(), HEAD_ROWS)]
 
         def agreement(separator: str) -> int:
-            widths = Counter(len(row) for row in csv.reader(lines, delimiter=separator) if len(row) > 1)
-            return max(widths.values(), default=0)
+            counts = Counter(line.count(separator) for line in lines if separator in line)
+            return max(counts.values(), default=0)
 
-        with readable(self.name):
-            return max("\t;|,", key=agreement)
+        return max("\t;|,", key=agreement)
+
+    def _lines(self) -> Iterator[str]:
+        return io.TextIOWrapper(io.BytesIO(self.data), "utf-8-sig", errors="replace", newline="")
 
     @cached_property
     def sheets(self) -> dict[str, Grid]:
@@ -96,10 +100,10 @@ class Upload:
                     name: book.get_sheet_by_name(name, load_merged_cells=False).to_python()
                     for name in book.sheet_names
                 }
-            return {"": list(self._split(self.text))} if self.format == "text" else {}
+            return {"": list(self._split(self._lines()))} if self.format == "text" else {}
 
-    def _split(self, text: str) -> Iterator[list[str]]:
-        rows = csv.reader(io.StringIO(text, newline=""), delimiter=self.separator, skipinitialspace=True)
+    def _split(self, lines: Iterable[str]) -> Iterator[list[str]]:
+        rows = csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
         return ([cell.strip() for cell in row] for row in rows)
 
     def top(self, sheet: str | None = None) -> Grid:
@@ -113,7 +117,14 @@ class Upload:
         with readable(self.name):
             if self.format == "parquet":
                 return [pq.read_schema(pa.BufferReader(self.data)).names]
-            return list(islice(self._split(self.head), HEAD_ROWS)) if self.format == "text" else []
+            rows: Grid = []
+            dated = 0
+            for row in islice(self._split(self._lines()), HEAD_ROWS if self.format == "text" else 0):
+                rows.append(row)
+                dated = dated + 1 if len(row) > 1 and any(map(_FULL_DATE.match, row[:3])) else 0
+                if dated == _DATED_ROWS:
+                    break
+            return rows
 
     def _sheet(self, name: str | None) -> Grid:
         if name is not None:
@@ -132,9 +143,18 @@ class Upload:
 
     def header(self, options: Options) -> list[str]:
         """The names of the columns, without reading the rest; empty if the file holds no table."""
-        rows = self.top(options.sheet)
-        at = 0 if self.format == "parquet" else find_header(rows)
-        return [] if at is None else rows[at]
+        at = self.header_row(options.sheet)
+        return [] if at is None else self.top(options.sheet)[at]
+
+    def header_row(self, sheet: str | None) -> int | None:
+        """The position of the row that names the columns; None if the file holds no table."""
+        if sheet not in self._header_rows:
+            self._header_rows[sheet] = 0 if self.format == "parquet" else find_header(self.top(sheet))
+        return self._header_rows[sheet]
+
+    @cached_property
+    def _header_rows(self) -> dict[str | None, int | None]:
+        return {}
 
     def table(
         self,
@@ -150,7 +170,7 @@ class Upload:
             return self._parquet_table(options)
         top = self.top(options.sheet)
         at = (
-            find_header(top)
+            self.header_row(options.sheet)
             if is_header is None
             else next((n for n, r in enumerate(top) if is_header(r)), None)
         )
@@ -194,7 +214,7 @@ class Upload:
         names = [str(position) for position in range(width)]
 
         def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
-            return "skip" if all(map(is_note, self._split(row.text))) else "error"
+            return "skip" if all(map(is_note, self._split([row.text]))) else "error"
 
         return list(
             pyarrow.csv.read_csv(
