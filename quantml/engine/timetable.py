@@ -20,6 +20,7 @@ from quantml.features.feature import Feature
 from quantml.features.targets import Ahead
 from quantml.features.traded import Markets, Traded, returns_node
 from quantml.inputs.values import Table
+from quantml.portfolio.benchmark import form_of
 from quantml.portfolio.tables import tidy
 
 YEAR = 370  # days: the furthest that a scheduled date can move back to its close
@@ -152,8 +153,10 @@ def as_seen(study: Spec, timetable: Timetable | None = None) -> Spec:
 
     changes = {name: map_features(getattr(study, name), as_viewed) for name in _READ}
     if study.portfolio is not None:
+        sizing, against = study.portfolio.sizing, study.portfolio.against
+        against = map_features(against, as_viewed) if form_of(against) == "weighted" else against
         changes["portfolio"] = replace(
-            study.portfolio, sizing=map_features(study.portfolio.sizing, as_viewed)
+            study.portfolio, sizing=map_features(sizing, as_viewed), benchmark=against
         )
     if isinstance(window := study.target.window, Ahead):
         changes["target"] = replace(

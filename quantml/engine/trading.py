@@ -19,7 +19,7 @@ def target_weights(study: Spec, dataset: Dataset, forecasts: Forecasts) -> pd.Se
 def trade(
     study: Spec, dataset: Dataset, by_model: dict[str, Forecasts]
 ) -> tuple[dict[str, Backtest], Backtest | None]:
-    """Return each model's backtest, and that of holding the whole universe; none without a portfolio."""
+    """Return each model's backtest, and that of the benchmark; none without a portfolio."""
     if study.portfolio is None:
         return {}, None
     grid = next(iter(by_model.values())).grid

@@ -17,7 +17,7 @@ from quantml.clock import periods
 from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError, require_choice
 
-KINDS = ("series", "returns", "price", "membership", "state", "forecast")
+KINDS = ("series", "returns", "excess_returns", "price", "membership", "state", "forecast")
 TIMINGS = ("published", "download", "close", "assumed")
 BLOCK_CELLS = 1 << 19  # worked on at a time, so that temporary arrays stay small
 _BITS = 19  # enough for any day, counted from 2 * FIRST_DAY
@@ -37,6 +37,8 @@ class Info:
     notes: sentences that a report must show, such as that the publisher rewrites its history.
     exits: for returns, the name of the facts that hold each delisting return, in the period whose return
         already includes it.
+    excess: the returns are over cash, as those of futures and long-short factors are, so a position needs
+        no funding. The kind "excess_returns" is short for returns with this set.
     extra: what a source keeps for itself, such as a transform code or the date of its last fetch.
     """
 
@@ -48,10 +50,18 @@ class Info:
     exits: str | None = None
     simulated: bool = False
     extra: Mapping[str, Any] = field(default_factory=dict)
+    excess: bool = False
 
     def __post_init__(self) -> None:
         require_choice("kind", self.kind, KINDS)
+        if str(self.kind) == "excess_returns":
+            vars(self).update(kind="returns", excess=True)
         require_choice("timing", self.timing, TIMINGS)
+
+    @property
+    def label(self) -> str:
+        """The kind, as users name it."""
+        return "excess_returns" if self.excess else self.kind
 
     @property
     def is_state(self) -> bool:

@@ -28,6 +28,7 @@ class BacktestEvaluation:
     benchmark: pd.Series | None = None
     benchmark_turnover: pd.Series | None = None
     against: str = "the benchmark"
+    is_benchmark_named: bool = False  # if so, even a market-neutral strategy is judged against it
     trials: tuple[float, ...] = ()
 
     @property
@@ -114,7 +115,8 @@ class BacktestEvaluation:
 
     def benchmark_for(self, name: str) -> pd.Series | None:
         """The returns that a strategy must beat. None means cash, as for one that is market neutral."""
-        return None if self.benchmark is None or self.is_neutral(name) else self.returns["benchmark"]
+        is_cash = self.benchmark is None or (not self.is_benchmark_named and self.is_neutral(name))
+        return None if is_cash else self.returns["benchmark"]
 
     def deflated_sharpe(self, name: str) -> float:
         """The confidence that a strategy's Sharpe ratio beats the best of as many unskilled trials."""

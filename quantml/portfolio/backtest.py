@@ -222,6 +222,7 @@ def make_plan(decisions: Decisions, data: MarketData, interest: Floats, terms: T
         halted=None if terms.halted is None else _halts(terms.halted, data, closes, assets),
         buffer=terms.buffer,
         spans_halts=data.market.longest_halt == periods.LONGEST_HALT,
+        unfunded=None if data.excess is None else data.excess[traded],
     )
 
 

@@ -50,11 +50,13 @@ class Cash:
 
 
 def cash_returns(cash: MarketData, max_rate: float, data: MarketData) -> Floats:
-    """Return what cash earns over each period of the data; NaN where `cash` does not cover it.
+    """Return what cash earns over each period of the data; NaN where `cash` does not cover it."""
+    return between_closes(cash, _plausible_rates(cash, max_rate), data)
 
-    Faster returns are compounded, and a slower one is spread over the days of its period.
-    """
-    rates, closes, knots = _plausible_rates(cash, max_rate), data.closes, cash.closes
+
+def between_closes(cash: MarketData, rates: Floats, data: MarketData) -> Floats:
+    """Compound faster `rates` over the data's periods, or spread a slower one over the days of its own."""
+    closes, knots = data.closes, cash.closes
     if cash.freq == "D":
         return _compounded(cash, rates, data)
     if data.freq == "D":  # A month's interest is complete at its last close.

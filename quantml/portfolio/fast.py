@@ -61,7 +61,7 @@ def _drift(
     order = np.argsort(-lengths, kind="stable")  # so that those still running are always the first rows
     fills, lengths, values = fills[order], lengths[order], targets[order]
     wealth, net = np.ones(len(fills)), _row_sums(values)
-    cash = wealth - net
+    cash = wealth - (net if plan.unfunded is None else values @ ~plan.unfunded)
     for age, running in enumerate(np.searchsorted(-lengths, -np.arange(lengths[0])).tolist()):
         rows, live = fills[:running] + age, values[:running]
         short = _row_sums(np.minimum(live, 0)) if has_shorts else 0
@@ -77,7 +77,7 @@ def _drift(
         path.gross[rows] = gross = (profit + interest) / wealth[:running]
         if not gross.min() > _NEAR_RUIN - 1:  # also if a held asset has no return
             return None
-        cash[:running] += interest
+        cash[:running] += interest if plan.unfunded is None else interest + gains @ plan.unfunded
         net[:running] += profit
         wealth[:running] *= 1 + gross
         live += gains

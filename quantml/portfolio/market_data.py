@@ -79,6 +79,7 @@ class MarketData:
     is_bare: bool
     nearby: Days  # dates that help to place close 0
     exits: Exits | None = None  # the user's, in place of the market's own
+    excess: Mask | None = None  # by asset, whether its returns are excess returns; None if none are
 
     @classmethod
     def from_table(cls, returns: Table, what: str, nearby: Days, exits: Exits | None = None) -> MarketData:

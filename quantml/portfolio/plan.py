@@ -87,6 +87,7 @@ class Plan:
     halted: Schedule | None
     buffer: float
     spans_halts: bool = True  # not so in returns that an earlier version stored
+    unfunded: Mask | None = None  # N: the assets with excess returns, which tie up no cash; None if none
 
     @cached_property
     def ends_halt(self) -> Mask:

@@ -1,7 +1,7 @@
 """`Portfolio`: a sizing rule, returns and costs, waiting for forecasts."""
 
-from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, fields, replace
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import KW_ONLY, InitVar, dataclass, field, fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.clock.fills import Fill, resolve_fill
 from quantml.clock.periods import NEVER, Days, Floats
+from quantml.errors import InputError
 from quantml.execution.binding import bound
 from quantml.features.feature import Feature
 from quantml.features.grid import Grid
@@ -17,6 +18,7 @@ from quantml.features.traded import Markets, returns_node
 from quantml.inputs.labels import at_period_starts, entity_positions
 from quantml.inputs.values import Table
 from quantml.portfolio.backtest import Decisions, Terms, check_missing, make_plan, simulate
+from quantml.portfolio.benchmark import Benchmark, checked, form_of, index_market, mix_weights, name_of
 from quantml.portfolio.cash import Cash, cash_returns
 from quantml.portfolio.market_data import Exits, MarketData
 from quantml.portfolio.result import Backtest
@@ -30,7 +32,7 @@ from quantml.portfolio.rule import (
     size_in_blocks,
 )
 from quantml.portfolio.side_inputs import Input, market_data
-from quantml.portfolio.sizing import EqualWeight
+from quantml.portfolio.sizing import EqualWeight, ValueWeight
 from quantml.portfolio.tables import tidy
 from quantml.portfolio.weights import Weights
 
@@ -54,6 +56,12 @@ class Portfolio:
     cost_bps, cash, missing, exits, borrow_bps, financing_bps, capital, volume, impact_bps, \
 max_participation, halted, buffer
         As in `qm.backtest`. Each table among them may be a feature.
+    benchmark : dict, Feature, Series or DataFrame, optional
+        What the returns are judged against, free of costs: weights by asset, restored at each decision; a
+        panel, such as market values, to weight the universe by; or one index's returns. By default it is
+        the equal-weighted universe, at the portfolio's costs. It is kept as `against`.
+    groups : dict, Feature, Series or DataFrame, optional
+        Each asset's sector, country or class, for the report and for attribution. It changes no trade.
 
     Examples
     --------
@@ -80,8 +88,14 @@ max_participation, halted, buffer
     max_participation: float | None = None
     halted: Input | None = None
     buffer: float = 0
+    benchmark: InitVar[Benchmark | None] = None
+    groups: Mapping[Hashable, Hashable] | Input | None = None
+    against: Benchmark | None = field(default=None, init=False)
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, benchmark: Benchmark | None) -> None:
+        if isinstance(copied := getattr(benchmark, "__self__", None), Portfolio):
+            benchmark = copied.against  # `dataclasses.replace` hands on the method of that name
+        object.__setattr__(self, "against", checked(benchmark))
         require_sizing(self.sizing)
         object.__setattr__(self, "sizing", _bound_sizing(self.sizing))
         check_missing(self.missing)
@@ -121,8 +135,8 @@ max_participation, halted, buffer
         trader = self._trader(forecasts.index, fill)
         return trader.run(trader.size_table(self.sizing, forecasts))
 
-    def benchmark(self, forecasts: Table | pd.Index, fill: str | None = None) -> Backtest:
-        """Buy and hold the one asset, or hold the universe in equal parts, over the same dates and costs.
+    def _benchmark(self, forecasts: Table | pd.Index, fill: str | None = None) -> Backtest:
+        """Backtest the benchmark over the same dates; by default, the universe in equal parts.
 
         Parameters
         ----------
@@ -150,6 +164,10 @@ max_participation, halted, buffer
     @cached_property
     def _markets(self) -> Markets:
         return Markets()
+
+
+# `benchmark` is both an argument and a method, and inside the class the method would be its default.
+Portfolio.benchmark = Portfolio._benchmark  # type: ignore[attr-defined]  # noqa: SLF001
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,22 +211,66 @@ class Trader:
         return self._backtest(weights, *([_UNCHECKED] if lookback(self.portfolio.sizing) is None else []))
 
     def hold_table(self, universe: Table) -> Backtest:
-        """Backtest equal parts of the assets that a frame has values for; given a Series, of all."""
+        """Backtest the benchmark on the assets that a frame has values for; given a Series, on all."""
+        return self._hold(lambda: self.benchmark_table(universe))
+
+    def hold_rows(self, grid: Grid) -> Backtest:
+        """Backtest the benchmark on the assets in a study's rows."""
+        return self._hold(lambda: self.benchmark_rows(grid))
+
+    def benchmark_table(self, universe: Table) -> Weights:
+        """The benchmark's weights at each decision, given the universe as for `hold_table`."""
+        if isinstance(self.portfolio.against, Mapping):
+            return mix_weights(self.portfolio.against, self.days, self.data)
         if self.data.market.assets is None:
             universe = pd.Series(1.0, universe.index)
         elif universe.ndim == 1:
             is_quoted = self.data.is_quoted(self.days)
             universe = pd.DataFrame(np.where(is_quoted, 1.0, np.nan), universe.index, self.data.assets)
-        return self._backtest(self.size_table(EqualWeight(), universe))
+        return self.size_table(self._benchmark_rule, universe)
 
-    def hold_rows(self, grid: Grid) -> Backtest:
-        """Backtest equal parts of the assets in a study's rows."""
-        dates = periods.to_dates(grid.days, "decided_at")
-        if grid.entities is None or self.data.market.assets is None:
-            return self.hold_table(pd.Series(1.0, dates))
-        if self.portfolio.exits is not None:
-            return self._backtest(self.size_rows(EqualWeight(), grid, np.broadcast_to(1.0, len(grid))))
-        return self._backtest(Weights(dates, grid.entities, False, grid.bounds, grid.entity, None, dates[:0]))
+    def benchmark_rows(self, grid: Grid) -> Weights:
+        """The benchmark's weights at each decision, given a study's rows."""
+        dates, form = periods.to_dates(grid.days, "decided_at"), form_of(self.portfolio.against)
+        if grid.entities is None or self.data.market.assets is None or form == "mix":
+            return self.benchmark_table(pd.Series(1.0, dates))
+        if self.portfolio.exits is not None or form != "equal":
+            return self.size_rows(self._benchmark_rule, grid, np.broadcast_to(1.0, len(grid)))
+        return Weights(dates, grid.entities, False, grid.bounds, grid.entity, None, dates[:0])
+
+    @property
+    def _benchmark_rule(self) -> Rule:
+        against = self.portfolio.against
+        if form_of(against) == "index":
+            raise InputError(
+                "The sizing rule needs the benchmark's weights, but benchmark= is a series of returns. Give "
+                "it a dict of weights, or market values to weight by."
+            )
+        return ValueWeight(EqualWeight(), against) if isinstance(against, Input) else EqualWeight()
+
+    def _hold(self, weights: Callable[[], Weights]) -> Backtest:
+        """The user's own benchmark pays no costs, as an index pays none."""
+        against = self.portfolio.against
+        if against is None:
+            return self._backtest(weights())
+        data, interest = self.data, self._interest[: self._end[0]]
+        terms = Terms(0, self.portfolio.missing, None, None, None, None, None, None, None, 0)
+        try:
+            if isinstance(against, Input) and form_of(against) == "index":
+                index = market_data(against, "benchmark", self.days, self.markets)
+                first = min(int(data.fills(self.days[:1], self._convention)[0]), len(interest) - 1)
+                data, interest = index_market(index, data, interest, first)
+                held = mix_weights({"index": 1}, self.days, data)
+            else:
+                held = weights()
+            plan = make_plan(Decisions.of(held), data, interest, terms, self._convention)
+            path = simulate(plan)
+        except InputError as error:
+            error.add_note("This concerns the portfolio's benchmark=.")
+            raise
+        return Backtest(
+            plan, path, self._convention, self.portfolio.cash is not None, held, name=name_of(against)
+        )
 
     def _size(
         self,

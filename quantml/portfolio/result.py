@@ -32,6 +32,8 @@ class Backtest:
     fill : {"next_close", "same_close"}
     has_cash : bool
         Whether cash returns were given.
+    name : str
+        What a benchmark is, if the user named one; otherwise empty.
     """
 
     _plan: Plan
@@ -40,6 +42,7 @@ class Backtest:
     has_cash: bool
     _targets: Weights | None = None
     caveats: tuple[str, ...] = ()
+    name: str = ""
 
     @property
     def tied(self) -> pd.Index:
@@ -117,7 +120,12 @@ class Backtest:
         """Long, short (negative), gross, net and cash, as shares of wealth after each close's trades."""
         long, short = self._path.exposures.T
         columns = {"long": long, "short": short, "gross": long - short, "net": long + short}
-        return pd.DataFrame({**columns, "cash": 1 - long - short}, self._plan.labels)
+        unfunded = self._plan.unfunded
+        if unfunded is None or unfunded.all():
+            invested = long + short if unfunded is None else 0
+        else:
+            invested = self.weights.to_numpy() @ ~unfunded
+        return pd.DataFrame({**columns, "cash": 1.0 - invested}, self._plan.labels)
 
     @property
     def events(self) -> pd.DataFrame:

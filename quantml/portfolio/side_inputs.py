@@ -16,6 +16,7 @@ from quantml.facts.table import Facts
 from quantml.features import expressions
 from quantml.features.expressions import Source, require_vintage, sources
 from quantml.features.feature import Feature
+from quantml.features.funding import is_excess
 from quantml.features.grid import Grid
 from quantml.features.market import Market
 from quantml.features.traded import Markets, Traded, returns_node
@@ -48,7 +49,8 @@ def _labelled(traded: Traded, market: Market, what: str, nearby: Days) -> Market
     assets = pd.Index([node.text]) if node.entities is None else node.entities
     if not (isinstance(node, Source) and node.stored.info.kind == "returns"):  # checked when stored
         require_returns(Dated(pd.DataFrame(market.returns.T, index, assets, copy=False), days), what)
-    return MarketData(market, index, assets, False, nearby)
+    excess = is_excess(node)
+    return MarketData(market, index, assets, False, nearby, excess=excess if excess.any() else None)
 
 
 @dataclass(eq=False)

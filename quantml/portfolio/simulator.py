@@ -1,6 +1,6 @@
 """The simulator, one close at a time. It defines the answer; `fast` is held to it.
 
-Positions are shares of wealth, and the rest is cash. At each close:
+Positions are shares of wealth, and the rest is cash; futures and factors take none of it. At each close:
 
 1. Held assets earn their return and cash its own; shorts and loans pay their rates. Weights drift.
 2. A delisted position becomes cash. One that is shut or halted keeps its value, and earns the move when it
@@ -76,7 +76,7 @@ class Simulator:
         plan, period = self.plan, close - 1
         returns, leaving = self._booked_returns(close)
         profit = self.held * returns
-        idle = 1 - self.held.sum()
+        idle = 1 - (self.held if plan.unfunded is None else self.held[~plan.unfunded]).sum()
         gross = profit.sum() + idle * plan.cash[period]
         borrow = self._charge(plan.borrow, "borrow_bps", period, -self.held)
         financing = self._charge(plan.financing, "financing_bps", period, np.array([-idle - _DUST]))

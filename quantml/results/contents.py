@@ -164,7 +164,8 @@ class Contents:
             backtests=self.backtests,
             benchmark=self.passive.returns,
             benchmark_turnover=self.passive.turnover,
-            against="the equal-weighted universe" if is_universe else "buy-and-hold",
+            against=self.passive.name or ("the equal-weighted universe" if is_universe else "buy-and-hold"),
+            is_benchmark_named=bool(self.passive.name),
             trials=self.trials,
         )
 

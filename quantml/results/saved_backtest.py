@@ -28,6 +28,7 @@ class SavedBacktest:
     turnover: pd.Series
     exposures: pd.DataFrame
     notes: list[str]
+    name: str = ""
     target_rows: pd.Series | None = None
     target_axes: list[pd.Index] = field(default_factory=list)
 

@@ -129,7 +129,7 @@ def metrics_json(result: Contents) -> bytes:
 
 def _manifest(result: Contents, shelf: _Shelf) -> dict[str, Any]:
     def entry(backtest: Backtest) -> dict[str, Any]:
-        return {"totals": shelf.put(totals_frame(backtest)), "notes": backtest.notes}
+        return {"totals": shelf.put(totals_frame(backtest)), "notes": backtest.notes, "name": backtest.name}
 
     rows = {"outcome": result.outcomes.to_numpy(), "provisional": result.provisional.to_numpy()}
     return {
@@ -202,7 +202,8 @@ def _fields(
     manifest: dict[str, Any], shelf: _Shelf, forecasts: pd.DataFrame, weights: pd.DataFrame
 ) -> dict[str, Any]:
     def backtest(entry: dict[str, Any]) -> SavedBacktest:
-        return SavedBacktest.from_totals(shelf.get(entry["totals"]), entry["notes"])
+        totals = SavedBacktest.from_totals(shelf.get(entry["totals"]), entry["notes"])
+        return replace(totals, name=entry.get("name", ""))
 
     def with_targets(name: str) -> SavedBacktest:
         axes, rows = [shelf.get(axis).index for axis in manifest["weights"][name]], weights[name]

@@ -49,7 +49,9 @@ def builtin(name: str) -> Facts:
     factors = _arch("frenchdata/frenchdata", "%Y%m")
     factors["Mkt"] = factors["Mkt-RF"] + factors["RF"]
     description = "One-month bill return" if field == "RF" else f"Fama-French market: {_FRENCH[field]}"
-    info = Info("returns", "close", description=description, notes=(_FRENCH_NOTE,))
+    info = Info(
+        "returns", "close", description=description, notes=(_FRENCH_NOTE,), excess=field not in ("Mkt", "RF")
+    )
     return _facts(name, "M", factors[field] / 100, info)
 
 

@@ -1,0 +1,78 @@
+"""A portfolio's own benchmark, and returns that need no funding."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx
+
+import quantml as qm
+from quantml.errors import InputError
+from quantml.portfolio.simulator import Simulator
+
+MONTHS = pd.date_range("2020-01-31", periods=4, freq="ME")
+RETURNS = pd.DataFrame({"A": [0.0, 0.10, -0.05, 0.02], "B": [0.0, 0.00, 0.01, 0.03]}, MONTHS)
+SCORES = pd.DataFrame({"A": 2.0, "B": 1.0}, MONTHS[:3])
+
+
+def held(benchmark, returns=RETURNS, scores=SCORES):
+    portfolio = qm.Portfolio(returns, qm.sizing.TopN(1), cost_bps=50, benchmark=benchmark)
+    return replace(portfolio, cost_bps=25).benchmark(scores, "same_close")
+
+
+@pytest.mark.parametrize("mix", [{"A": 0.6, "B": 0.4}, pd.Series({"B": 0.4, "A": 0.6})])
+def test_a_mix_is_restored_at_each_decision_for_free(mix):
+    assert held(mix).returns.tolist() == approx([0.06, -0.026, 0.024])
+
+
+def test_a_panel_weights_the_universe_as_it_was_known():
+    caps = pd.DataFrame({"A": [3.0, 1.0, 1.0], "B": [1.0, 1.0, 9.0]}, MONTHS[:3])
+    assert held(caps).returns.tolist() == approx([0.075, -0.02, 0.029])
+
+
+def test_a_daily_index_is_compounded_over_the_months():
+    days = pd.bdate_range("2019-12-01", "2020-06-30")
+    index = pd.Series(np.random.default_rng(0).normal(0, 0.01, len(days)), days, name="SPX")
+    monthly = (1 + index).resample("ME").prod().loc[MONTHS[1:]] - 1
+    assert held(index).returns.tolist() == approx(monthly.tolist())
+    assert held(index).name == "SPX"
+
+
+def test_an_index_keeps_its_own_holidays():
+    days = pd.bdate_range("2020-01-06", periods=30)
+    returns = pd.DataFrame({"A": 0.01, "B": 0.0}, days)
+    index = pd.Series(0.002, days.delete(9))
+    earned = held(index, returns, SCORES.iloc[[0] * 29].set_axis(days[:29])).returns
+    pd.testing.assert_series_equal(earned, index.iloc[1:], check_names=False, check_freq=False)
+
+
+@pytest.mark.parametrize(
+    ("benchmark", "message"),
+    [
+        ("SPY", "takes fixed weights"),
+        ({"A": 60, "B": 40}, "weight in 'A'"),
+        ({"C": 1}, "'C'"),
+        ({}, "holds nothing"),
+        (RETURNS["A"].iloc[:3], "no return for 2020-04"),
+        (pd.Series(0.01, pd.period_range("2019Q1", periods=8, freq="Q")), "at least as often"),
+    ],
+)
+def test_a_bad_benchmark_is_refused(benchmark, message):
+    with pytest.raises(InputError, match=message):
+        held(benchmark)
+
+
+def test_an_excess_return_leaves_cash_earning_interest():
+    data = qm.Data()
+    market, factor, bills = (data[f"sample/{name}"] for name in ("Mkt", "Mkt-RF", "RF"))
+    always = pd.Series(1.0, pd.date_range("1990-01-31", "1999-12-31", freq="ME"))
+    funded, *others = (
+        qm.Portfolio(returns, qm.sizing.Switch(), cash=bills).run(always, "same_close")
+        for returns in (market, factor, market - bills, factor + bills)
+    )
+    for other in others:
+        assert other.returns.tolist() == approx(funded.returns.tolist())
+    assert [other.exposures["cash"].iloc[0] for other in others] == [1, 1, 0]
+    plan = replace(others[0]._plan, fills=others[0]._plan.fills[::12])
+    assert qm.portfolio.backtest.simulate(plan).gross == approx(Simulator(plan).run().path.gross)
