@@ -37,7 +37,7 @@ class Latest(Node):
     @property
     def has_single_pass(self) -> bool:
         """Whether one vintage may serve many days, as every operator is causal or is promised to be."""
-        return all(node.causal for node in walk(self) if isinstance(node, Pipe))
+        return not any(n.is_whole_sample or (isinstance(n, Pipe) and not n.causal) for n in walk(self))
 
     def spell(self, *inputs: str) -> str:
         return f"{inputs[0]}.latest()"

@@ -83,6 +83,14 @@ class Node:
         """Whether an entity with no data could get a value here, or change the values of others."""
         return False
 
+    @property
+    def is_whole_sample(self) -> bool:
+        """Whether every period's value depends on the whole vintage, as a principal component's does.
+
+        Such a node is costly, so its `compute` is given no blocks: it gets its inputs, and keeps its results.
+        """
+        return False
+
     @cached_property
     def lookback(self) -> int | None:
         """How many earlier periods a value depends on; None if it needs to know their dates too."""
@@ -146,7 +154,10 @@ class Node:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Source(Node):
-    """Named facts: backdated by `lag`, then seen through `lens` and `view`, then cut off after day `cut`."""
+    """Named facts: backdated by `lag`, then seen through `lens` and `view`, then cut off after day `cut`.
+
+    An `optional` source is one of a block's. Before its first vintage it is missing, and that is no error.
+    """
 
     name: str
     stored: Facts
@@ -156,6 +167,7 @@ class Source(Node):
     exits: Facts | None = None
     store: Path | None = None
     view: View | None = None
+    optional: bool = False
 
     @cached_property
     def uncut(self) -> Facts:
@@ -185,12 +197,12 @@ class Source(Node):
         return self.facts.entities
 
     def _settings(self) -> list[object]:
-        return [self.name, self.stored, self.exits, self.cut, self.lens, self.lag, self.view]
+        return [self.name, self.stored, self.exits, self.cut, self.lens, self.lag, self.view, self.optional]
 
     @cached_property
     def first_vintage(self) -> int | None:
         """The day before which this source can be read only with hindsight, if there is one."""
-        return first_vintage(self.uncut) if self.lag is None else None
+        return first_vintage(self.uncut) if self.lag is None and not self.optional else None
 
     @property
     def expires(self) -> bool:

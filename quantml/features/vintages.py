@@ -40,7 +40,7 @@ def vintage(root: Node, day: int) -> Block:
     def visit(node: Node, *inputs: Block) -> Block:
         return node.compute(day, *map(partial(_aligned, node), node.inputs, inputs))
 
-    return reduce(root, visit)
+    return reduce(root, visit, stop=lambda node: node.is_whole_sample)
 
 
 def _aligned(parent: Node, node: Node, block: Block) -> Block:
@@ -73,7 +73,7 @@ def epochs(roots: list[Node], days: Days, *, idle: bool = False, plain: bool = F
     nodes = walk(*roots)
     pipes = [node for node in nodes if isinstance(node, Pipe)]
     idle = idle or any(isinstance(node, Resample) for node in nodes)
-    two_sided = not all(pipe.causal for pipe in pipes)
+    two_sided = not all(pipe.causal for pipe in pipes) or any(node.is_whole_sample for node in nodes)
     breaks = [days] if plain or (two_sided and idle) else []
     for source in sources(*roots):
         breaks.append(source.facts.known_at if two_sided else source.timeline.rewrites)
@@ -172,7 +172,7 @@ def _by_epochs(
 
 def _entity_blocks(root: Node) -> list[slice]:
     """Slices of a panel's entities that can be computed apart; none if a user's function needs them all."""
-    if root.entities is None or any(isinstance(node, Pipe) for node in walk(root)):
+    if root.entities is None or any(isinstance(node, Pipe) or node.is_whole_sample for node in walk(root)):
         return []
     return list(blocks(len(root.entities), _period_count(root)))
 
