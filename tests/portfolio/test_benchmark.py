@@ -74,5 +74,5 @@ def test_an_excess_return_leaves_cash_earning_interest():
     for other in others:
         assert other.returns.tolist() == approx(funded.returns.tolist())
     assert [other.exposures["cash"].iloc[0] for other in others] == [1, 1, 0]
-    plan = replace(others[0]._plan, fills=others[0]._plan.fills[::12])
-    assert qm.portfolio.backtest.simulate(plan).gross == approx(Simulator(plan).run().path.gross)
+    yearly = qm.Portfolio(factor, qm.sizing.Switch(), cash=bills).run(always[::12], "same_close")
+    assert yearly.gross_returns.tolist() == approx(Simulator(yearly._plan).run().path.gross)
