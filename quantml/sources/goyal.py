@@ -89,7 +89,7 @@ def fetch(name: str, store: Store) -> dict[str, Facts]:
         if reading is None:
             raise InputError("It is not the workbook of predictors.")
     web.require_name(name, reading.facts)
-    return reading.facts
+    return dict(reading.facts)
 
 
 def read(upload: Upload, options: Options) -> Reading | None:

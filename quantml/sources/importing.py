@@ -23,11 +23,11 @@ from quantml.sources.wrds import exports as wrds_exports
 
 # Tried in order: publishers first, then tables of any origin.
 LAYOUTS: list[Callable[[Upload, Options], Reading | None]] = [
+    fred_md.read,  # first, as it comes in hundreds of files and knows them at a glance
     fred_api.read,
     sec.read,
     french.read,
     philly.read,
-    fred_md.read,
     goyal.read,
     wrds_exports.read,
     turning_points.read,
@@ -144,7 +144,7 @@ def _read_all(
     if not readings:
         where = ", ".join(map(str, paths)) or "no files"
         raise InputError("\n  ".join([f"There is nothing to import in {where}. Name a data file.", *skipped]))
-    return readings, skipped
+    return fred_md.gathered(readings, store), skipped
 
 
 def _files(path: Path, store: Store) -> Iterator[tuple[Path, bool]]:

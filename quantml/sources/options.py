@@ -1,6 +1,7 @@
 """What the user can tell an import, and what a layout tells back."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from zoneinfo import ZoneInfo
 
@@ -109,7 +110,7 @@ class Reading:
     `entity` is the id that the file's single series take if several such files form a panel.
     """
 
-    facts: dict[str, Facts]
+    facts: Mapping[str, Facts]
     layout: str
     timing: str
     remarks: tuple[str, ...] = ()

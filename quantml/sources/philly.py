@@ -56,7 +56,7 @@ def fetch(name: str, store: Store) -> dict[str, Facts]:
         if reading is None:
             raise InputError(f"{file} is not a real-time workbook.")
     web.require_name(name, reading.facts)
-    return reading.facts
+    return dict(reading.facts)
 
 
 def _download(name: str, quarterly: str | None, variable: str, release: str | None) -> tuple[str, bytes]:
