@@ -21,6 +21,7 @@ from quantml.errors import require_count
 from quantml.metrics.rows import mean, ratio
 
 FEWEST_SPANS = 4  # with fewer non-overlapping stretches than this, no variance can be trusted
+_DIRECT_PAIRS = 16
 _RESULT = pd.Index(["estimate", "statistic", "p_value", "lags", "n", "df"])
 
 
@@ -63,7 +64,27 @@ def autocorrelation_time(values: Floats, at_least: float = 1) -> float:
     return max(at_least, float(total * (1 + (4 * count - 1) / n)))
 
 
-def cosine_terms(values: Floats, memory: float) -> Floats:
+def longest_autocorrelation_time(centred: Floats, at_least: float = 1) -> float:
+    """The largest `autocorrelation_time` among rows that vary and have a mean of zero.
+
+    Most sums stop within a few lags, so those are taken directly, for all rows that are still going.
+    """
+    n, rows, longest = centred.shape[1], centred, at_least
+    variance, total = np.vecdot(rows, rows), np.zeros(len(rows))
+    for count in range(min(_DIRECT_PAIRS, n // 2)):
+        even = np.vecdot(rows[:, : n - 2 * count], rows[:, 2 * count :]) if count else variance
+        pair = (even + np.vecdot(rows[:, : n - 2 * count - 1], rows[:, 2 * count + 1 :])) / variance
+        goes_on = pair > 0
+        longest = ((2 * total[~goes_on] - 1) * (1 + (4 * count - 1) / n)).max(initial=longest)
+        total = total + pair
+        if not goes_on.all():
+            rows, variance, total = rows[goes_on], variance[goes_on], total[goes_on]
+        if not len(rows):
+            break
+    return max([float(longest), *map(autocorrelation_time, rows)])
+
+
+def cosine_terms(values: Floats, memory: float, *, overwrite: bool = False) -> Floats:
     """Along the last axis: the mean, then a term per degree of freedom, each with the mean's variance."""
     from scipy.fft import dct
 
@@ -71,7 +92,7 @@ def cosine_terms(values: Floats, memory: float) -> Floats:
     memory = min(memory, n)
     df = max(1, int(min(0.4 * n ** (2 / 3), n / (2 * memory))))
     shortfall = 1 + (memory**2 - 1) * np.sin(np.pi * np.arange(df + 1) / (2 * n)) ** 2
-    return dct(values, norm="ortho")[..., : df + 1] * np.sqrt(shortfall / n)
+    return dct(values, norm="ortho", overwrite_x=overwrite)[..., : df + 1] * np.sqrt(shortfall / n)
 
 
 def standard_error(values: Floats, memory: float) -> tuple[float, int]:

@@ -125,6 +125,13 @@ def _expected_best(count: int) -> float:
 
 def _gains(returns: Columns, over: Values, what: str) -> Floats:
     """Each strategy's returns less the benchmark's or cash, as period by strategy, on their shared dates."""
+    if isinstance(returns, pd.DataFrame) and not returns.empty and returns.columns.is_unique:
+        # Whole columns share their calendar, so the first can be lined up for all.
+        lead = beside({repr(returns.columns[0]): returns.iloc[:, 0]}, over, what)
+        if lead.index.equals(returns.index):
+            gains = numbers(returns, "returns", finite=False).T - lead[what].to_numpy()
+            if np.isfinite(gains.sum()):
+                return gains.T
     inputs = {repr(name): values for name, values in named_columns(returns, "returns").items()}
     table = beside(inputs, over, what).dropna().to_numpy()
     return table[:, :-1] - table[:, -1:]
@@ -208,13 +215,19 @@ def spa(
     from scipy.special import ndtr, stdtr
 
     require_count("draws", draws)
-    gains = _gains(returns, benchmark, "benchmark").T
-    best, n = max(mean(gain) for gain in gains), gains.shape[1]
-    risky = [gain for gain in gains if overlap.is_testable(gain, horizon) and deviation(gain)]
-    if not risky:
+    require_count("horizon", horizon)
+    gains = np.ascontiguousarray(_gains(returns, benchmark, "benchmark").T)
+    n = gains.shape[1]
+    means = ratio(gains.sum(axis=1), n)
+    best = float(means.max())
+    gains -= means[:, None]
+    is_risky = np.sqrt(np.vecdot(gains, gains) / max(n - 1, 1)) > np.maximum(1e-13, 1e-12 * np.abs(means))
+    if n < overlap.FEWEST_SPANS * horizon or not is_risky.any():
         return overlap.untested(best, horizon - 1, n)
-    memory = max(overlap.autocorrelation_time(gain, horizon) for gain in risky)
-    terms = overlap.cosine_terms(np.array(risky), memory)
+    risky = gains if is_risky.all() else gains[is_risky]
+    memory = overlap.longest_autocorrelation_time(risky, horizon)
+    terms = overlap.cosine_terms(risky, memory, overwrite=True)
+    terms[:, 0] = means[is_risky]
     t, df = ratio(terms[:, 0], np.sqrt(np.mean(terms[:, 1:] ** 2, axis=1))), terms.shape[1] - 1
     if np.isnan(t).any():
         return overlap.untested(best, horizon - 1, n)
