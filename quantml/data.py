@@ -116,12 +116,13 @@ class Data:
             row with a later `known_at`; a missing value withdraws the period.
         freq : {"D", "W", "M", "Q", "Y"}, optional
             By default it is read from the periods.
-        kind : {"series", "returns", "price", "membership", "state"}
+        kind : {"series", "returns", "excess_returns", "price", "membership", "state"}
             Returns and prices are known at their close, so they need no `known_at` and may be a Series by
             date or a frame of date by entity. Returns are simple and in decimals: percentages and prices
             are refused. A membership may be spells: `entity`, `start` and `end`, the first day out. It
             and a state, such as a sector code, never go stale. A panel of 0s and 1s that lists only its
-            changes is always read as a membership.
+            changes is always read as a membership. Excess returns are those of futures and long-short
+            factors, which a portfolio holds without spending its cash.
         exits : str, optional
             For returns, the name of the stored delisting returns, each in its entity's last period.
         calendar : str or dict, optional
@@ -138,7 +139,7 @@ class Data:
         if exits is not None:
             self._facts(exits)
         facts = with_calendar(name, from_pandas(name, frame, freq, kind, exits), calendar)
-        if kind == "returns":
+        if facts.info.kind == "returns":
             require_return_facts(name, facts)
         [change] = self._store.add({name: facts}, replace=replace)
         return change

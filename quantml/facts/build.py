@@ -1,5 +1,6 @@
 """The ways to make facts. All of them sort, check and drop rows that say nothing new."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -77,7 +78,13 @@ def from_spells(name: str, entity: Any, start: Days, end: Days, info: Info) -> F
 
 
 def with_evident_kind(facts: Facts) -> Facts:
-    """A panel of 0s and 1s that lists only its changes is a membership, whether or not it was called one."""
+    """A panel of 0s and 1s that lists only its changes is a membership, whether or not it was called one.
+
+    French's factors are excess returns, though the first release stored them as plain ones.
+    """
+    factor = re.fullmatch(r"Fama-French (?:.*/)?(.+), \w+", facts.info.description)
+    if factor and factor[1] not in ("Mkt", "RF") and facts.info.kind == "returns" and not facts.info.excess:
+        return replace(facts, info=replace(facts.info, excess=True))
     is_flag = facts.info.kind == "series" and facts.entities is not None
     if not (is_flag and all(np.isin(values, (0, 1)).all() for values in (facts.value[:99], facts.value))):
         return facts

@@ -18,7 +18,7 @@ def from_pandas(name: str, table: Table, freq: str | None, kind: Any, exits: str
         raise InputError(
             f"{name} needs a DataFrame of period, known_at, value, not a {type(table).__name__}."
         )
-    is_market = kind in ("returns", "price")
+    is_market = kind in ("returns", "excess_returns", "price")
     long = _with_plain_columns(table)
     if kind == "membership" and "start" in long:
         return _from_spells(name, long)

@@ -72,13 +72,16 @@ def import_files(
         require_choice(
             "option", option, (f.name for f in dataclasses.fields(Options) if f.name != "as_prefix")
         )
-    chosen = Options(**options)
+    is_excess = options.get("kind") == "excess_returns"
+    chosen = Options(**options | ({"kind": "returns"} if is_excess else {}))
     if chosen.name is not None:
         store.file(chosen.name)  # refuses a bad name before the work of reading
     readings, skipped = _read_all([Path(path).expanduser() for path in paths], chosen, store)
     turns = [reading.facts[nber.TURNS] for _, reading in readings if nber.TURNS in reading.facts]
     joined = join([one for one in readings if nber.TURNS not in one[1].facts], chosen.name, store, replace)
     joined = {name: with_calendar(name, facts, chosen.calendar) for name, facts in joined.items()}
+    if is_excess:
+        joined = {name: _as_excess(facts) for name, facts in joined.items()}
     if turns:
         joined[nber.TURNS] = _chronology(turns, store, replace)
     changes = store.add(joined, replace=replace)
@@ -95,6 +98,12 @@ def import_files(
     if len(changes) > _SHOWN:
         lines.append(f"  and {len(changes) - _SHOWN} more, which `quantml list` shows")
     return Imported(changes, "\n".join(lines))
+
+
+def _as_excess(facts: Facts) -> Facts:
+    """Returns marked as excess returns. The prices and volumes that came with them stay as they are."""
+    is_returns = facts.info.kind == "returns"
+    return dataclasses.replace(facts, info=dataclasses.replace(facts.info, excess=is_returns))
 
 
 def _chronology(turns: list[Facts], store: Store, replace: bool) -> Facts:
@@ -181,7 +190,7 @@ def _understood(readings: list[tuple[str, Reading]]) -> Iterator[str]:
 def _describe(change: Change, facts: Facts) -> str:
     if not len(facts):
         return f"{change.name}: no values"
-    kind = facts.info.kind + ("" if facts.entities is None else f" for {facts.width:,} entities")
+    kind = facts.info.label + ("" if facts.entities is None else f" for {facts.width:,} entities")
     first, last = (periods.period_text(day, facts.freq) for day in (facts.period.min(), facts.period.max()))
     known = f", first known {periods.day_text(facts.known_at.min())}" * (facts.info.timing != "close")
     outcome = f"{change.added:,} values added" if change.added else "nothing new"

@@ -10,7 +10,7 @@ from quantml.errors import InputError, require_choice
 from quantml.facts.quotes import CalendarCodes
 from quantml.facts.table import Facts
 
-KINDS = ("returns", "adjusted", "raw", "market", "membership")
+KINDS = ("returns", "excess_returns", "adjusted", "raw", "market", "membership")
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,8 @@ class Options:
     name: the name of a one-series file, or the prefix for a file of several.
     known_at: the day on which a file of latest values was downloaded; by default today.
     lag: take undated values to be known this long after their period's end, such as "45D".
-    kind: what the values are: "returns", "adjusted" prices, the "raw" prices of each day, other "market"
-        data known at its close, or "membership".
+    kind: what the values are: "returns", the "excess_returns" of futures and factors, "adjusted" prices,
+        the "raw" prices of each day, other "market" data known at its close, or "membership".
     units: "percent" or "decimal", for returns.
     freq: "D", "W", "M", "Q" or "Y".
     dayfirst: whether 01/02/2024 is 1 February.
