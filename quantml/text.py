@@ -25,6 +25,7 @@ TERMS: dict[Hashable, Term] = {
     "brier_skill": Term("Brier skill", ".1%", "share of the benchmark’s squared error removed"),
     "rmse": Term("RMSE", "#.4g", "in the target’s units"),
     "mae": Term("MAE", "#.4g", "in the target’s units"),
+    "relative_rmse": Term("Relative RMSE", ".3f", "over the benchmark’s; below 1 is better"),
     "oos_r2": Term("Out-of-sample R²", ".2%", "share of the benchmark’s squared error removed"),
     "hit_rate": Term("Hit rate (recall)", ".1%", "share of the rows with the event that it caught"),
     "false_alarm_rate": Term(

@@ -13,9 +13,11 @@ from quantml.features import expressions
 from quantml.features.expressions import Source, sources
 from quantml.features.grid import Grid
 from quantml.features.market import Break
+from quantml.features.targets import Ahead
 from quantml.features.traded import dropped_returns
 from quantml.notes import Note, NoteKind
 from quantml.portfolio.result import Backtest
+from quantml.results.periods import RowPeriods
 from quantml.walkforward.loop import Run
 
 _SAMPLED_DATES = 250  # enough for a share in whole percent
@@ -63,14 +65,45 @@ def data_notes(study: Spec, dataset: Dataset) -> Iterator[Note]:
         yield Note(NoteKind.ROWS, text)
 
 
+def target_notes(study: Spec, dataset: Dataset, row_periods: RowPeriods) -> Iterator[Note]:
+    """Say which release is scored, and how far the period forecast lies past the data if that is not `n`."""
+    if study.release is not None:
+        release = "first release" if study.release == 1 else f"release {study.release}"
+        yield Note(NoteKind.ROWS, f"Outcomes are each period's {release}, not today's revised values.")
+    window, freq = study.target.window, row_periods.freq
+    if not isinstance(window, Ahead) or study.target.is_timed_by_releases or freq == "D":
+        return
+    days = dataset.forecast_grid.days
+    reach = expressions.reach_of(window.node, days).max(axis=0, initial=-periods.NEVER)
+    own, last = (periods.period_number(ends[reach > -periods.NEVER], freq) for ends in (days, reach))
+    if len(own) and (lag := int(np.median(own - last))) > 0:
+        text = f"The target counts from the decision's own period, typically {lag} past the last published."
+        yield Note(NoteKind.ROWS, f"{text} To count from that one, use start='published'.")
+
+
+def left_out(dataset: Dataset) -> dict[str, int]:
+    """By cause, how many forecast rows have no outcome to score although their period is published."""
+    outcome, rows, counts = dataset.outcome, slice(dataset.start, None), {}
+    if outcome.published is not None:
+        counts["already published at the decision"] = int(outcome.published[rows].sum())
+    if outcome.released is not None:
+        is_lost = np.isnan(outcome.released[rows]) & ~np.isnan(outcome.values(periods.LAST_DAY)[rows])
+        counts["that release is not in the stored vintages"] = int(is_lost.sum())
+    return counts
+
+
 def unscored_rows(
-    outcomes: pd.Series, provisional: pd.Series, forecasts: Mapping[str, pd.Series | pd.DataFrame]
+    outcomes: pd.Series,
+    provisional: pd.Series,
+    forecasts: Mapping[str, pd.Series | pd.DataFrame],
+    causes: Mapping[str, int],
 ) -> Iterator[Note]:
     """Count the forecast rows that are not scored, by cause. `forecasts` includes the benchmark."""
     is_settled = outcomes.notna().to_numpy() & ~provisional.to_numpy()
-    if unknown := len(outcomes) - outcomes.count():
-        cause = "no outcome yet" + (", or never tradable" if outcomes.index.nlevels > 1 else "")
-        yield Note(NoteKind.ROWS, f"Rows not scored ({cause}): {unknown:,} of {len(outcomes):,}.")
+    unknown = "no outcome yet" + (", or never tradable" if outcomes.index.nlevels > 1 else "")
+    for cause, count in {**causes, unknown: len(outcomes) - outcomes.count() - sum(causes.values())}.items():
+        if count:
+            yield Note(NoteKind.ROWS, f"Rows not scored ({cause}): {count:,} of {len(outcomes):,}.")
     if unsettled := int(provisional.sum()):
         yield Note(NoteKind.ROWS, f"The last {unsettled:,} outcomes are provisional, and are not scored.")
     for name, table in forecasts.items():

@@ -5,7 +5,8 @@
 3. Date each row's label, and follow its revisions from fit to fit.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -44,6 +45,7 @@ class Dataset:
     notes: list[str]
     decisions_spanned: int | None
     settled_until: int
+    shares_outcomes: bool = False  # whether decisions overlap until a release, and not until a period's end
 
     @property
     def features(self) -> pd.DataFrame:
@@ -52,8 +54,8 @@ class Dataset:
 
     @cached_property
     def outcomes(self) -> pd.Series:
-        """Each row's outcome in the latest vintage; missing until its window is whole."""
-        return pd.Series(self.outcome.values(LAST_DAY), self.rows.index, name="outcome", copy=False)
+        """Each row's outcome in the vintage that it is scored on; missing until that is published."""
+        return pd.Series(self.outcome.scored, self.rows.index, name="outcome", copy=False)
 
     @cached_property
     def is_yes_or_no(self) -> bool:
@@ -86,6 +88,11 @@ class Dataset:
         if self.decisions_spanned is not None:
             return self.decisions_spanned
         first = self.grid.bounds[:-1][np.diff(self.grid.bounds) > 0]
+        if self.shares_outcomes:
+            whole = self.outcome.whole[first]
+            waits = (np.searchsorted(self.grid.days, whole) - self.grid.date[first])[whole < LAST_DAY]
+            waits = waits[~np.isnan(self.outcomes.to_numpy()[first][whole < LAST_DAY])]
+            return max(int(np.quantile(waits, 0.75, method="lower")), 1) if len(waits) else max(len(first), 1)
         ends = self.outcome.ends[first]
         spans = np.searchsorted(self.grid.days, ends, side="right") - 1 - self.grid.date[first]
         inside = ends <= self.grid.days[-1]
@@ -93,7 +100,13 @@ class Dataset:
 
 
 def build_dataset(study: Spec, timetable: Timetable | None = None) -> Dataset:
-    """Everything that a study needs before any model is fitted."""
+    """Everything that a study of one horizon needs before any model is fitted."""
+    [(_, dataset)] = build_datasets(study, timetable)
+    return dataset
+
+
+def build_datasets(study: Spec, timetable: Timetable | None = None) -> Iterator[tuple[Spec, Dataset]]:
+    """The study at each of its horizons, with its dataset. They share their rows and features."""
     timetable = timetable or Timetable.of(study)
     days = timetable.days(study.decide, "decide")
     require_days(days, study.decide, "decide", timetable)
@@ -103,18 +116,36 @@ def build_dataset(study: Spec, timetable: Timetable | None = None) -> Dataset:
         require_days(refits, study.refit, "refit", timetable)
     checks = grid.days if refits is None else np.union1d(grid.days, refits)
     decisions = timetable.continued(study.decide, grid.days)
-    outcome = study.target.outcome(clock(study, timetable, grid, decisions, checks)).kept()
-    fit_days = _benchmark_days(study, grid, outcome) if refits is None else refits
-    if len(fit_days):
-        require_vintage(int(fit_days[0]), *study.target.nodes)
-    rows = Rows(
-        grid.day, X, list(study.features), grid.index(), labels(outcome, study.target.nodes, fit_days)
-    )
+    timing, index = clock(study, timetable, grid, decisions, checks), grid.index()
     start = 0 if refits is None else int(grid.bounds[np.searchsorted(grid.days, refits[0])])
     settled = settled_until(study.target.nodes, timetable.now)
-    return Dataset(
-        grid, rows, given, outcome, fit_days, start, timetable, notes, study.target.decisions, settled
-    )
+    for own in study.by_horizon().values():
+        target, outcome = own.target, outcome_of(own, timing)
+        _require_unpublished(own, outcome)
+        fit_days = _benchmark_days(own, grid, outcome) if refits is None else refits
+        if len(fit_days):
+            require_vintage(int(fit_days[0]), *target.nodes)
+        rows = Rows(grid.day, X, list(study.features), index, labels(outcome, target.nodes, fit_days))
+        overlap = target.decisions, settled, target.is_timed_by_releases
+        yield own, Dataset(grid, rows, given, outcome, fit_days, start, timetable, notes, *overlap)
+
+
+def outcome_of(study: Spec, timing: Clock) -> Outcome:
+    """The target's outcome on some rows, with the values of the release that the study is scored on."""
+    outcome = study.target.outcome(timing).kept()
+    if study.release is None:
+        return outcome
+    released = study.target.outcome(replace(timing, release=study.release))
+    return replace(outcome, released=released.values(LAST_DAY))
+
+
+def _require_unpublished(study: Spec, outcome: Outcome) -> None:
+    if outcome.published is not None and outcome.published.all():
+        raise InputError(
+            f"At every decision, the period of {study.target.text} is already published, so there is nothing "
+            "to forecast. Decide earlier, or look further ahead. To forecast a revision, take a later "
+            "release as the target, such as feature.release(3)."
+        )
 
 
 def clock(study: Spec, timetable: Timetable, grid: Grid, decisions: Days, checks: Days) -> Clock:

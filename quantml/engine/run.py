@@ -19,6 +19,8 @@ from quantml.engine.spec import Spec
 from quantml.engine.timetable import as_seen
 from quantml.engine.trading import trade
 from quantml.features.feature import Feature
+from quantml.features.outcomes import first_released
+from quantml.results.periods import RowPeriods
 from quantml.results.result import Result
 from quantml.walkforward.forecasts import Kind
 
@@ -42,9 +44,13 @@ def conclude(study: Spec, dataset: Dataset, forecasts: ModelForecasts) -> Result
     folds = {name: run.folds for name, run in forecasts.runs.items()}
     backtests, passive = trade(study, dataset, forecasts.by_model)
     benchmark, provisional = benchmark_forecasts(study, dataset, task), dataset.provisional
+    row_periods = _row_periods(study, dataset)
     notes = (
         *assumptions.data_notes(study, dataset),
-        *assumptions.unscored_rows(outcomes, provisional, forecasts.frames | {"benchmark": benchmark}),
+        *assumptions.target_notes(study, dataset, row_periods),
+        *assumptions.unscored_rows(
+            outcomes, provisional, forecasts.frames | {"benchmark": benchmark}, assumptions.left_out(dataset)
+        ),
         *assumptions.fit_notes(dataset, forecasts.runs),
         *assumptions.trading_notes(dataset, backtests),
     )
@@ -68,7 +74,15 @@ def conclude(study: Spec, dataset: Dataset, forecasts: ModelForecasts) -> Result
         runs=forecasts.runs,
         benchmark_text=_benchmark_text(study),
         spells=_spells(study),
+        row_periods=row_periods,
     )
+
+
+def _row_periods(study: Spec, dataset: Dataset) -> RowPeriods:
+    node, ends = study.target.nodes[0], dataset.outcome.ends
+    is_market = study.target.returns is not None or node.freq == "D"
+    released = None if is_market else first_released(node, dataset.grid, ends)
+    return RowPeriods(str(node.freq), ends, released, dataset.start)
 
 
 def _benchmark_text(study: Spec) -> str:

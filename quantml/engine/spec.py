@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, field, fields, is_dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from quantml.clock.fills import Fill
 from quantml.clock.schedules import Dates
@@ -14,6 +14,7 @@ from quantml.engine.forecasters import Average, Forecast, check_models, given_fe
 from quantml.errors import InputError, require_choice, require_count
 from quantml.features.expressions import Node, Source, sources
 from quantml.features.feature import Feature, node_of
+from quantml.features.releases import require_release
 from quantml.features.targets import Target
 from quantml.portfolio.portfolio import Portfolio
 
@@ -44,6 +45,7 @@ class Spec:
     half_life: float | None = None
     balance: bool = False
     tune: Dates | None = None
+    score_on: str | int = "latest"
     title: str = "Study"
     origin: Origin = field(default_factory=lambda: Origin(None, {}), init=False)
 
@@ -81,6 +83,37 @@ class Spec:
             require_choice("fill", self.fill, ("next_close", "same_close"))
         if not 0 < self.threshold < 1:
             raise InputError(f"threshold={self.threshold!r} must be a probability between 0 and 1.")
+        self._check_release()
+
+    def _check_release(self) -> None:
+        if isinstance(self.score_on, str):
+            if self.score_on not in ("latest", "first"):
+                raise InputError(
+                    f"score_on={self.score_on!r} is unknown. Use 'latest', 'first' or a release's number."
+                )
+        else:
+            require_count("score_on", self.score_on)
+            object.__setattr__(self, "score_on", "first" if self.score_on == 1 else int(self.score_on))
+        if self.release is not None:
+            if self.target.returns is not None:
+                raise InputError(
+                    f"score_on={self.score_on!r} names a release, but returns have none. Leave it out."
+                )
+            require_release(self.target.nodes[0], self.release, "score_on")
+
+    @property
+    def release(self) -> int | None:
+        """The number of the release that forecasts are scored on; None for the latest values."""
+        return None if self.score_on == "latest" else 1 if self.score_on == "first" else int(self.score_on)
+
+    def by_horizon(self) -> dict[int, Self]:
+        """For the package's own use: the study at each horizon of its target, be they one or a list."""
+        if not self.target.horizons:
+            return {self.target.window.n: self}
+        studies = {horizon: copy(self) for horizon in self.target.horizons}
+        for horizon, study in studies.items():
+            vars(study)["target"] = self.target.at(horizon)
+        return studies
 
     @property
     def estimators(self) -> dict[str, Any]:

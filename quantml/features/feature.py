@@ -17,7 +17,7 @@ from quantml.clock.schedules import Dates, Schedule
 from quantml.errors import InputError, LookAheadError, require_count
 from quantml.execution.binding import bound
 from quantml.facts.table import union_entities
-from quantml.features import cross_section, vintages
+from quantml.features import cross_section, releases, vintages
 from quantml.features.current import (
     CrossSection,
     Latest,
@@ -175,6 +175,33 @@ class Feature:
         if max_age is None:
             return Feature(current(self.node))
         return Feature(Latest((periodic(self.node, "latest"),), _whole_days(max_age, "max_age")))
+
+    def release(self, n: int = 1) -> Feature:
+        """Take each period's value in the vintage of its `n`th release, and ignore later revisions.
+
+        `growth.release(1)` is growth as first published. The history that came with the first stored
+        vintage is missing, as its releases were not kept.
+
+        Parameters
+        ----------
+        n : int
+            From 1. Every later vintage of the series counts, whether or not it changed that period.
+        """
+        releases.require_release(periodic(self.node, "release"), n, "The release's number")
+        return Feature(releases.Release((self.node,), int(n)))
+
+    def revisions(self) -> pd.DataFrame:
+        """Return how each period's value changed after its first release.
+
+        Each value is computed inside its own vintage, so a change of base year does not revise growth.
+
+        Returns
+        -------
+        DataFrame
+            By `period`, and `entity` for a panel: the date `released_at`, the `first`, `second` and `third`
+            release, the `latest` value, and the `change` from first to latest.
+        """
+        return releases.revision_table(periodic(self.node, "revisions"))
 
     # Along periods
 

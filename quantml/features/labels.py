@@ -30,7 +30,8 @@ class Clock:
 
     `decisions` starts with the grid's days and runs on for as long as the schedule could. `checks` are the
     sorted days on which it matters whether a label is known, and a return is known to them `delay` days
-    after its close. `stop_return` is booked where an asset's returns stop with no delisting.
+    after its close. `stop_return` is booked where an asset's returns stop with no delisting. With
+    `release`, each outcome is that of this release, whatever vintage is asked for.
     """
 
     grid: Grid
@@ -40,6 +41,7 @@ class Clock:
     stop_return: float = 0.0
     markets: Markets = field(default_factory=Markets)
     delay: int = 0
+    release: int | None = None
 
 
 class Interim(NamedTuple):
@@ -55,7 +57,8 @@ class Outcome:
 
     `ends` is the day on which the window ends, `whole` the first check at which the data had reached that
     end, and `settled` the first day on which it counts as settled. `ends_at`, `whole_at` and `settled_at`
-    spell them out row by row. `values` takes a vintage's day.
+    spell them out row by row. `values` takes a vintage's day. The rows of a nowcast that were `published` at
+    their decision have no value. `released` holds the values to score on, if they are not the latest.
     """
 
     ends: ByRow
@@ -63,6 +66,8 @@ class Outcome:
     settled: ByRow
     values: Values
     interim: Interim | None = None
+    published: Mask | None = None
+    released: Floats | None = None
 
     @property
     def ends_at(self) -> Days:
@@ -80,6 +85,11 @@ class Outcome:
     def usable_at(self) -> Days:
         """The first day on which a fit may use each row."""
         return np.maximum(self.whole_at, self.settled_at)
+
+    @property
+    def scored(self) -> Floats:
+        """The values that forecasts are scored on."""
+        return self.values(LAST_DAY) if self.released is None else self.released
 
     def kept(self) -> Outcome:
         """The same outcome, whose latest values are computed once and are missing until they are whole."""

@@ -1,5 +1,6 @@
 """The windows of `qm.ahead` and `qm.forward_return`: where each ends, when that is known, and its value."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -11,35 +12,95 @@ from quantml.clock.periods import LAST_DAY, NEVER, Days, Floats, Mask
 from quantml.errors import InputError
 from quantml.facts.table import blocks
 from quantml.facts.vintage import Block, positions
-from quantml.features import vintages, windows
+from quantml.features import releases, vintages, windows
 from quantml.features.grid import ByDate, ByRow, Grid
 from quantml.features.labels import Clock, Interim, Outcome
 from quantml.features.market import Break, find_gaps, patience
-from quantml.features.nodes import Node, with_lag
+from quantml.features.nodes import Node, sources, with_lag
 from quantml.features.operators import reach_of
-from quantml.features.traded import Traded
+from quantml.features.traded import Markets, Traded
 
 
-def ahead_outcome(node: Node, n: int, how: str, settle: int, clock: Clock) -> Outcome:
+def ahead_ends(node: Node, n: int, start: str, grid: Grid, markets: Markets) -> ByRow:
+    """The last day of the period `n` after each row's own, or after its last published one; or NEVER."""
+    origin = ByDate(grid.days, grid) if start == "decision" else _last_published(node, grid)
+    freq = str(node.freq)
+    if freq == "D":
+        return _days_ahead(node, markets.of(node).ends, grid, origin, n)
+    return _each(origin, lambda days: periods.period_end(periods.period_number(days, freq) + n, freq))
+
+
+def ahead_outcome(node: Node, n: int, how: str, settle: int, start: str, clock: Clock) -> Outcome:
     """The outcome of `qm.ahead`."""
     freq, grid = str(node.freq), clock.grid
-    if freq == "D":
-        block = vintages.vintage(node, LAST_DAY)
-        axis = clock.markets.of(node).ends
-        ends, settled = (_days_ahead(node, block, axis, grid, step) for step in (n, n + settle))
-    else:
-        last = periods.period_number(grid.days, freq) + n
-        ends = ByDate(periods.period_end(last, freq), grid)
-        settled = ByDate(periods.period_end(last + settle - 1, freq) + 1, grid)
+    ends = ahead_ends(node, n, start, grid, clock.markets)
+    settled: ByRow = ByDate(grid.days, grid)
+    if settle and freq == "D":
+        settled = ahead_ends(node, n + settle, start, grid, clock.markets)
+    elif settle:
+        settled = _settled_at(ends, settle, freq)
+    published = _already_published(node, ends, settle, settled, grid) if n <= 0 else None
+
+    def summary(block: Block) -> Floats:
+        summarise = partial(_summarise, n=n, how=how, may_exit=node.entities is not None)
+        return windows.along(_counted_days(block), summarise, block.values)
 
     def values(day: int) -> Floats:
-        block = vintages.vintage(node, day)
-        summarise = partial(_summarise, n=n, how=how, may_exit=node.entities is not None)
-        summary = windows.along(_counted_days(block), summarise, block.values)
-        return _gather(node, grid, summary, _columns(block.period, ends))
+        if clock.release is None:
+            block = vintages.vintage(node, day)
+            axis, matrix = block.period, summary(block)
+        else:
+            axis, days = releases.release_days(true := releases.as_published(node), clock.release)
+            matrix = releases.values_on(true, axis, days, summary)
+        found = _gather(node, grid, matrix, _columns(axis, ends))
+        return found if published is None else np.where(published, np.nan, found)
 
-    whole_at = _known_at(clock.markets.of(node), grid, clock.checks, ends, patience(freq))
-    return Outcome(ends, whole_at, settled if settle else ByDate(grid.days, grid), values)
+    # Which trading day lies behind a decision is sure only once the data has reached the decision.
+    awaited = np.maximum(ends[:], grid.day) if freq == "D" and n <= 0 else ends
+    whole = _known_at(clock.markets.of(node), grid, clock.checks, awaited, patience(freq))
+    if n <= 0 or start != "decision":  # no fit trains on the row that it forecasts
+        whole = np.maximum(whole, grid.day + 1)
+    return Outcome(ends, whole, settled, values, published=published)
+
+
+def first_released(node: Node, grid: Grid, ends: ByRow) -> Days:
+    """The day on which each row's period was first published, or NEVER."""
+    axis, days = releases.release_days(node, 1)
+    found = _gather(node, grid, days.astype(float), _columns(axis, ends))
+    return np.nan_to_num(found, nan=NEVER).astype(np.int32)
+
+
+def _each(days: ByRow, function: Callable[[Days], Days]) -> ByRow:
+    """A function of each row's day. A day that is unknown gives NEVER."""
+    if isinstance(days, ByDate):
+        return ByDate(_each(days.values, function)[:], days.grid)
+    is_known, found = np.abs(days) < NEVER, np.full(len(days), NEVER, dtype=np.int32)
+    found[is_known] = function(days[is_known])
+    return found
+
+
+def _settled_at(ends: ByRow, settle: int, freq: str) -> ByRow:
+    """The first day of the period `settle` after each end."""
+    return _each(
+        ends, lambda days: periods.period_end(periods.period_number(days, freq) + settle - 1, freq) + 1
+    )
+
+
+def _last_published(node: Node, grid: Grid) -> ByRow:
+    """The end of the last period that each row's entity had published at the decision, or -NEVER."""
+    reach = reach_of(node, grid.days)
+    if node.entities is None:
+        return ByDate(reach[0], grid)
+    return np.vstack([reach, np.full_like(grid.days, -NEVER)])[grid.positions_in(node.entities), grid.date]
+
+
+def _already_published(node: Node, ends: ByRow, settle: int, settled: ByRow, grid: Grid) -> Mask:
+    """The rows whose outcome was out at their decision. A value that has yet to settle is not."""
+    is_out = _last_published(releases.as_published(node), grid)[:] >= ends[:]
+    own = max(source.stored.info.extra.get("settle", 0) for source in sources(node))
+    if own > settle:
+        settled = _settled_at(ends, own, str(node.freq))
+    return is_out & (settled[:] <= grid.day)
 
 
 def _columns(axis: Days, days: ByRow) -> ByRow:
@@ -60,22 +121,21 @@ def _counted_days(block: Block) -> Mask | None:
     return counted
 
 
-def _days_ahead(node: Node, block: Block, axis: Days, grid: Grid, n: int) -> ByRow:
-    """For each row, its entity's `n`th trading day after the decision; NEVER beyond the data."""
+def _days_ahead(node: Node, axis: Days, grid: Grid, origin: ByRow, n: int) -> ByRow:
+    """For each row, its entity's `n`th trading day after its origin; NEVER beyond the data."""
 
-    def among(days: Days, decided_at: Days) -> Days:
-        later = np.searchsorted(days, decided_at, side="right") + n - 1
-        later[decided_at < axis[:1].sum()] = len(days)
+    def among(days: Days, since: Days) -> Days:
+        later = np.searchsorted(days, since, side="right") + n - 1
+        later[(since < axis[:1].sum()) | (since > axis[-1:].sum()) | (later < 0)] = len(days)
         return np.append(days, [NEVER]).astype(np.int32)[np.minimum(later, len(days))]
 
-    shared, counted = ByDate(among(axis, grid.days), grid), _counted_days(block)
+    shared, counted = _each(origin, partial(among, axis)), _counted_days(vintages.vintage(node, LAST_DAY))
     if counted is None or counted.all():
         return shared
-    odd = np.flatnonzero(~counted.all(axis=1))
-    own = np.array([among(axis[counted[entity, : len(axis)]], grid.days) for entity in odd])
     ends, entity = shared[:], grid.positions_in(node.entities)
-    rows = np.flatnonzero(np.isin(entity, odd))
-    ends[rows] = own[np.searchsorted(odd, entity[rows]), grid.date[rows]]
+    odd = np.flatnonzero(np.isin(entity, np.flatnonzero(~counted.all(axis=1))))
+    for own, rows in pd.Series(odd).groupby(entity[odd]).indices.items():
+        ends[odd[rows]] = among(axis[counted[own, : len(axis)]], origin[odd[rows]])
     return ends
 
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-from numbers import Real
-from typing import ClassVar, NamedTuple
+from itertools import islice
+from numbers import Integral, Real
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from pandas.api.types import is_list_like
 
 from quantml.clock import periods
 from quantml.clock.periods import Floats
@@ -18,10 +21,11 @@ from quantml.features.grid import ByDate, ByRow, Grid
 from quantml.features.labels import Clock, Outcome
 from quantml.features.nodes import Node
 from quantml.features.operators import Pointwise, comparison
-from quantml.features.outcomes import ahead_outcome, return_outcome
-from quantml.features.traded import returns_node
+from quantml.features.outcomes import ahead_ends, ahead_outcome, return_outcome
+from quantml.features.traded import Markets, returns_node
 
 _MOST_YEARS = 100  # the longest horizon
+_MOST_HORIZONS = 500
 _COMPARISONS: dict[str, np.ufunc] = {
     ">": np.greater,
     ">=": np.greater_equal,
@@ -38,6 +42,7 @@ class Ahead:
     n: int
     how: str
     settle: int = 0
+    start: str = "decision"
 
     @property
     def nodes(self) -> tuple[Node, ...]:
@@ -46,10 +51,15 @@ class Ahead:
     @property
     def text(self) -> str:
         settle = f", settle={self.settle}" if self.settle else ""
-        return f"ahead({self.node.text}, {self.n}, how={self.how!r}{settle})"
+        start = f", start={self.start!r}" if self.start != "decision" else ""
+        return f"ahead({self.node.text}, {self.n}, how={self.how!r}{settle}{start})"
+
+    def ends(self, grid: Grid, markets: Markets) -> ByRow:
+        """The last day of the period that each row forecasts, or NEVER."""
+        return ahead_ends(self.node, self.n, self.start, grid, markets)
 
     def outcome(self, clock: Clock) -> Outcome:
-        return ahead_outcome(self.node, self.n, self.how, self.settle, clock)
+        return ahead_outcome(self.node, self.n, self.how, self.settle, self.start, clock)
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,13 +132,14 @@ class Target:
 
     window: Ahead | ForwardReturn
     steps: tuple[Step, ...] = ()
+    horizons: tuple[int, ...] = ()  # if a list was given; the window is then that of the last
 
     looks_ahead: ClassVar[bool] = True
 
     @property
     def text(self) -> str:
         """The target as it was written."""
-        text = self.window.text
+        text = replace(self.window, n=list(self.horizons)).text if self.horizons else self.window.text  # type: ignore[arg-type]
         for step in self.steps:
             text = step.spell(text)
         return text
@@ -147,6 +158,21 @@ class Target:
     def decisions(self) -> int | None:
         """How many decisions the window spans, if it is counted in them."""
         return self.window.n if isinstance(self.window, ForwardReturn) else None
+
+    @property
+    def is_timed_by_releases(self) -> bool:
+        """Whether it is a nowcast or a backcast, or counts from the last published period."""
+        return isinstance(self.window, Ahead) and (self.window.n < 1 or self.window.start == "published")
+
+    @property
+    def is_cumulative(self) -> bool:
+        """Whether it asks if an event comes within the horizon, which a longer one can only make likelier."""
+        is_any = isinstance(self.window, Ahead) and self.window.how == "any"
+        return is_any and all(step.name in (">", ">=") for step in self.steps)
+
+    def at(self, horizon: int) -> Target:
+        """For the package's own use: the same target at one horizon."""
+        return replace(self, window=replace(self.window, n=horizon), horizons=())
 
     def outcome(self, clock: Clock) -> Outcome:
         """When each row's window ends, when it is known, and its value."""
@@ -204,8 +230,10 @@ class Target:
         return replace(self, steps=(*self.steps, step))
 
 
-def ahead(feature: Feature, n: int, how: str = "last", *, settle: int = 0) -> Target:
-    """Forecast a feature over the `n` periods after the decision's own.
+def ahead(
+    feature: Feature, n: int | Iterable[int], how: str = "last", *, settle: int = 0, start: str = "decision"
+) -> Target:
+    """Forecast a feature `n` periods ahead, or over those periods.
 
     A fit sees the label as it stood on the fit's date, and only once its window is whole. In a panel, a
     window that an entity's exit cuts short is whole at its scheduled end.
@@ -214,13 +242,18 @@ def ahead(feature: Feature, n: int, how: str = "last", *, settle: int = 0) -> Ta
     ----------
     feature : Feature
         A series or panel with periods.
-    n : int
-        The horizon in the feature's periods, up to 100 years of them.
+    n : int or list of int
+        The horizon in the feature's periods, up to 100 years of them. 0 is a nowcast of the decision's own
+        period, and -1 a backcast of the one before. Decisions at which that period is already published are
+        neither trained on nor scored. A list gives a result for each horizon, from one dataset.
     how : {"last", "any", "sum", "mean"}
-        What to take of those periods. "any" is 1 if any of them is not zero.
+        What to take of the periods from 1 to `n`. "any" is 1 if any of them is not zero.
     settle : int
         Fits use only windows that ended this many periods before the fit's own, which suits labels that
         are declared late. Outcomes younger than that are provisional, and are not scored.
+    start : {"decision", "published"}
+        Count from the period that holds the decision, or from the last one published by then. On 31 March,
+        with February the last month published, `n=1` is April or March.
 
     Examples
     --------
@@ -231,12 +264,23 @@ def ahead(feature: Feature, n: int, how: str = "last", *, settle: int = 0) -> Ta
     node = node_of(feature, "qm.ahead()")
     require_choice("how", how, ("last", "any", "sum", "mean"))
     periodic(node, "ahead")
-    _require_horizon("n", n, node)
+    require_choice("start", start, ("decision", "published"))
     _require_horizon("settle", settle, node, least=0)
-    return Target(Ahead(node, n, how, settle))
+    horizons = _horizons(n, node, least=None)
+    if horizons[0] < 1 and how != "last":
+        raise InputError(
+            f"how={how!r} takes the periods from 1 to n, and n={horizons[0]} leaves none. Use n of 1 or "
+            "more, or leave how out to forecast that one period."
+        )
+    if horizons[0] < 1 and start == "published":
+        raise InputError(
+            f"With start='published', n={horizons[0]} is a period that is already published. Use n of 1 or "
+            "more. To forecast a revision, take a later release as the target, such as feature.release(3)."
+        )
+    return Target(Ahead(node, horizons[-1], how, settle, start), horizons=horizons if _is_list(n) else ())
 
 
-def forward_return(returns: Feature, n: int = 1, *, excess: Feature | None = None) -> Target:
+def forward_return(returns: Feature, n: int | Iterable[int] = 1, *, excess: Feature | None = None) -> Target:
     """Forecast the return from this decision's fill to the fill `n` decisions later.
 
     An asset that delists earns its exit return and then nothing, and its label becomes known at the
@@ -246,25 +290,44 @@ def forward_return(returns: Feature, n: int = 1, *, excess: Feature | None = Non
     ----------
     returns : Feature
         Simple returns as decimals, at any frequency up to that of the decisions.
-    n : int
-        The horizon in decisions, up to 100 years of the returns' periods.
+    n : int or list of int
+        The horizon in decisions, up to 100 years of the returns' periods. A list gives a result for each.
     excess : Feature, optional
         Returns of the same frequency, such as those of bills, whose own compounded return is subtracted.
     """
     node = returns_node(returns, "qm.forward_return()")
-    _require_horizon("n", n, node)
-    if excess is None:
-        return Target(ForwardReturn(node, n))
-    base = returns_node(excess, "excess=")
-    Pointwise((node, base), "({} - {})", (None, None))  # refuses different frequencies
-    return Target(ForwardReturn(node, n, base))
+    horizons = _horizons(n, node, least=1)
+    base = None if excess is None else returns_node(excess, "excess=")
+    if base is not None:
+        Pointwise((node, base), "({} - {})", (None, None))  # refuses different frequencies
+    return Target(ForwardReturn(node, horizons[-1], base), horizons=horizons if _is_list(n) else ())
 
 
-def _require_horizon(argument: str, n: int, node: Node, least: int = 1) -> None:
-    require_count(argument, n, least)
+def _is_list(n: object) -> bool:
+    return bool(is_list_like(n)) and not isinstance(n, dict)
+
+
+def _horizons(n: Any, node: Node, least: int | None) -> tuple[int, ...]:
+    """One horizon or several, checked and sorted."""
+    given = list(islice(n, _MOST_HORIZONS + 1)) if _is_list(n) else [n]
+    if not 0 < len(given) <= _MOST_HORIZONS:
+        raise InputError(f"n takes one horizon or a list of 1 to {_MOST_HORIZONS}, such as [1, 3, 6].")
+    for horizon in given:
+        _require_horizon("n", horizon, node, least)
+    if repeated := [horizon for horizon in given if given.count(horizon) > 1]:
+        raise InputError(f"n lists the horizon {repeated[0]} twice. Remove one.")
+    return tuple(sorted(map(int, given)))
+
+
+def _require_horizon(argument: str, n: int, node: Node, least: int | None) -> None:
+    if least is not None:
+        require_count(argument, n, least)
+    elif isinstance(n, bool) or not isinstance(n, Integral):
+        raise InputError(f"{argument} must be a whole number of periods, not {n!r}.")
     most = _MOST_YEARS * periods.PER_YEAR[str(node.freq)[0]]
-    if n > most:
+    if abs(n) > most:
+        side = "ahead" if n > 0 else "back"
         raise InputError(
-            f"{argument}={n:,} looks more than {_MOST_YEARS} years ahead in {node.text}, which is "
+            f"{argument}={n:,} looks more than {_MOST_YEARS} years {side} in {node.text}, which is "
             f"{periods.freq_name(str(node.freq))}. Count periods, up to {most:,}."
         )

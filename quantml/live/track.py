@@ -12,9 +12,9 @@ import pandas as pd
 
 from quantml import metrics
 from quantml.clock import periods
-from quantml.clock.periods import LAST_DAY, NEVER, Days
+from quantml.clock.periods import NEVER, Days
 from quantml.clock.schedules import unending
-from quantml.engine.dataset import Dataset, clock
+from quantml.engine.dataset import Dataset, clock, outcome_of
 from quantml.engine.forecast import as_event
 from quantml.engine.forecasters import raw_signals
 from quantml.engine.spec import Spec
@@ -146,10 +146,10 @@ def _outcomes(study: Spec, dataset: Dataset, index: pd.Index, scheduled: Days) -
         rows = np.flatnonzero(counted & (delay == shift))
         days = scheduled[slot[rows[0]] :] + shift
         grid = Grid(days, entities, slot[rows] - slot[rows[0]], entity[rows])
-        outcome = study.target.outcome(clock(study, dataset.timetable, grid, days, days))
+        outcome = outcome_of(study, clock(study, dataset.timetable, grid, days, days))
         is_settled = (outcome.whole_at < NEVER) & (outcome.settled_at <= dataset.timetable.now)
         is_settled &= outcome.ends_at <= dataset.settled_until
-        yield pd.Series(np.where(is_settled, outcome.values(LAST_DAY), np.nan), index[rows])
+        yield pd.Series(np.where(is_settled, outcome.scored, np.nan), index[rows])
 
 
 def _last_day_seen(run: Record) -> str:

@@ -19,7 +19,7 @@ _DIRECTION = ["hit_rate", "false_alarm_rate", "directional_accuracy", "always_up
 _RANKING = ["auc", "auc_ovo", "rank_ic", "rank_ic_t"]
 _COLUMNS = {
     "classification": ["auc", "brier", "log_loss", "brier_skill", *_DIRECTION, "precision", "f1"],
-    "regression": ["rmse", "mae", "oos_r2", "auc", *_DIRECTION],
+    "regression": ["rmse", "mae", "relative_rmse", "oos_r2", "auc", *_DIRECTION],
 }
 
 
@@ -183,7 +183,12 @@ def _error_scores(rows: SharedRows, number: int, benchmark: int, task: str) -> d
     squared, rival_squared, loss = ratio(sums, rows.count)
     skill = 1 - ratio(squared, rival_squared)
     if task == "regression":
-        return {"rmse": squared**0.5, "mae": loss, "oos_r2": skill}
+        return {
+            "rmse": squared**0.5,
+            "mae": loss,
+            "relative_rmse": ratio(squared, rival_squared) ** 0.5,
+            "oos_r2": skill,
+        }
     return {"brier": squared, "log_loss": loss, "brier_skill": skill}
 
 

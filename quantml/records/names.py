@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any
 
 from quantml.clock.schedules import Schedule
-from quantml.features import current, nodes, operators, targets
+from quantml.features import current, nodes, operators, releases, targets
 from quantml.models import validation
 
 _TAGS: dict[Any, str] = {
@@ -21,6 +21,7 @@ _TAGS: dict[Any, str] = {
     operators.Ewm: "Ewm",
     operators.Resample: "Resample",
     operators.Pipe: "Pipe",
+    releases.Release: "Release",
     current.Latest: "Latest",
     current.CrossSection: "CrossSection",
     targets.Ahead: "Ahead",

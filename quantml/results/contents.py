@@ -19,6 +19,7 @@ from quantml.walkforward.forecasts import Kind
 
 if TYPE_CHECKING:
     from quantml.portfolio.result import Backtest
+    from quantml.results.periods import RowPeriods
     from quantml.results.plots import ResultPlots
     from quantml.walkforward.loop import Run
 
@@ -48,6 +49,7 @@ class Contents:
     forecast_trials: int = 0
     benchmark_text: str = ""
     spells: pd.DataFrame = field(default_factory=pd.DataFrame)
+    row_periods: RowPeriods | None = None
     saved_tables: dict[str, effects.Tables] = field(default_factory=dict)  # a loaded result's, for `runs`
     scores_provisional: bool = False  # true of results saved by the first release, which scored every row
 
@@ -55,6 +57,22 @@ class Contents:
     def signals(self) -> tuple[str, ...]:
         """The models that are raw signals, which get only scores of rank and direction."""
         return tuple(self.forecast_evaluation.signals)
+
+    @property
+    def periods(self) -> pd.Series:
+        """By row, the period that it forecasts: the last of its window. NaT if that is not yet known."""
+        return self._row_periods.periods(self.outcomes.index)
+
+    @property
+    def released_at(self) -> pd.Series:
+        """By row, the date of its period's first release. NaT if that is unknown, and for market data."""
+        return self._row_periods.released_at(self.outcomes.index)
+
+    @property
+    def _row_periods(self) -> RowPeriods:
+        if self.row_periods is None:
+            raise InputError("This result was saved without its periods. Run the study again.")
+        return self.row_periods
 
     @cached_property
     def assumptions(self) -> list[str]:

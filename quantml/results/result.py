@@ -26,7 +26,9 @@ class Result(Contents):
     task : {"regression", "classification"}
         Whether the benchmark and the fitted models forecast a mean or probabilities.
     outcomes : Series
-        What followed each decision, in the latest vintage; missing while it is unknown.
+        What followed each decision, in the vintage that `score_on` names; missing while it is unknown.
+    periods, released_at : Series
+        The period that each row forecasts, and the date of its first release.
     provisional : Series
         Which outcomes have not settled yet. They are left out of every score, test and figure.
     benchmark : Series or DataFrame

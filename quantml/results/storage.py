@@ -25,6 +25,7 @@ from quantml.errors import InputError, StoreError
 from quantml.facts.files import atomic, flush
 from quantml.facts.strict_json import to_json
 from quantml.notes import Note, NoteKind
+from quantml.results.periods import RowPeriods
 from quantml.results.saved_backtest import SavedBacktest, totals_frame
 from quantml.walkforward.forecasts import Kind
 
@@ -132,11 +133,13 @@ def _manifest(result: Contents, shelf: _Shelf) -> dict[str, Any]:
         return {"totals": shelf.put(totals_frame(backtest)), "notes": backtest.notes, "name": backtest.name}
 
     rows = {"outcome": result.outcomes.to_numpy(), "provisional": result.provisional.to_numpy()}
+    rows |= {} if result.row_periods is None else result.row_periods.columns()
     return {
         "format": _FORMAT,
         "format_version": FORMAT_VERSION,
         **{name: getattr(result, name) for name in (*_PLAIN, "kinds", "trials", "scores_provisional")},
         "forecast_trials": result.forecast_trials,
+        "freq": result.row_periods and result.row_periods.freq,
         **{name: getattr(result, name) for name in ("assumptions", "signals")},  # part of version 1
         **{name: shelf.put(getattr(result, name)) for name in _TABLES},
         "notes": [asdict(note) for note in result.notes],
@@ -222,6 +225,10 @@ def _fields(
         "forecasts": forecasts,
         "outcomes": rows["outcome"],
         "provisional": rows["provisional"],
+        "row_periods": manifest.get("freq")
+        and RowPeriods(
+            manifest["freq"], *(rows[name].to_numpy() for name in ("ends", "released") if name in rows)
+        ),
         "benchmark": benchmark.squeeze(axis=1),
         "backtests": {name: with_targets(name) for name in manifest["backtests"]},
         "passive": manifest["passive"] and backtest(manifest["passive"]),

@@ -47,6 +47,9 @@ class Study(Spec):
         The probability above which the event is predicted, if the target is yes or no.
     half_life, balance, tune
         Sample weights, and a slower schedule for hyperparameter searches, as in `qm.walk_forward`.
+    score_on : "latest", "first" or int
+        The outcomes to score: today's values, the first release of each period, or its release of this
+        number. Fits always train on the values as they stood at the time.
     title : str
         The report's heading.
 
@@ -93,7 +96,7 @@ class Study(Spec):
         return recorder.with_history(result, recorder.add(self, hashes, result, earlier), earlier)
 
     def frame(self) -> pd.DataFrame:
-        """Return the features as first seen and the latest `outcome`, without fitting anything.
+        """Return the features as first seen and the `outcome` to score, without fitting anything.
 
         Returns
         -------

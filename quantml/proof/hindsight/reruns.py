@@ -132,7 +132,9 @@ def _train_alike(before: Dataset, after: Dataset) -> bool:
 
 def _shuffled(model: object, dataset: Dataset, n_jobs: int | None) -> pd.DataFrame:
     """Out-of-fold forecasts. Rows without an outcome are in no fold, and get those of an ordinary fit."""
-    forecasts = shuffled_forecasts(model, dataset.rows, dataset.outcomes.to_numpy()).iloc[dataset.start :]
+    forecasts = shuffled_forecasts(model, dataset.rows, dataset.outcome.values(LAST_DAY)).iloc[
+        dataset.start :
+    ]
     open_days = dataset.rows.day[dataset.start :][forecasts.isna().any(axis=1).to_numpy()]
     if not len(open_days):
         return forecasts

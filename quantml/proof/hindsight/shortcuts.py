@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from quantml.clock import periods
-from quantml.clock.periods import FIRST_DAY, NEVER
+from quantml.clock.periods import FIRST_DAY, LAST_DAY, NEVER
 from quantml.engine.dataset import Dataset, build_dataset
 from quantml.engine.spec import Spec, features_in
 from quantml.engine.timetable import as_seen
@@ -121,7 +121,7 @@ class Setup:
         dataset = build_dataset(study)
         if self.purged:
             return dataset
-        outcomes = dataset.outcomes.to_numpy()
+        outcomes = dataset.outcome.values(LAST_DAY)
         known_at = np.where(np.isnan(outcomes), NEVER, dataset.rows.day + 1).astype(np.int32)
         return replace(dataset, rows=replace(dataset.rows, labels=Labels(known_at, outcomes)))
 
