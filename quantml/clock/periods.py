@@ -1,6 +1,8 @@
 """The calendar. A date is a count of days since 1970-01-01, and a period is named by its last day.
 
-A frequency is one of "D" (trading days), "W-MON" to "W-SUN" (weeks ending on that day), "M", "Q", "Y".
+A frequency is one of "D" (trading days), "W-MON" to "W-SUN" (weeks ending on that day), "M", "Q", "Y"; or,
+for a few official series, "SA" (calendar half-years) and "BW-MON1" to "BW-SUN2" (fortnights ending on that
+day, in either of two alternate weeks).
 """
 
 from datetime import date
@@ -22,14 +24,21 @@ LAST_DAY = 100_000  # in 2243
 NEVER = 1_000_000  # later than any date; -NEVER is earlier than any
 LONGEST_HALT = 365  # days between two prices; after a longer gap the ticker may be another firm's
 
-FREQ_NAMES = {"D": "daily", "W": "weekly", "M": "monthly", "Q": "quarterly", "Y": "yearly"}
-_MAX_AGE = {"D": 10, "W": 35, "M": 135, "Q": 275, "Y": 640}
-PER_YEAR = {"D": 252, "W": 52, "M": 12, "Q": 4, "Y": 1}
-_MONTHS = {"M": 1, "Q": 3, "Y": 12}
+# By the first letter of the frequency, fastest first.
+FREQ_NAMES = {
+    "D": "daily", "W": "weekly", "B": "biweekly", "M": "monthly", "Q": "quarterly", "S": "semiannual",
+    "Y": "yearly",
+}  # fmt: skip
+FASTEST_FIRST = "".join(FREQ_NAMES)
+_MAX_AGE = {"D": 10, "W": 35, "B": 56, "M": 135, "Q": 275, "S": 460, "Y": 640}
+PER_YEAR = {"D": 252, "W": 52, "B": 26, "M": 12, "Q": 4, "S": 2, "Y": 1}
+_MONTHS = {"M": 1, "Q": 3, "SA": 6, "Y": 12}
 _WEEKS = tuple(f"W-{day}" for day in ("THU", "FRI", "SAT", "SUN", "MON", "TUE", "WED"))  # day 0 is a Thursday
+_FORTNIGHTS = tuple(f"B{week}{turn}" for turn in "12" for week in _WEEKS)
+_CYCLES = {"W": _WEEKS, "B": _FORTNIGHTS}  # of so many days; the nth of each ends on day n
 _SPELLINGS = {
-    **{freq: freq for freq in (*FREQ_NAMES, *_WEEKS)},
-    **{name.upper(): freq for freq, name in FREQ_NAMES.items()},
+    **{freq: freq for freq in ("D", "W", "BW", *_MONTHS, *_WEEKS, *_FORTNIGHTS)},
+    **{name.upper(): {"B": "BW", "S": "SA"}.get(letter, letter) for letter, name in FREQ_NAMES.items()},
     **{"B": "D", "ME": "M", "MS": "M", "QE": "Q", "QS": "Q", "Q-DEC": "Q"},
     **{"A": "Y", "YE": "Y", "YS": "Y", "Y-DEC": "Y", "ANNUAL": "Y"},
 }
@@ -42,16 +51,18 @@ def parse_freq(text: str, days: Days | None = None) -> str:
     freq = _SPELLINGS.get(str(text).upper())
     if freq is None:
         raise InputError(
-            f"The frequency {text!r} is unknown. Use 'D', 'W', 'M', 'Q' or 'Y'; the clock runs in whole days."
+            f"The frequency {text!r} is unknown. Use 'D', 'W', 'M', 'Q' or 'Y', or 'biweekly' or "
+            "'semiannual'; the clock runs in whole days."
         )
-    if freq != "W":
+    if freq not in ("W", "BW"):
         return freq
-    return "W-FRI" if days is None or not len(days) else _WEEKS[np.bincount(days % 7).argmax()]
+    cycle = _CYCLES[freq[0]]
+    return cycle[1] if days is None or not len(days) else cycle[np.bincount(days % len(cycle)).argmax()]
 
 
 def freq_name(freq: str) -> str:
     """The frequency in words."""
-    return FREQ_NAMES[freq[0]] + (f" ({freq})" if freq[0] == "W" else "")
+    return FREQ_NAMES[freq[0]] + (f" ({freq})" if freq[0] in _CYCLES else "")
 
 
 def max_age(freq: str) -> int:
@@ -97,7 +108,7 @@ def _stamps(index: pd.Index, what: str) -> pd.DatetimeIndex:
 def _stamp(value: object, what: str) -> pd.Timestamp:
     """One date. Text must start with the year, since 01/02/2024 has two readings."""
     if isinstance(value, pd.Period):
-        return value.end_time.normalize() if value.freqstr[0] in FREQ_NAMES else value.start_time
+        return value.end_time.normalize() if value.freqstr.lstrip("26")[0] in FREQ_NAMES else value.start_time
     text = str(value).strip()
     try:
         if isinstance(value, date | np.datetime64):
@@ -134,7 +145,9 @@ def to_dates(days: Any, name: str | None = None) -> pd.DatetimeIndex:
 
 
 def to_periods(days: Any, freq: str) -> pd.PeriodIndex:
-    """The pandas periods that hold these days."""
+    """The pandas periods that hold these days. pandas names a half-year or fortnight by its start."""
+    if freq[0] in "BS":
+        return to_dates(start_of(days, freq), "period").to_period("6M" if freq == "SA" else f"2{freq[1:-1]}")
     return to_dates(days, "period").to_period(freq)
 
 
@@ -144,8 +157,10 @@ def day_text(day: Any) -> str:
 
 
 def period_texts(days: Any, freq: str) -> list[str]:
-    """The periods that hold these days, as 2024-01 or 2024Q1; a week is named by its last day."""
-    return list(to_periods(days, "D" if freq[0] == "W" else freq).astype(str))
+    """The periods that hold these days, as 2024-01, 2024Q1 or 2024H1; a week is named by its last day."""
+    if freq == "SA":
+        return [f"{1970 + half // 2}H{half % 2 + 1}" for half in period_number(days, freq).tolist()]
+    return list(to_periods(days, "D" if freq[0] in _CYCLES else freq).astype(str))
 
 
 def period_text(day: Any, freq: str) -> str:
@@ -158,8 +173,8 @@ def period_number(days: Any, freq: str) -> Days:
     days = np.asarray(days)
     if freq == "D":
         return days
-    if freq[0] == "W":
-        return (days - _WEEKS.index(freq) + 6) // 7
+    if cycle := _CYCLES.get(freq[0]):
+        return (days - cycle.index(freq) - 1) // len(cycle) + 1
     low, high = (int(days.min()), int(days.max())) if days.size else (0, 0)
     if days.size > high - low + 1:  # NumPy's calendar is slow: convert each day of the range once
         return period_number(np.arange(low, high + 1), freq)[days - low]
@@ -171,8 +186,8 @@ def period_end(numbers: Any, freq: str) -> Days:
     numbers = np.asarray(numbers)
     if freq == "D":
         return numbers
-    if freq[0] == "W":
-        return numbers * 7 + _WEEKS.index(freq)
+    if cycle := _CYCLES.get(freq[0]):
+        return numbers * len(cycle) + cycle.index(freq)
     low, high = (int(numbers.min()), int(numbers.max())) if numbers.size else (0, 0)
     if numbers.size > high - low + 1:
         return period_end(np.arange(low, high + 1), freq)[numbers - low]

@@ -5,7 +5,8 @@
 2. A daily close of another market may come hours after the one that is traded. It is seen from the next
    day, unless both have named calendars that say otherwise. If the traded assets themselves are of several
    markets, that goes for all of them. Weekly or slower returns with no calendar show no market, so every
-   daily series may be another's, except those of the traded assets themselves.
+   daily series may be another's, except those of the traded assets themselves. Publishers' US returns are
+   known to be New York's, though they name no calendar.
 3. A decision that moves back to the last close before a holiday knows that the holiday has no close, so a
    month that ends on it is complete.
 """
@@ -18,11 +19,13 @@ import numpy as np
 from quantml.clock import periods
 from quantml.clock.calendar import LONGEST_CLOSURE, TradingCalendar
 from quantml.clock.periods import Days, Mask
-from quantml.facts.quotes import Quotes, named_calendars
+from quantml.facts.quotes import NEW_YORK, Quotes, named_calendars
 from quantml.facts.views import View
 from quantml.features.expressions import Source, sources
 from quantml.features.traded import Traded
 from quantml.inputs.labels import entity_positions
+
+_LAST_SATURDAY = int(np.datetime64("1952-05-24").astype(int))  # on which New York traded
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,8 +72,9 @@ class Closes:
         if not source.expires or not len(facts):
             return False
         is_later = self._of_other_markets(source)
-        for calendar, entities in named_calendars(facts).items() if self._hours is not None else ():
-            is_later[entities] = self._closes_later(calendar)
+        for calendar, entities in named_calendars(facts).items():
+            if self._hours is not None:
+                is_later[entities] = self._closes_later(calendar)
         if facts.entities is None or is_later.all() or not is_later.any():
             return bool(is_later.any())
         return tuple(facts.entities[is_later])
@@ -95,12 +99,19 @@ class Closes:
 
     @cached_property
     def _main_days(self) -> Days:
-        """The traded market's days. Weekly or slower returns show them only through a named calendar."""
+        """The traded market's days. Weekly or slower returns show them only if their market is known."""
         if self._quotes:
             return next(iter(self._quotes.values())).main_days
-        if self.traded.calendar.code is None or not len(self._sample_days):
-            return self._sample_days[:0]
-        return self.traded.calendar.sessions(int(self._sample_days[0]), int(self._sample_days[-1]))
+        days, calendar = self._sample_days, self.traded.calendar
+        if calendar.code is None:
+            days = days[(days > _LAST_SATURDAY) & self._is_new_york]
+        return calendar.sessions(int(days[0]), int(days[-1])) if len(days) else days
+
+    @cached_property
+    def _is_new_york(self) -> bool:
+        """Whether the returns name no calendar, and their publisher's market is New York."""
+        marks = (source.stored.info.extra.items() for source in sources(self.traded.node))
+        return not self.traded.calendars and all(NEW_YORK.items() <= extra for extra in marks)
 
     @cached_property
     def _has_several_markets(self) -> bool:
@@ -110,6 +121,8 @@ class Closes:
     @cached_property
     def _hours(self) -> np.ndarray | None:
         """On each decision's day, the time of the first traded close; None unless all have calendars."""
+        if self._is_new_york:
+            return TradingCalendar.exchange(NEW_YORK["market"]).closing_hours(self._sample_days)
         calendars, entities = self.traded.calendars, self.traded.node.entities
         if sum(map(len, calendars.values())) < (1 if entities is None else len(entities)):
             return None

@@ -72,6 +72,7 @@ def overwrite(old: Facts, new: Facts) -> Facts:
 def _joint_info(old: Info, new: Info) -> Info:
     return replace(
         old,
+        kind="forecast" if new.kind == "forecast" else old.kind,
         timing="assumed" if (old.timing, new.timing) == ("published", "assumed") else old.timing,
         description=new.description or old.description,
         notes=tuple(dict.fromkeys(old.notes + new.notes)),

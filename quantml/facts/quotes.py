@@ -18,6 +18,10 @@ from quantml.inputs.labels import is_thin
 
 CalendarCodes = str | Mapping[object, str]
 
+# An `Info.extra` for returns that close in New York. Unlike a named calendar it says nothing of single days,
+# so it holds through the Saturday sessions before 1952, and loads no calendar.
+NEW_YORK = {"market": "XNYS"}
+
 _KEY = "calendar:"  # in `Info.extra`, followed by the entity's id
 _FEW_DAYS = 5  # a year, by which two series of one market may differ, as US stocks and bonds do
 _JUDGED_DAYS = 500  # the latest quotes that a named calendar must fit; its older holidays are less sure

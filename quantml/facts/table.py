@@ -64,6 +64,11 @@ class Info:
         return "excess_returns" if self.excess else self.kind
 
     @property
+    def delay(self) -> int:
+        """The days by which a source that is slow to publish stays fresh for longer than others."""
+        return int(self.extra.get("delay", 0))
+
+    @property
     def is_state(self) -> bool:
         """Whether each value holds until the next one, and so never goes stale."""
         return self.kind in ("membership", "state")

@@ -137,7 +137,8 @@ class Timeline:
         A table of entity by day answers at once. Where that would be far larger than the number of
         `questions`, each answer starts from a coarse table and steps on from there.
         """
-        is_exact = self.withdraws or self.facts.width * len(days) <= max(questions, _TABLE_CELLS)
+        is_small = self.facts.width * len(days) <= max(questions, _TABLE_CELLS)
+        is_exact = is_small or self.withdraws or self.facts.info.kind == "forecast"
         marks, table = (days, self._frontier(days)) if is_exact else self._coarse
         column, steps = np.searchsorted(marks, days, side="right") - 1, None if is_exact else self._steps
 
@@ -170,6 +171,14 @@ class Timeline:
         """Whether any period is ever withdrawn."""
         return bool(np.isnan(self.facts.value).any())
 
+    @cached_property
+    def _current_from(self) -> Days:
+        """The day from which each row can be the latest value. A forecast waits for its period to begin."""
+        facts = self.facts
+        if facts.info.kind != "forecast":
+            return facts.known_at
+        return np.maximum(facts.known_at, periods.start_of(facts.period, facts.freq))
+
     def _frontier(self, days: Days) -> Days:
         """Entity by day: the row in force of the latest period with a value, or -1."""
         facts = self.facts
@@ -179,13 +188,13 @@ class Timeline:
             first, stop = facts.bounds[[part.start, part.stop]]
             newest = np.full((part.stop - part.start, len(days) + 1), -1, dtype=np.int32)
             slot = (facts.entity[first:stop] - part.start) * np.intp(len(days) + 1)
-            slot += positions(days, facts.known_at[first:stop])
+            slot += positions(days, self._current_from[first:stop])
             np.maximum.at(newest.reshape(-1), slot, np.arange(first, stop, dtype=np.int32))
             row = np.maximum.accumulate(newest[:, :-1], axis=1, out=frontier[part])
             if self.withdraws:
                 is_withdrawn |= (np.isnan(facts.value[row]) & (row >= 0)).any(axis=0)
         for column in np.flatnonzero(is_withdrawn):
-            standing = np.flatnonzero(facts.in_force(days[column]))
+            standing = np.flatnonzero(facts.in_force(days[column]) & (self._current_from <= days[column]))
             frontier[:, column] = -1
             np.maximum.at(frontier[:, column], facts.entity[standing], standing)
         return frontier
@@ -215,7 +224,7 @@ class Timeline:
         is_late = (releases.known_at > releases.period)[
             np.cumsum(~self.facts.is_revision, dtype=np.int32) - 1
         ]
-        return is_late * np.int16(periods.max_age(releases.freq))
+        return is_late * np.int16(periods.max_age(releases.freq) + releases.info.delay)
 
     @cached_property
     def rewrites(self) -> Days:

@@ -1,7 +1,7 @@
 """The operators that run along periods inside one vintage."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -14,7 +14,7 @@ from quantml.clock.periods import NEVER, Days, Floats
 from quantml.errors import InputError
 from quantml.facts.vintage import Block, full_axis
 from quantml.features import windows
-from quantml.features.nodes import Node, reduce
+from quantml.features.nodes import Node, Source, reduce, with_sources
 
 T = TypeVar("T")
 Options = tuple[tuple[str, Any], ...]
@@ -155,7 +155,7 @@ class Resample(Node):
     @cached_property
     def freq(self) -> str:
         faster = str(self.inputs[0].freq)
-        if "DWMQY".index(self.to[0]) <= "DWMQY".index(faster[0]):
+        if periods.FASTEST_FIRST.index(self.to[0]) <= periods.FASTEST_FIRST.index(faster[0]):
             raise InputError(
                 f"{self.inputs[0].text} is {periods.freq_name(faster)}, but .resample() needs a slower "
                 f"frequency, not {periods.freq_name(self.to)}. To use it beside faster data, call .latest()."
@@ -195,7 +195,9 @@ class Resample(Node):
 
     def _parts(self) -> int:
         """How many values a total needs: every month or quarter, but any number of days or weeks."""
-        return {"MQ": 3, "MY": 12, "QY": 4}.get(f"{self.inputs[0].freq}{self.to}", 1)
+        return {"MQ": 3, "MSA": 6, "MY": 12, "QSA": 2, "QY": 4, "SAY": 2}.get(
+            f"{self.inputs[0].freq}{self.to}", 1
+        )
 
     def reach(self, days: Days, idle: bool, *inputs: Days) -> Days:
         seen = inputs[0]
@@ -240,7 +242,7 @@ class Pipe(Node):
     def _matrix(self, result: Any, index: pd.Index) -> Floats:
         kind = pd.Series if self.entities is None else pd.DataFrame
         if isinstance(result, kind) and isinstance(result.index, pd.DatetimeIndex):
-            result = result.to_period(self.freq)
+            result = result.set_axis(periods.to_periods(periods.to_days(result.index), str(self.freq)))
         if not isinstance(result, kind) or result.index.dtype != index.dtype or not result.index.is_unique:
             raise InputError(
                 f"{self.text} must return a {kind.__name__} on the periods that it was given, but returned a "
@@ -261,11 +263,23 @@ def reach_of(root: Node, days: Days, *, idle: bool = False) -> Days:
     return reduce(root, lambda node, *inputs: node.reach(days, idle, *inputs))
 
 
+def with_future(root: Node) -> Node:
+    """The same expression, with its forecasts reaching past the present to the last period that they hold."""
+
+    def as_series(source: Source) -> Source:
+        facts = source.stored
+        if facts.info.kind != "forecast":
+            return source
+        return replace(source, stored=replace(facts, info=replace(facts.info, kind="series")))
+
+    return with_sources(root, as_series)
+
+
 def vintage_within_reach(node: Node, block: Block, day: int) -> Block:
     """A node's block less what runs past each entity's reach, such as a lag of a firm that has died."""
     if not node.inputs:
         return block
-    within = block.period <= reach_of(node, np.array([day]))
+    within = block.period <= reach_of(with_future(node), np.array([day]))
     end = within.any(axis=0).sum()
     is_open = None if block.open is None else (block.open & within)[:, :end]
     return Block(block.period[:end], np.where(within, block.values, np.nan)[:, :end], is_open)

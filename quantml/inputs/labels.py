@@ -20,7 +20,6 @@ from quantml.errors import InputError, suggest
 
 _THIN = 0.1  # the share of a panel that is almost none of it
 _SAMPLED = 0.9  # the least share of its dates that a sample has in common with the whole
-_FASTEST_FIRST = "DWMQY"
 _WEEKEND = {"W-FRI", "W-SAT", "W-SUN"}  # weeks that hold the same trading days
 
 
@@ -198,7 +197,7 @@ def date_codes(index: pd.Index, what: str = "The index") -> tuple[Days, pd.Index
 
 def frequency(labels: pd.Index) -> str | None:
     """Return the frequency, as pandas spells it, that periods carry or dates show. None for a single date."""
-    if isinstance(labels, pd.PeriodIndex) and labels.freqstr[0] in _FASTEST_FIRST:
+    if isinstance(labels, pd.PeriodIndex) and labels.freqstr[0] in "DWMQY":
         return labels.freqstr
     days = periods.to_days(labels)
     if not len(days) or days.min() == days.max():
@@ -242,7 +241,7 @@ def period_keys(
             _refuse_fiscal(days, other_days, freq, what, other)
         common = stated.pop() if len(stated) == 1 else freq[0]
         return _period_numbers(days, common), _period_numbers(other_days, common)
-    is_slower = _FASTEST_FIRST.index(freq[0]) > _FASTEST_FIRST.index(other_freq[0])
+    is_slower = periods.FASTEST_FIRST.index(freq[0]) > periods.FASTEST_FIRST.index(other_freq[0])
     slow, part, whole = (first, days, other_days) if is_slower else (second, other_days, days)
     fast = other_freq if is_slower else freq
     if sample and not isinstance(slow, pd.PeriodIndex):

@@ -10,6 +10,7 @@ import json
 import os
 import re
 import warnings
+from dataclasses import replace
 from http import HTTPStatus
 from io import BytesIO
 from typing import Any
@@ -22,13 +23,32 @@ from quantml.clock import periods
 from quantml.errors import FetchError, InputError, UnknownNameError, suggest
 from quantml.facts import build
 from quantml.facts.store import Store
-from quantml.facts.table import Facts, Info
+from quantml.facts.table import Facts, Info, require_same_shape
 from quantml.sources import web
+from quantml.sources.fred_series import frequency, with_kind
 from quantml.sources.table import key
 from quantml.sources.upload import NotDataError, Options, Reading, Upload
 
-API = web.Site("FRED", "QUANTML_FRED_URL", "https://api.stlouisfed.org/fred", interval=0.5)
-GRAPH = web.Site("FRED", "QUANTML_FRED_GRAPH_URL", "https://fred.stlouisfed.org/graph", interval=0.5)
+_OTHER_ROUTES = (
+    "Or download the series from fred.stlouisfed.org (its vintages from alfred.stlouisfed.org) in a browser "
+    "and run `quantml import FILE`. philly/ and fred_md/ hold the main series, with vintages and no key."
+)
+API = web.Site(
+    "FRED",
+    "QUANTML_FRED_URL",
+    "https://api.stlouisfed.org/fred",
+    interval=0.5,
+    patience=25,
+    routes=f"fred/latest/ID gives the latest values from another server. {_OTHER_ROUTES}",
+)
+GRAPH = web.Site(
+    "FRED",
+    "QUANTML_FRED_GRAPH_URL",
+    "https://fred.stlouisfed.org/graph",
+    interval=0.5,
+    patience=12,
+    routes=f"With FRED_API_KEY set, fred/ID comes from FRED's API, which is another server. {_OTHER_ROUTES}",
+)
 NOTICE = (
     "This product uses the FRED® API but is not endorsed or certified by the Federal Reserve Bank of "
     "St. Louis."
@@ -44,6 +64,7 @@ NAMES = [
 WINDOW = 1900  # vintages in one request; the API refuses more than 2,000
 _EARLIEST, _LATEST = "1776-07-04", "9999-12-31"
 _THROUGH = "fetched_through"  # in Info.extra: the store has every vintage up to this one
+_FREQUENCIES = ("D", "W", "BW", "M", "Q", "SA", "A")
 _PAGE = {"observations": 100_000, "vintage_dates": 10_000}
 _LATEST_ONLY = "holds FRED's latest, revised values, known only from the day of their download."
 
@@ -103,10 +124,10 @@ def _latest(series: str) -> Facts:
         first, last = periods.to_dates([periods.FIRST_DAY, periods.LAST_DAY])
         values = FredReader(series, first, last, session=_Received(body)).read()[series]
         days, today = periods.to_days(values.index, series), periods.today()
-        freq = periods.infer_freq(days, series)
-        begun = periods.start_of(days, freq) <= today  # some series hold projections
+        freq, levels = frequency(days, periods.infer_freq(days, series)), values.to_numpy(float)
         info = Info(timing="download", full_vintages=True, notes=(f"{series} {_LATEST_ONLY}",))
-        return build.from_columns(series, freq, days[begun], today, values.to_numpy(float)[begun], info)
+        info = with_kind(info, freq, days, today, levels)
+        return build.from_columns(series, freq, days, today, levels, info)
 
 
 def _vintages(series: str, stored: Facts | None) -> Facts:
@@ -129,13 +150,19 @@ def _vintages(series: str, stored: Facts | None) -> Facts:
             notes=(NOTICE,),
             extra={_THROUGH: dates[-1]},
         )
-        freq = about["frequency_short"] if about["frequency_short"] in ("D", "W", "M", "Q", "A") else None
+        freq = about["frequency_short"] if about["frequency_short"] in _FREQUENCIES else None
+        if stored is not None and stored.freq.startswith("BW"):  # an update may not show where they end
+            freq = stored.freq
         facts = _facts(series, pd.concat(changes), freq, info)
     if stored is None:
         return facts
+    require_same_shape(f"fred/{series}", stored, facts, "Fetch it again with --replace (replace=True).")
     edge = periods.to_day(since)
     earlier = (stored.known_at < edge) | ((stored.known_at == edge) & np.isnan(stored.value))
-    return build.stack([stored.take(earlier), facts], info)
+    return build.stack(
+        [stored.take(earlier), facts],
+        facts.info if stored.info.kind == "series" else replace(info, kind="forecast"),
+    )
 
 
 def _pages(path: str, item: str, series: str, start: str, end: str) -> list[Any]:
@@ -207,16 +234,15 @@ def _changes(observations: list[dict[str, str]], end: str) -> pd.DataFrame:
 
 
 def _facts(series: str, rows: pd.DataFrame, freq: str | None, info: Info) -> Facts:
-    """Facts from changes. A projection counts from its period's first day, as it stood then."""
+    """Facts from changes."""
     if rows["value"].isna().all():
         raise InputError(f"{series} has no values.")
-    period = rows["period"].to_numpy()
-    freq = periods.parse_freq(freq, period) if freq else periods.infer_freq(period, series)
-    last = rows["known_at"].max()
-    rows = rows.sort_values("known_at", kind="stable")
-    rows["known_at"] = np.maximum(rows["known_at"], periods.start_of(rows["period"].to_numpy(), freq))
-    rows = rows[rows["known_at"] <= last].drop_duplicates(["period", "known_at"], keep="last")
-    return build.from_columns(series, freq, rows["period"].to_numpy(), rows["known_at"], rows["value"], info)
+    rows = rows.drop_duplicates(["period", "known_at"], keep="last")
+    period, known_at, value = (rows[column].to_numpy() for column in ("period", "known_at", "value"))
+    freq = frequency(period, freq or periods.infer_freq(period, series), known_at)
+    return build.from_columns(
+        series, freq, period, known_at, value, with_kind(info, freq, period, known_at, value)
+    )
 
 
 def read(upload: Upload, options: Options) -> Reading | None:

@@ -11,6 +11,7 @@ from quantml.clock import periods
 from quantml.clock.periods import Floats
 from quantml.errors import InputError, UnknownNameError
 from quantml.facts import build
+from quantml.facts.quotes import NEW_YORK
 from quantml.facts.store import Store
 from quantml.facts.table import Facts, Info
 from quantml.sources import cells, web
@@ -38,7 +39,9 @@ NAMES = [f"french/{speed}{field}" for speed in ("", "daily/") for field in (*_FI
 _FACTORS = {key(column): column for _, columns in _US_FACTORS.values() for column in columns} | {"wml": "WML"}
 _FIRST_INDUSTRIES = (["cnsmr", "manuf"], ["nodur", "durbl"], ["agric", "food"], ["food", "beer"])
 _SIGNATURE = re.compile(r"(created|using the) .*\d{6} (CRSP|Bloomberg) database|created by CMPT_", re.I)
-_ABROAD = re.compile(r"bloomberg|developed|emerging|europe|japan|asia|north.america|global", re.I)
+_ABROAD = re.compile(
+    r"bloomberg|developed|emerging|europe|japan|asia|north.america|global|international", re.I
+)
 _SPEEDS = {"D": "daily/", "W": "weekly/", "M": "", "Y": "annual/"}
 _TITLES = {  # the first that matches names the table
     r"prior returns": "/prior_return",
@@ -55,7 +58,7 @@ _NOTE = (
 
 def fetch(name: str, store: Store) -> dict[str, Facts]:
     """Every table of the file that holds `name`."""
-    match = re.fullmatch(r"french/(?:(daily|weekly)/|annual/)?(([\w-]+)(/[\w-]+)?)", name)
+    match = re.fullmatch(r"french/(?:(daily|weekly)/|annual/)?(([\w()-]+)(/[\w-]+)?)", name)
     if match is None:
         raise UnknownNameError(
             f"{name!r} names no file of {SITE.label}. Write a factor, such as french/daily/HML, or a file's "
@@ -152,7 +155,7 @@ def _read(upload: Upload, options: Options, stem: str) -> dict[str, Facts]:
         values = table.matrix(columns)
         values = np.where(np.isin(values, _MISSING), np.nan, values)
         speed = _SPEEDS.get(freq[0], "quarterly/")
-        info = Info(kind="returns", timing="close", notes=(_NOTE,))
+        info = Info(kind="returns", timing="close", notes=(_NOTE,), extra={} if abroad else NEW_YORK)
         percent = 1 if options.units == "decimal" else 100
         if all(key(column) in _FACTORS for column in columns):
             factors = _factors(dataset, abroad, columns, values)

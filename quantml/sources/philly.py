@@ -61,7 +61,7 @@ def fetch(name: str, store: Store) -> dict[str, Facts]:
 
 def _download(name: str, quarterly: str | None, variable: str, release: str | None) -> tuple[str, bytes]:
     if release or quarterly:
-        endings = ["_first_second_third" if release else "QvQd"]
+        endings = ["_level" * (variable == "EMPLOY") + "_first_second_third" if release else "QvQd"]
     else:
         endings = [_KNOWN[variable][0]] if variable in _KNOWN else ["MvMd", "MvQd", "QvMd"]
     for ending in endings:
@@ -134,6 +134,7 @@ def _releases(upload: Upload, options: Options) -> Reading:
     titles = [row[0] for row in upload.top(options.sheet)[:2] if row]
     named = re.search(r"\(([A-Z][A-Z0-9_]*)\)$", titles[0]) if titles else None
     variable = named[1] if named else upload.stem.split("_")[0].upper()
+    variable += "_PCT_CHG" * ("pct_chg" in upload.stem.lower())  # payrolls have two such workbooks
     date, *columns = table.names
     days, timing = table.dates(date), undated(options)
     fields = {}

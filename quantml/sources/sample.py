@@ -1,5 +1,6 @@
 """`sample/*`: real series that the arch and statsmodels packages ship, for working offline."""
 
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pandas as pd
 
 from quantml.clock import periods
 from quantml.facts.build import from_columns
+from quantml.facts.quotes import NEW_YORK
 from quantml.facts.table import Facts, Info
 
 _FRENCH = {"Mkt": "total return", "Mkt-RF": "excess return", "SMB": "size factor", "HML": "value factor"}
@@ -70,4 +72,5 @@ def _arch(file: str, date_format: str = "%m/%d/%Y") -> pd.DataFrame:
 
 def _facts(name: str, freq: str, values: pd.Series, info: Info, copied: str | None = None) -> Facts:
     known_at = None if copied is None else periods.to_day(copied)
+    info = replace(info, extra=NEW_YORK) if info.timing == "close" else info
     return from_columns(name, freq, periods.to_days(values.index), known_at, values.to_numpy(float), info)

@@ -19,8 +19,7 @@ from quantml.errors import FetchError, InputError, UnknownNameError, suggest
 from quantml.sources.offline import require_online
 
 MAX_BYTES = 512 * 2**20
-TIMEOUT = (10, 120)  # seconds to connect, and to wait for more of the reply
-_LONGEST_WAIT = 120  # seconds, whatever Retry-After asks for
+TIMEOUT: tuple[float, float] = (10, 120)  # seconds to connect, and to wait for more of the reply
 _HTML = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|!--|html|head|body)", re.IGNORECASE)
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 _secrets: set[str] = set()
@@ -36,36 +35,45 @@ class AbsentError(FetchError):
 class Site:
     """A publisher's server. The environment variable `setting` overrides `url`.
 
-    Requests are at least `interval` seconds apart.
+    Requests are at least `interval` seconds apart. A server with a `patience` is given up after that many
+    seconds of silence, with no second try. `routes` are other ways to its data, to be named on failure.
     """
 
     label: str
     setting: str
     url: str
     interval: float = 0.0
+    patience: float | None = None
+    routes: str = ""
 
     @property
     def base(self) -> str:
         """The address in force."""
         return (os.environ.get(self.setting) or self.url).rstrip("/")
 
-    def get(self, path: str, params: Mapping[str, Any] | None = None, agent: str = "quantml") -> bytes:
-        """The whole body of a file under the base address."""
+    def get(self, path: str, params: Mapping[str, Any] | None = None, agent: str | None = None) -> bytes:
+        """The whole body of a file under the base address. Some servers stall on any `agent` but none."""
         status, body = self.request(path, params, agent)
         where = f"{self.base}/{path}"
         if status == HTTPStatus.NOT_FOUND:
-            raise AbsentError(f"{self.label} has no file {where}. Check the name, and {self.setting} if set.")
+            raise AbsentError(
+                self._with_routes(
+                    f"{self.label} has no file {where}. Check the name, and {self.setting} if set."
+                )
+            )
         if status != HTTPStatus.OK:
             raise self.refusal(status)
         if _HTML.match(body):
             raise AbsentError(
-                f"{self.label} sent a web page in place of {where}, so nothing was stored. Check the name, "
-                "and that no login page or proxy stands in the way; or try again later."
+                self._with_routes(
+                    f"{self.label} sent a web page in place of {where}, so nothing was stored. Check the "
+                    "name, and that no login page or proxy stands in the way; or try again later."
+                )
             )
         return body
 
     def request(
-        self, path: str, params: Mapping[str, Any] | None = None, agent: str = "quantml"
+        self, path: str, params: Mapping[str, Any] | None = None, agent: str | None = None
     ) -> tuple[int, bytes]:
         """The status and whole body of a reply, after any retries."""
         require_online(self.label)
@@ -76,8 +84,10 @@ class Site:
             cause = _cause(error)
         # Raised outside the handler, as the library's exception holds the address and so any key in it.
         raise FetchError(
-            f"The download from {self.label} ({self.base}) {cause}, so nothing was stored. "
-            f"Check the connection, and {self.setting} if set, then try again."
+            self._with_routes(
+                f"The download from {self.label} ({self.base}) {cause}, so nothing was stored. "
+                f"Check the connection, and {self.setting} if set, then try again."
+            )
         )
 
     def refusal(self, status: int) -> FetchError:
@@ -87,7 +97,12 @@ class Site:
             HTTPStatus.FORBIDDEN: "Download the file in a browser and load it with `quantml import FILE`.",
         }
         advice = remedy.get(status, "Try again later.")
-        return FetchError(f"{self.label} answered with status {status}, so nothing was stored. {advice}")
+        return FetchError(
+            self._with_routes(f"{self.label} answered with status {status}, so nothing was stored. {advice}")
+        )
+
+    def _with_routes(self, message: str) -> str:
+        return f"{message} {self.routes}".rstrip()
 
     @contextmanager
     def parsing(self, what: str) -> Iterator[None]:
@@ -109,12 +124,15 @@ class Site:
                 time.sleep(wait)
             _last_request[self.label] = time.monotonic()
 
-    def _receive(self, url: str, params: Mapping[str, Any] | None, agent: str) -> tuple[int, bytes]:
+    def _receive(self, url: str, params: Mapping[str, Any] | None, agent: str | None) -> tuple[int, bytes]:
+        retry, timeout = _RETRY, TIMEOUT
+        if self.patience is not None:
+            retry, timeout = _BRIEF_RETRY, (TIMEOUT[0], min(TIMEOUT[1], self.patience))
         with requests.Session() as session:
             for scheme in ("https://", "http://"):
-                session.mount(scheme, HTTPAdapter(max_retries=_RETRY))
-            headers = {"User-Agent": agent}
-            with session.get(url, params=params, headers=headers, timeout=TIMEOUT, stream=True) as reply:
+                session.mount(scheme, HTTPAdapter(max_retries=retry))
+            headers = {"User-Agent": agent} if agent else {}
+            with session.get(url, params=params, headers=headers, timeout=timeout, stream=True) as reply:
                 self._require_size(int(reply.headers.get("Content-Length", 0)))
                 body = bytearray()
                 for chunk in reply.iter_content(2**16):
@@ -165,13 +183,13 @@ def redact(text: str) -> str:
 
 
 class _Retry(Retry):
-    """urllib3's retries, but never at once, and never after hours."""
+    """urllib3's retries, but never at once, and never after more than `backoff_max` seconds."""
 
     def get_backoff_time(self) -> float:
         return max(super().get_backoff_time(), self.backoff_factor)
 
     def parse_retry_after(self, retry_after: str) -> float:
-        return min(super().parse_retry_after(retry_after), _LONGEST_WAIT)
+        return min(super().parse_retry_after(retry_after), self.backoff_max)
 
 
 _RETRY = _Retry(
@@ -182,6 +200,7 @@ _RETRY = _Retry(
     status_forcelist=(423, 429, 500, 502, 503, 504),
     raise_on_status=False,
 )
+_BRIEF_RETRY = _RETRY.new(connect=0, read=0, backoff_max=5)
 
 
 def _cause(error: Exception) -> str:

@@ -6,9 +6,11 @@ from dataclasses import replace
 
 import pandas as pd
 import pytest
+import requests
 
 from quantml.cli.main import main
 from quantml.clock import periods
+from quantml.data import Data
 from quantml.errors import FetchError, InputError, UnknownNameError
 from quantml.facts.store import Store
 from quantml.sources import fred, web
@@ -92,7 +94,7 @@ def test_a_corrected_archive_needs_replace_which_fetches_everything(server):
     assert rows(fetch("fred/X", replace=True).read("fred/X")) == [("2020-01", "2020-02-10", 201), *ROWS[1:]]
 
 
-def test_a_projection_counts_only_from_its_own_period(server):
+def test_a_projection_is_a_forecast_whose_latest_value_is_that_of_the_present(server):
     server.series["X"] = [
         ("2020-01-01", "2020-01-10", OPEN, "1"),
         ("2020-02-01", "2020-01-10", "2020-01-19", "2"),
@@ -100,10 +102,68 @@ def test_a_projection_counts_only_from_its_own_period(server):
         ("2020-02-01", "2020-02-10", OPEN, "4"),
         ("2020-03-01", "2020-01-10", OPEN, "5"),
     ]
-    assert rows(fetch("fred/X").read("fred/X"))[1:] == [
-        ("2020-02", "2020-02-01", 3),
-        ("2020-02", "2020-02-10", 4),
-    ]
+    assert fetch("fred/X").read("fred/X").info.kind == "forecast"
+    x = Data()["fred/X"]
+    assert x.as_of("2020-01-25").tolist() == [1, 3, 5]
+    assert x.diff().as_of("2020-01-25").tolist() == [2, 2]
+    days = ["2020-01-25", "2020-02-05", "2020-02-10", "2020-03-01"]
+    assert x.at(days).tolist() == [1, 3, 4, 5]
+    assert (2 * x).at(days).tolist() == [2, 6, 8, 10]
+
+
+def test_a_series_that_gains_projections_becomes_a_forecast(server):
+    server.series["X"] = [("2020-01-01", "2020-02-10", OPEN, "1")]
+    fetch("fred/X")
+    server.series["X"].append(("2020-09-01", "2020-02-20", OPEN, "2"))
+    fetch("fred/X")
+    assert Data()["fred/X"].at(["2020-02-25", "2020-09-01"]).tolist() == [1, 2]
+
+
+def test_a_download_of_latest_values_keeps_its_projections(server, tmp_path):
+    body = b"observation_date,X\n2020-01-01,1\n2020-04-01,2\n2020-07-01,3\n2200-01-01,4\n"
+    server.files["/fred_graph/fredgraph.csv"] = body
+    (tmp_path / "X.csv").write_bytes(body.replace(b",X", b",POT"))
+    (data := Data()).import_files(tmp_path / "X.csv")
+    assert data["fred/latest/X"].as_of().tolist() == data["fred/POT"].as_of().tolist() == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("route", ["api", "keyless", "file"])
+@pytest.mark.parametrize(
+    ("code", "dates", "before", "end"),
+    [
+        ("SA", ["2019-01-01", "2019-07-01", "2020-01-01", "2020-07-01"], "2020-12-30", "2020-12-31"),
+        ("BW", ["2020-01-02", "2020-01-16", "2020-01-30", "2020-02-13"], "2020-02-25", "2020-02-26"),
+    ],
+)
+def test_half_years_and_fortnights_are_whole_periods(server, tmp_path, route, code, dates, before, end):
+    server.series["X"] = [(day, "2021-06-01", OPEN, str(n * n)) for n, day in enumerate(dates)]
+    server.frequency["X"] = code
+    body = "observation_date,X\n" + "".join(f"{day},{n * n}\n" for n, day in enumerate(dates))
+    server.files["/fred_graph/fredgraph.csv"] = body.encode()
+    if route == "file":
+        (tmp_path / "X.csv").write_text(body.replace(",X", ",XX"))
+        Data().import_files(tmp_path / "X.csv")
+    x = Data()[{"api": "fred/X", "keyless": "fred/latest/X", "file": "fred/XX"}[route]].assume_lag("0D")
+    assert x.diff().at([before, end]).tolist() == [3, 5]
+    history = x.as_of().index
+    assert history.start_time.strftime("%F").tolist() == dates
+    assert history[-1].end_time.strftime("%F") == end
+
+
+def test_fortnights_that_are_published_within_days_are_dated_at_their_end(server):
+    days = ["2020-01-01", "2020-01-15", "2020-01-29"]
+    server.series["X"] = [(day, f"{day[:-2]}{int(day[-2:]) + 1:02}", OPEN, "1") for day in days]
+    server.frequency["X"] = "BW"
+    assert periods.day_text(fetch("fred/X").read("fred/X").period[-1]) == days[-1]
+
+
+@pytest.mark.parametrize(("name", "route"), [("fred/X", "fred/latest/ID"), ("fred/latest/X", "FRED_API_KEY")])
+def test_a_silent_fred_is_asked_once_and_the_other_routes_are_named(server, monkeypatch, name, route):
+    monkeypatch.setattr(web, "TIMEOUT", (5, 0.02))
+    server.fault = lambda path, reply: replace(reply, stall=True)
+    with pytest.raises(FetchError, match=f"timed out.*{route}.*quantml import"):
+        fetch(name)
+    assert server.agents == [requests.utils.default_user_agent()]
 
 
 @pytest.mark.parametrize(("series", "freq"), [("GDPC1", "Q"), ("PAYEMS", "M")])
@@ -165,7 +225,7 @@ def test_without_a_key_the_whole_history_is_one_vintage_and_says_so(server, monk
     with pytest.warns(UserWarning, match=r"latest, revised values.*FRED_API_KEY"):
         facts = fetch("fred/X").read("fred/X")
     today = periods.day_text(periods.today())
-    assert rows(facts) == [("1950-01", today, 1.5), ("1950-04", today, 2.5)]
+    assert rows(facts) == [("1950-01", today, 1.5), ("1950-04", today, 2.5), ("2200-01", today, 9)]
     assert facts.info.timing == "download"
 
 
@@ -215,7 +275,7 @@ def test_the_key_is_in_no_error_and_no_log(server, caplog, monkeypatch, fault):
     server.series["X"], server.fault = SPANS, FAULTS[fault]
     with caplog.at_level(logging.DEBUG), pytest.raises(FetchError) as raised:
         fetch("fred/X")
-    assert "api_key=<key>" in caplog.text
+    assert ("api_key=<key>" in caplog.text) == (fault != "stall")  # no reply and no retry, so no address
     assert KEY not in caplog.text
     error = raised.value
     while error:

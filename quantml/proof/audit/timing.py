@@ -17,7 +17,7 @@ from quantml.features.traded import Traded
 from quantml.proof.audit.findings import Finding, finding_at
 
 # By frequency, how many days before its end a period may close on a market with no named calendar.
-_GRACE = {"D": 0, "W": 3, "M": 5, "Q": 5, "Y": 5}
+_GRACE = {"D": 0, "W": 3, "B": 3, "M": 5, "Q": 5, "S": 5, "Y": 5}
 
 
 def timing_leaks(study: Spec, dataset: Dataset, days: Days) -> list[Finding]:

@@ -11,6 +11,7 @@ from quantml.clock.periods import NEVER, Floats
 from quantml.errors import InputError
 from quantml.facts import build
 from quantml.facts.table import Facts, Info
+from quantml.sources.fred_series import frequency, with_kind
 from quantml.sources.layouts.market import ADJUSTED, PRICES, RETURNS
 from quantml.sources.layouts.records import ENTITIES, date_column, value_columns
 from quantml.sources.layouts.timing import undated
@@ -64,12 +65,14 @@ def _by_vintage(table: Table, options: Options) -> Reading:
         values = table.matrix(names)
         vintages = periods.to_days([name[-8:] for name in names], f"{table.source}: the header")
         rows = ~np.isnan(values).all(axis=1)
-        freq = table.freq(date, period[rows] if rows.sum() > 1 else period)
         in_order = values[:, np.argsort(vintages)]
+        first = np.sort(vintages)[(~np.isnan(in_order[rows])).argmax(axis=1)]
+        freq = frequency(period[rows], table.freq(date, period[rows] if rows.sum() > 1 else period), first)
+        info = with_kind(Info(), freq, period[rows], first, np.zeros(len(first)))
         if "newandrevised" in key(table.source) or _holds_changes_only(in_order[rows]):
             values = pd.DataFrame(in_order).ffill(axis=1).to_numpy()
             vintages, layout = np.sort(vintages), "ALFRED vintages of new and revised values only"
-        fields[series] = build.from_vintages(series, freq, period[rows], vintages, values[rows], Info())
+        fields[series] = build.from_vintages(series, freq, period[rows], vintages, values[rows], info)
     return _vintages(table, fields, layout, options)
 
 
@@ -91,16 +94,17 @@ def _by_realtime_period(table: Table, stem: str, options: Options) -> Reading:
     )
     # A file of first releases has no successors at all.
     ends = ~successors & (until < until.max()) & successors.any()
-    fields = {}
+    fields, freq = {}, frequency(period, table.freq(date, period), known_at)
+    info = Info(full_vintages=bool(successors.any()))
     for name in value_columns(table, {start, end, date}, ())[0]:
         series = stem if key(name) == "value" else name.upper()
         fields[series] = build.from_columns(
             series,
-            table.freq(date, period),
+            freq,
             np.concatenate([period, period[ends]]),
             np.concatenate([known_at, until[ends] + 1]),
             np.concatenate([table.numbers(name), np.full(ends.sum(), np.nan)]),
-            Info(full_vintages=bool(successors.any())),
+            with_kind(info, freq, period, known_at, table.numbers(name)),
         )
     return _vintages(table, fields, "ALFRED vintages, by real-time period", options)
 
@@ -119,8 +123,9 @@ def _latest_values(table: Table, stem: str, options: Options) -> Reading:
     for name in names:
         series, values = stem if key(name) == "value" else name.upper(), table.numbers(name)
         rows = ~np.isnan(values)
-        freq = table.freq(date, period[rows] if rows.sum() > 1 else period)
-        fields[series] = timing.facts(series, freq, period[rows], values[rows])
+        freq = frequency(period[rows], table.freq(date, period[rows] if rows.sum() > 1 else period))
+        kind = with_kind(timing.info, freq, period, options.download_day, values).kind
+        fields[series] = timing.facts(series, freq, period[rows], values[rows], kind=kind)
     return Reading(
         options.named("fred", fields), "FRED's latest values, without vintages", timing.words, tuple(remarks)
     )
