@@ -1,5 +1,6 @@
 """Whether a study's sizing rule can make sense of what its models forecast."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,8 +9,9 @@ from quantml.engine.dataset import Dataset
 from quantml.engine.forecasters import Average, raw_signals
 from quantml.engine.spec import Spec
 from quantml.errors import InputError
-from quantml.portfolio.rule import is_users_code, nested
-from quantml.portfolio.sizing import MeanVariance, Scale, Switch
+from quantml.portfolio.combine import Combine
+from quantml.portfolio.rule import Sizing, inside, is_users_code
+from quantml.portfolio.timing import MeanVariance, PerAsset, Switch, Timing, require_one_asset
 from quantml.walkforward.forecasts import Kind
 
 _FOR_MEANS = "forecast the return itself, with a regressor and qm.forward_return(returns)"
@@ -53,9 +55,24 @@ def require_suitable_sizing(study: Spec, dataset: Dataset, kind: Kind) -> None:
     """
     if study.portfolio is None:
         return
-    *_, rule = nested(study.portfolio.sizing)  # the others see only its weights
-    if is_users_code(rule) or not isinstance(rule, MeanVariance | Switch | Scale):
-        return
+    width = 1 if dataset.grid.entities is None else len(dataset.grid.entities)
+    for rule, is_per_asset in _timing_rules(study.portfolio.sizing):
+        require_one_asset(rule, 1 if is_per_asset else width)
+        _require_suitable(rule, study, dataset, kind)
+
+
+def _timing_rules(rule: Sizing, is_per_asset: bool = False) -> Iterator[tuple[Timing, bool]]:
+    """The rules for one asset that are handed the forecasts, each with whether `PerAsset` applies it."""
+    if isinstance(rule, Timing) and not is_users_code(rule):
+        yield rule, is_per_asset
+    parts = inside(rule)
+    if parts and isinstance(rule, Combine):
+        parts = [part for name, part in rule.rules.items() if name not in rule.signals]
+    for part in parts:
+        yield from _timing_rules(part, isinstance(rule, PerAsset))
+
+
+def _require_suitable(rule: Timing, study: Spec, dataset: Dataset, kind: Kind) -> None:
     fitted, raw = _of_target(study, dataset, kind), raw_signals(study.models)
     for name, model in study.models.items():
         if not isinstance(model, Average):  # which is of the kind of its parts
@@ -93,7 +110,7 @@ def _of_feature(dataset: Dataset, name: str, fitted: Output, is_raw: bool) -> Ou
     return Output(Kind.SIGNAL) if is_raw else fitted
 
 
-def _problem(rule: MeanVariance | Switch | Scale, output: Output) -> str | None:
+def _problem(rule: Timing, output: Output) -> str | None:
     if isinstance(rule, MeanVariance):
         return None if output == _RETURNS else "MeanVariance takes each forecast for an expected return"
     levels = [rule.threshold] if isinstance(rule, Switch) else [rule.zero, rule.full]

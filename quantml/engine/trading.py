@@ -7,13 +7,26 @@ from quantml.engine.dataset import Dataset
 from quantml.engine.spec import Spec
 from quantml.portfolio.portfolio import Trader
 from quantml.portfolio.result import Backtest
+from quantml.portfolio.rule import Reads, reads
+from quantml.portfolio.stepping import Books
 from quantml.portfolio.weights import Weights
 from quantml.walkforward.forecasts import Forecasts
 
 
-def target_weights(study: Spec, dataset: Dataset, forecasts: Forecasts) -> pd.Series | pd.DataFrame:
-    """Return what the sizing rule asks for: a Series by decision, or a frame of decision by asset."""
-    return _weights(_trader(study, dataset, forecasts.grid.days), forecasts).to_pandas()
+def target_weights(
+    study: Spec, dataset: Dataset, forecasts: Forecasts, books: Books | None = None, *, is_extra: bool = False
+) -> pd.Series | pd.DataFrame:
+    """Return what the sizing rule asks for: a Series by decision, or a frame of decision by asset.
+
+    A rule that reads its holdings takes them from `books`, or leaves them there if it is empty. `is_extra`
+    marks the last decision as one between those of the schedule, at which stops stay in force.
+    """
+    trader = _trader(study, dataset, forecasts.grid.days, books)
+    weights = _weights(trader, forecasts)
+    table = weights.to_pandas()
+    if is_extra and len(stopped := trader.stopped(weights)):
+        table.loc[table.index[-1] if table.ndim == 1 else (table.index[-1], stopped)] = 0.0
+    return table
 
 
 def trade(
@@ -33,9 +46,11 @@ def fill_days(study: Spec, dataset: Dataset, days: Days) -> Days:
     return _trader(study, dataset, days).fill_days()
 
 
-def _trader(study: Spec, dataset: Dataset, days: Days) -> Trader:
+def _trader(study: Spec, dataset: Dataset, days: Days, books: Books | None = None) -> Trader:
     assert study.portfolio is not None
-    return Trader(study.portfolio, days, study.fill, dataset.timetable.markets)
+    timetable, is_stepwise = dataset.timetable, reads(study.portfolio.sizing) > Reads.FORECASTS
+    closes_differ = is_stepwise and timetable.same_close and timetable.same_closes(study).is_mixed
+    return Trader(study.portfolio, days, study.fill, timetable.markets, closes_differ, books)
 
 
 def _weights(trader: Trader, forecasts: Forecasts) -> Weights:

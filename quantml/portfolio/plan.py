@@ -10,9 +10,10 @@ import pandas as pd
 from quantml.clock.calendar import LONG_WEEKEND, LONGEST_CLOSURE
 from quantml.clock.periods import Days, Floats, Mask
 from quantml.portfolio.market_data import Spells
+from quantml.portfolio.stops import StopLimits
 from quantml.portfolio.weights import Weights
 
-EVENTS = ("delisted", "halted", "exit_assumed", "frozen", "sold_stale", "unfilled")
+EVENTS = ("delisted", "halted", "exit_assumed", "frozen", "sold_stale", "unfilled", "stopped")
 
 
 class Book(NamedTuple):
@@ -88,6 +89,7 @@ class Plan:
     buffer: float
     spans_halts: bool = True  # not so in returns that an earlier version stored
     unfunded: Mask | None = None  # N: the assets with excess returns, which tie up no cash; None if none
+    stop: StopLimits | None = None
 
     @cached_property
     def ends_halt(self) -> Mask:

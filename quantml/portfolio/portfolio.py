@@ -1,6 +1,6 @@
 """`Portfolio`: a sizing rule, returns and costs, waiting for forecasts."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, InitVar, dataclass, field, fields, replace
 from functools import cached_property
 
@@ -11,7 +11,6 @@ from quantml.clock import periods
 from quantml.clock.fills import Fill, resolve_fill
 from quantml.clock.periods import NEVER, Days, Floats
 from quantml.errors import InputError
-from quantml.execution.binding import bound
 from quantml.features.feature import Feature
 from quantml.features.grid import Grid
 from quantml.features.traded import Markets, returns_node
@@ -20,19 +19,25 @@ from quantml.inputs.values import Table
 from quantml.portfolio.backtest import Decisions, Terms, check_missing, make_plan, simulate
 from quantml.portfolio.benchmark import Benchmark, checked, form_of, index_market, mix_weights, name_of
 from quantml.portfolio.cash import Cash, cash_returns
+from quantml.portfolio.desk import Blocks, Desk
 from quantml.portfolio.market_data import Exits, MarketData
+from quantml.portfolio.plan import Plan
 from quantml.portfolio.result import Backtest
 from quantml.portfolio.rule import (
-    Custom,
+    Reads,
     Rule,
     Sizing,
+    bound_sizing,
     is_users_code,
-    lookback,
+    nested,
+    reads,
     require_sizing,
     size_in_blocks,
 )
-from quantml.portfolio.side_inputs import Input, market_data
+from quantml.portfolio.side_inputs import Input, SideInput, market_data
 from quantml.portfolio.sizing import EqualWeight, ValueWeight
+from quantml.portfolio.stepping import Books, Stepper, stop_limits, with_orders
+from quantml.portfolio.stops import stopped
 from quantml.portfolio.tables import tidy
 from quantml.portfolio.weights import Weights
 
@@ -97,10 +102,10 @@ max_participation, halted, buffer
             benchmark = copied.against  # `dataclasses.replace` hands on the method of that name
         object.__setattr__(self, "against", checked(benchmark))
         require_sizing(self.sizing)
-        object.__setattr__(self, "sizing", _bound_sizing(self.sizing))
+        object.__setattr__(self, "sizing", bound_sizing(self.sizing))
         check_missing(self.missing)
 
-    def weights(self, forecasts: Table) -> Table:
+    def weights(self, forecasts: Table, fill: str | None = None) -> Table:
         """Return the target weights for some forecasts.
 
         Parameters
@@ -108,6 +113,8 @@ max_participation, halted, buffer
         forecasts : Series or DataFrame
             By decision date, with a column for each asset and NaN outside the universe. An asset that has
             delisted by the decision is outside it too.
+        fill : {"next_close", "same_close"}, optional
+            As for `run`. Only a rule that reads its holdings needs it.
 
         Returns
         -------
@@ -115,7 +122,7 @@ max_participation, halted, buffer
             Shares of wealth by decision date.
         """
         forecasts = tidy(forecasts, "forecasts")
-        return self._trader(forecasts.index).size_table(self.sizing, forecasts).to_pandas()
+        return self._trader(forecasts.index, fill).size_table(self.sizing, forecasts).to_pandas()
 
     def run(self, forecasts: Table, fill: str | None = None) -> Backtest:
         """Backtest some forecasts, until the decision after the last would be filled or the data ends.
@@ -172,12 +179,18 @@ Portfolio.benchmark = Portfolio._benchmark  # type: ignore[attr-defined]  # noqa
 
 @dataclass(frozen=True, eq=False)
 class Trader:
-    """A portfolio on the decision `days` of one run. All its backtests share one market, cash and costs."""
+    """A portfolio on the decision `days` of one run. All its backtests share one market, cash and costs.
+
+    `closes_differ` says that the assets close at different times of day, so that a same-close decision has
+    not seen that day's book. `books` is as for `Stepper`.
+    """
 
     portfolio: Portfolio
     days: Days
     fill: str | None
     markets: Markets
+    closes_differ: bool = False
+    books: Books | None = None
 
     @cached_property
     def data(self) -> MarketData:
@@ -187,14 +200,13 @@ class Trader:
     def fill_days(self) -> Days:
         """Return the day of the close at which each decision fills; NEVER past the data."""
         closes = np.append(self.data.closes, [NEVER])
-        return closes[np.minimum(self.data.fills(self.days, self._convention), len(closes) - 1)]
+        return closes[np.minimum(self._fills(), len(closes) - 1)]
 
     def size_table(self, sizing: Sizing, forecasts: Table) -> Weights:
         """Size a tidy table of forecasts, less the assets that have delisted by each decision."""
-        assets = forecasts.columns if forecasts.ndim == 2 else None
-        return self._size(
-            sizing, lambda rows: forecasts.iloc[rows], assets, may_be_delisted=self._has_delistings
-        )
+        assets = forecasts.columns if forecasts.ndim == 2 and self._has_delistings else None
+        block = self._listed(lambda rows: forecasts.iloc[rows], assets)
+        return self._size(lambda: self.benchmark_table(forecasts), "", sizing, block)
 
     def size_rows(self, sizing: Sizing, grid: Grid, scores: Floats) -> Weights:
         """Size a score for each of a study's rows, which leave out the delistings that the returns mark."""
@@ -204,11 +216,25 @@ class Trader:
             part = Grid(grid.days[dates], grid.entities, grid.date[rows] - dates.start, grid.entity[rows])
             return part.spread(scores[rows])
 
-        return self._size(sizing, block, grid.entities, may_be_delisted=self.portfolio.exits is not None)
+        listed = self._listed(block, None if self.portfolio.exits is None else grid.entities)
+        return self._size(lambda: self.benchmark_rows(grid), "", sizing, listed)
 
     def run(self, weights: Weights) -> Backtest:
         """Backtest the weights that the portfolio's own rule gave."""
-        return self._backtest(weights, *([_UNCHECKED] if lookback(self.portfolio.sizing) is None else []))
+        sizing = self.portfolio.sizing
+        caveats = [_UNCHECKED] if any(map(is_users_code, nested(sizing))) else []
+        caveats += [f"{note}: {count:,}." for note, count in weights.notes.items()]
+        return self._backtest(weights, caveats, sizing)
+
+    def stopped(self, weights: Weights) -> pd.Index:
+        """Return the assets of the last decision but one that have reached a stop by the last."""
+        limits, data = stop_limits(self.portfolio.sizing), self.data
+        if limits is None or len(self.days) < 2:
+            return data.assets[:0]
+        held = weights[-2:-1][0]
+        columns = [0] if data.market.assets is None else entity_positions(data.assets, weights.assets)
+        since = data.returns[self._fills()[-2] : data.latest_closes(self.days)[-1], columns]
+        return weights.assets[stopped(limits, since, held)]
 
     def hold_table(self, universe: Table) -> Backtest:
         """Backtest the benchmark on the assets that a frame has values for; given a Series, on all."""
@@ -272,29 +298,48 @@ class Trader:
             plan, path, self._convention, self.portfolio.cash is not None, held, name=name_of(against)
         )
 
-    def _size(
-        self,
-        sizing: Sizing,
-        block: Callable[[slice], Table],
-        assets: pd.Index | None,
-        *,
-        may_be_delisted: bool,
-    ) -> Weights:
-        width = 1 if assets is None else len(assets)
-        if assets is None or not may_be_delisted:
-            return size_in_blocks(sizing, block, self.days, width, self.markets)
+    def _listed(self, block: Blocks, assets: pd.Index | None) -> Blocks:
+        """The forecasts less the assets that have delisted by each decision."""
+        if assets is None:
+            return block
         delistings = self.data.delistings.within(0, NEVER, entity_positions(assets, self.data.assets))
         seen = self.data.latest_closes(self.days)
+        return lambda rows: block(rows).mask(delistings.mask(seen[rows], len(assets)))
 
-        def listed(rows: slice) -> Table:
-            return block(rows).mask(delistings.mask(seen[rows], width))
+    def _size(self, benchmark: Callable[[], Weights], name: str, sizing: Sizing, block: Blocks) -> Weights:
+        """Size the whole rule, or the part of a `Combine` that has this name."""
+        if reads(sizing) is Reads.FORECASTS:
+            return size_in_blocks(sizing, block, self.days, block(slice(0, 1)).size, self.markets)
 
-        return size_in_blocks(sizing, listed, self.days, width, self.markets)
+        def size_part(part: str, rule: Sizing, forecasts: Blocks) -> Weights:
+            return self._size(benchmark, f"{name}/{part}", rule, forecasts)
 
-    def _backtest(self, weights: Weights, *caveats: str) -> Backtest:
-        end, cut_short = self._end
+        returns = SideInput(self.portfolio.returns, "returns", self.days, self.markets)
+        desk = Desk(self.days, self._seen, self.data, returns, block, benchmark, size_part)
+        return Stepper(desk, self._fills, self._plan, self.markets, name, self.books).size(sizing)
+
+    def _fills(self) -> Days:
+        return self.data.fills(self.days, self._convention)
+
+    @property
+    def _seen(self) -> Days:
+        """The last close that each decision sees in full."""
+        seen = np.minimum(self.data.latest_closes(self.days), len(self.data.days))
+        return np.minimum(seen, np.maximum(self._fills() - 1, 0)) if self.closes_differ else seen
+
+    def _plan(self, weights: Weights, end: int) -> Plan:
+        """Decisions may outlast the cash returns, and so the backtest. Cash then earns nothing."""
+        interest = self._interest[:end].copy()
+        interest[self._end[0] :] = np.nan_to_num(interest[self._end[0] :])
         decisions = Decisions.of(_from_first_decision(weights, int(self.days[0])))
-        plan = make_plan(decisions, self.data, self._interest[:end], self._terms, self._convention)
+        return make_plan(decisions, self.data, interest, self._terms, self._convention)
+
+    def _backtest(
+        self, weights: Weights, caveats: Sequence[str] = (), sizing: Sizing | None = None
+    ) -> Backtest:
+        end, cut_short = self._end
+        plan = self._plan(weights, end)
+        plan = plan if sizing is None else with_orders(plan, sizing, weights)
         has_cash = self.portfolio.cash is not None
         return Backtest(plan, simulate(plan), self._convention, has_cash, weights, (*caveats, *cut_short))
 
@@ -365,14 +410,3 @@ def _from_first_decision(weights: Weights, first: int) -> Weights | Table:
         return weights
     kept = weights.to_pandas().set_axis(days).reindex(np.union1d(first, days[days > first]), method="ffill")
     return kept.set_axis(periods.to_dates(kept.index))
-
-
-def _bound_sizing(sizing: Sizing) -> Sizing:
-    """The rule with any function of the user's bound now, so that those made in a loop stay apart."""
-    if isinstance(sizing, Custom):
-        return replace(sizing, function=bound(sizing.function))
-    if not isinstance(sizing, Rule):
-        return bound(sizing)
-    if is_users_code(sizing) or not hasattr(sizing, "rule"):
-        return sizing
-    return replace(sizing, rule=_bound_sizing(sizing.rule))  # type: ignore[type-var]

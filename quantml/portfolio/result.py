@@ -129,7 +129,7 @@ class Backtest:
 
     @property
     def events(self) -> pd.DataFrame:
-        """A row (date, asset, event) for each delisting, halt, use of `missing` and unfilled order."""
+        """A row (date, asset, event) for each delisting, halt, use of `missing`, unfilled order and stop."""
         closes, kinds, assets = zip((0, "", np.empty(0, int)), *self._path.events, strict=True)
         sizes = [len(group) for group in assets]
         dates, names = self._plan.labels[np.repeat(closes, sizes)], self._plan.assets[np.concatenate(assets)]
@@ -159,6 +159,7 @@ class Backtest:
             "frozen": "Missing returns over which a position was frozen",
             "sold_stale": f"Frozen positions sold at their last price after {max_age(plan.freq)} days",
             "unfilled": "Orders left wholly or partly unfilled for want of a price or of volume",
+            "stopped": "Positions that reached the limit of a stop",
             "tied": "Decisions at which tied scores straddled a cut-off",
         }
         notes = {

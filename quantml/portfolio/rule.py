@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,27 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError, SizingLookAheadError
+from quantml.execution.binding import bound
 from quantml.features.feature import Feature
 from quantml.features.traded import Markets
 from quantml.inputs.labels import is_dated
 from quantml.inputs.tables import by_entity
 from quantml.inputs.values import Table
+from quantml.portfolio.desk import Desk, Step
 from quantml.portfolio.side_inputs import Input, SideInput, side_input
 from quantml.portfolio.tables import by_columns, matrix, tidy
 from quantml.portfolio.weights import Sized, Weights
 
 Sizing = Callable[[Any], Table]
 _BLOCK = 1 << 19  # cells of forecasts that are sized at a time
+
+
+class Reads(IntEnum):
+    """The most that a rule needs to know. Each includes those before it."""
+
+    FORECASTS = 0
+    MARKET = 1  # the portfolio's returns or benchmark
+    HOLDINGS = 2
 
 
 class Rule(ABC):
@@ -44,7 +55,18 @@ class Rule(ABC):
 
     def sized(self, forecasts: Table) -> Sized:
         """Return the weights, and the decisions at which tied scores straddled a cut-off."""
+        if self.reads > Reads.FORECASTS:
+            raise _needs_portfolio(self)
         return self._size(tidy(forecasts, "forecasts"))
+
+    @property
+    def reads(self) -> Reads:
+        """What this rule needs, besides what a rule inside it needs."""
+        return Reads.FORECASTS
+
+    def start(self, desk: Desk) -> Step:
+        """Return the function that takes each decision of a run, for a rule that reads beyond forecasts."""
+        raise NotImplementedError
 
     @property
     def earlier_decisions(self) -> int:
@@ -54,6 +76,24 @@ class Rule(ABC):
     @abstractmethod
     def _size(self, forecasts: Table) -> Sized:
         """Size forecasts that are sorted floats."""
+
+
+class StepRule(Rule):
+    """A rule that takes one decision at a time, inside a portfolio. A subclass implements `start`."""
+
+    @property
+    def reads(self) -> Reads:
+        return Reads.MARKET
+
+    def _size(self, forecasts: Table) -> Sized:
+        raise _needs_portfolio(self)
+
+
+def _needs_portfolio(rule: Rule) -> InputError:
+    return InputError(
+        f"This {type(rule).__name__} reads a portfolio's returns or holdings, so forecasts alone give no "
+        "weights. Use qm.Portfolio(returns, rule).weights(forecasts), or .run(forecasts)."
+    )
 
 
 def size(sizing: Sizing, forecasts: Table) -> Sized:
@@ -73,7 +113,7 @@ def size_in_blocks(
     if overlap is None:
         weights, tied = size(sizing, forecasts(slice(0, len(days))))
         return Weights.from_blocks([Sized(tidy(weights, "weights"), tied)])
-    rule, step = _with_side_inputs(sizing, days, markets), max(_BLOCK // width, overlap, 1)
+    rule, step = with_side_inputs(sizing, days, markets), max(_BLOCK // width, overlap, 1)
 
     def block(first: int) -> Sized:
         start = max(first - overlap, 0)
@@ -87,12 +127,17 @@ def size_in_blocks(
 def lookback(sizing: Sizing) -> int | None:
     """Return how many earlier decisions bear on a decision's weights; None if any may."""
     rules = list(nested(sizing))
-    if any(map(is_users_code, rules)):
+    if any(map(is_users_code, rules)) or reads(sizing) is Reads.HOLDINGS:
         return None
     return sum(rule.earlier_decisions for rule in rules if isinstance(rule, Rule))
 
 
-def _with_side_inputs(rule: Any, days: Days, markets: Markets) -> Rule:
+def reads(sizing: Sizing) -> Reads:
+    """Return the most that a rule, or any inside it, needs to know."""
+    return max((rule.reads for rule in nested(sizing) if isinstance(rule, Rule)), default=Reads.FORECASTS)
+
+
+def with_side_inputs(rule: Any, days: Days, markets: Markets) -> Rule:
     """A built-in rule whose side inputs are each read once, not once a block."""
     changes: dict[str, object] = {
         name: SideInput(value, name, days, markets)
@@ -100,7 +145,7 @@ def _with_side_inputs(rule: Any, days: Days, markets: Markets) -> Rule:
         if isinstance(value, Feature | Table)
     }
     if hasattr(rule, "rule"):
-        changes["rule"] = _with_side_inputs(rule.rule, days, markets)
+        changes["rule"] = with_side_inputs(rule.rule, days, markets)
     return replace(rule, **changes)
 
 
@@ -114,15 +159,40 @@ def require_sizing(sizing: object) -> None:
 
 
 def nested(sizing: Sizing) -> Iterator[Sizing]:
-    """A rule and those that it adjusts, outermost first. The user's own code is not looked into."""
+    """A rule and all those inside it, outermost first. The user's own code is not looked into."""
     yield sizing
-    if not is_users_code(sizing) and hasattr(sizing, "rule"):
-        yield from nested(sizing.rule)
+    for inner in inside(sizing):
+        yield from nested(inner)
+
+
+def inside(sizing: Any) -> list[Sizing]:
+    """The rule that a built-in rule adjusts, or those that it combines."""
+    if is_users_code(sizing):
+        return []
+    return [sizing.rule] if hasattr(sizing, "rule") else list(getattr(sizing, "rules", {}).values())
+
+
+def bound_sizing(sizing: Any) -> Sizing:
+    """The rule with any function of the user's bound now, so that those made in a loop stay apart."""
+    if not isinstance(sizing, Rule):
+        return bound(sizing)
+    rule: Any = sizing
+    if isinstance(rule, Custom) or (_is_built_in(rule) and hasattr(rule, "function")):
+        return replace(rule, function=bound(rule.function))
+    if not inside(rule):
+        return rule
+    if hasattr(rule, "rule"):
+        return replace(rule, rule=bound_sizing(rule.rule))
+    return replace(rule, rules={name: bound_sizing(one) for name, one in rule.rules.items()})
 
 
 def is_users_code(sizing: Sizing) -> bool:
-    """Whether this is a function, a `Custom` or the user's own subclass, any of which may read anything."""
-    return isinstance(sizing, Custom) or not type(sizing).__module__.startswith(f"{__package__}.")
+    """Whether this is, or holds, the user's own function or subclass, which may read anything."""
+    return not _is_built_in(sizing) or hasattr(sizing, "function")
+
+
+def _is_built_in(sizing: Sizing) -> bool:
+    return type(sizing).__module__.startswith(f"{__package__}.")
 
 
 def like(table: Table, values: Floats) -> Table:
@@ -155,6 +225,24 @@ def require_on(lacking: Mask | np.bool_, table: Table, what: str) -> None:
             f"The decision on {day} cannot be sized: {what}. Start the decisions later, or give data that "
             "covers that date under the same asset labels."
         )
+
+
+def shares(amounts: Floats | Mask) -> Floats:
+    """Each row over its sum; an empty row stays empty."""
+    totals = amounts.sum(axis=1, keepdims=True)
+    return amounts / np.where(totals > 0, totals, 1)
+
+
+def without_dust(weights: Floats) -> Floats:
+    """Where weights cancel, rounding error would otherwise count as a position."""
+    return np.where(np.abs(weights) > 1e-12, weights, 0)
+
+
+def positive(values: Floats, needed: Mask, table: Table, what: str = "variance") -> Floats:
+    """A side input with NaN for whatever is not a positive number. A decision needs at least one."""
+    usable = np.isfinite(values) & (values > 0)
+    require_on(needed.any(axis=1) & ~(needed & usable).any(axis=1), table, f"no positive {what} is known")
+    return np.where(usable, values, np.nan)
 
 
 @dataclass(frozen=True, eq=False)

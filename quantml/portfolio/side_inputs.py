@@ -1,9 +1,11 @@
 """Features and tables that a portfolio reads, each as it was known at the time."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
+from operator import itemgetter
 from typing import TypeAlias
 
 import numpy as np
@@ -75,12 +77,15 @@ class SideInput:
         """Yield runs of these decisions, each with returns that its decisions saw up to their own dates."""
         for first, last in self._runs:
             rows = slice(days.searchsorted(first), days.searchsorted(last, side="right"))
-            if rows.start == rows.stop:
-                continue
-            if self._history is None or self._history[0] != last:
-                self._history = last, self._returns_on(last)
-            if self._history[1] is not None:
-                yield rows, self._history[1]
+            if rows.start < rows.stop and (history := self.history_on(last)) is not None:
+                yield rows, history
+
+    def history_on(self, day: int) -> MarketData | None:
+        """Return returns that one of the decisions saw up to its own date; None if it saw none."""
+        last = self._runs[bisect_left(self._runs, day, key=itemgetter(1))][1]
+        if self._history is None or self._history[0] != last:
+            self._history = last, self._returns_on(last)
+        return self._history[1]
 
     @cached_property
     def _runs(self) -> list[tuple[int, int]]:
@@ -94,7 +99,7 @@ class SideInput:
 
     @cached_property
     def _traded(self) -> Traded:
-        return self.markets.of(returns_node(self.source, "VolatilityTarget"))
+        return self.markets.of(returns_node(self.source, "A sizing rule"))
 
     @cached_property
     def _late_days(self) -> Days:

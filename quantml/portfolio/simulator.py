@@ -10,10 +10,12 @@ Positions are shares of wealth, and the rest is cash; futures and factors take n
    Purchases shrink if money that is tied up would otherwise have to be borrowed. An order for an asset that
    is shut or halted waits for its next close, and so do the purchases that shrank. The rest lapses.
 5. Fees on the amounts traded come out of wealth, and the targets are shares of what remains.
+6. A position that has passed the limit of a stop gets the target zero, from the next close to the next fill.
 
 Wealth that reaches zero stays there.
 """
 
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
@@ -23,6 +25,7 @@ from quantml.errors import InputError
 from quantml.features.market import Break
 from quantml.portfolio.market_data import TRADING
 from quantml.portfolio.plan import Book, Path, Plan, Schedule
+from quantml.portfolio.stops import Trail
 
 Detail = Literal["weights", "trades", "contributions"]
 _DUST = 1e-12  # a share of wealth that is only rounding error
@@ -49,14 +52,16 @@ class Simulator:
         self.priced_at = np.full(assets, plan.closes[0])  # of the frozen positions
         self.waiting = np.empty(0, np.intp)  # the assets whose orders wait for their next close
         self.shrunk = np.zeros(assets, bool)  # the purchases that wait with them
+        self.trail: Trail | None = None  # if there are stops
 
-    def run(self) -> "Simulator":
-        """Go through every close, or up to ruin."""
+    def run(self, after_close: Callable[[int, Floats], None] | None = None) -> "Simulator":
+        """Go through every close, or up to ruin. `after_close` is shown each one's final holdings."""
         plan, shape = self.plan, (len(self.plan.closes), len(self.held))
         decisions = {close: decision for decision, close in enumerate(plan.fills.tolist())}
         states = zip(plan.breaks.states(*shape), plan.delistings.states(*shape), strict=True)
         for close, (state, listing) in enumerate(states):
             self.state, self.delisted = state, listing != TRADING
+            earning = self.held
             if close:
                 self._earn(close)
             if self.wealth > 0:
@@ -68,6 +73,14 @@ class Simulator:
                 break
             self._keep("weights", close, self.held)
             self.path.exposures[close] = np.maximum(self.held, 0).sum(), np.minimum(self.held, 0).sum()
+            if plan.stop is not None and close in decisions:
+                self.trail = Trail(plan.stop, len(self.held))
+            elif self.trail is not None:
+                self._note(
+                    close, "stopped", self.trail.advance(plan.returns[close - 1], earning) & (self.held != 0)
+                )
+            if after_close is not None:
+                after_close(close, self.held)
         self._cancel_orders(close)
         return self
 
@@ -132,10 +145,14 @@ class Simulator:
             target = self.plan.targets.at(decision, Book(self.plan.closes[close], self.held, self.wealth))
             self.target = np.where(np.isnan(target), 0, target)
             return np.ones(len(target), bool)
-        if not len(self.waiting) or self._is_shut()[self.waiting].all():
+        due = self.waiting
+        if self.trail is not None and self.trail.is_hit.any():
+            self.target = np.where(self.trail.is_hit, 0, self.target)
+            due = np.union1d(due, np.flatnonzero(self.trail.is_hit & (self.held != 0)))
+        if not len(due) or self._is_shut()[due].all():
             return None
-        orders = self.shrunk.copy()
-        orders[self.waiting] = True
+        orders = self.shrunk & (len(self.waiting) > 0)
+        orders[due] = True
         return orders
 
     def _cancel_orders(self, close: int) -> None:
@@ -178,9 +195,9 @@ class Simulator:
             return after
         unfilled, is_shut = np.abs(after - wanted) > _DUST, self._is_shut()
         self._note(close, "unfilled", unfilled & ~is_shut)
-        affordable = _affordable(after, held, target) - _affordable(-after, -held, -target)
-        self.waiting, self.shrunk = np.flatnonzero(unfilled & is_shut), np.abs(affordable - after) > _DUST
-        return affordable
+        paid_for = affordable(after, held, target) - affordable(-after, -held, -target)
+        self.waiting, self.shrunk = np.flatnonzero(unfilled & is_shut), np.abs(paid_for - after) > _DUST
+        return paid_for
 
     def _blocked(self, close: int, orders: Mask) -> Mask:
         """The assets that cannot trade at this close."""
@@ -255,7 +272,7 @@ def buffered(target: Floats, held: Floats, buffer: float) -> Floats:
     return np.where((np.abs(target - held) <= buffer) & (target * held > 0), held, target)
 
 
-def _affordable(after: Floats, held: Floats, target: Floats) -> Floats:
+def affordable(after: Floats, held: Floats, target: Floats) -> Floats:
     """The long side of `after`, with purchases cut so that it exceeds neither wealth nor the target's."""
     long = np.maximum(after, 0)
     excess = long.sum() - max(1, np.maximum(target, 0).sum())

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -29,7 +30,7 @@ class Weights:
 
     Those of decision k are the entries from `bounds[k]` to `bounds[k + 1]`, and `asset` holds their positions
     in `assets`. Without `values`, each decision holds its assets in equal parts. A single series has its name
-    in `assets`.
+    in `assets`. `kept` has, by decision, the positions that it left to drift. `notes` counts what they met.
     """
 
     decisions: pd.Index
@@ -39,6 +40,8 @@ class Weights:
     asset: Days
     values: Floats | None
     tied: pd.Index
+    kept: dict[int, Days] | None = None
+    notes: Counter[str] = field(default_factory=Counter)
 
     @classmethod
     def from_blocks(cls, blocks: Iterable[Sized]) -> Weights:
@@ -79,9 +82,13 @@ class Weights:
 
     def to_pandas(self) -> Table:
         """Return a Series by decision, or a dense frame of decision by asset."""
+        return self.table(slice(None))
+
+    def table(self, rows: slice) -> Table:
+        """Return a slice of the decisions, as `to_pandas` does all."""
         if self.is_series:
-            return pd.Series(self[:][:, 0], self.decisions, name=self.assets[0])
-        return pd.DataFrame(self[:], self.decisions, self.assets, copy=False)
+            return pd.Series(self[rows][:, 0], self.decisions[rows], name=self.assets[0])
+        return pd.DataFrame(self[rows], self.decisions[rows], self.assets, copy=False)
 
     def to_rows(self) -> pd.Series:
         """Return the non-zero weights by (decided_at, entity), or by decided_at for a single series."""

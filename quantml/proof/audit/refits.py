@@ -21,6 +21,7 @@ from quantml.engine.spec import Spec
 from quantml.engine.trading import target_weights
 from quantml.errors import SizingLookAheadError
 from quantml.execution.parallel import MANY, threads_for
+from quantml.portfolio.stepping import Books
 from quantml.proof.audit.findings import Finding, contrast, differs, finding_at, locate
 from quantml.walkforward.forecasts import Forecasts
 
@@ -33,6 +34,7 @@ class Refits:
     dataset: Dataset
     cuts: Days
     weights: dict[str, pd.DataFrame] = field(default_factory=dict)
+    books: dict[str, Books] = field(default_factory=dict)  # by model, for a rule that reads its holdings
 
     @cached_property
     def forecasts(self) -> dict[str, Forecasts]:
@@ -47,7 +49,8 @@ class Refits:
             return []
         for name, forecasts in by_model.items():
             try:
-                self.weights[name] = _weights(self.study, self.dataset, forecasts)
+                books = self.books[name] = {}
+                self.weights[name] = _weights(self.study, self.dataset, forecasts, books)
             except SizingLookAheadError as error:
                 return [Finding("weights", name, str(error))]
         return []
@@ -113,7 +116,7 @@ class Refits:
         for name, weights in self.weights.items():
             whole = self.forecasts[name]
             forecasts = replace(whole, grid=grid, index=index, values=whole.values[: len(grid)])
-            again = _weights(rebuilt, dataset, forecasts)
+            again = _weights(rebuilt, dataset, forecasts, self.books[name])
             full, truncated = (side.fillna(0) for side in weights.loc[:cut].align(again.loc[:cut]))
             if (wrong := differs(full.to_numpy(), truncated.to_numpy())).any():
                 row, column = np.argwhere(wrong)[0]
@@ -138,8 +141,8 @@ def _forecast(study: Spec, dataset: Dataset, days: Days) -> dict[str, Forecasts]
         return forecast(replace(study, tune=None, portfolio=None), dataset, n_jobs=1, fast=False).by_model
 
 
-def _weights(study: Spec, dataset: Dataset, forecasts: Forecasts) -> pd.DataFrame:
+def _weights(study: Spec, dataset: Dataset, forecasts: Forecasts, books: Books) -> pd.DataFrame:
     """Target weights as a frame of day by asset."""
-    weights = target_weights(study, dataset, forecasts)
+    weights = target_weights(study, dataset, forecasts, books)
     frame = weights.to_frame(0) if weights.ndim == 1 else weights
     return frame.set_axis(periods.to_days(frame.index))

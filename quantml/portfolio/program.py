@@ -1,0 +1,167 @@
+"""A portfolio's convex program, compiled once by cvxpy and solved again with each decision's numbers.
+
+Every number is a parameter. The arrays are padded with assets that are held at zero, so that a universe
+which changes a little needs no new program.
+"""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from quantml.clock.periods import Floats
+from quantml.errors import InputError
+from quantml.portfolio.covariance import Risk
+
+_FAR = 100.0  # times wealth: stands for no bound
+_ROOM = 1.1  # by which a program is enlarged when it is outgrown
+
+
+class Box(NamedTuple):
+    """Bounds on `rows @ w`, or without `rows` on each weight."""
+
+    rows: Floats | None
+    low: Floats | float
+    high: Floats | float
+
+
+class Ball(NamedTuple):
+    """A limit on the distance of the weights from `centre`, as a sum of absolute values or a volatility."""
+
+    norm: Literal["sum", "risk"]
+    centre: Floats
+    radius: float
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Maximise gain @ w - penalty * |w - held| - aversion / 2 * variance(w - centre), within named limits."""
+
+    gain: Floats
+    held: Floats
+    penalty: float
+    centre: Floats
+    aversion: float
+    risk: Risk | None
+    limits: dict[str, Box | Ball]
+
+
+class Solver:
+    """Solves one problem after another, and keeps a compiled program for each form that they take."""
+
+    def __init__(self) -> None:
+        self._programs: dict[tuple[str, ...], _Program] = {}
+
+    def solve(self, problem: Problem) -> Floats | None:
+        """Return the best weights, or None if none meet the limits."""
+        values = dict(_numbers(problem))
+        program = self._programs.get(tuple(values))
+        if program is None or not program.fits(values):
+            shapes = {name: np.shape(value) for name, value in values.items()}
+            program = self._programs[tuple(values)] = _Program(shapes, 1 if program is None else _ROOM)
+        weights = program.solve(values)
+        return None if weights is None else weights[: len(problem.gain)]
+
+    def at_odds(self, problem: Problem) -> list[str]:
+        """Return limits that cannot all be met, though they could be without any one of them."""
+        limits = dict(problem.limits)
+        for name in reversed(problem.limits):
+            others = {other: limit for other, limit in limits.items() if other != name}
+            if self.solve(replace(problem, gain=0 * problem.gain, aversion=0, limits=others)) is None:
+                limits = others
+        return list(limits)
+
+
+def _numbers(problem: Problem) -> Iterator[tuple[str, Any]]:
+    """The values of the program's parameters. Their names say which terms it has."""
+    width, risk = len(problem.gain), problem.risk
+    unit = max(np.abs(problem.gain).max(), problem.penalty) or 1  # the solver's tolerances are absolute
+    yield "gain", problem.gain / unit
+    boxes = [limit for limit in problem.limits.values() if isinstance(limit, Box)]
+    own = [Box(None, -_FAR, _FAR), *(box for box in boxes if box.rows is None)]
+    yield "low", np.max([np.broadcast_to(box.low, width) for box in own], axis=0)
+    yield "high", np.min([np.broadcast_to(box.high, width) for box in own], axis=0)
+    if sums := [(box.rows, box) for box in boxes if box.rows is not None]:
+        yield "rows", np.vstack([rows for rows, _ in sums])
+        yield "rows low", np.concatenate([np.broadcast_to(box.low, len(rows)) for rows, box in sums])
+        yield "rows high", np.concatenate([np.broadcast_to(box.high, len(rows)) for rows, box in sums])
+    terms = [("limit", limit) for limit in problem.limits.values() if isinstance(limit, Ball)]
+    terms += [("cost", Ball("sum", problem.held, problem.penalty / unit))] * bool(problem.penalty)
+    terms += [("cost", Ball("risk", problem.centre, problem.aversion / 2 / unit))] * bool(problem.aversion)
+    for number, (role, (norm, centre, size)) in enumerate(terms):
+        yield f"{number} {norm} {role}", size
+        if norm == "sum" or risk is None:
+            yield f"{number} centre", centre
+            continue
+        yield "loadings", risk.loadings
+        yield f"{number} exposure", risk.loadings @ centre
+        if risk.specific.any():
+            yield "specific", np.sqrt(risk.specific)
+            yield f"{number} centre", np.sqrt(risk.specific) * centre
+
+
+class _Program:
+    def __init__(self, shapes: dict[str, tuple[int, ...]], room: float) -> None:
+        import cvxpy as cp  # an extra, and slow to import
+
+        self.given = given = {
+            name: cp.Parameter(tuple(int(size * room) for size in shape), nonneg=name.endswith("cost"))
+            for name, shape in shapes.items()
+        }
+        self.weights = w = cp.Variable(given["gain"].shape)
+        gain, limits = given["gain"] @ w, [w >= given["low"], w <= given["high"]]
+        if "rows" in given:
+            limits += [given["rows"] @ w >= given["rows low"], given["rows"] @ w <= given["rows high"]]
+        if "loadings" in given:
+            exposure = cp.Variable(given["loadings"].shape[0])
+            limits.append(exposure == given["loadings"] @ w)
+        for name in (name for name in given if name.endswith(("limit", "cost"))):
+            number, norm, role = name.split()
+            if norm == "sum":
+                size, gap = cp.Variable(w.shape), w - given[f"{number} centre"]
+                limits += [size >= gap, size >= -gap]
+                measure = cp.sum(size)
+            else:
+                gap = exposure - given[f"{number} exposure"]
+                if "specific" in given:
+                    gap = cp.hstack([gap, cp.multiply(given["specific"], w) - given[f"{number} centre"]])
+                if role == "limit":
+                    measure = cp.norm(gap)
+                else:  # cvxpy compiles once only if no parameter multiplies another
+                    free = cp.Variable(gap.shape)
+                    limits.append(free == gap)
+                    measure = cp.sum_squares(free)
+            if role == "limit":
+                limits.append(measure <= given[name])
+            else:
+                gain -= given[name] * measure
+        self.problem = cp.Problem(cp.Maximize(gain), limits)
+
+    def fits(self, values: dict[str, Any]) -> bool:
+        return all(
+            np.less_equal(np.shape(value), self.given[name].shape).all() for name, value in values.items()
+        )
+
+    def solve(self, values: dict[str, Any]) -> Floats | None:
+        from cvxpy import SolverError
+
+        for name, value in values.items():
+            padded = np.zeros(self.given[name].shape)
+            padded[tuple(map(slice, np.shape(value)))] = value
+            self.given[name].value = padded
+        try:
+            with warnings.catch_warnings(action="ignore", category=UserWarning):  # the status is read below
+                self.problem.solve("CLARABEL", warm_start=False, tol_gap_abs=1e-9, tol_gap_rel=1e-9)
+            status = self.problem.status
+        except SolverError:
+            status = "a numerical error"
+        if status.startswith("infeasible"):
+            return None
+        if not status.startswith("optimal"):
+            raise InputError(
+                f"The solver of Optimize stopped with {status}. Loosen limits that leave almost no room, or "
+                "bring the forecasts and the penalties to like sizes."
+            )
+        return self.weights.value
