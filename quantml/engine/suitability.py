@@ -55,7 +55,7 @@ def require_suitable_sizing(study: Spec, dataset: Dataset, kind: Kind) -> None:
     """
     if study.portfolio is None:
         return
-    width = 1 if dataset.grid.entities is None else len(dataset.grid.entities)
+    width = np.diff(dataset.forecast_grid.bounds).max(initial=0)
     for rule, is_per_asset in _timing_rules(study.portfolio.sizing):
         require_one_asset(rule, 1 if is_per_asset else width)
         _require_suitable(rule, study, dataset, kind)

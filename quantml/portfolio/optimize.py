@@ -152,7 +152,7 @@ class _Run:
             return held
         raise self.desk.refusal(
             decision,
-            f"no weights in its {len(assets):,} assets meet all of {', '.join(self.solver.at_odds(problem))}. "
+            f"no weights in {len(assets):,} assets meet all of {', '.join(self.solver.at_odds(problem))}. "
             "Loosen one of these, or pass infeasible='hold' to trade nothing on such dates.",
         )
 

@@ -207,8 +207,9 @@ def require_one_asset(rule: Rule, width: int) -> None:
 
 
 def _one_series(forecasts: Table, rule: Rule) -> Floats:
-    require_one_asset(rule, matrix(forecasts).shape[1])
-    return matrix(forecasts)[:, 0]
+    values = matrix(forecasts)
+    require_one_asset(rule, np.isfinite(values).sum(axis=1).max())
+    return np.fmax.reduce(values, axis=1)
 
 
 def _mix(mix: object, what: str) -> dict[Hashable, float]:

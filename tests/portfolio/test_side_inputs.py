@@ -24,7 +24,7 @@ SIDES = {
     "Portfolio.borrow_bps": (lambda rng: rng.uniform(1, 900, SHAPE), lambda x: {"borrow_bps": x}),
     "Portfolio.financing_bps": (
         lambda rng: rng.uniform(1, 900, len(DAYS)),
-        lambda x: {"financing_bps": x, "sizing": sizing.Switch(above=0.5, below=0.2)},
+        lambda x: {"financing_bps": x, "sizing": sizing.PerAsset(sizing.Switch(above=4, below=1.6))},
     ),
     "Portfolio.volume": (
         lambda rng: rng.uniform(1e5, 1e7, SHAPE),
@@ -37,7 +37,7 @@ SIDES = {
     "Portfolio.halted": (lambda rng: 1.0 * (rng.random(SHAPE) < 0.3), lambda x: {"halted": x}),
     "MeanVariance.variance": (
         lambda rng: rng.uniform(0.02, 0.1, SHAPE),
-        lambda x: {"sizing": sizing.MeanVariance(x)},
+        lambda x: {"sizing": sizing.PerAsset(sizing.MeanVariance(x))},
     ),
     "LongOnly.breakpoints": (
         lambda rng: 1.0 * (rng.random(SHAPE) < [1, *[0.5] * 7]),
@@ -59,12 +59,28 @@ SIDES = {
         lambda rng: rng.normal(0, 0.02, SHAPE),
         lambda x: {"sizing": sizing.VolatilityTarget(LONG_SHORT, x, window=10)},
     ),
+    "Policy.inputs": (
+        lambda rng: rng.uniform(1, 9, SHAPE),
+        lambda x: {"sizing": sizing.Policy(lambda _, book: (book.weights + book.cap / 50) / 2, cap=x)},
+    ),
+    "Combine.signals": (
+        lambda rng: rng.normal(0, 1, SHAPE),
+        lambda x: {"sizing": sizing.Combine([LONG_SHORT, sizing.TopN(3, drop=1)], signals={"1": x})},
+    ),
+    "Optimize.groups": (
+        lambda rng: 1.0 * (rng.random(SHAPE) < [0, 1, *[0.5] * 6]),
+        lambda x: {"sizing": sizing.Optimize(groups=x, group_weight=0.6)},
+    ),
+    "Portfolio.against": (
+        lambda rng: rng.uniform(1, 9, SHAPE),
+        lambda x: {"benchmark": x, "sizing": sizing.Policy(lambda _, book: book.benchmark)},
+    ),
 }
 EARNED = ("Portfolio.returns", "Portfolio.cash")  # outcomes, which are taken from their latest vintage
 FORMS = {"frame": None, "prompt": (0, None), "revised": (0, 9), "late": (4, None), "late_and_revised": (4, 9)}
-CASES = [
-    (side, form) for side in SIDES for form in FORMS if side not in EARNED or form in ("frame", "prompt")
-]
+STEPWISE = ("Policy.inputs", "Combine.signals", "Optimize.groups", "Portfolio.against")  # slower to run
+ONLY = dict.fromkeys(EARNED, ("frame", "prompt")) | dict.fromkeys(STEPWISE, ("frame", "late_and_revised"))
+CASES = [(side, form) for side in SIDES for form in ONLY.get(side, FORMS)]
 
 
 def dated(values):
@@ -129,7 +145,7 @@ def test_every_side_input_is_covered():
         if any(word in str(field.type) for word in ("Input", "Table", "Feature", "Series", "DataFrame"))
         and "Callable" not in str(field.type)
     }
-    assert found == {*SIDES, "Portfolio.exits"}
+    assert found == {*SIDES, "Portfolio.exits", "Portfolio.groups"} - {"Policy.inputs"}
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -77,7 +77,7 @@ def test_other_misreadings_are_refused(rule, kind, message):
 
 def test_a_forecast_rank_is_no_expected_return():
     returns = qm.Data().simulate(assets=10, periods=30)["sim/returns"]
-    portfolio = qm.Portfolio(returns, sizing.MeanVariance(VARIANCE))
+    portfolio = qm.Portfolio(returns, sizing.PerAsset(sizing.MeanVariance(VARIANCE)))
     target, models = qm.forward_return(returns).rank(), {"m": qm.Forecast(returns)}
     with pytest.raises(InputError, match="gives ranks"):
         qm.Study({}, target, models, qm.month_ends("1900"), portfolio=portfolio, fill="same_close").run()
