@@ -11,6 +11,7 @@ import typer
 from quantml import __version__
 from quantml.cli import data_commands
 from quantml.cli.study_commands import audit, demo, hindsight, new, predict, run, runs
+from quantml.cli.sweep_command import sweep
 from quantml.errors import explain
 
 app = typer.Typer(
@@ -38,7 +39,7 @@ def _options(
     """The options that come before a command."""
 
 
-for command in (demo, new, run, audit, hindsight, predict, runs):
+for command in (demo, new, run, sweep, audit, hindsight, predict, runs):
     app.command(command.__name__)(command)
 app.command("list")(data_commands.list_names)
 app.command("show")(data_commands.show)

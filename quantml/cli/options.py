@@ -36,20 +36,25 @@ SetOption = Annotated[
 ]
 
 
-def parameters(settings: list[str] | None) -> dict[str, object]:
-    """Parse --set. A value is a Python literal if it reads as one, else text."""
+def parameters(settings: list[str] | None, flag: str = "--set") -> dict[str, object]:
+    """Parse the NAME=VALUE pairs of an option."""
     found: dict[str, object] = {}
     for setting in settings or ():
         name, equals, text = (part.strip() for part in setting.partition("="))
         if not equals or not name.isidentifier() or name in found:
             raise InputError(
-                f"--set {setting} cannot be used. Set each parameter once, as in --set window=120."
+                f"{flag} {setting} cannot be used. Set each parameter once, as in {flag} window=120."
             )
-        try:
-            found[name] = literal_eval(text.title() if text.lower() in ("true", "false", "none") else text)
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            found[name] = text
+        found[name] = literal(text)
     return found
+
+
+def literal(text: str) -> object:
+    """A Python literal if the text reads as one, else the text."""
+    try:
+        return literal_eval(text.title() if text.lower() in ("true", "false", "none") else text)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return text
 
 
 def open_data(path: Path | None, as_of: str | None = None) -> "Data":

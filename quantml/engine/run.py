@@ -1,5 +1,7 @@
 """Running a study: forecast with each model, then trade the forecasts."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -30,6 +32,25 @@ def run(study: Spec, **execution: Any) -> Result:
     study = as_seen(study)
     dataset = build_dataset(study)
     return conclude(study, dataset, forecast(study, dataset, **execution))
+
+
+def run_at_each_price(studies: Sequence[Spec], **execution: Any) -> Iterator[Result]:
+    """Run studies that differ only in what trading costs. They share one dataset, fit and set of scores."""
+    study = as_seen(studies[0])
+    dataset = build_dataset(study)
+    forecasts = forecast(study, dataset, **execution)
+    first = conclude(study, dataset, forecasts)
+    yield first
+    priced = set(assumptions.trading_notes(dataset, first.backtests))
+    for other in studies[1:]:
+        backtests, passive = trade(as_seen(other), dataset, forecasts.by_model)
+        notes = (
+            *(one for one in first.notes if one not in priced),
+            *assumptions.trading_notes(dataset, backtests),
+        )
+        result = replace(first, title=other.title, backtests=backtests, passive=passive, notes=notes)
+        vars(result)["forecast_evaluation"] = first.forecast_evaluation
+        yield result
 
 
 def conclude(study: Spec, dataset: Dataset, forecasts: ModelForecasts) -> Result:

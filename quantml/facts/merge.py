@@ -78,6 +78,7 @@ def _joint_info(old: Info, new: Info) -> Info:
         notes=tuple(dict.fromkeys(old.notes + new.notes)),
         exits=new.exits or old.exits,
         simulated=old.simulated or new.simulated,
+        excess=old.kind == "returns" and (old.excess or new.excess),
         extra={**old.extra, **new.extra},
     )
 

@@ -83,14 +83,14 @@ def _parts(by: By, dates: pd.DatetimeIndex) -> pd.Index:
         return years if by == "year" else years // 10 * 10
     if not isinstance(by, Iterable):
         raise InputError(f"by={by!r} is one value. Put the dates on which parts begin in a list.")
-    part = np.sort([_first_day(date) for date in by]).searchsorted(days, side="right")
+    part = np.sort([first_day(date, "by") for date in by]).searchsorted(days, side="right")
     spans = {k: " to ".join(periods.day_text(day) for day in days[part == k][[0, -1]]) for k in set(part)}
     return pd.Index([spans[k] for k in part])
 
 
-def _first_day(date: periods.DateLike) -> int:
+def first_day(date: periods.DateLike, what: str) -> int:
     """The day on which a date begins. Elsewhere a year, quarter or month stands for its last day."""
-    last, text = periods.to_day(date, "by"), str(date).strip()
+    last, text = periods.to_day(date, what), str(date).strip()
     if len(text) >= 8:
         return last
     return int(periods.start_of(last, "Y" if len(text) == 4 else "Q" if "Q" in text.upper() else "M"))

@@ -103,7 +103,7 @@ def deflated_sharpe(
     from scipy.special import ndtr
 
     if isinstance(trials, Iterable):
-        ratios = numbers(list(trials), "trials")
+        ratios = numbers(trials if isinstance(trials, np.ndarray) else list(trials), "trials")
         spread, trials = deviation(ratios[~np.isnan(ratios)]), len(ratios)
         if not np.isnan(spread):
             bar = spread * _expected_best(trials)

@@ -1,17 +1,21 @@
 """Recording a run, and counting the trials that came before it."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from platform import python_version
 from typing import Any
 from uuid import uuid4
 
+import numpy as np
+
 import quantml
 from quantml.clock import periods
+from quantml.clock.periods import Floats
 from quantml.data import Data
 from quantml.engine.spec import Spec
 from quantml.errors import InputError
@@ -71,6 +75,7 @@ def add(
             "parameters": study.origin.parameters,
             "as_of": None if cut is None else periods.day_text(cut),
             "day": periods.day_text(periods.today()),
+            "reach": _reach(result),
             **hashes,
             "data": checksums.combined(inputs),
             "inputs": inputs,
@@ -84,6 +89,12 @@ def add(
         record["aliases"] = version1.recognise(study, record, result.backtests, earlier)
     journal.append(store_of(study) / "runs", record["run"], record)
     return record
+
+
+def _reach(result: Result) -> str:
+    """The last date that a result scores or trades, which tells whether it has seen a hold-out."""
+    dates = [result.forecast_evaluation.dates, *(one.returns.index for one in result.backtests.values())]
+    return periods.day_text(max((periods.to_day(own[-1]) for own in dates if len(own)), default=0))
 
 
 def _replacements(study: Spec) -> int:
@@ -105,10 +116,17 @@ def _scores(result: Result) -> dict[str, Any]:
 def _versions() -> dict[str, str]:
     versions = {"python": python_version(), "quantml": quantml.__version__}
     for library in _LIBRARIES:
-        with suppress(PackageNotFoundError):
-            loaded = getattr(sys.modules.get(library), "__version__", None)
-            versions[library] = loaded or version({"sklearn": "scikit-learn"}.get(library, library))
+        if found := getattr(sys.modules.get(library), "__version__", None) or _installed(library):
+            versions[library] = found
     return versions
+
+
+@cache
+def _installed(library: str) -> str | None:
+    try:
+        return version({"sklearn": "scikit-learn"}.get(library, library))
+    except PackageNotFoundError:
+        return None
 
 
 def with_history(result: Result, record: Record, records: Sequence[Record]) -> Result:
@@ -120,13 +138,33 @@ def with_history(result: Result, record: Record, records: Sequence[Record]) -> R
 
 def _trials(record: Record, records: Sequence[Record]) -> tuple[float, ...]:
     """The latest Sharpe ratio of each distinct trial. One that never left cash has none, and counts as 0."""
-    latest = {
+    return tuple(_sharpes(_sharing("returns", record, records)).values())
+
+
+def trials_of_each(own: Sequence[Record], records: Sequence[Record]) -> Iterator[Floats]:
+    """Yield the trials of each of a sweep's records, which are among `records`, without a pass for each."""
+    records, shared = with_aliases(records), {}
+    for record in own:
+        if record["returns"] not in shared:
+            runs = list(_sharing("returns", record, records))[:-1]
+            latest = _sharpes(runs)
+            places = {trial: place for place, trial in enumerate(latest)}
+            histories = {other["data"]: history for other, history in runs}
+            shared[record["returns"]] = np.array(list(latest.values())), places, histories
+        ratios, places, histories = shared[record["returns"]]
+        ratios = ratios.copy()
+        for trial, ratio in _sharpes([(record, histories[record["data"]])]).items():
+            ratios[places[trial]] = ratio
+        yield ratios
+
+
+def _sharpes(runs: Iterable[tuple[Record, int]]) -> dict[tuple[str, int], float]:
+    return {
         (other["trials"][model], history): statistics["sharpe"] or 0.0
-        for other, history in _sharing("returns", record, records)
+        for other, history in runs
         for model, statistics in other["performance"].items()
         if model != "benchmark"
     }
-    return tuple(latest.values())
 
 
 def _forecast_trials(record: Record, records: Sequence[Record]) -> int:

@@ -161,6 +161,7 @@ def _read(upload: Upload, options: Options, stem: str) -> dict[str, Facts]:
             factors = _factors(dataset, abroad, columns, values)
             for field, column in factors.items():
                 described = replace(info, description=f"Fama-French {field}, {periods.freq_name(freq)}")
+                described = replace(described, excess=field.rpartition("/")[2] not in ("Mkt", "RF"))
                 fields[speed + field] = build.from_columns(
                     field, freq, days, None, column / percent, described
                 )

@@ -1,8 +1,13 @@
-"""One study under many settings, each of them a recorded trial."""
+"""One study under many settings, each of them a recorded trial.
 
-from collections.abc import Iterable, Mapping, Sequence
+1. Every setting is built first, so that mistakes show at once. With a hold-out, none sees data past it.
+2. Settings that differ only in their costs form one task, which fits once and trades at each price.
+3. Each result is recorded as it arrives, and then dropped. Only its returns and the best result stay.
+"""
+
+from collections import defaultdict
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import islice, product
@@ -11,71 +16,26 @@ from typing import Any
 
 import pandas as pd
 
+from quantml.clock.periods import DateLike
 from quantml.data import Data
-from quantml.engine.run import run
+from quantml.engine.run import run_at_each_price
+from quantml.engine.spec import features_in
 from quantml.errors import InputError
 from quantml.execution.parallel import parallel_map
 from quantml.execution.progress import progress
 from quantml.records import recorder
+from quantml.records.identity import unpriced
 from quantml.records.journal import Record
-from quantml.records.runs import figures, require_data
+from quantml.records.runs import require_data
 from quantml.results.result import Result
 from quantml.study import files
+from quantml.study.holdout import Holdout
 from quantml.study.study import Study
+from quantml.study.sweep_result import Setting, Sweep, Tally
 
 MAX_SETTINGS = 10_000
-Setting = dict[str, Any]
+_MOST_PRICES = 32  # in one task, whose results are all in memory at once
 ParameterGrid = Mapping[str, Iterable[object]] | Sequence[Mapping[str, object]]
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Sweep:
-    """What `qm.sweep` returns.
-
-    Attributes
-    ----------
-    table : DataFrame
-        Indexed by the parameters and `model`. The columns are the scores, the return statistics, the
-        `deflated_sharpe` given every recorded trial, the `run` id, and the `setting`, which is a position in
-        `settings` and `results`.
-    settings : list of dict
-        The parameters of each run, in the grid's order.
-    results : list of Result
-        The result of each.
-    """
-
-    table: pd.DataFrame
-    settings: list[Setting]
-    results: list[Result]
-
-    def result(self, **parameters: object) -> Result:
-        """Return the result of one setting.
-
-        Parameters
-        ----------
-        **parameters
-            Enough of the setting's values to tell it from the others.
-
-        Returns
-        -------
-        Result
-        """
-        found = [
-            result
-            for setting, result in zip(self.settings, self.results, strict=True)
-            if all(name in setting and setting[name] == value for name, value in parameters.items())
-        ]
-        if len(found) != 1:
-            raise InputError(
-                f"{len(found) or 'No'} settings match {parameters}. See .settings, and name one."
-            )
-        return found[0]
-
-    def __repr__(self) -> str:
-        return repr(self.table)
-
-    def _repr_html_(self) -> str:
-        return self.table.to_html(max_rows=60)
 
 
 def sweep(
@@ -83,6 +43,7 @@ def sweep(
     data: Data | None,
     grid: ParameterGrid,
     *,
+    holdout: DateLike | None = None,
     n_jobs: int | None = None,
     cluster: str | None = None,
 ) -> Sweep:
@@ -96,13 +57,16 @@ def sweep(
         The store; None for `qm.Data()`.
     grid : dict of lists, or list of dicts
         Each parameter's values, all combinations of which are run; or the settings themselves.
+    holdout : date-like, optional
+        The first day of the hold-out; a year or month stands for its first day. The settings see only what
+        was published before it, and `Sweep.look` shows what came after.
     n_jobs, cluster
         Spread the settings as `qm.walk_forward` spreads fits. Workers need no store.
 
     Returns
     -------
     Sweep
-        Its `table` has a row for each setting and model.
+        Its `table` has a row for each setting and model, and its `selection` says if the best is luck.
 
     Examples
     --------
@@ -115,22 +79,21 @@ def sweep(
     [(3, 'trend'), (12, 'trend')]
     """
     function, data, settings = files.load(study), require_data(data), _settings(grid)
-    studies = [_built(function, data, setting) for setting in settings]  # so that mistakes show at once
+    held = None if holdout is None else Holdout.starting(holdout, function, data)
+    seen = data if held is None else held.data_before
+    studies = [_built(function, seen, setting) for setting in settings]
     hashes = [recorder.hashes_of(built) for built in studies]
-    folder = recorder.checkpoint_folder(studies[0]) if cluster is None else None
-    task = partial(_run, studies, checkpoints=folder, n_jobs=1 if n_jobs == 1 else None)
-    finished = parallel_map(task, range(len(studies)), n_jobs=n_jobs, cluster=cluster)
-    done, earlier, started = {}, recorder.recorded(studies[0]), datetime.now(UTC)
+    studies = studies if held is None else [held.cut(built) for built in studies]
+    tally, earlier, started = Tally(hashes), recorder.recorded(studies[0]), datetime.now(UTC)
+    finished = _results(studies, hashes, n_jobs, cluster)
     with closing(finished), progress(len(studies), "Settings") as advance:
         for position, result in finished:
             # In the grid's order, whichever ends first: of one strategy's costs, the last one counts.
             at = started + timedelta(microseconds=position)
-            done[position] = result, recorder.add(studies[position], hashes[position], result, earlier, at)
+            record = recorder.add(studies[position], hashes[position], result, earlier, at)
+            tally.add(position, result, record)
             advance()
-    own = [done[position][1] for position in sorted(done)]
-    history = [*recorder.recorded(studies[0]), *own]
-    results = [recorder.with_history(*done[position], history) for position in sorted(done)]
-    return Sweep(_table(settings, results, own), settings, results)
+    return Sweep(settings, studies, tally, earlier, held)
 
 
 def _settings(grid: Any) -> list[Setting]:
@@ -161,28 +124,43 @@ def _built(function: files.Builder, data: Data, setting: Setting) -> Study:
         raise
 
 
-def _run(studies: list[Study], position: int, checkpoints: Path | None, n_jobs: int | None) -> Result:
+def _results(
+    studies: list[Study], hashes: list[Record], n_jobs: int | None, cluster: str | None
+) -> Generator[tuple[int, Result], None, None]:
+    """Each setting's position and result, as they finish."""
+    tasks = list(_alike(studies, hashes))
+    groups = [[studies[position] for position in task] for task in tasks]
+    if cluster is None:
+        folder = recorder.checkpoint_folder(studies[0])
+        finished = parallel_map(partial(_run, checkpoints=folder, n_jobs=n_jobs), groups, n_jobs=n_jobs)
+    else:  # bound, so that the data reaches each worker once
+        task = partial(_run_one_of, groups, 1 if n_jobs == 1 else None)
+        finished = parallel_map(task, range(len(groups)), n_jobs=n_jobs, cluster=cluster)
+    with closing(finished):
+        for number, results in finished:
+            yield from zip(tasks[number], results, strict=True)
+
+
+def _alike(studies: list[Study], hashes: list[Record]) -> Iterator[list[int]]:
+    """The positions of settings that differ only in price: they are the same trials on the same data."""
+    alike = defaultdict(list)
+    for position, (study, own) in enumerate(zip(studies, hashes, strict=True)):
+        nodes = [*study.sources, *study.target.nodes, *(one.node for one in features_in(unpriced(study)))]
+        alike[tuple(own["trials"].items()), *(node.key for node in nodes)].append(position)
+    for positions in alike.values():
+        yield from (positions[at : at + _MOST_PRICES] for at in range(0, len(positions), _MOST_PRICES))
+
+
+def _run(studies: list[Study], checkpoints: Path | None, n_jobs: int | None) -> list[Result]:
+    results: list[Result] = []
     try:
-        return run(studies[position], checkpoints=checkpoints, n_jobs=n_jobs)
+        for result in run_at_each_price(studies, checkpoints=checkpoints, n_jobs=n_jobs):
+            results.append(result)
     except Exception as error:
-        error.add_note(f"With the setting {studies[position].origin.parameters}.")
+        error.add_note(f"With the setting {studies[len(results)].origin.parameters}.")
         raise
+    return results
 
 
-def _table(settings: list[Setting], results: list[Result], own: list[Record]) -> pd.DataFrame:
-    names = list(dict.fromkeys(name for setting in settings for name in setting))
-    labels, rows = [], []
-    for position, (result, record) in enumerate(zip(results, own, strict=True)):
-        values = [record["parameters"].get(name) for name in names]
-        for model, numbers in figures(record).items():
-            labels.append(
-                (*(str(value) if isinstance(value, list | dict) else value for value in values), model)
-            )
-            rows.append(numbers | _deflated(result, model) | {"run": record["run"], "setting": position})
-    table = pd.DataFrame(rows, pd.MultiIndex.from_tuples(labels, names=[*names, "model"]))
-    return table.astype({column: float for column in table if column not in ("run", "setting")})
-
-
-def _deflated(result: Result, model: str) -> dict[str, float]:
-    traded = result.backtest_evaluation
-    return {"deflated_sharpe": traded.deflated_sharpe(model)} if traded and result.trials else {}
+def _run_one_of(groups: list[list[Study]], n_jobs: int | None, number: int) -> list[Result]:
+    return _run(groups[number], None, n_jobs)
