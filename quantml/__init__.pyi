@@ -11,6 +11,7 @@ from .engine.forecasters import Average as Average
 from .engine.forecasters import Forecast as Forecast
 from .errors import QuantmlError as QuantmlError
 from .features import library as library
+from .features.block import FeatureBlock as FeatureBlock
 from .features.feature import Feature as Feature
 from .features.targets import Target as Target
 from .features.targets import ahead as ahead

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
 from contextvars import ContextVar
 from copy import copy
@@ -20,6 +21,7 @@ from quantml.facts.quotes import CalendarCodes, with_calendar
 from quantml.facts.returns import require_return_facts
 from quantml.facts.store import Change, Store
 from quantml.facts.table import Facts
+from quantml.features.block import FeatureBlock
 from quantml.features.expressions import Lens, Source
 from quantml.features.feature import Feature
 from quantml.sources import nber, registry, sample, sim
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
     from quantml.sources.importing import Imported
 
 _BUILT_IN = (nber.NAME, *sample.NAMES, *sim.NAMES)
+_DATABASES = {"fred_md/": "INDPRO", "fred_qd/": "GDPC1"}  # downloading one series stores them all
 # While a study is rebuilt, a store that it opens for itself is of this class, and so is truncated too.
 STAND_IN: ContextVar[type[Data] | None] = ContextVar("stand_in", default=None)
 
@@ -74,8 +77,13 @@ class Data:
         """The leaf of an expression that reads this name. For the package's own use."""
         return self._source(name)
 
-    def __getitem__(self, name: str) -> Feature:
-        """The feature of this name. It is downloaded if it is absent, and never refreshed unasked."""
+    def __getitem__(self, name: str) -> Feature | Any:
+        """The feature of this name. It is downloaded if it is absent, and never refreshed unasked.
+
+        A name with `*`, such as "fred_md/*", gives a `FeatureBlock` of all the stored names that match.
+        """
+        if isinstance(name, str) and "*" in name and name not in self:
+            return self._block(name)
         facts = self._facts(name)
         exits = None if facts.info.exits is None else self._source(facts.info.exits).facts
         return Feature(self._source(name, exits))
@@ -261,6 +269,21 @@ class Data:
 
     def _names(self) -> list[str]:
         return [*self._simulated, *self._store.names(), *_BUILT_IN]
+
+    def _block(self, pattern: str) -> FeatureBlock:
+        """Members are named by what follows the pattern's last slash before its first `*`."""
+        folder, matches = pattern[: pattern.rfind("/", 0, pattern.index("*")) + 1], self._matching(pattern)
+        if not matches and folder in _DATABASES and not self._matching(f"{folder}*"):
+            self._download(folder + _DATABASES[folder])
+            matches = self._matching(pattern)
+        if not matches:
+            raise self._unknown(pattern, "No stored name matches it; see `quantml list`.")
+        return FeatureBlock({name.removeprefix(folder): self[name] for name in matches})
+
+    def _matching(self, pattern: str) -> list[str]:
+        matches = re.compile(".*".join(map(re.escape, pattern.split("*")))).fullmatch
+        names = {name for name in self._names() if matches(name)}
+        return sorted(names - (set(sim.NAMES) - set(self._simulated)) if self._simulated else names)
 
     def _source(self, name: str, exits: Facts | None = None) -> Source:
         return Source((), name, self._facts(name), self._cut, self._lens, exits=exits, store=self.path)

@@ -18,9 +18,11 @@ from quantml.clock.schedules import Schedule
 from quantml.engine.closes import Closes
 from quantml.engine.spec import Spec
 from quantml.engine.timetable import Timetable, require_days
+from quantml.engine.vintage_training import FeatureHistory, VintageTraining
 from quantml.errors import InputError
 from quantml.facts.table import union_entities
 from quantml.features import expressions
+from quantml.features.block import is_optional
 from quantml.features.expressions import Node, require_vintage, sources
 from quantml.features.grid import Grid
 from quantml.features.labels import Clock, Outcome, labels, settled_until
@@ -46,6 +48,9 @@ class Dataset:
     decisions_spanned: int | None
     settled_until: int
     shares_outcomes: bool = False  # whether decisions overlap until a release, and not until a period's end
+    wanted: Days | None = (
+        None  # the only days whose forecasts will be read, which spares slow models the rest
+    )
 
     @property
     def features(self) -> pd.DataFrame:
@@ -114,6 +119,9 @@ def build_datasets(study: Spec, timetable: Timetable | None = None) -> Iterator[
     refits = None if study.refit is None else timetable.days(study.refit, "refit")
     if refits is not None:
         require_days(refits, study.refit, "refit", timetable)
+    elif study.fitted_models:
+        refits = grid.days
+    history = _history(study)
     checks = grid.days if refits is None else np.union1d(grid.days, refits)
     decisions = timetable.continued(study.decide, grid.days)
     timing, index = clock(study, timetable, grid, decisions, checks), grid.index()
@@ -125,9 +133,19 @@ def build_datasets(study: Spec, timetable: Timetable | None = None) -> Iterator[
         fit_days = _benchmark_days(own, grid, outcome) if refits is None else refits
         if len(fit_days):
             require_vintage(int(fit_days[0]), *target.nodes)
-        rows = Rows(grid.day, X, list(study.features), index, labels(outcome, target.nodes, fit_days))
+        vintages = None if history is None else VintageTraining(target, history)
+        rows = Rows(
+            grid.day, X, list(study.features), index, labels(outcome, target.nodes, fit_days), vintages
+        )
         overlap = target.decisions, settled, target.is_timed_by_releases
         yield own, Dataset(grid, rows, given, outcome, fit_days, start, timetable, notes, *overlap)
+
+
+def _history(study: Spec) -> FeatureHistory | None:
+    """The features that fits read in their vintage; None if fits and benchmark use rows as first seen."""
+    if study.train_on != "vintage" and (study.estimators or not study.vintage_models):
+        return None
+    return FeatureHistory({name: one.node for name, one in study.features.items() if study.estimators})
 
 
 def outcome_of(study: Spec, timing: Clock) -> Outcome:
@@ -172,6 +190,8 @@ def read_rows(
     for column, read in expressions.read(nodes, grid):
         values[:, column], present[column] = read, grid.any_on_date(~np.isnan(read))
         del read  # or it would be held while the next feature is computed
+    members = [column for column, node in enumerate(nodes[: len(study.features)]) if is_optional(node)]
+    present[members] = present[members].any(axis=0)  # a block has a value while any of its members has
     first, last, notes = _usable_dates(names, present, days, isinstance(study.decide, Schedule))
     rows = slice(grid.bounds[first], grid.bounds[last])
     grid = Grid(days[first:last], grid.entities, grid.date[rows] - first, grid.entity[rows])

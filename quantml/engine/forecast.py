@@ -14,6 +14,7 @@ from quantml.engine.dataset import Dataset
 from quantml.engine.forecasters import Average, raw_signals
 from quantml.engine.spec import Spec
 from quantml.engine.suitability import require_suitable_sizing
+from quantml.engine.vintage_models import vintage_forecasts
 from quantml.errors import InputError
 from quantml.models.estimators import Task, task_of
 from quantml.walkforward import loop
@@ -61,7 +62,7 @@ def forecast(
             raise
     grid, index = dataset.forecast_grid, dataset.forecast_index
     fitted = {name: run.forecasts_on(grid, index) for name, run in runs.items()}
-    return ModelForecasts(_all_models(study, dataset, fitted), runs)
+    return ModelForecasts(_all_models(study, dataset, fitted, execution.get("n_jobs")), runs)
 
 
 def with_unfitted(study: Spec, dataset: Dataset, fitted: Mapping[str, pd.DataFrame]) -> dict[str, Forecasts]:
@@ -74,8 +75,10 @@ def with_unfitted(study: Spec, dataset: Dataset, fitted: Mapping[str, pd.DataFra
     return _all_models(study, dataset, typed)
 
 
-def _all_models(study: Spec, dataset: Dataset, fitted: Mapping[str, Forecasts]) -> dict[str, Forecasts]:
-    """Add the averages, and the features that serve as forecasts, in the study's order."""
+def _all_models(
+    study: Spec, dataset: Dataset, fitted: Mapping[str, Forecasts], n_jobs: int | None = None
+) -> dict[str, Forecasts]:
+    """Add the vintage models, the averages and the features that serve as forecasts, in the study's order."""
     kind, _ = _target_kind(study, dataset)
     signals, forecasts = raw_signals(study.models), dict[str, Forecasts]()
     for name, model in study.models.items():
@@ -91,6 +94,9 @@ def _all_models(study: Spec, dataset: Dataset, fitted: Mapping[str, Forecasts]) 
             forecasts[name] = replace(forecasts[model.names[0]], values=values)
         elif kind is Kind.CLASSES:
             raise InputError(f"{name!r} gives one number a row, but the target has more than two classes.")
+        elif name in study.vintage_models:
+            values = vintage_forecasts(study, dataset, name, n_jobs)[:, None]
+            forecasts[name] = Forecasts(kind, dataset.forecast_grid, dataset.forecast_index, values)
         else:
             values = dataset.given[name][dataset.start :, None]
             own_kind = Kind.SIGNAL if name in signals else kind
@@ -138,7 +144,8 @@ def benchmark_forecasts(study: Spec, dataset: Dataset, task: str) -> pd.Series |
     if study.benchmark is not None:
         values = dataset.given["benchmark"][start:] if "benchmark" in dataset.given else study.benchmark
         return pd.Series(values, index, dtype=float, name="benchmark")
-    if not len(dataset.fit_days) or dataset.rows.labels.known_at.min() == NEVER:
+    has_labels = dataset.rows.vintages is not None or dataset.rows.labels.known_at.min() < NEVER
+    if not len(dataset.fit_days) or not has_labels:
         return pd.Series(np.nan, index, name="benchmark")
     plan = make_plan(dataset.rows, dataset.fit_days, task, window=study.window)
     if plan.kind is Kind.CLASSES:

@@ -16,6 +16,7 @@ from quantml.features.expressions import Node, Source, sources
 from quantml.features.feature import Feature, node_of
 from quantml.features.releases import require_release
 from quantml.features.targets import Target
+from quantml.models.vintage import VintageModel, as_model
 from quantml.portfolio.portfolio import Portfolio
 
 
@@ -46,6 +47,7 @@ class Spec:
     balance: bool = False
     tune: Dates | None = None
     score_on: str | int = "latest"
+    train_on: str = "first_seen"
     title: str = "Study"
     origin: Origin = field(default_factory=lambda: Origin(None, {}), init=False)
 
@@ -63,11 +65,14 @@ class Spec:
                 f"target= takes qm.ahead(feature, n) or qm.forward_return(returns, n), not {self.target!r}."
             )
         check_models(self.models)
-        if self.estimators and (not self.features or self.refit is None):
+        object.__setattr__(self, "models", {name: as_model(model) for name, model in self.models.items()})
+        require_choice("train_on", self.train_on, ("first_seen", "vintage"))
+        if self.estimators and (not self.features or (self.refit is None and self.train_on != "vintage")):
             raise InputError(
                 f"The model {next(iter(self.estimators))!r} needs features= and a refit= schedule."
             )
         self._check_options()
+        self._check_vintages()
 
     def _check_options(self) -> None:
         if self.universe is not None:
@@ -84,6 +89,20 @@ class Spec:
         if not 0 < self.threshold < 1:
             raise InputError(f"threshold={self.threshold!r} must be a probability between 0 and 1.")
         self._check_release()
+
+    def _check_vintages(self) -> None:
+        users = [f"The model {name!r}, which is handed whole vintages," for name in self.vintage_models]
+        users += ["train_on='vintage'"] * (self.train_on == "vintage")
+        node = self.target.nodes[0]
+        if users and (self.target.returns is not None or node.entities is not None or node.freq == "D"):
+            raise InputError(
+                f"{users[0]} needs a target of qm.ahead on a single series that is weekly or slower, not "
+                f"{self.target.text}. Pick or resample one, or train estimators on rows as first seen."
+            )
+        for name, model in self.vintage_models.items():
+            if self.half_life is not None or self.balance:
+                raise InputError(f"{name!r} cannot take half_life= or balance=. Give it a study of its own.")
+            model.check(self.features, self.target)
 
     def _check_release(self) -> None:
         if isinstance(self.score_on, str):
@@ -117,9 +136,19 @@ class Spec:
 
     @property
     def estimators(self) -> dict[str, Any]:
-        """The models that are fitted."""
-        unfitted = Feature | Forecast | Average
-        return {name: model for name, model in self.models.items() if not isinstance(model, unfitted)}
+        """The models that are fitted on rows."""
+        others = Feature | Forecast | Average | VintageModel
+        return {name: model for name, model in self.models.items() if not isinstance(model, others)}
+
+    @property
+    def vintage_models(self) -> dict[str, VintageModel]:
+        """The models that are handed whole vintages."""
+        return {name: model for name, model in self.models.items() if isinstance(model, VintageModel)}
+
+    @property
+    def fitted_models(self) -> dict[str, Any]:
+        """The models that are fitted on the `refit` dates or, if there are none, at every decision."""
+        return self.estimators | self.vintage_models
 
     @property
     def given(self) -> dict[str, Node]:

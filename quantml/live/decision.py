@@ -25,7 +25,6 @@ from quantml.features.grid import Grid
 from quantml.features.labels import Outcome
 from quantml.features.traded import Traded
 from quantml.portfolio.rule import lookback
-from quantml.walkforward.rows import Rows
 
 _STRAY_DAYS = 2  # quotes on US holidays in a year that do not yet make a market foreign
 
@@ -95,6 +94,8 @@ def dataset_until(study: Spec, timetable: LiveTimetable) -> Dataset:
     if len(later):
         grid, X, given, notes = read_rows(study, later, timetable)
         dataset = _extended(dataset, grid, X, given)
+        if study.refit is None and study.fitted_models:  # they are fitted at every decision
+            dataset = replace(dataset, fit_days=dataset.grid.days)
     if dataset.grid.day[-1] != day:
         cause = notes[-1] if notes else "No entity is in the universe on that day."
         raise InputError(f"There is nothing to forecast on {periods.day_text(day)}. {cause} Check its data.")
@@ -121,24 +122,37 @@ def _extended(dataset: Dataset, more: Grid, X: Floats, given: dict[str, Floats])
     return replace(
         dataset,
         grid=grid,
-        rows=Rows(grid.day, np.concatenate([dataset.rows.X, X]), dataset.rows.columns, grid.index(), labels),
+        rows=replace(
+            dataset.rows,
+            day=grid.day,
+            X=np.concatenate([dataset.rows.X, X]),
+            index=grid.index(),
+            labels=labels,
+        ),
         given={name: np.concatenate([values, given[name]]) for name, values in dataset.given.items()},
         outcome=Outcome(ends_at, whole_at, settled_at, lambda day: padded(outcome.values(day), np.nan)),
     )
 
 
 def forecast_last(
-    study: Spec, dataset: Dataset, n_jobs: int | None, checkpoints: Path
+    study: Spec, dataset: Dataset, n_jobs: int | None, checkpoints: Path, since: int | None = None
 ) -> tuple[Dataset, ModelForecasts]:
-    """Forecast the last two decisions, and any earlier ones that their weights or averages depend on."""
+    """Forecast the last two decisions, and any earlier ones that their weights or averages depend on.
+
+    The fit that was in force on the day `since` is made too.
+    """
     decisions = _decisions_needed(study)
-    if decisions is None or not study.estimators:
+    if decisions is None or not study.fitted_models:
         return dataset, forecast(study, dataset, checkpoints, n_jobs=n_jobs)
     days = np.unique(dataset.grid.day[dataset.start :])
     serving = np.unique(dataset.fit_days[np.searchsorted(dataset.fit_days, days, side="right") - 1])
     needed = serving[np.searchsorted(serving, days[-decisions:][0], side="right") - 1 :]
-    since_tuning = serving[serving >= _last_tuning(study, dataset, serving, needed[0])]
-    for fit_days in (np.union1d(since_tuning[:1], needed), since_tuning):
+    if since is not None:
+        needed = np.union1d(serving[serving <= since][-1:], needed)
+    tunings = np.unique([_last_tuning(study, dataset, serving, day) for day in needed]).astype(needed.dtype)
+    since_tuning = serving[serving >= tunings[0]]
+    dataset = replace(dataset, wanted=days[-decisions:])
+    for fit_days in (np.union1d(tunings, needed), since_tuning):
         short = replace(dataset, fit_days=fit_days, start=int(np.searchsorted(dataset.grid.day, fit_days[0])))
         forecasts = forecast(study, short, checkpoints, n_jobs=n_jobs)
         # A fit that cannot tune leaves that to the next, so then none may be skipped.

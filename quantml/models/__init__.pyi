@@ -6,6 +6,9 @@ from .catalogue import model as model
 from .catalogue import model_names as model_names
 from .interactions import Interactions as Interactions
 from .linear import Probit as Probit
+from .nowcasting import VAR as VAR
+from .nowcasting import Bridge as Bridge
+from .nowcasting import DynamicFactor as DynamicFactor
 from .preparation import DropCollinear as DropCollinear
 from .preparation import DropConstant as DropConstant
 from .preparation import DropMissing as DropMissing
@@ -21,3 +24,5 @@ from .stepwise import StepwiseClassifier as StepwiseClassifier
 from .stepwise import StepwiseRegressor as StepwiseRegressor
 from .timeseries import ARMA as ARMA
 from .timeseries import GARCH as GARCH
+from .vintage import Vintage as Vintage
+from .vintage import VintageModel as VintageModel

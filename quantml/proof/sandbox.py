@@ -78,6 +78,9 @@ class _Overlay(Store):
     def __contains__(self, name: str) -> bool:
         return super().__contains__(name) or name in self._build.written or name in self._build.downloads
 
+    def names(self) -> list[str]:
+        return sorted({*super().names(), *self._build.written, *self._build.downloads})
+
     def read(self, name: str) -> Facts:
         held = self._build.downloads | self._build.written
         return held[name] if name in held else super().read(name)

@@ -9,8 +9,8 @@ from functools import cache
 from typing import Any
 
 from quantml.clock.schedules import Schedule
-from quantml.features import current, nodes, operators, releases, targets
-from quantml.models import validation
+from quantml.features import current, nodes, operators, releases, targets, whole_sample
+from quantml.models import validation, vintage
 
 _TAGS: dict[Any, str] = {
     nodes.Source: "Source",
@@ -24,6 +24,10 @@ _TAGS: dict[Any, str] = {
     releases.Release: "Release",
     current.Latest: "Latest",
     current.CrossSection: "CrossSection",
+    whole_sample.WithoutOutliers: "WithoutOutliers",
+    whole_sample.PrincipalComponents: "PrincipalComponents",
+    whole_sample.Factor: "Factor",
+    vintage.VintageFunction: "VintageFunction",
     targets.Ahead: "Ahead",
     targets.ForwardReturn: "ForwardReturn",
     targets.Step: "Step",

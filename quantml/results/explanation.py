@@ -87,9 +87,11 @@ class Explanation:
         plan, table = self._live.job.plan, []
         outcomes, start = self._outcomes.to_numpy(), plan.serves[0]
         for k, fit in enumerate(self._each_fit()):
-            train, labels = plan.training(k)
+            own, place = plan.own(k)
+            train, labels = own.training(place)
             served = slice(plan.serves[k] - start, plan.serves[k + 1] - start)
-            inside = _error(fit.forecast(plan.rows.frame(train)), _as_scored(labels, fit.classes))
+            rows = own.rows.frame(train).reindex(columns=plan.rows.columns)
+            inside = _error(fit.forecast(rows), _as_scored(labels, fit.classes))
             table.append([len(labels), inside, _error(self._live.forecasts.iloc[served], outcomes[served])])
         return pd.DataFrame(table, periods.to_dates(plan.day, "fitted_at"), ["rows", "train", "test"])
 

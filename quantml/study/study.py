@@ -23,16 +23,18 @@ class Study(Spec):
     Parameters
     ----------
     features : dict of Feature
-        By name. Each row holds them as first seen on its decision date.
+        By name, or a block such as `data["fred_md/*"]`. Each row holds them as seen on its decision date.
     target : Target
         From `qm.ahead` or `qm.forward_return`. If it is a panel, so is the study.
     models : dict
         By name, scikit-learn estimators. A feature serves as a raw signal with no fitting,
         `qm.Forecast(feature)` as a forecast in the target's units, and `qm.Average` combines other models.
+        A plain function, or a `qm.models.VintageModel` such as `Bridge`, is handed each date's whole vintage.
     decide : Schedule or dates
         The decision dates. Each has a row, or one for each entity.
     refit : Schedule or dates, optional
-        The dates of fits. Forecasts start at the first; a study that fits nothing needs none.
+        The dates of fits. Forecasts start at the first; a study that fits nothing needs none. Without
+        it, vintage models and `train_on="vintage"` fit at every decision.
     universe : Feature, optional
         True for the entities that are in the study on each date.
     window : int, optional
@@ -50,6 +52,10 @@ class Study(Spec):
     score_on : "latest", "first" or int
         The outcomes to score: today's values, the first release of each period, or its release of this
         number. Fits always train on the values as they stood at the time.
+    train_on : {"first_seen", "vintage"}
+        The training rows: the earlier decisions' own, or the fit day's row moved back one period of the
+        target at a time inside that day's vintage. These reach back as far as the vintage does, and all have
+        the same ragged edge. `window` then counts them.
     title : str
         The report's heading.
 

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -37,11 +37,14 @@ class Fit:
     classes: Floats | None
     calibrated: BaseEstimator | None = None  # gives the probabilities where the estimator has none
     class_shares: Floats | None = None  # undoes balance=True
+    columns: Positions | None = None  # those that it was trained on, if not all
 
     def predict(self, X: Matrix) -> Floats:
         """One column of forecasts, or a column of probabilities for every class, made date by date."""
         if self.estimator is None:
             return np.tile(self.base_rate, (len(X), 1))
+        if self.columns is not None:
+            X = X[:, self.columns] if isinstance(X, np.ndarray) else X.iloc[:, self.columns]
         X = _in_model_precision(self.estimator, X)
         if isinstance(X, np.ndarray) or self._row_wise:  # only a row-wise model `takes_arrays`
             return self._predict(X)
@@ -134,19 +137,23 @@ class Job:
 
     def _record(self, k: int, fit: Fit, tuned: Fit) -> Record:
         rows, served = self.plan.rows, self.plan.served(k)
-        with _explained(rows, served, f"forecasting with the fit of {day_text(fit.fitted_at)}"):
+        with _explained(rows, served, f"forecasting with the fit of {day_text(fit.fitted_at)}", fit.columns):
             record = Record(
                 fit.predict(self._features(served)), fit.flag, fit=fit if self.keep_models else None
             )
         if fit.estimator is not None:
             seen = [] if fit.classes is None else fit.classes[fit.base_rate > 0].tolist()
             record.chosen, record.edges = best_params(tuned.estimator)
-            record.tables = per_feature(fit.estimator, rows.columns, seen)
+            names = [rows.columns[column] for column in self.plan.columns(k)]
+            record.tables = per_feature(fit.estimator, names, seen)
         return record
 
     def fit(self, model: BaseEstimator, k: int) -> Fit:
         """Fit a model on fit k's window."""
         plan = self.plan
+        if plan.vintages is not None:
+            own, place = plan.own(k)
+            return replace(replace(self, plan=own).fit(model, place), columns=plan.columns(k))
         day, base_rate = int(plan.day[k]), plan.base_rate(k)
         if plan.classes is not None and np.count_nonzero(base_rate) == 1:
             return Fit(day, None, SINGLE_CLASS, base_rate, plan.classes)
@@ -233,7 +240,9 @@ def _calibrator(fitted: BaseEstimator) -> BaseEstimator:
 
 
 @contextmanager
-def _explained(rows: Rows, which: slice | Positions, when: str) -> Iterator[None]:
+def _explained(
+    rows: Rows, which: slice | Positions, when: str, columns: Positions | None = None
+) -> Iterator[None]:
     """Say when an estimator failed, and name the missing feature if that is why."""
     try:
         yield
@@ -243,12 +252,16 @@ def _explained(rows: Rows, which: slice | Positions, when: str) -> Iterator[None
         if isinstance(error, QuantmlError) or not isinstance(error, ValueError):
             error.add_note(f"This happened {when}.")
             raise
-        raise _explain(error, rows, which, when) from error
+        raise _explain(error, rows, which, when, columns) from error
 
 
-def _explain(error: ValueError, rows: Rows, which: slice | Positions, when: str) -> InputError:
+def _explain(
+    error: ValueError, rows: Rows, which: slice | Positions, when: str, columns: Positions | None
+) -> InputError:
     text = str(error).strip()
     missing = np.isnan(rows.X[which])
+    if columns is not None:
+        missing &= np.isin(np.arange(missing.shape[1]), columns)
     if missing.any() and any(word in text.lower() for word in ("nan", "missing")):
         row, column = np.unravel_index(missing.argmax(), missing.shape)
         where = rows.describe(int(np.arange(len(rows.day))[which][row]))

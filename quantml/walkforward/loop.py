@@ -65,10 +65,11 @@ class Run:
     def folds(self) -> pd.DataFrame:
         """Each refit's `rows`, `first` and `last` training date, `flag`, `at_edge` and hyperparameters."""
         plan, outputs = self.job.plan, self.outputs
+        first, last = plan.training_dates()
         columns = {
             "rows": plan.size,
-            "first": to_dates(plan.rows.day[plan.start]),
-            "last": to_dates(plan.rows.day[plan.stop - 1]),
+            "first": to_dates(first),
+            "last": to_dates(last),
             "flag": outputs.flags or "",
             "at_edge": [", ".join(names) for names in outputs.edges] or "",
         }
@@ -109,6 +110,11 @@ class Run:
                 )
         for name, times in Counter(name for names in self.outputs.edges for name in names).items():
             notes.append(f"{name} was chosen at its grid's edge in {times} of {count} fits.")
+        if (own := self.job.plan.vintages) is not None and not own.kept.all():
+            notes.append(
+                f"Each fit leaves out the block's features that do not span its rows: up to "
+                f"{(~own.kept).sum(axis=1).max():,} of {own.kept.shape[1]:,}."
+            )
         return notes
 
     def fit_on(self, day: int) -> Fit:
@@ -182,7 +188,7 @@ def run(
         fits.extend(record.fit for record in records.values() if record.fit is not None)
         return _collect(list(records.values()), rows)
 
-    outputs = fast_paths.try_fast(model, plan, refit, label) if fast and not keep_models else None
+    outputs = fast_paths.try_fast(model, plan, refit, label, n_jobs) if fast and not keep_models else None
     return Run(job, outputs or refit(model, plan.spans), overrides, fits)
 
 

@@ -13,7 +13,7 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from quantml.clock.periods import NEVER, Days, Floats, Mask, day_text
+from quantml.clock.periods import NEVER, Days, Floats, Mask, day_text, to_dates
 from quantml.errors import InputError, require_count
 from quantml.facts.labels import Labels
 from quantml.models.forward import Fold
@@ -21,10 +21,12 @@ from quantml.models.tuning import PlainValue
 from quantml.walkforward.forecasts import Kind, reported
 from quantml.walkforward.rows import Cohorts, Positions, Rows, changes
 from quantml.walkforward.splitters import inner_folds
+from quantml.walkforward.vintage_rows import VintageRows
 
 SINGLE_CLASS = "single class"
 NO_FOLDS = "too short to tune"
 MAX_CLASSES = 200
+_PER_FIT = ("day", "start", "stop", "size", "tunes")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +36,9 @@ class Plan:
     Fit k is dated `day[k]`. It trains on the `size[k]` rows of `start[k]:stop[k]` that have a usable label,
     and forecasts the rows `serves[k]:serves[k + 1]`. It runs the model's searches if `tunes[k]`, and
     otherwise keeps the last choices. `scheduled` holds the fit days before merging.
+
+    With `vintages`, each fit trains on rows of its own, and `start` and `stop` count those. So ask `own` for
+    the plan whose methods describe a fit's training rows.
     """
 
     rows: Rows
@@ -48,6 +53,7 @@ class Plan:
     orderly: bool  # labels become usable in row order and stay so: windows skip only rows that never have one
     half_life: float | None = None
     balance: bool = False
+    vintages: VintageRows | None = None
 
     def __len__(self) -> int:
         return len(self.day)
@@ -66,6 +72,29 @@ class Plan:
     def spans(self) -> list[range]:
         """Each tuned fit together with those that keep its choices."""
         return [range(*ends) for ends in pairwise([*np.flatnonzero(self.tunes).tolist(), len(self)])]
+
+    def own(self, k: int) -> tuple["Plan", int]:
+        """The plan whose rows fit k trains on, and the fit's place in it."""
+        if self.vintages is None:
+            return self, k
+        vintages, columns, fit = self.vintages, self.columns(k), slice(k, k + 1)
+        steps, (day, known_at) = vintages.steps(k), vintages.timing(k)
+        X, names = vintages.past.on(k, steps, columns), [self.rows.columns[column] for column in columns]
+        rows = Rows(day, X, names, to_dates(day, "decided_at"), Labels(known_at, vintages.labels[k, steps]))
+        per_fit = {name: getattr(self, name)[fit] for name in (*_PER_FIT, "scheduled")}
+        return replace(self, rows=rows, serves=np.full(2, len(day)), vintages=None, **per_fit), 0
+
+    def columns(self, k: int) -> Positions:
+        """The columns that fit k uses."""
+        if self.vintages is None:
+            return np.arange(len(self.rows.columns))
+        return np.flatnonzero(self.vintages.kept[k])
+
+    def training_dates(self) -> tuple[Days, Days]:
+        """The date of each fit's first training row, and that of its last."""
+        if self.vintages is not None:
+            return self.vintages.spans()
+        return self.rows.day[self.start], self.rows.day[self.stop - 1]
 
     def labels(self, k: int) -> Floats:
         """The labels of `start[k]:stop[k]` as fit k sees them; NaN on the rows that it skips."""
@@ -132,6 +161,11 @@ class Plan:
 
 def _base_rates(plan: Plan) -> Floats:
     """Every fit's `Plan.base_rate`, from one pass over the labels."""
+    if plan.vintages is not None:
+        own = plan.vintages.labels
+        if plan.classes is None:
+            return np.nanmean(own, axis=1, keepdims=True)
+        return (own[:, :, None] == plan.classes).sum(axis=1) / plan.size[:, None]
     cohorts = plan.rows.cohorts
 
     def columns(labels: Floats) -> Iterable[Floats | Mask]:
@@ -180,13 +214,21 @@ def make_plan(
     """Plan a walk-forward. `window` and `half_life` count decision dates."""
     _check_settings(task, window, half_life, balance)
     days, serves = _serving(rows, np.unique(fit_days))
+    tunes = np.ones(len(days), bool)
+    if tune_days is not None:
+        tunes[1:] = np.diff(np.searchsorted(np.unique(tune_days), days, side="right")) > 0
+    if rows.vintages is not None:
+        own = rows.vintages(days, window)
+        size, labels = np.isfinite(own.labels).sum(axis=1), own.labels.ravel()
+        classes = (
+            find_classes(Labels(np.zeros(len(labels), int), labels)) if task == "classification" else None
+        )
+        windows, served = (0 * size, size, size), replace(rows, vintages=None)
+        return Plan(served, classes, days, days, *windows, serves, tunes, True, half_life, balance, own)
     found = _orderly_windows(rows.cohorts, days, window)
     start, stop, size = found or np.array([_window(rows.cohorts, day, window) for day in days]).T
     if not size.all():
         raise _empty_window(rows, days[size.argmin()])
-    tunes = np.ones(len(days), bool)
-    if tune_days is not None:
-        tunes[1:] = np.diff(np.searchsorted(np.unique(tune_days), days, side="right")) > 0
     classes = find_classes(rows.labels) if task == "classification" else None
     plan = Plan(rows, classes, days, days, start, stop, size, serves, tunes, bool(found), half_life, balance)
     return _merge_repeats(plan, forced=tunes & (tune_days is not None))
@@ -298,5 +340,5 @@ def _merge_repeats(plan: Plan, forced: Mask) -> Plan:
     if len(plan.rows.labels.revised_row):
         for k in np.flatnonzero(~new).tolist():
             new[k] = not np.array_equal(plan.labels(k), plan.labels(k - 1), equal_nan=True)
-    per_fit = {name: getattr(plan, name)[new] for name in ("day", "start", "stop", "size", "tunes")}
+    per_fit = {name: getattr(plan, name)[new] for name in _PER_FIT}
     return replace(plan, serves=plan.serves[np.append(new, True)], **per_fit)

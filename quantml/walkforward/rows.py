@@ -1,6 +1,6 @@
 """The table that a walk-forward runs on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from quantml.clock.periods import NEVER, Days, Mask, day_text
 from quantml.facts.labels import Labels
+from quantml.walkforward.vintage_rows import VintageRows
 
 Positions = NDArray[np.integer[Any]]
 _CACHED_ROWS = 2048  # few enough to stay in the processor's cache
@@ -48,7 +49,8 @@ class Rows:
     """Features and labels of a series or a panel, sorted by (date, entity).
 
     `day[i]` is row i's decision date, `X[i]` its features as first seen, and `index[i]` its pandas label,
-    which is unique: a date, or (date, entity).
+    which is unique: a date, or (date, entity). With `vintages`, these rows are only forecast: given
+    the days of the fits and their window, it makes the rows that each trains on.
     """
 
     day: Days
@@ -56,6 +58,7 @@ class Rows:
     columns: Sequence[str]
     index: pd.Index
     labels: Labels
+    vintages: Callable[[Days, int | None], VintageRows] | None = None
 
     @cached_property
     def _names(self) -> pd.Index:

@@ -122,6 +122,8 @@ def _from_estimators(study: Spec, dataset: Dataset, frames: dict[str, pd.DataFra
 
 def _train_alike(before: Dataset, after: Dataset) -> bool:
     """Whether the estimators would be handed the very same rows and labels."""
+    if after.rows.vintages is not None:
+        return False
     sides = [
         [dataset.fit_days, dataset.rows.X, dataset.outcomes.to_numpy(), *vars(dataset.rows.labels).values()]
         for dataset in (before, after)

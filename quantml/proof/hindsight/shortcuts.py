@@ -155,7 +155,7 @@ def _labels(setup: Setup, study: Spec, dataset: Dataset) -> Setup | str:
     is_revised = any(source.facts.is_revision.any() for source in sources(*study.target.nodes))
     if not is_revised and (dataset.outcome.settled_at <= dataset.outcome.ends_at).all():
         return "The target is never revised."
-    return replace(setup, final_labels=True) if study.estimators else _NOTHING_FITTED
+    return replace(setup, final_labels=True) if study.fitted_models else _NOTHING_FITTED
 
 
 def _revised(setup: Setup, study: Spec, dataset: Dataset) -> Setup | str:
@@ -172,8 +172,8 @@ def _no_lag(setup: Setup, study: Spec, dataset: Dataset) -> Setup | str:
 
 
 def _unpurged(setup: Setup, study: Spec, dataset: Dataset) -> Setup | str:
-    if not study.estimators:
-        return _NOTHING_FITTED
+    if reason := _no_shared_rows(study, dataset):
+        return reason
     fit_days = np.append(dataset.fit_days, [NEVER])
     next_fit = fit_days[np.searchsorted(dataset.fit_days, dataset.rows.day, side="right")]
     if not (dataset.outcomes.notna() & (dataset.rows.labels.known_at > next_fit)).any():
@@ -182,7 +182,16 @@ def _unpurged(setup: Setup, study: Spec, dataset: Dataset) -> Setup | str:
 
 
 def _shuffled(setup: Setup, study: Spec, dataset: Dataset) -> Setup | str:
-    return replace(setup, shuffled=True) if study.estimators else _NOTHING_FITTED
+    return _no_shared_rows(study, dataset) or replace(setup, shuffled=True)
+
+
+def _no_shared_rows(study: Spec, dataset: Dataset) -> str | None:
+    """Why no table of training rows is there to be split badly."""
+    if not study.fitted_models:
+        return _NOTHING_FITTED
+    if dataset.rows.vintages is not None:
+        return "Each fit learns from its own vintage, which holds no later rows or outcomes."
+    return None
 
 
 def _survivors(setup: Setup, study: Spec, dataset: Dataset) -> Setup | str:

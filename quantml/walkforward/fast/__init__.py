@@ -24,7 +24,9 @@ from quantml.walkforward.rows import Positions
 Refit = Callable[[BaseEstimator, list[range]], Outputs]
 
 
-def try_fast(model: BaseEstimator, plan: Plan, refit: Refit, label: str = "Refits") -> Outputs | None:
+def try_fast(
+    model: BaseEstimator, plan: Plan, refit: Refit, label: str = "Refits", n_jobs: int | None = None
+) -> Outputs | None:
     """The outputs of every fit in the plan, or None to leave the model to the plain loop.
 
     `refit(model, spans)` is that loop for some spans of fits, each of which starts with a tuned one.
@@ -33,7 +35,7 @@ def try_fast(model: BaseEstimator, plan: Plan, refit: Refit, label: str = "Refit
     if linear is None:
         return _trees(model, plan, refit)
     with np.errstate(all="ignore"), warnings.catch_warnings(record=True) as caught:
-        solution = _solve(linear, plan, label)
+        solution = _solve(linear, plan, label, n_jobs)
     for kind, message in {entry.category.__name__: entry.message for entry in caught}.items():
         warnings.warn(f"{kind} in some fits: {message}", stacklevel=4)
     if solution is None or not solution.solved.any():
@@ -58,16 +60,31 @@ def _trees(model: BaseEstimator, plan: Plan, refit: Refit) -> Outputs | None:
     return None if shared is None else refit(shared, plan.spans)
 
 
-def _solve(linear: Linear, plan: Plan, label: str) -> Solution | None:
+def _solve(linear: Linear, plan: Plan, label: str, n_jobs: int | None) -> Solution | None:
     if linear.kind != "LogisticRegression":
-        from quantml.walkforward.fast.regression import Regressions
-
-        return Regressions(linear, plan).solve(label)
+        return _regressions(linear, plan, label, n_jobs)
     from quantml.walkforward.fast.logit import MAX_COLUMNS, Logits
 
+    if plan.vintages is not None:
+        return None
     if len(plan.rows.columns) > MAX_COLUMNS or linear.steps.keys() - {"SimpleImputer", "StandardScaler"}:
         return None
     return Logits(linear, plan).solve(label)
+
+
+def _regressions(linear: Linear, plan: Plan, label: str, n_jobs: int | None) -> Solution:
+    """By running totals, but window by window where a fit has rows of its own or too few of them."""
+    from quantml.walkforward.fast import direct
+    from quantml.walkforward.fast.regression import Regressions, is_wide
+
+    if plan.vintages is not None:
+        solution, spans = Solution.blank(plan, plan.rows.columns), plan.spans
+    else:
+        solution, wide = Regressions(linear, plan).solve(label), is_wide(plan, len(plan.rows.columns))
+        spans = [span for span in plan.spans if wide[span.start] and linear.kind == "Ridge"]
+    if spans and direct.can_solve(linear, plan):
+        direct.solve(linear, plan, solution, spans, label, n_jobs)
+    return solution
 
 
 def _outputs(linear: Linear, solution: Solution) -> Outputs:

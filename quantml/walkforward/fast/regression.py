@@ -40,6 +40,11 @@ class _Prepared:
         return _Prepared(self.fill[samples], self.scale[samples])
 
 
+def is_wide(plan: Plan, columns: int) -> Mask:
+    """Which fits have so many more columns than rows that solvers which work on the rows are quicker."""
+    return columns > np.maximum(plan.size, _ALWAYS_WIDTH)
+
+
 class Regressions:
     """The walk-forward of one linear regression."""
 
@@ -55,8 +60,7 @@ class Regressions:
 
     def solve(self, label: str) -> Solution:
         """Solve as many fits as can be trusted."""
-        # With far more columns than rows, the plain solvers work on the rows and are quicker.
-        fits = np.flatnonzero(len(self.features.names) <= np.maximum(self.plan.size, _ALWAYS_WIDTH))
+        fits = np.flatnonzero(~is_wide(self.plan, len(self.features.names)))
         groups: list[Positions] = [fits[places] for places in blocks(0, len(fits), _MAX_GROUP)]
         with progress(len(fits), label) as self.advance:
             while groups:

@@ -1,0 +1,101 @@
+"""Models that are handed all that was published by a date, ragged edge and all, in place of rows."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from quantml.errors import InputError
+from quantml.execution.binding import bound
+from quantml.features.feature import Feature
+from quantml.features.targets import Target
+
+
+@dataclass(frozen=True, eq=False)
+class Vintage:
+    """A study's series as they were known at the end of one day.
+
+    Each is a Series by period that ends with its own last published one. A gap inside it is NaN.
+
+    Attributes
+    ----------
+    date : Timestamp
+        The day of the decision, or of the fit.
+    period : Period
+        The period to forecast. For a sum or mean over several, it is the last of them.
+    periods : PeriodIndex
+        All the periods that the target covers.
+    how : str
+        What the target takes of those, as given to `qm.ahead`.
+    target : Series
+        The series that the target looks ahead at.
+    features : dict of Series
+        The study's features, by name. Those with no value yet, or with no periods, are left out.
+    """
+
+    date: pd.Timestamp
+    periods: pd.PeriodIndex
+    how: str
+    target: pd.Series
+    features: dict[str, pd.Series]
+
+    @property
+    def period(self) -> pd.Period:
+        """The last of `periods`."""
+        return self.periods[-1]
+
+    def frame(self, freq: str = "M") -> pd.DataFrame:
+        """Return the features of the frequency `freq`, such as "M" or "Q", as a frame of period by name."""
+        own = {name: values for name, values in self.features.items() if frequency(values) == freq[0]}
+        if not own:
+            raise InputError(f"No feature has the frequency {freq!r}. Add one, or use vintage.features.")
+        return pd.DataFrame(own).sort_index()
+
+
+class VintageModel:
+    """The base class of a model that is estimated on one vintage, and then forecasts from later ones.
+
+    A study calls `fit` on each `refit` date and `forecast` on each decision date. If there is nothing to
+    keep between the two, put a plain function of the `Vintage` in `models=`.
+
+    Examples
+    --------
+    >>> class Mean(VintageModel):
+    ...     def fit(self, vintage):
+    ...         return vintage.target.mean()
+    ...     def forecast(self, fitted, vintage):
+    ...         return fitted
+    """
+
+    def check(self, features: Mapping[str, Feature], target: Target) -> None:
+        """Raise an error, as a study is built, if the model cannot work with its `features` and `target`."""
+
+    def fit(self, vintage: Vintage) -> Any:
+        """Return whatever is estimated from `vintage`, and leave the model itself unchanged."""
+        return None
+
+    def forecast(self, fitted: Any, vintage: Vintage) -> float:
+        """Return the forecast of the target from `vintage`, given what `fit` returned as `fitted`."""
+        raise InputError(f"{type(self).__name__} needs a method forecast(self, fitted, vintage). Add one.")
+
+
+@dataclass(frozen=True)
+class VintageFunction(VintageModel):
+    """The user's own function from a `Vintage` to a forecast."""
+
+    function: Callable[[Vintage], float]
+
+    def forecast(self, fitted: Any, vintage: Vintage) -> float:
+        return self.function(vintage)
+
+
+def as_model(model: Any) -> Any:
+    """A plain function as a vintage model, bound to the values that it sees now; anything else as it is."""
+    is_function = callable(model) and not isinstance(model, type) and not hasattr(model, "fit")
+    return VintageFunction(bound(model)) if is_function else model
+
+
+def frequency(series: pd.Series) -> str:
+    """The first letter of the frequency of a Series by period."""
+    return str(series.index.freqstr[0])
