@@ -300,8 +300,9 @@ def _parts(series: pd.Series, name: str, period: pd.Period) -> int:
     parts = 1 if series.index.freq == period.freq else _PARTS.get(frequency(series) + period.freqstr[0])
     if parts is None:
         raise InputError(
-            f"{name!r} is {periods.freq_name(frequency(series))}, so its periods do not add up to the target's. "
-            "Resample faster data, as in .resample('M').mean(); leave slower data out of the model's features=."
+            f"{name!r} is {periods.freq_name(frequency(series))}, which does not add up to the target's "
+            "periods. Resample faster data, as in .resample('M').mean(), and leave slower data out of the "
+            "model's features=."
         )
     return parts
 
