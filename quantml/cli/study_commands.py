@@ -129,6 +129,9 @@ def hindsight(
 def predict(
     file: StudyFile,
     as_of: AsOfOption = None,
+    since: Annotated[
+        str | None, option("--since", "DATE", "Split the change in the forecast since this day by release.")
+    ] = None,
     holdings: Annotated[
         Path | None, option("--holdings", "FILE", "What you hold, as weights or as money with cash.")
     ] = None,
@@ -149,6 +152,7 @@ def predict(
             file,
             open_data(data),
             as_of=as_of,
+            since=since,
             holdings=holdings,
             decimal=decimal,
             model=model,

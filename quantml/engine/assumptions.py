@@ -1,5 +1,6 @@
 """What a result takes on trust, left out or imputed, as notes."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from quantml.clock import periods
 from quantml.engine.dataset import Dataset, exit_return
 from quantml.engine.spec import Spec
 from quantml.features import expressions
+from quantml.features.block import block_name
 from quantml.features.expressions import Source, sources
 from quantml.features.grid import Grid
 from quantml.features.market import Break
@@ -22,6 +24,7 @@ from quantml.walkforward.loop import Run
 
 _SAMPLED_DATES = 250  # enough for a share in whole percent
 _FEW_CLOSURES = 3  # fewer say nothing by their lengths
+_FEW_SERIES = 10  # that a note still names one by one
 _TIMING = {
     "published": "as published",
     "close": "at the close",
@@ -51,8 +54,7 @@ def inputs(study: Spec) -> pd.DataFrame:
 
 def data_notes(study: Spec, dataset: Dataset) -> Iterator[Note]:
     """Notes on the inputs, on the dates and members left out, and on the returns that outcomes assumed."""
-    for source in _named_sources(study):
-        yield from _about(source)
+    yield from _by_block([note for source in _named_sources(study) for note in _about(source)], study)
     yield from dict.fromkeys(note for source in study.sources for note in _delays(source))
     yield from (Note(NoteKind.UNTRADED, text) for text in untraded_members(study, dataset, above=0.01))
     for text in (
@@ -226,6 +228,18 @@ def _doubtful_closures(dataset: Dataset) -> list[str]:
                     "prices.ffill().pct_change().where(prices.notna()), or import the prices."
                 )
     return notes
+
+
+def _by_block(notes: list[Note], study: Spec) -> list[Note]:
+    """The notes, with one that holds for many series of a block said once, of the block."""
+    blocks = {source.name: block_name(source) for source in study.sources if source.optional}
+    shared = [replace(note, subject=blocks.get(note.subject, note.subject)) for note in notes]
+    counts = Counter(shared)
+    return list(
+        dict.fromkeys(
+            whole if counts[whole] > _FEW_SERIES else one for one, whole in zip(notes, shared, strict=True)
+        )
+    )
 
 
 def _named_sources(study: Spec) -> list[Source]:

@@ -200,6 +200,11 @@ def is_optional(node: Node) -> bool:
     return all(source.optional for source in sources(node))
 
 
+def block_name(source: Source) -> str:
+    """The name that stands for a source and its neighbours, such as "fred_md/*"."""
+    return f"{source.name.rpartition('/')[0]}/*"
+
+
 def _optional(source: Source) -> Source:
     return source if source.optional else replace(source, optional=True)
 

@@ -1,7 +1,7 @@
 """Why the latest forecast is what it is: its drivers, its change since the last decision, and drift."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from itertools import permutations
@@ -12,8 +12,10 @@ import pandas as pd
 from quantml.clock.periods import Floats
 from quantml.engine.dataset import Dataset
 from quantml.engine.forecast import ModelForecasts
-from quantml.engine.forecasters import Average
+from quantml.engine.forecasters import Average, given_feature
 from quantml.engine.spec import Spec
+from quantml.engine.vintage_models import VintageFit, VintageReader, fit_on
+from quantml.engine.vintage_training import forecast_periods
 from quantml.facts.table import Facts
 from quantml.features.expressions import Source, read, sources, with_sources
 from quantml.features.grid import Grid
@@ -30,7 +32,8 @@ _SAMPLE = 200_000  # training rows that are enough for a median or a mean
 class Forecaster:
     """Every model as it stood on `day`, as a function of its inputs: the features, then the given forecasts.
 
-    `fitted_at` is the latest scheduled fit, if there has been one, and `fits` has each estimator's.
+    `fitted_at` is the latest scheduled fit, if there has been one, and `fits` has each estimator's. A vintage
+    model's forecast counts as given.
     """
 
     study: Spec
@@ -51,8 +54,26 @@ class Forecaster:
 
     @cached_property
     def given(self) -> list[str]:
-        """The models that come straight from features."""
-        return [name for name in self.dataset.given if name != "benchmark"]
+        """The models that come straight from features, then those that are handed vintages."""
+        return [*(name for name in self.dataset.given if name != "benchmark"), *self.study.vintage_models]
+
+    @cached_property
+    def sources(self) -> list[Source]:
+        """The facts that the models read at a decision."""
+        study = self.study
+        nodes = [*study.features.values(), *(given_feature(model) for model in study.models.values())]
+        target = study.target.nodes if study.vintage_models else ()
+        return sources(*(feature.node for feature in nodes if feature is not None), *target)
+
+    @cached_property
+    def _given_values(self) -> dict[str, Floats]:
+        before, made = np.full(self.dataset.start, np.nan), self.forecasts.by_model
+        own = {name: np.append(before, made[name].values) for name in self.study.vintage_models}
+        return self.dataset.given | own
+
+    @cached_property
+    def _vintage_fits(self) -> list[VintageFit]:
+        return [fit_on(self.study, name, self.fitted_at or 0) for name in self.study.vintage_models]
 
     @cached_property
     def _weights(self) -> dict[str, Floats | None]:
@@ -69,8 +90,26 @@ class Forecaster:
     def inputs(self, rows: slice) -> Floats:
         """The inputs on some rows of the dataset."""
         return np.column_stack(
-            [self.dataset.rows.X[rows], *(self.dataset.given[name][rows] for name in self.given)]
+            [self.dataset.rows.X[rows], *(self._given_values[name][rows] for name in self.given)]
         )
+
+    def read(self, day: int, rows: slice, changed: Mapping[bytes, Source]) -> Floats:
+        """The inputs of these rows' entities on `day`, with the sources of some keys changed."""
+        study, grid, days = self.study, self.dataset.grid, np.array([day], np.int32)
+
+        def change(source: Source) -> Source:
+            return changed.get(source.key, source)
+
+        given = [study.given[name] for name in self.given if name in study.given]
+        nodes = [with_sources(node, change) for node in (*(f.node for f in study.features.values()), *given)]
+        entity = grid.entity[rows]
+        values = dict(read(nodes, Grid(days, grid.entities, np.zeros_like(entity), entity)))
+        columns = [values[position] for position in range(len(nodes))]
+        if study.vintage_models:
+            reader = VintageReader.of(study).with_sources(change)
+            [end] = forecast_periods(study.target, days).tolist()
+            columns += [np.array([fit.forecast(reader, day, end)]) for fit in self._vintage_fits]
+        return np.column_stack(columns)
 
     def __call__(self, inputs: Floats, rows: slice) -> Floats:
         """Row by column of the combined forecasts, had these rows held these inputs."""
@@ -94,6 +133,12 @@ class Forecaster:
         first, last = 0, len(self.dataset.grid)
         if self.forecasts.runs:
             plan = next(iter(self.forecasts.runs.values())).job.plan
+            if plan.vintages is not None:
+                own = pd.DataFrame(self.inputs(slice(None)), columns=self.names)[
+                    self.names[len(plan.rows.columns) :]
+                ]
+                trained = plan.own(len(plan) - 1)[0].rows.frame(slice(None))
+                return pd.concat([trained, own]).reindex(columns=self.names).to_numpy()
             first, last = plan.start[-1], plan.stop[-1]
         return self.inputs(slice(first, last, (last - first) // _SAMPLE + 1))
 
@@ -102,6 +147,11 @@ class Forecaster:
         """The inputs' names."""
         taken = self.study.features
         return [*taken, *(f"{name} (model)" if name in taken else name for name in self.given)]
+
+    @property
+    def vintage_names(self) -> list[str]:
+        """Those of the `names` that are vintage models."""
+        return self.names[len(self.names) - len(self.study.vintage_models) :]
 
 
 def drivers(now: Forecaster, forecasts: pd.DataFrame) -> pd.DataFrame:
@@ -121,7 +171,11 @@ def drivers(now: Forecaster, forecasts: pd.DataFrame) -> pd.DataFrame:
         for step, column in enumerate(order):
             effects[column] += value(frozenset(order[: step + 1])) - value(frozenset(order[:step]))
     base = "baseline" if "baseline" not in now.names else "baseline (forecast)"
-    return _long([base, *now.names], [value(frozenset()), *effects / len(orders)], forecasts)
+    table = _long([base, *now.names], [value(frozenset()), *effects / len(orders)], forecasts)
+    if not now.study.vintage_models:
+        return table
+    table = table.drop(list(now.study.vintage_models))  # they read no row, so `news` explains them
+    return table.drop(columns=[name for name in now.vintage_names if not table[name].any()])
 
 
 def _orders(count: int) -> list[Sequence[int]]:
@@ -149,7 +203,8 @@ def change(then: Forecaster, now: Forecaster, combined: pd.DataFrame) -> pd.Data
         revisions = then(np.where(np.isnan(restated), seen, restated), old_rows) - then(seen, old_rows)
     refitting = np.zeros(forecast.shape)
     if then.fitted_at != now.fitted_at:
-        refitting = now(now.inputs(rows), rows) - then(now.inputs(rows), rows)
+        old = then.read(now.day, rows, {}) if now.study.vintage_models else now.inputs(rows)
+        refitting = now(now.inputs(rows), rows) - then(old, rows)
     _, before, after = np.intersect1d(
         dataset.grid.entity[old_rows], dataset.grid.entity[rows], return_indices=True
     )
@@ -161,19 +216,12 @@ def change(then: Forecaster, now: Forecaster, combined: pd.DataFrame) -> pd.Data
 
 def _restated(then: Forecaster, day: int) -> Floats | None:
     """The last decision's inputs as revised by `day`, with no new period; None if nothing was revised."""
-    study, grid, rows = then.study, then.dataset.grid, rows_on(then.dataset, then.day)
-    nodes = [*(feature.node for feature in study.features.values()), *(study.given[n] for n in then.given)]
     changed = {
         source.key: replace(source, stored=facts, cut=None, lens=None, lag=None)
-        for source in sources(*nodes)
+        for source in then.sources
         if (facts := _revised(source, then.day, day)) is not None
     }
-    if not changed:
-        return None
-    nodes = [with_sources(node, lambda source: changed.get(source.key, source)) for node in nodes]
-    entity = grid.entity[rows]
-    values = dict(read(nodes, Grid(np.array([then.day]), grid.entities, np.zeros_like(entity), entity)))
-    return np.column_stack([values[position] for position in range(len(nodes))])
+    return then.read(then.day, rows_on(then.dataset, then.day), changed) if changed else None
 
 
 def _revised(source: Source, before: int, day: int) -> Facts | None:
@@ -213,4 +261,4 @@ def drift(now: Forecaster) -> pd.DataFrame:
                 "outside": (today.lt(training.min()) | today.gt(training.max())).mean(),
                 "missing": today.isna().mean(),
             }
-        )
+        ).drop(now.vintage_names)

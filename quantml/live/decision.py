@@ -135,24 +135,18 @@ def _extended(dataset: Dataset, more: Grid, X: Floats, given: dict[str, Floats])
 
 
 def forecast_last(
-    study: Spec, dataset: Dataset, n_jobs: int | None, checkpoints: Path, since: int | None = None
+    study: Spec, dataset: Dataset, n_jobs: int | None, checkpoints: Path | None
 ) -> tuple[Dataset, ModelForecasts]:
-    """Forecast the last two decisions, and any earlier ones that their weights or averages depend on.
-
-    The fit that was in force on the day `since` is made too.
-    """
+    """Forecast the last two decisions, and any earlier ones that their weights or averages depend on."""
     decisions = _decisions_needed(study)
     if decisions is None or not study.fitted_models:
         return dataset, forecast(study, dataset, checkpoints, n_jobs=n_jobs)
     days = np.unique(dataset.grid.day[dataset.start :])
     serving = np.unique(dataset.fit_days[np.searchsorted(dataset.fit_days, days, side="right") - 1])
     needed = serving[np.searchsorted(serving, days[-decisions:][0], side="right") - 1 :]
-    if since is not None:
-        needed = np.union1d(serving[serving <= since][-1:], needed)
-    tunings = np.unique([_last_tuning(study, dataset, serving, day) for day in needed]).astype(needed.dtype)
-    since_tuning = serving[serving >= tunings[0]]
+    since_tuning = serving[serving >= _last_tuning(study, dataset, serving, needed[0])]
     dataset = replace(dataset, wanted=days[-decisions:])
-    for fit_days in (np.union1d(tunings, needed), since_tuning):
+    for fit_days in (np.union1d(since_tuning[:1], needed), since_tuning):
         short = replace(dataset, fit_days=fit_days, start=int(np.searchsorted(dataset.grid.day, fit_days[0])))
         forecasts = forecast(study, short, checkpoints, n_jobs=n_jobs)
         # A fit that cannot tune leaves that to the next, so then none may be skipped.

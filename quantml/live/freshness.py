@@ -9,6 +9,7 @@ from quantml.engine.spec import Spec, features_in
 from quantml.engine.timetable import traded_returns
 from quantml.errors import InputError
 from quantml.facts.table import Facts
+from quantml.features.block import is_optional
 from quantml.features.expressions import (
     Latest,
     Node,
@@ -20,6 +21,8 @@ from quantml.features.expressions import (
     sources,
 )
 from quantml.features.grid import Grid
+
+_MOST_NAMED = 20
 
 
 def ages(study: Spec, day: int) -> pd.DataFrame:
@@ -47,10 +50,13 @@ def _reach(node: Node, day: int) -> int:
 
 
 def require_fresh(study: Spec, day: int) -> None:
-    """Refuse to decide if something that the decision reads is out of date. Every such input is named."""
+    """Refuse to decide if something that the decision reads is out of date, and name it."""
     stale: dict[str, tuple[Node, int]] = {}
     roots = _read_by_decisions(study)
     require_vintage(day, *roots)
+    members = [root for root in roots if is_optional(root)]
+    if any(day - _reach(one.inputs[0], day) <= one.limit(day) for root in members for one in readings(root)):
+        roots = [root for root in roots if not is_optional(root)]  # a block outlives some of its series
     for root in roots:
         for latest in readings(root):
             inner, limit = latest.inputs[0], latest.limit(day)
@@ -66,7 +72,8 @@ def require_fresh(study: Spec, day: int) -> None:
         )
         raise InputError(
             f"The inputs are stale on {periods.day_text(day)}, so there is no forecast.\n"
-            + "".join(f"  {_complaint(name, *stale[name], day)}\n" for name in stale)
+            + "".join(f"  {_complaint(name, *stale[name], day)}\n" for name in list(stale)[:_MOST_NAMED])
+            + f"  and {len(stale) - _MOST_NAMED:,} more.\n" * (len(stale) > _MOST_NAMED)
             + f"Update them with `quantml fetch NAME` or `quantml import FILE`;{earlier} or let a feature "
             'use older values by ending it with a longer limit, as in .latest(max_age="400D").'
         )

@@ -7,7 +7,7 @@ import pandas as pd
 
 from quantml.clock import periods
 from quantml.clock.periods import DateLike
-from quantml.clock.schedules import Schedule, unending
+from quantml.clock.schedules import Schedule, schedule_days, unending
 from quantml.data import Data
 from quantml.engine.dataset import Dataset
 from quantml.engine.forecast import benchmark_forecasts, side_by_side, study_task
@@ -22,6 +22,7 @@ from quantml.live import attribution, freshness, track
 from quantml.live.attribution import Forecaster
 from quantml.live.decision import LiveTimetable, dataset_until, forecast_last, on_day, rows_on
 from quantml.live.holdings import Holdings, HoldingsSource, interpret, read, trades
+from quantml.live.news import news
 from quantml.live.prediction import Prediction
 from quantml.portfolio.portfolio import Portfolio
 from quantml.records import recorder
@@ -36,6 +37,7 @@ def predict(
     data: Data | None = None,
     *,
     as_of: DateLike | None = None,
+    since: DateLike | None = None,
     holdings: HoldingsSource | None = None,
     decimal: str | None = None,
     model: str | None = None,
@@ -54,6 +56,8 @@ def predict(
         The store; by default `qm.Data()`.
     as_of : date, optional
         Decide at the end of this day, on what was published by then. Such a rerun never counts as live.
+    since : date, optional
+        Also split the change in the forecast since the end of this day by release, as `news`.
     holdings : path, DataFrame, Series or dict, optional
         What is held now: a table of assets with their `weight`, or their `value` with a row for cash; or
         weights by asset.
@@ -102,7 +106,8 @@ def predict(
         held = interpret(listing, _spellings(chosen.portfolio, dataset))
     dataset, forecasts = forecast_last(chosen, dataset, n_jobs, recorder.checkpoint_folder(whole))
     now = Forecaster(chosen, dataset, forecasts, timetable.now).on(timetable.now)
-    prediction = _prediction(whole, hashes, now, held, is_live)
+    releases = None if since is None else _news(now, periods.to_day(since, "since"), n_jobs)
+    prediction = replace(_prediction(whole, hashes, now, held, is_live), news=releases)
     notes = [*_timing_notes(now, day), *(held.notes if held else ()), *_cautions(prediction)]
     return replace(prediction, notes=notes)
 
@@ -119,6 +124,29 @@ def _day(data: Data, as_of: DateLike | None) -> int:
             f"as_of is after {periods.day_text(data.cut)}, where the data is cut. Leave out one."
         )
     return day
+
+
+def _news(now: Forecaster, since: int, n_jobs: int | None) -> pd.DataFrame:
+    """Decide on the day `since` too, and split the change."""
+    study, text = now.study, periods.day_text(since)
+    if since >= now.day:
+        raise InputError(f"since is {text}, but must come before the decision, {periods.day_text(now.day)}.")
+    if now.dataset.grid.entities is not None or now.forecasts.by_class:
+        raise InputError(
+            "since= splits one number for each model, so it takes no panel or classes. Leave it out."
+        )
+    timetable = LiveTimetable.on(study, since)
+    timetable = replace(timetable, now=timetable.decided_at(study.decide))
+    schedules = [study.decide, study.decide if study.refit is None else study.refit]
+    first = max(schedule_days(schedule, now.day)[0] for schedule in schedules)
+    if since < first:
+        raise InputError(
+            f"since is {text}, before the first forecast. Give {periods.day_text(first)} or later."
+        )
+    dataset, forecasts = forecast_last(study, dataset_until(study, timetable), n_jobs, None)
+    then = Forecaster(study, dataset, forecasts, timetable.now).on(timetable.now)
+    made = (on_day(side_by_side(one.forecasts.frames, False), one.dataset, one.day) for one in (then, now))
+    return news(then, now, *made)
 
 
 def _only(study: Spec, model: str | None) -> Spec:
@@ -155,7 +183,7 @@ def _prediction(
         title=study.title,
         target=study.target.text,
         decided_at=_date(now.day),
-        fitted_at=_date(now.fitted_at) if study.estimators else None,
+        fitted_at=_date(now.fitted_at) if study.fitted_models else None,
         previous_at=None if then is None else _date(then.day),
         live=is_live,
         forecasts=today.loc[_date(now.day)],
@@ -237,13 +265,15 @@ def _timing_notes(now: Forecaster, asked: int) -> Iterator[str]:
         if timetable.same_close and timetable.closes is not None and now.day not in timetable.closes:
             note += " The backtest trades at the close that it saw, which a decision between closes cannot."
         yield note
-    if not study.estimators:
+    if not study.fitted_models:
         return
     for name, effect in (
         ("decide", "no later row trains a model"),
         ("refit", "the models are not fitted again"),
     ):
         schedule = getattr(study, name)
+        if schedule is None or (name == "decide" and now.dataset.rows.vintages is not None):
+            continue
         last = timetable.days(schedule, name)[-1]
         if isinstance(schedule, Schedule) and timetable.days(unending(schedule), name)[-1] > last:
             yield f"{name}= ended on {periods.day_text(last)}, so {effect}. Remove its end to go on learning."

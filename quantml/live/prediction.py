@@ -11,6 +11,7 @@ from quantml.text import text_list, text_table
 
 _FORMAT_VERSION = 1  # of the JSON
 _SHOWN = 20  # rows of a long table that the text shows
+_MOST_SHOWN = 60  # inputs or features that are still shown whole
 _FORMS: dict[Hashable, str] = {
     "amount": ",.2f",
     "n": ",.0f",
@@ -55,10 +56,14 @@ class Prediction:
         By name, the latest `period`, its `age` and `max_age` in days, and the last release (`known_at`).
     drivers : DataFrame
         By model (and entity), the `baseline` forecast at the training medians and each feature's Shapley
-        value. They add up to the forecast.
+        value. They add up to the forecast. Models that are handed whole vintages have none.
     change : DataFrame or None
         By model (and entity), the `previous` forecast plus `new_data`, `revisions` and `refitting`, which add
         up to the `forecast`. None at the first decision.
+    news : DataFrame or None
+        With `since`, a column for each model, by (cause, date): the `previous` forecast, then what
+        `revisions` and each input's releases added to it, and the `forecast`. Where they matter,
+        `time passing` (to another period) and `refitting` have rows too.
     drift : DataFrame
         By feature, its mean `today`, over the last twelve decisions (`recent`) and in `training`; their
         `shift` in training standard deviations; and today's share `outside` the training range, or `missing`.
@@ -86,6 +91,7 @@ class Prediction:
     accuracy: pd.DataFrame
     track_record: pd.DataFrame
     notes: list[str]
+    news: pd.DataFrame | None = None
 
     def to_json(self) -> str:
         """Return everything but the track record as strict JSON.
@@ -106,7 +112,7 @@ class Prediction:
         head = (
             f"{self.title}\nDecided on {self.decided_at.date()}{fit} ({'live' if self.live else 'a rerun'})"
         )
-        tables = (f"{heading}\n{_text(table)}" for heading, table in self._sections() if len(table))
+        tables = (f"{heading}\n{_text(table)}" for heading, table in self._sections() if table.size)
         return "\n\n".join([head, *tables, text_list(self.notes)]).rstrip()
 
     def _sections(self) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -119,12 +125,14 @@ class Prediction:
         elif self.weights is not None:
             held = self.weights[self.weights.any(axis=1)] if is_panel else self.weights
             yield "Target weights", _largest(held)
-        yield "Inputs (ages in days)", self.inputs
+        if self.news is not None:
+            yield f"Change by release since {self.news.index[0][1]}", self.news
+        yield "Inputs (ages in days)", _first(self.inputs, self.inputs["age"])
         over = ", as the mean size over entities" if is_panel else ""
-        yield f"Drivers{over}", _by_model(self.drivers).T
+        yield f"Drivers{over}", _first(drivers := _by_model(self.drivers).T, drivers.abs().max(axis=1))
         if self.change is not None and self.previous_at is not None:
             yield f"Change since {self.previous_at.date()}{over}", _by_model(self.change).T
-        yield "Drift from the training rows", self.drift
+        yield "Drift from the training rows", _first(self.drift, self.drift["shift"].abs())
         scores = self.accuracy[[name for name in _SCORES if name in self.accuracy]]
         yield "Accuracy", scores.dropna(axis=1, how="all")
 
@@ -154,12 +162,19 @@ def _largest(table: pd.DataFrame, column: str | None = None) -> pd.DataFrame:
     return table.sort_values(table.columns[0] if column is None else column, ascending=False, kind="stable")
 
 
+def _first(table: pd.DataFrame, size: pd.Series) -> pd.DataFrame:
+    """A table with the largest rows first, if it is too long to be shown whole."""
+    return table if len(table) <= _MOST_SHOWN else table.loc[size.sort_values(ascending=False).index]
+
+
 def _flat(axis: pd.Index) -> list[Hashable]:
     return [" ".join(map(str, label)) if isinstance(label, tuple) else label for label in axis]
 
 
 def _text(table: pd.DataFrame) -> str:
-    is_long = len(table) > _SHOWN and table.index.name == "entity"
+    is_long = (
+        len(table) > (_SHOWN if table.index.name == "entity" else _MOST_SHOWN) and table.index.nlevels == 1
+    )
     flat = table.set_axis(_flat(table.index)).set_axis(_flat(table.columns), axis=1)
     formats = dict.fromkeys(flat, ".4g") | _FORMS
     text = text_table(flat, formats, width=100, max_rows=_SHOWN if is_long else None)

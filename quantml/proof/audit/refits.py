@@ -40,7 +40,11 @@ class Refits:
     def forecasts(self) -> dict[str, Forecasts]:
         """Every model's forecasts on all the data."""
         first = self.dataset.grid.day[self.dataset.start]
-        return _forecast(self.study, self.dataset, np.append(first, self.cuts))
+        return _forecast(self.study, self._sparing(self.dataset), np.append(first, self.cuts))
+
+    def _sparing(self, dataset: Dataset) -> Dataset:
+        """Slow models need forecast only the cuts, unless sizing reads their history."""
+        return replace(dataset, wanted=self.cuts) if self.study.portfolio is None else dataset
 
     def run(self) -> list[Finding]:
         """Fit and size, and return a leak if a sizing function is caught reading later forecasts."""
@@ -93,10 +97,10 @@ class Refits:
             yield finding_at("target", self.study.target.text, message, *locate(dataset.grid, row))
 
     def _forecasts(self, rebuilt: Spec, dataset: Dataset, cut: int) -> Iterator[Finding]:
-        if not rebuilt.estimators:
+        if not rebuilt.fitted_models:
             return
-        fitted = replace(rebuilt, models=rebuilt.estimators)
-        for name, forecasts in _forecast(fitted, dataset, np.array([cut])).items():
+        fitted = replace(rebuilt, models=rebuilt.fitted_models)
+        for name, forecasts in _forecast(fitted, self._sparing(dataset), np.array([cut])).items():
             truncated = forecasts.values
             first = len(dataset.grid) - len(truncated)
             full = self.forecasts[name].values[first - self.dataset.start :][: len(truncated)]
@@ -132,7 +136,7 @@ class Refits:
 
 def _forecast(study: Spec, dataset: Dataset, days: Days) -> dict[str, Forecasts]:
     """Make only the fits in force on these days, and forecast every row from the first of them."""
-    if study.estimators:
+    if study.fitted_models:
         fit_days = np.unique(dataset.fit_days[np.searchsorted(dataset.fit_days, days, side="right") - 1])
         dataset = replace(
             dataset, fit_days=fit_days, start=int(np.searchsorted(dataset.grid.day, fit_days[0]))

@@ -10,6 +10,7 @@ from quantml.clock.periods import day_text
 from quantml.clock.schedules import schedule_days
 from quantml.engine.forecasters import Average
 from quantml.engine.spec import Spec
+from quantml.models.vintage import VintageModel
 from quantml.portfolio.rule import Rule
 from quantml.proof.audit.findings import Finding, finding_at
 
@@ -57,7 +58,7 @@ def _plain(study: Spec) -> dict[str, object]:
 def tuning(study: Spec) -> str:
     """Return the hyperparameters and sizing settings as text. Where they differ, a refit may show a leak."""
     sizing = None if study.portfolio is None else study.portfolio.sizing
-    return repr(_described([study.estimators, study.window, study.half_life, study.balance, sizing]))
+    return repr(_described([study.fitted_models, study.window, study.half_life, study.balance, sizing]))
 
 
 def _described(value: object) -> object:
@@ -67,6 +68,6 @@ def _described(value: object) -> object:
         return [_described(item) for item in value]
     if hasattr(value, "get_params") and not isinstance(value, type):
         return type(value), _described(value.get_params(deep=False))
-    if isinstance(value, Rule) and is_dataclass(value):
+    if isinstance(value, Rule | VintageModel) and is_dataclass(value):
         return type(value), [_described(getattr(value, field.name)) for field in fields(value)]
     return value if isinstance(value, Real | str) else None
