@@ -29,7 +29,7 @@ from quantml.sources.offline import OfflineError
 
 if TYPE_CHECKING:
     from quantml.sources.check import Check
-    from quantml.sources.importing import Imported
+    from quantml.sources.importing import Imported, Input
 
 _BUILT_IN = (nber.NAME, *sample.NAMES, *sim.NAMES)
 _DATABASES = {"fred_md/": "INDPRO", "fred_qd/": "GDPC1"}  # downloading one series stores them all
@@ -152,13 +152,14 @@ class Data:
         [change] = self._store.add({name: facts}, replace=replace)
         return change
 
-    def import_files(self, *paths: str | os.PathLike[str], replace: bool = False, **options: Any) -> Imported:
-        """Store what files or folders hold, as `quantml import` does.
+    def import_files(self, *paths: Input, replace: bool = False, **options: Any) -> Imported:
+        """Store what files, folders or DataFrames hold, as `quantml import` does.
 
         Parameters
         ----------
-        *paths : str or path
-            Files, or folders of them.
+        *paths : str, path, DataFrame, Series or dict
+            Files, or folders of them. A DataFrame, such as yfinance's, is read as its file would be, and
+            needs `name=`. A dict of DataFrames by ticker is read as one file for each ticker.
         replace : bool
             Put the new history in place of the stored one, where adding it would rewrite the past.
         **options
@@ -171,7 +172,7 @@ class Data:
         """
         from quantml.sources.importing import import_files
 
-        return import_files(self._store, [Path(path) for path in paths], replace=replace, **options)
+        return import_files(self._store, paths, replace=replace, **options)
 
     def fetch(self, *names: str, replace: bool = False) -> list[Change]:
         """Download data, or what is new in it.

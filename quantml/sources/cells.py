@@ -23,7 +23,7 @@ Where = Callable[[int], str]  # a row's place in its file, for a message
 
 MISSING = (
     "", ".", "..", "-", "--", "–", "—", "na", "n/a", "n.a.", "#n/a", "#na", "#n/a n/a", "<na>", "nan",
-    "nat", "nd", "null", "none",
+    "nat", "nd", "null", "none", ":", "...", "***", "(na)",
 )  # fmt: skip
 FLAGS = ("false", "true")
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
@@ -78,6 +78,11 @@ def is_date(cell: Any) -> bool:
 def is_number(cell: Any) -> bool:
     """Whether a cell is spelled like a number."""
     return bool(_LIKE_A_NUMBER.fullmatch(cell_text(cell)))
+
+
+def is_figure(cell: Any) -> bool:
+    """Whether a cell is a number or a date, and so no heading."""
+    return is_number(cell) or is_date(cell)
 
 
 def decimal_mark(column: pa.Array) -> str | None:

@@ -3,13 +3,17 @@
 import dataclasses
 import os
 import textwrap
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
+
+import pandas as pd
 
 from quantml.clock import periods
 from quantml.errors import InputError, require_choice
+from quantml.facts.build import without_repeats
 from quantml.facts.quotes import with_calendar
 from quantml.facts.store import Change, Store
 from quantml.facts.table import Facts
@@ -18,11 +22,15 @@ from quantml.sources import fred_md, french, goyal, nber, philly, sec
 from quantml.sources.joining import join
 from quantml.sources.layouts import filings, fred, membership, nyfed, refusals, tables, turning_points
 from quantml.sources.packing import members, read_bytes
+from quantml.sources.pooling import Piece, pooled
 from quantml.sources.upload import NotDataError, Options, Reading, Upload
 from quantml.sources.wrds import exports as wrds_exports
 
+Frame: TypeAlias = pd.DataFrame | pd.Series
+Input: TypeAlias = str | os.PathLike[str] | Frame | Mapping[str, Frame]
+
 # Tried in order: publishers first, then tables of any origin.
-LAYOUTS: list[Callable[[Upload, Options], Reading | None]] = [
+LAYOUTS: list[Callable[[Upload, Options], Reading | Piece | None]] = [
     fred_md.read,  # first, as it comes in hundreds of files and knows them at a glance
     fred_api.read,
     sec.read,
@@ -42,7 +50,7 @@ LAYOUTS: list[Callable[[Upload, Options], Reading | None]] = [
 
 _DATA_SUFFIXES = (
     ".csv", ".tsv", ".txt", ".tab", ".json", ".parquet", ".pq", ".gz", ".zip", ".xls", ".xlsx", ".xlsm",
-    ".xlsb", ".ods",
+    ".xlsb", ".ods", ".dta", ".sas7bdat", ".xpt",
 )  # fmt: skip
 _SHOWN = 40  # names, in the account of an import
 _NOT_DATA = "{} holds no table. Import CSV, Excel or Parquet with a header row, such as date,value."
@@ -64,10 +72,8 @@ class Imported:
         return self.account
 
 
-def import_files(
-    store: Store, paths: Iterable[str | os.PathLike[str]], *, replace: bool = False, **options: Any
-) -> Imported:
-    """Store all that these files and folders hold, or none of it. `options` are the fields of `Options`."""
+def import_files(store: Store, paths: Iterable[Input], *, replace: bool = False, **options: Any) -> Imported:
+    """Store all that these files, folders and frames hold, or none of it. `Options` lists the options."""
     for option in options:
         require_choice(
             "option", option, (f.name for f in dataclasses.fields(Options) if f.name != "as_prefix")
@@ -76,7 +82,7 @@ def import_files(
     chosen = Options(**options | ({"kind": "returns"} if is_excess else {}))
     if chosen.name is not None:
         store.file(chosen.name)  # refuses a bad name before the work of reading
-    readings, skipped = _read_all([Path(path).expanduser() for path in paths], chosen, store)
+    readings, skipped = _read_all(list(paths), chosen, store)
     turns = [reading.facts[nber.TURNS] for _, reading in readings if nber.TURNS in reading.facts]
     joined = join([one for one in readings if nber.TURNS not in one[1].facts], chosen.name, store, replace)
     joined = {name: with_calendar(name, facts, chosen.calendar) for name, facts in joined.items()}
@@ -84,6 +90,7 @@ def import_files(
         joined = {name: _as_excess(facts) for name, facts in joined.items()}
     if turns:
         joined[nber.TURNS] = _chronology(turns, store, replace)
+    joined = {name: for_store(name, facts, store, replace) for name, facts in joined.items()}
     changes = store.add(joined, replace=replace)
     lines = [*_understood(readings), *(f"Skipped: {reason}" for reason in skipped)]
     if turns:
@@ -117,43 +124,131 @@ def _chronology(turns: list[Facts], store: Store, replace: bool) -> Facts:
     return nber.chronology([*stored, *turns])
 
 
+def for_store(name: str, facts: Facts, store: Store, replace: bool) -> Facts:
+    """Drop a table's rows that have no value, unless there is a stored history for them to withdraw from."""
+    has_history = name in store and not replace
+    return facts if has_history or facts.info.timing != "published" else without_repeats(facts)
+
+
 def read_file(upload: Upload, options: Options) -> Reading:
-    """What the first layout that recognises a file makes of it."""
-    try:
+    """Return what the first layout that recognises a file makes of it."""
+    found = _recognised(upload, options)
+    return _read(found) if isinstance(found, Piece) else found
+
+
+def _recognised(upload: Upload, options: Options) -> Reading | Piece:
+    with _naming(upload.name):
         for layout in LAYOUTS:
-            if (reading := layout(upload, options)) is not None:
-                return reading
-    except InputError as error:
-        if upload.name not in str(error):
-            error.args = (f"{upload.name}: {error}",)
-        raise
+            if (found := layout(upload, options)) is not None:
+                return found
     raise NotDataError(_NOT_DATA.format(upload.name))
 
 
+def _read(piece: Piece) -> Reading:
+    with _naming(piece.table.source, *piece.table.files):
+        return piece.reading()
+
+
+@contextmanager
+def _naming(*files: str) -> Iterator[None]:
+    """Put a file's name before any refusal that names none."""
+    try:
+        yield
+    except InputError as error:
+        if not any(file in str(error) for file in files):
+            error.args = (f"{files[0]}: {error}",)
+        raise
+
+
 def _read_all(
-    paths: list[Path], options: Options, store: Store
+    inputs: list[Input], options: Options, store: Store
 ) -> tuple[list[tuple[str, Reading]], list[str]]:
-    """Each file's name and reading, and why others were skipped."""
+    """Return each file's name and reading, and why others were skipped."""
+    readings: list[tuple[str, Reading]] = []
+    pieces: list[Piece] = []
+    skipped: list[str] = []
+    optional, unnamed = set(), set()
+
+    @contextmanager
+    def skipping(name: str) -> Iterator[None]:
+        try:
+            yield
+        except NotDataError as error:
+            if name not in optional:
+                raise
+            skipped.append(str(error))
+
+    for upload, is_optional, is_named, several in _uploads(inputs, options, store, skipped):
+        optional.update([upload.name] * is_optional)
+        unnamed.update([upload.name] * (not is_named))
+        with skipping(upload.name):
+            found = _recognised(upload, dataclasses.replace(options, as_prefix=several))
+            if isinstance(found, Piece):
+                pieces.append(found)
+            else:
+                readings.append((upload.name, found))
+    for piece in pooled(pieces):
+        with skipping((piece.table.files or [piece.table.source])[0]):
+            readings.append((piece.table.source, _read(piece)))
+    if not readings:
+        where = ", ".join(str(path) for path in inputs if isinstance(path, str | os.PathLike)) or "no files"
+        raise InputError("\n  ".join([f"There is nothing to import in {where}. Name a data file.", *skipped]))
+    readings = [
+        (
+            name,
+            dataclasses.replace(reading, entity=None)
+            if name in unnamed and reading.entity == name
+            else reading,
+        )
+        for name, reading in readings
+    ]
+    return fred_md.gathered(readings, store), skipped
+
+
+class _Found(NamedTuple):
+    upload: Upload
+    is_optional: bool  # it lies in a folder or an archive, and is skipped if it holds no data
+    is_named: bool  # its name may be a ticker
+    is_one_of_several: bool
+
+
+def _uploads(inputs: list[Input], options: Options, store: Store, skipped: list[str]) -> Iterator[_Found]:
+    """Open the frames, and then the files one at a time. `skipped` gains a line for each other file."""
+    paths = [Path(path).expanduser() for path in inputs if isinstance(path, str | os.PathLike)]
     files = dict(found for path in paths for found in _files(path, store))
-    readings, skipped = [], []
+    frames = [
+        pair for one in inputs if not isinstance(one, str | os.PathLike) for pair in _frames(one, options)
+    ]
+    several = len(files) + len(frames) > 1
+    for number, (label, frame) in enumerate(frames, 1):
+        name = label or (f"frame {number}" if len(frames) > 1 else "the frame")
+        yield _Found(Upload.from_frame(name, frame), False, label is not None, several)
     for file, in_folder in files.items():
         if in_folder and file.suffix.lower() not in _DATA_SUFFIXES:
             skipped.append(f"{file.name} is not a data file.")
             continue
         count, contents = members(file.name, read_bytes(file))
-        several = len(files) > 1 or in_folder or count > 1
+        is_optional = in_folder or count > 1
         for name, data in contents:
-            try:
-                reading = read_file(Upload(name, data, file), dataclasses.replace(options, as_prefix=several))
-                readings.append((name, reading))
-            except NotDataError as error:
-                if not in_folder and count == 1:
-                    raise
-                skipped.append(str(error))
-    if not readings:
-        where = ", ".join(map(str, paths)) or "no files"
-        raise InputError("\n  ".join([f"There is nothing to import in {where}. Name a data file.", *skipped]))
-    return fred_md.gathered(readings, store), skipped
+            yield _Found(Upload(name, data, file), is_optional, True, several or is_optional)
+
+
+def _frames(given: object, options: Options) -> list[tuple[str | None, Frame]]:
+    """Return a frame, or those of a mapping, each with the ticker that it stands for."""
+    found = (
+        [(str(label), frame) for label, frame in given.items()]
+        if isinstance(given, Mapping)
+        else [(None, given)]
+    )
+    frames = [(label, frame) for label, frame in found if isinstance(frame, Frame)]
+    if len(frames) < len(found):
+        raise InputError(
+            f"import_files takes paths, DataFrames or a dict of DataFrames by ticker, and cannot read this "
+            f"{type(given).__name__}. Pass its tables one by one, as in import_files(*files)."
+        )
+    if options.name is None:
+        raise InputError("A DataFrame has no file name to be stored under. Pass name=, such as name='my'.")
+    return list(frames)
 
 
 def _files(path: Path, store: Store) -> Iterator[tuple[Path, bool]]:

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import islice, zip_longest
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,7 @@ from quantml.sources.options import NotDataError, Options
 from quantml.sources.stamps import stamp_days
 
 Grid = list[list[Any]]
+Column: TypeAlias = pa.Array | pa.ChunkedArray
 HEAD_ROWS = 60  # the header lies within these
 _DECIMAL_POINT = re.compile(r"-?\d*\.(\d\d?|\d{4,})")
 
@@ -69,41 +70,42 @@ def is_note(row: Sequence[Any]) -> bool:
 class Table:
     """Columns by name, read on demand as numbers, dates or ids. Errors name the file, the row and the cell.
 
-    `rows` holds each row's number in the file. `separator` is a text file's.
+    `rows` holds each row's number in the file. `separator` is a text file's. `remarks` say what was
+    left out. A table pooled from several files has each row's position among them in `origins`.
     """
 
     source: str
-    columns: dict[str, pa.Array | pa.ChunkedArray]
+    columns: dict[str, Column]
     rows: Days
     options: Options = field(default_factory=Options)
     separator: str = ","
+    remarks: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+    origins: Days | None = None
 
     @classmethod
     def from_rows(
         cls, source: str, rows: Grid, options: Options, *, first_row: int = 1, separator: str = ","
     ) -> "Table":
         """The table whose header is `rows[0]`, which is row `first_row` of its file."""
-        columns = [_array(column) for column in zip_longest(*rows[1:], fillvalue="")]
-        columns += [pa.nulls(len(rows) - 1, pa.string())] * (len(rows[0]) - len(columns))
-        return cls.from_columns(source, rows[0], columns, options, first_row=first_row, separator=separator)
+        numbers = np.arange(first_row + 1, first_row + len(rows), dtype=np.int32)
+        return cls.from_columns(source, rows[0], to_columns(rows), options, numbers, separator)
 
     @classmethod
     def from_columns(
         cls,
         source: str,
-        header: list[Any],
-        columns: list[Any],
+        header: Sequence[Any],
+        columns: list[Column],
         options: Options,
-        *,
-        first_row: int,
+        rows: Days,
         separator: str,
     ) -> "Table":
         """The table of these columns, less empty rows, notes and unnamed empty columns."""
-        named: dict[str, Any] = {}
-        rows = np.arange(first_row + 1, first_row + 1 + len(columns[0]), dtype=np.int32)
+        named: dict[str, Column] = {}
         for position, (cell, column) in enumerate(zip_longest(header, columns)):
             name = cells.cell_text(cell)
-            if not name and column.null_count == len(column):
+            if column.null_count == len(column) and (not name or name in named):
                 continue
             if not name and named:
                 row = rows[pc.index(column.is_valid(), True).as_py()]
@@ -130,7 +132,7 @@ class Table:
             if keep.all():
                 return keep
         lone = np.flatnonzero(~keep)
-        codes, texts = cells.distinct(_whole(first.take(lone)))
+        codes, texts = cells.distinct(whole(first.take(lone)))
         keep[lone] = np.array([not is_note([text]) for text in texts], dtype=bool)[codes]
         return keep
 
@@ -166,13 +168,27 @@ class Table:
             return self
         mask = pa.array(keep)
         columns = {name: column.filter(mask) for name, column in self.columns.items()}
-        return Table(self.source, columns, self.rows[keep], self.options, self.separator)
+        origins = None if self.origins is None else self.origins[keep]
+        return replace(self, columns=columns, rows=self.rows[keep], origins=origins)
+
+    def groups(self, names: Sequence[str]) -> Days:
+        """Number the distinct combinations of these columns, in the order in which they first come."""
+        groups = np.zeros(len(self), np.int64)
+        for name in names:
+            codes = whole(self.columns[name]).dictionary_encode(null_encoding="encode").indices.to_numpy()
+            groups = pd.factorize((groups << 32) + codes)[0]
+        return groups
 
     def where(self, name: str) -> cells.Where:
         """A function from a row's position (-1 for the whole column) to its place in the file."""
-        return lambda row: (
-            f"{self.source}, " + (f"row {self.rows[row]}, " if row >= 0 else "") + f"column {name!r}"
-        )
+
+        def place(row: int) -> str:
+            if row < 0:
+                return f"{self.source}, column {name!r}"
+            file = self.source if self.origins is None else self.files[self.origins[row]]
+            return f"{file}, row {self.rows[row]}, column {name!r}"
+
+        return place
 
     def sample(self, name: str) -> list[str]:
         """The first few cells of a column that are not missing, as text."""
@@ -186,7 +202,7 @@ class Table:
 
     def numbers(self, name: str, missing: Sequence[str] = ()) -> Floats:
         """A column as floats, NaN where empty or one of `missing`. A cell such as 5% is 0.05."""
-        return cells.numbers(_whole(self.columns[name]), self.where(name), self._mark, missing)
+        return cells.numbers(whole(self.columns[name]), self.where(name), self._mark, missing)
 
     def matrix(self, names: Sequence[str]) -> Floats:
         """Several columns as floats, row by column."""
@@ -194,7 +210,7 @@ class Table:
 
     def dates(self, name: str, *, allow_missing: bool = False, intraday: bool = False) -> Days:
         """A column as days; NEVER where missing. Several times on one day are refused unless `intraday`."""
-        column = _whole(self.columns[name])
+        column = whole(self.columns[name])
         where, timezone = self.where(name), self.options.timezone
         if pa.types.is_temporal(column.type) and (allow_missing or not column.null_count):
             coded = column.dictionary_encode(null_encoding="encode")
@@ -220,7 +236,7 @@ class Table:
 
     def ids(self, name: str, *, allow_missing: bool = False) -> pd.Categorical:
         """A column as ids. Text such as NA or 001004 is kept as it is."""
-        ids = cells.ids(_whole(self.columns[name]), self.where(name))
+        ids = cells.ids(whole(self.columns[name]), self.where(name))
         if not allow_missing and (ids.codes < 0).any():
             raise InputError(
                 f"{self.where(name)(int(ids.codes.argmin()))} is empty. Fill it in or remove the row."
@@ -237,7 +253,7 @@ class Table:
             return "."
         count = 10 + 10_000 // len(texts)
         ends = [
-            _whole(part).cast(pa.string()) for column in texts for part in (column[:count], column[-count:])
+            whole(part).cast(pa.string()) for column in texts for part in (column[:count], column[-count:])
         ]
         return cells.decimal_mark(pa.concat_arrays(ends)) or (None if self.separator == ";" else ".")
 
@@ -247,7 +263,7 @@ class Table:
             return self.options.dayfirst
         unsettled = re.compile(r"\d\d?[-/.]\d\d?[-/.]\d")
         columns = [
-            _whole(column)
+            whole(column)
             for name, column in self.columns.items()
             if cells.is_text(column)
             and (name == self.names[0] or len(self.columns) < 100 or "date" in key(name))
@@ -256,7 +272,7 @@ class Table:
         return cells.settle_dayfirst([text for column in columns for text in cells.distinct(column)[1]])
 
 
-def _sample(column: pa.Array | pa.ChunkedArray) -> list[str]:
+def _sample(column: Column) -> list[str]:
     for part in (column[:200], column):
         distinct = (part.drop_null() if part.null_count else part).unique()
         texts = map(cells.cell_text, distinct[:10].to_pylist())
@@ -265,11 +281,17 @@ def _sample(column: pa.Array | pa.ChunkedArray) -> list[str]:
     return []
 
 
-def _whole(column: Any) -> pa.Array:
-    """One plain array."""
+def whole(column: Column) -> pa.Array:
+    """Return a column as one plain array."""
     if isinstance(column, pa.ChunkedArray):
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
+def to_columns(rows: Grid) -> list[Column]:
+    """Return the cells under the header, `rows[0]`, as columns."""
+    columns = [_array(column) for column in zip_longest(*rows[1:], fillvalue="")]
+    return columns + [pa.nulls(len(rows) - 1, pa.string())] * (len(rows[0]) - len(columns))
 
 
 def _array(column: Sequence[Any]) -> pa.Array:

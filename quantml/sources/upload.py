@@ -1,16 +1,17 @@
-"""One file to import: unpacked within limits, and opened as text, a workbook or Parquet only on demand."""
+"""One file to import: unpacked within limits, and opened as text, a workbook or typed columns on demand."""
 
 import csv
 import io
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
@@ -18,27 +19,30 @@ import pyarrow.parquet as pq
 from python_calamine import CalamineWorkbook
 
 from quantml.errors import InputError, require_choice
+from quantml.sources import frames
+from quantml.sources.blocks import Block, split
 from quantml.sources.cells import cell_text, is_date
 from quantml.sources.options import NotDataError, Options, Reading
 from quantml.sources.packing import MAX_SHEET_CELLS, only_member, read_bytes, readable, require_within
-from quantml.sources.table import HEAD_ROWS, Grid, Table, find_header, is_note
+from quantml.sources.table import HEAD_ROWS, Column, Grid, Table, find_header, is_note, to_columns
 
 __all__ = ["NotDataError", "Options", "Reading", "Upload"]
 
-MAX_CELLS = 500_000_000
 MAX_COLUMNS = 100_000
 _HEAD_BYTES = 1 << 20
+HeaderTest = Callable[[list[str]], bool]
 _DATED_ROWS = 6  # so many in a row show that the titles and the header are over
 _FULL_DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d?[-/.]\d\d?[-/.]\d{4}")
 
 
 @dataclass(frozen=True, eq=False)
 class Upload:
-    """A file's name and unpacked bytes. Make one with `from_path` or `from_bytes`."""
+    """A file's name and unpacked bytes, or a frame that stands for a file."""
 
     name: str
     data: bytes
     path: Path | None = None
+    frame: pd.DataFrame | None = None
 
     @classmethod
     def from_path(cls, path: Path) -> "Upload":
@@ -50,21 +54,51 @@ class Upload:
         """A download, unpacked likewise. `name` stands for the file's name."""
         return cls(*only_member(name, data))
 
+    @classmethod
+    def from_frame(cls, name: str, frame: pd.DataFrame | pd.Series) -> "Upload":
+        """A pandas object, to be read as the file that it would be saved to."""
+        return cls(name, b"", frame=frames.flat(frame))
+
     @property
     def stem(self) -> str:
         """The name without its extensions. For a zip, `name` is that of the data file inside."""
         return re.sub(
-            r"(\.(csv|tsv|txt|tab|json|xlsx?|xlsm|xlsb|ods|parquet|pq))+$", "", self.name, flags=re.I
+            r"(\.(csv|tsv|txt|tab|json|xlsx?|xlsm|xlsb|ods|parquet|pq|dta|sas7bdat|xpt))+$",
+            "",
+            self.name,
+            flags=re.I,
         )
 
     @cached_property
-    def format(self) -> Literal["text", "json", "workbook", "parquet"]:
-        """What the first bytes show, whatever the file is called."""
+    def format(self) -> Literal["text", "json", "workbook", "parquet", "frame"]:
+        """What the first bytes show, whatever the file is called. Stata and SAS files become frames."""
+        if self.frame is not None or frames.is_stata_or_sas(self.name):
+            return "frame"
         if self.data.startswith(b"PAR1"):
             return "parquet"
         if self.data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             return "workbook"
         return "json" if self.head.lstrip().startswith(("{", "[{", "[\n")) else "text"
+
+    @property
+    def is_typed(self) -> bool:
+        """Whether the columns come with their names and types, so that no header has to be found."""
+        return self.format in ("parquet", "frame")
+
+    @cached_property
+    def _typed_columns(self) -> tuple[list[str], list[Column]]:
+        if self.format == "parquet":
+            return frames.parquet_columns(self.name, self.data)
+        frame = (
+            frames.flat(frames.read_stata_or_sas(self.name, self.data)) if self.frame is None else self.frame
+        )
+        require_within(self.name, frame.shape[1], MAX_COLUMNS, "columns")
+        return frames.frame_columns(frame)
+
+    def _typed_rows(self, count: int | None = None) -> Grid:
+        names, columns = self._typed_columns
+        texts = (map(cell_text, column[:count].to_pylist()) for column in columns)
+        return [names, *map(list, zip(*texts, strict=True))]
 
     @cached_property
     def head(self) -> str:
@@ -79,6 +113,8 @@ class Upload:
     @cached_property
     def separator(self) -> str:
         """The character that parts most of the first lines into equal numbers of cells."""
+        if self.format != "text":
+            return ","
         lines = ["".join(line.split('"')[::2]) for line in islice(self._lines(), HEAD_ROWS)]
 
         def agreement(separator: str) -> int:
@@ -100,6 +136,8 @@ class Upload:
                     name: book.get_sheet_by_name(name, load_merged_cells=False).to_python()
                     for name in book.sheet_names
                 }
+            if self.format == "frame":
+                return {"": self._typed_rows()}
             return {"": list(self._split(self._lines()))} if self.format == "text" else {}
 
     def _split(self, lines: Iterable[str]) -> Iterator[list[str]]:
@@ -117,6 +155,8 @@ class Upload:
         with readable(self.name):
             if self.format == "parquet":
                 return [pq.read_schema(pa.BufferReader(self.data)).names]
+            if self.format == "frame":
+                return self._typed_rows(_DATED_ROWS)
             rows: Grid = []
             dated = 0
             for row in islice(self._split(self._lines()), HEAD_ROWS if self.format == "text" else 0):
@@ -149,7 +189,7 @@ class Upload:
     def header_row(self, sheet: str | None) -> int | None:
         """The position of the row that names the columns; None if the file holds no table."""
         if sheet not in self._header_rows:
-            self._header_rows[sheet] = 0 if self.format == "parquet" else find_header(self.top(sheet))
+            self._header_rows[sheet] = 0 if self.is_typed else find_header(self.top(sheet))
         return self._header_rows[sheet]
 
     @cached_property
@@ -157,39 +197,55 @@ class Upload:
         return {}
 
     def table(
-        self,
-        options: Options,
-        is_header: Callable[[list[str]], bool] | None = None,
-        names: list[str] | None = None,
+        self, options: Options, is_header: HeaderTest | None = None, names: list[str] | None = None
     ) -> Table:
-        """The table under the header: the row found below any titles, or the first to pass `is_header`.
+        """Return the one table under the header: the row below any titles, or the first to pass `is_header`.
 
-        `names` stand in for that row's cells.
+        `names` stand in for that row's cells. If more tables lie below, `options.table` must choose.
         """
-        if self.format == "parquet":
-            return self._parquet_table(options)
+        table = self.first_table(options, is_header, names)
+        if table.remarks:
+            raise InputError(f"{self.name} holds several tables. Keep one in each file.")
+        return table
+
+    def first_table(
+        self, options: Options, is_header: HeaderTest | None = None, names: list[str] | None = None
+    ) -> Table:
+        """Return `table`, which is by default the first of several, with a remark on the others."""
+        found = self.blocks(options, is_header, names)
+        table = found[0].table(self.name, options, self.separator)
+        remark = f"Only the first of {len(found)} tables was read."
+        return table if len(found) == 1 else replace(table, remarks=(remark,))
+
+    def blocks(
+        self, options: Options, is_header: HeaderTest | None = None, names: list[str] | None = None
+    ) -> list[Block]:
+        """Return the cells of each table, from the header down."""
+        if self.is_typed:
+            header, columns = self._typed_columns
+            if not columns:
+                raise NotDataError(f"{self.name} has no columns. Give dates and values.")
+            return [Block(header, columns, np.arange(1, len(columns[0]) + 1, dtype=np.int32))]
         top = self.top(options.sheet)
-        at = (
-            self.header_row(options.sheet)
-            if is_header is None
-            else next((n for n, r in enumerate(top) if is_header(r)), None)
-        )
+        at = self.header_row(options.sheet)
+        if is_header is not None:
+            at = next((position for position, row in enumerate(top) if is_header(row)), None)
         if at is None:
             raise NotDataError(f"{self.name} has no row that names its columns. Add one, such as date,value.")
         header = names or top[at]
         require_within(self.name, len(header), MAX_COLUMNS, "columns")
+        columns = self._columns_below(at, header, options.sheet)
+        rows = np.arange(at + 2, at + 2 + len(columns[0]), dtype=np.int32)
+        return split(Block(header, columns, rows))
+
+    def _columns_below(self, at: int, header: list[str], sheet: str | None) -> list[Column]:
         if self.format == "workbook":
-            rows = [header, *self._sheet(options.sheet)[at + 1 :]]
-            return Table.from_rows(self.name, rows, options, first_row=at + 1)
+            return to_columns([header, *self._sheet(sheet)[at + 1 :]])
         self._refuse_open_quote()
         try:
-            columns = self._text_columns(at, len(header))
+            return self._text_columns(at, len(header))
         except pa.ArrowInvalid:
-            rows = [header, *self._ragged_rows(at)]
-            return Table.from_rows(self.name, rows, options, first_row=at + 1, separator=self.separator)
-        return Table.from_columns(
-            self.name, header, columns, options, first_row=at + 1, separator=self.separator
-        )
+            return to_columns([header, *self._ragged_rows(at)])
 
     def _refuse_open_quote(self) -> None:
         """A quote that opens a cell and is never closed would swallow every later row."""
@@ -204,9 +260,8 @@ class Upload:
         """People leave off empty cells at the end of a row. A lone short last row is a cut."""
         rows = self.sheets[""][at:]
         require_within(self.name, len(rows) * max(map(len, rows)), MAX_SHEET_CELLS, "cells in uneven rows")
-        if not self.data.endswith((b"\n", b"\r")) and len(rows[-1]) < min(
-            filter(None, map(len, rows[:-1])), default=0
-        ):
+        is_short = len(rows[-1]) < min(filter(None, map(len, rows[:-1])), default=0)
+        if is_short and not self.data.endswith((b"\n", b"\r")) and not is_note(rows[-1]):
             raise InputError(f"{self.name} stops in the middle of its last row. Download or save it again.")
         return rows[1:]
 
@@ -233,28 +288,3 @@ class Upload:
                 ),
             ).columns
         )
-
-    def _parquet_table(self, options: Options) -> Table:
-        with readable(self.name):
-            file = pq.ParquetFile(pa.BufferReader(self.data))
-            require_within(self.name, file.metadata.num_rows * file.metadata.num_columns, MAX_CELLS, "cells")
-            table = file.read()
-            table.validate(full=True)
-            saved = {
-                c.get("field_name"): str(c.get("numpy_type"))
-                for c in (table.schema.pandas_metadata or {}).get("columns", [])
-            }
-        columns = [
-            _plain(column, saved.get(name, ""))
-            for name, column in zip(table.column_names, table.columns, strict=True)
-        ]
-        return Table.from_columns(self.name, table.column_names, columns, options, first_row=0, separator=",")
-
-
-def _plain(column: pa.ChunkedArray, pandas_type: str) -> pa.Array | pa.ChunkedArray:
-    """pandas' periods as their last days. Lists and records hold nothing to read."""
-    if pandas_type.startswith("period["):
-        ordinals = column.cast(pa.int64()).fill_null(pd.NaT.value).to_numpy()
-        return pa.array(pd.PeriodIndex.from_ordinals(ordinals, freq=pandas_type[7:-1]).end_time.floor("s"))
-    unreadable = pa.types.is_nested(column.type) or isinstance(column.type, pa.BaseExtensionType)
-    return pa.nulls(len(column), pa.string()) if unreadable else column

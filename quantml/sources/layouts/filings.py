@@ -6,8 +6,9 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.errors import InputError
 from quantml.facts import build
+from quantml.facts.releases import fiscal_ends
 from quantml.facts.table import Facts, Info
-from quantml.sources.layouts.records import fiscal_ends, known_column
+from quantml.sources.layouts.records import known_column
 from quantml.sources.options import Options, Reading
 from quantml.sources.table import Table, key
 from quantml.sources.upload import Upload
@@ -67,7 +68,7 @@ def _reports(table: Table) -> pd.DataFrame:
         {
             "entity": table.ids(table.require("symbol")),
             "ended": ended,
-            "period": fiscal_ends(ended),
+            "period": fiscal_ends(ended, are_ends=True),
             "known_at": table.dates(known, intraday=True),
             "is_year": table.ids(table.require("period_focus"), allow_missing=True).isin(["FY", "fy"]),
             "amend": 0 if amend is None else np.nan_to_num(table.numbers(amend)),

@@ -1,8 +1,9 @@
-"""Any table, long or wide, as rows of period, entity and values."""
+"""A tidy table as rows of period, entity and values. Lists of column names say which column is which."""
 
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -29,20 +30,28 @@ ENTITIES = (
     "code",
     "firm",
     "company",
+    "country_code",
+    "iso3",
     "country",
+    "country_name",
+    "geo",
+    "ref_area",
+    "region",
     "series_id",
     "series",
     "name",
 )
 _DATES = (
     "period", "period_end", "date", "observation_date", "datadate", "end_date", "trade_date", "datetime",
+    "time_period", "fiscal_date_ending", "fiscal_period_end", "fiscal_year_end", "period_end_date",
 )  # fmt: skip
 _DATES_IF_SPELLED_SO = ("timestamp", "time", "day", "week", "yyyymm", "month", "quarter", "year")
+FILED = ("first_seen", "filed", "filing_date", "date_filed", "rdq")
 _KNOWN = (
-    "known_at", "first_seen", "filed", "filing_date", "date_filed", "published", "published_at", "rdq",
-    "publication_date", "release_date", "released", "announced", "available_at", "vintage", "vintage_date",
-    "realtime_start",
+    "known_at", *FILED, "published", "published_at", "publication_date", "release_date", "released",
+    "announced", "available_at", "vintage", "vintage_date", "realtime_start",
 )  # fmt: skip
+_ID_KEYS = {*map(key, ENTITIES), "unnamed0", "indexlevel0", ""}
 _PAIR = re.compile(r"\('(.*)', '(.*)'\)")  # how pandas saves two header rows as one
 
 
@@ -111,7 +120,7 @@ def date_column(table: Table) -> str:
 
 def to_records(table: Table, unused: tuple[str, ...] = ()) -> Records:
     """A table's periods, ids, publication dates and columns of numbers, less those named in `unused`."""
-    table, date = _with_one_date(table, date_column(table))
+    date = date_column(table)
     period, known = table.dates(date), known_column(table)
     entity = entity_column(table)
     if entity is None and known is None:
@@ -125,30 +134,16 @@ def to_records(table: Table, unused: tuple[str, ...] = ()) -> Records:
         None if known is None else table.dates(known, allow_missing=True, intraday=True),
         {name: table.numbers(name) for name in names},
         frozenset(name for name in names if any("%" in cell for cell in table.sample(name))),
-        remarks=remarks,
+        remarks=[*table.remarks, *remarks],
     )
     records = _sorted(_unpaired(records, unused) if any(map(_PAIR.fullmatch, names)) else records)
     return replace(records, freq=_freq(table, date, records))
 
 
-def _with_one_date(table: Table, date: str) -> tuple[Table, str]:
-    """Join the columns year and month (and day), or year and quarter."""
-    year, month, day, quarter = map(table.find, ("year", "month", "day", "quarter"))
-    parts = [name for name in ((year, month, day) if month else (year, quarter)) if name]
-    if date != year or len(parts) < 2:
-        return table, date
-    texts = [map(cells.cell_text, table.columns[name].to_pylist()) for name in parts]
-    glue = "-" if month or any("q" in cell.lower() for cell in table.sample(parts[1])) else "Q"
-    kept = {name: column for name, column in table.columns.items() if name not in parts}
-    return replace(
-        table, columns={date: pa.array(list(map(glue.join, zip(*texts, strict=True)))), **kept}
-    ), date
-
-
 def _entity_by_content(table: Table, date: str, period: Days) -> str | None:
     """Where dates repeat, the column of text that tells their rows apart."""
-    repeated = pd.Index(period).duplicated()
-    if not repeated.any():
+    steps = np.diff(period)
+    if (steps > 0).all() or (steps < 0).all() or not (repeated := pd.Index(period).duplicated()).any():
         return None
     for name in table.names[:20]:
         if name != date and (sample := table.sample(name)) and not any(map(_is_value_or_date, sample)):
@@ -172,15 +167,13 @@ def value_columns(
     """The columns to read as numbers, and a remark on the others."""
     if table.options.columns:
         return [table.require(name) for name in table.options.columns], []
-    ids = {*map(key, ENTITIES), "unnamed0", "indexlevel0", ""}
-    candidates = [name for name in table.names if name not in taken and key(name) not in ids]
+    candidates = [name for name in table.names if name not in taken and key(name) not in _ID_KEYS]
     samples = {name: table.sample(name) for name in candidates}
     names = [
         name
         for name, sample in samples.items()
         if not unused or _is_wanted(name, sample, unused)
-        if key(name) == "value"
-        or 2 * sum(cells.is_number(c) or c.lower() in cells.FLAGS for c in sample) >= len(sample) > 0
+        if key(name) == "value" or _holds_numbers(sample)
     ]
     if not names:
         raise NotDataError(
@@ -194,9 +187,15 @@ def value_columns(
     return names, remarks
 
 
+def _holds_numbers(sample: list[str]) -> bool:
+    """Whether at least half of the cells are numbers. It stops counting as soon as they are."""
+    numbers = (cell for cell in sample if cells.is_number(cell) or cell.lower() in cells.FLAGS)
+    return bool(sample) and next(islice(numbers, (len(sample) - 1) // 2, None), None) is not None
+
+
 def _is_wanted(name: str, sample: list[str], unused: tuple[str, ...]) -> bool:
     """Beside prices, a true-or-false column is the vendor's own bookkeeping, unless it marks members."""
-    is_flag = any(cell.lower() in cells.FLAGS for cell in sample) and not key(name).startswith("member")
+    is_flag = bool(sample) and sample[0].lower() in cells.FLAGS and not key(name).startswith("member")
     return not is_flag and key(name) not in unused
 
 
@@ -258,12 +257,7 @@ def _freq(table: Table, date: str, records: Records) -> str:
     gaps = gaps[gaps > 0]
     if table.options.freq or not len(gaps) or cells.spelled_freq(table.sample(date)[0]):
         return table.freq(date, records.period)
-    usual = int(np.quantile(gaps, 0.5, method="lower"))
+    usual = int(np.partition(gaps, middle := (len(gaps) - 1) // 2)[middle])
+    if usual == 1:
+        return "D"
     return periods.parse_freq(periods.infer_freq(np.array([0, usual]))[0], records.period)
-
-
-def fiscal_ends(period: Days) -> Days:
-    """Move the ends of 52-week years, such as 2 January, back to the month's end that they stand for."""
-    first = periods.start_of(period, "M")
-    early = period - first < 7
-    return np.where(early, first - 1, period) if early.mean() < 0.5 else period

@@ -25,14 +25,16 @@ _BY_HEADER = {
 
 def read(upload: Upload, options: Options) -> None:
     """Raise for such a file."""
-    if not upload.data.strip():
+    if not upload.is_typed and (not upload.data or upload.data.isspace()):
         raise NotDataError(f"{upload.name} is empty. Download or save it again.")
     if upload.format == "text" and re.match(r"\s*<(!doctype|html|head|body|\?xml)", upload.head, flags=re.I):
         raise InputError(
             f"{upload.name} is a web page, not data. The download may have failed: try it again."
         )
     if upload.format == "text" and "\0" in upload.head:
-        raise InputError(f"{upload.name} is not UTF-8 text, a workbook or Parquet. Save it as CSV in UTF-8.")
+        raise InputError(
+            f"{upload.name} is not UTF-8 text, a workbook, Parquet, Stata or SAS. Save it as CSV in UTF-8."
+        )
     top = upload.top(options.sheet)
     if any(row[:1] == ["Release Dates:"] for row in top):
         raise NotDataError(

@@ -9,58 +9,82 @@ import pyarrow as pa
 from quantml.clock import periods
 from quantml.clock.periods import NEVER, Mask
 from quantml.errors import InputError
+from quantml.facts import releases
 from quantml.facts.table import Facts, Info
-from quantml.sources import cells
 from quantml.sources.layouts import market
-from quantml.sources.layouts.records import TICKERS, Records, as_panel, fiscal_ends, known_column, to_records
+from quantml.sources.layouts.records import (
+    FILED,
+    TICKERS,
+    Records,
+    as_panel,
+    date_column,
+    entity_column,
+    known_column,
+    to_records,
+)
 from quantml.sources.layouts.timing import AT_CLOSE, Timing, undated
 from quantml.sources.options import Options, Reading
+from quantml.sources.pooling import Piece
+from quantml.sources.shapes import tidy_table
 from quantml.sources.table import Table, key
 from quantml.sources.upload import Upload
 
 MAX_SERIES = 500
 _MANY_TICKERS = 10
+_MANY_ROWS = 100_000
 _KIND_COLUMNS = {"returns": market.RETURNS, "adjusted": market.ADJUSTED + market.PRICES, "raw": market.PRICES}
 _HINT = "If this is market data, known at its close, pass --kind returns, adjusted, raw or market."
 
 
-def read(upload: Upload, options: Options) -> Reading | None:
-    """Any table that has a column of dates."""
-    if not upload.header(options):
+def read(upload: Upload, options: Options) -> Reading | Piece | None:
+    """Read any table that has dates. Market data is joined to other files later, by its prices."""
+    header = upload.header(options)
+    if not header and not any(map(any, upload.top(options.sheet))):
         return None
-    if (
-        options.units
-        and not options.kind
-        and not {*map(key, upload.header(options))} & {*map(key, market.RETURNS)}
-    ):
+    if options.units and not options.kind and {*map(key, header)}.isdisjoint(map(key, market.RETURNS)):
         options = replace(options, kind="returns")
-    table = _table(upload, options)
-    header, is_market = table.names, _is_market(table)
-    records = to_records(table, market.UNUSED if is_market else ())
-    del table  # and hand its memory back, for NumPy to use
-    pa.default_memory_pool().release_unused()
+    table = tidy_table(upload, options)
     if options.sheet is None and upload.format == "workbook" and len(upload.sheets) > 1:
-        records.remarks.append(f"One sheet was read, of {', '.join(upload.sheets)}. Choose with --sheet.")
-    if is_market:
-        return _market(_with_kind_column(records, options), header, upload.stem, options)
+        remark = f"One sheet was read, of {', '.join(upload.sheets)}. Choose with --sheet."
+        table = replace(table, remarks=(*table.remarks, remark))
+    if not _is_market(table):
+        is_bare = known_column(table) is None and entity_column(table) is None
+        return Piece(table, upload.stem, _read_values, date_column(table) if is_bare else None)
+    header, records = table.names, to_records(table, market.UNUSED)
+    del table
+    if len(records.period) > _MANY_ROWS:
+        pa.default_memory_pool().release_unused()  # for NumPy to use
+    return _market(_with_kind_column(records, options), header, upload.stem, options)
+
+
+def _read_values(table: Table, stem: str) -> Reading:
+    """Read a table of anything but prices and returns."""
+    options, records = table.options, to_records(table)
     if options.wide and records.entity is None:
         records = as_panel(records, "value")
     _refuse_unexplained_tickers(records, options)
     timing = _timing(records, options, AT_CLOSE if options.kind == "market" else undated(options))
-    fields = _plain(records, list(records.values), timing)
-    if (
-        options.as_prefix
-        and options.name
-        and list(map(key, fields)) == ["value"]
-        and records.known_at is records.entity is None
-    ):
-        fields = dict.fromkeys(
-            [upload.stem], *fields.values()
-        )  # each of several such files is a series of its own
+    if options.kind == "forecast":
+        if options.lag is not None and records.known_at is None:
+            raise InputError(
+                f"{table.source}: a forecast needs the day it was made. Pass --known-at, not --lag."
+            )
+        timing = replace(timing, info=replace(timing.info, kind="forecast"))
+    if key(known_column(table)) in map(key, FILED):
+        timing = replace(timing, info=replace(timing.info, extra={releases.FILINGS: True}))
+    are_ends = bool(re.search("end|datadate", key(date_column(table))))
+    fields = _plain(records, list(records.values), timing, are_ends=are_ends)
+    is_own_series = records.known_at is None and records.entity is None and not table.files
+    if options.as_prefix and options.name and list(map(key, fields)) == ["value"] and is_own_series:
+        fields = dict.fromkeys([stem], *fields.values())
     hint = [_HINT] if timing.info.timing == "download" else []
+    if any(facts.info.full_vintages for facts in fields.values()) and records.known_at is not None:
+        hint = [
+            "The releases repeat unchanged values, so each is a full vintage: what one lacks is withdrawn."
+        ]
     layout = "a table " + ("without" if records.known_at is None else "with") + " publication dates"
-    label = upload.stem if records.known_at is None else None
-    return Reading(options.named(upload.stem, fields), layout, timing.words, (*records.remarks, *hint), label)
+    label = stem if is_own_series else None
+    return Reading(options.named(stem, fields), layout, timing.words, (*records.remarks, *hint), label)
 
 
 def _refuse_unexplained_tickers(records: Records, options: Options) -> None:
@@ -73,43 +97,6 @@ def _refuse_unexplained_tickers(records: Records, options: Options) -> None:
             "hold. Pass --kind adjusted or raw for prices, or --kind returns. For other data, pass --kind "
             "market, --lag or --known-at to say when it was known."
         )
-
-
-def _table(upload: Upload, options: Options) -> Table:
-    """The file's table. yfinance heads a column with a field and a ticker, and puts Date in a third row."""
-    header = upload.header(options)
-    if (
-        len(header) > 2
-        and all(map(cells.is_date, filter(None, header[1:])))
-        and not cells.is_number(header[1])
-    ):
-        return _turned(upload.table(options))
-    rows = [row for row in upload.top(options.sheet) if any(row)]
-    for one, two, below in zip(rows, rows[1:], rows[2:], strict=False):
-        if cells.is_date(two[0]):
-            break
-        fields = {key(cell) for cell in one + two}
-        paired = len(one) == len(two) > 1 and all(one[1:2] + two[1:2]) and not any(below[1:2])
-        if paired and fields & {"close", "adjclose"} and key(below[0]) in ("date", "datetime"):
-            names, last = ["date"], ""
-            for upper, lower in zip(one[1:], two[1:], strict=True):
-                last = upper or last  # a workbook merges repeated cells
-                names.append(f"('{last}', '{lower}')" if lower else upper)
-            return upload.table(options, below.__eq__, names)
-    return upload.table(options)
-
-
-def _turned(table: Table) -> Table:
-    """A table whose dates run along the top, with them down the side."""
-    if any(cells.is_date(cell) and not cells.is_number(cell) for cell in table.sample(table.names[0])):
-        raise InputError(
-            f"{table.source} has dates both down the side and along the top. If its columns are vintages, "
-            "head them as ALFRED does: SALES_20240131."
-        )
-    first, *others = ([name, *column.to_pylist()] for name, column in table.columns.items())
-    return Table.from_rows(
-        table.source, [["date", *first[1:]], *others], table.options, separator=table.separator
-    )
 
 
 def _is_market(table: Table) -> bool:
@@ -180,31 +167,35 @@ def _timing(records: Records, options: Options, otherwise: Timing) -> Timing:
     return Timing(" ".join([words, *notes]), Info(notes=tuple(notes)), np.where(absent, assumed, known_at))
 
 
-def _plain(records: Records, names: list[str], timing: Timing) -> dict[str, Facts]:
+def _plain(records: Records, names: list[str], timing: Timing, *, are_ends: bool = False) -> dict[str, Facts]:
+    """Return the facts of each of these columns."""
     if len(names) > MAX_SERIES:
         raise InputError(
             f"{records.source} has {len(names):,} columns, and at most {MAX_SERIES} become "
             "separate series. If they are entities, pass --wide, or --kind returns, adjusted or raw. Else "
             "choose some with --column."
         )
-    fiscal = records.freq in ("Q", "Y") and timing.info.timing == "published"
-    period = fiscal_ends(records.period) if fiscal else records.period
+    period = records.period
+    if records.freq in ("Q", "Y") and timing.info.timing != "close":
+        period = releases.fiscal_ends(period, records.entity, are_ends=are_ends)
     fields = {}
     for name in names:
-        values, rule = records.values[name], timing
-        rows: Mask | slice = slice(None)
-        if (
-            records.known_at is not None and len(names) > 1
-        ):  # a filing that omits a figure does not withdraw it
-            rows = ~np.isnan(values)
-            rule = replace(timing, known_at=np.asarray(timing.known_at)[rows])
+        values = records.values[name]
+        # A filing that omits one of its figures does not withdraw it.
+        rows: Mask | slice = ~np.isnan(values) if len(names) > 1 else slice(None)
         entity = None if records.entity is None else records.entity[rows]
         field = re.sub(r"[/\\\s]+", "_", name)
         if field in fields:
             raise InputError(
                 f"{records.source} has two columns that would both be named {field!r}. Rename one."
             )
-        fields[field] = rule.facts(name, records.freq, period[rows], values[rows], entity)
+        if records.known_at is None:
+            fields[field] = timing.facts(name, records.freq, period[rows], values[rows], entity)
+        else:
+            known_at = np.asarray(timing.known_at)[rows]
+            fields[field] = releases.published(
+                name, records.freq, period[rows], known_at, values[rows], timing.info, entity
+            )
     if percent := records.percent.intersection(names):
         records.remarks.append(
             f"Cells ending in % are stored as decimals: {', '.join(sorted(percent)[:20])}."
