@@ -16,10 +16,10 @@ LOWER_THE_PREMIUM = ("ntis", "tbl", "lty", "infl")
 SIGNS = dict.fromkeys(RAISE_THE_PREMIUM, 1) | dict.fromkeys(LOWER_THE_PREMIUM, -1)
 
 
-def predictors(data: qm.Data, lag: int) -> dict[str, qm.Feature]:
-    """The workbook dates accounts months before they were published, so they are held back `lag` months."""
+def predictors(data: qm.Data, accounts: str) -> dict[str, qm.Feature]:
+    """The latest published accounts, over each month's own price."""
     dividends, earnings, book, issues = (
-        data[f"goyal/{name}"].lag(lag).latest() for name in ("D12", "E12", "bm", "ntis")
+        data[f"{accounts}/{name}"].latest() for name in ("D12", "E12", "bm", "ntis")
     )
     price = data["goyal/Index"]
     return {
@@ -35,11 +35,12 @@ def predictors(data: qm.Data, lag: int) -> dict[str, qm.Feature]:
     }
 
 
-def study(data: qm.Data, lag: int = 6) -> qm.Study:
+def study(data: qm.Data, accounts: str = "goyal") -> qm.Study:
+    """With accounts="goyal/paper", they count as known at their period's end, before they were published."""
     market, bills = data["goyal/market"], data["goyal/Rfree"]
     return qm.Study(
         title="The equity premium, from Welch and Goyal's predictors",
-        features=predictors(data, lag),
+        features=predictors(data, accounts),
         target=qm.forward_return(market, 1, excess=bills),
         models={
             **{name: qm.models.SignedRegression({name: sign}, floor=0) for name, sign in SIGNS.items()},

@@ -8,6 +8,7 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.errors import InputError
 from quantml.facts import build
+from quantml.facts.quotes import NEW_YORK
 from quantml.facts.store import Store
 from quantml.facts.table import Facts, Info
 from quantml.sources import cells, web
@@ -61,20 +62,28 @@ _REPORTED = {
 _DESCRIPTIONS = _RETURNS | _MARKET | _REPORTED
 _FIELDS = {key(field): field for field in _DESCRIPTIONS}
 _ONLY_IN = {"eqis": "Y", "cay": "QY", "ik": "QY", "D3": "Q", "E3": "Q"}
+_PAPER = "paper/"  # the same values, dated as in Welch and Goyal (2008)
+_WAITING = [field for field in _REPORTED if field != "cay"]
 NAMES = [
-    f"goyal/{prefix}{field}"
+    f"goyal/{timing}{prefix}{field}"
+    for timing, fields in (("", _DESCRIPTIONS), (_PAPER, _WAITING))
     for freq, prefix in _SHEETS.values()
-    for field in _DESCRIPTIONS
+    for field in fields
     if freq in _ONLY_IN.get(field, "MQY")
 ]
 
 _REVISED = "Welch and Goyal's data is not kept in vintages: each edition holds revised values."
-_AT_END = (
-    "As in Welch and Goyal (2008), dividends, earnings, book values, issues and investment are assumed "
-    "known at their period's end. Many were published months later; .lag() makes a stricter test."
+_WAIT = 3  # months, by when a quarter's accounts have been filed
+_PUBLISHED = (
+    "Dividends, earnings, book values, issues and investment are assumed known three months after their "
+    "period ends."
+)
+_AS_PAPER = (
+    "As in Welch and Goyal (2008), the goyal/paper/ series count as known at their period's end, months "
+    "before many were published. That is look-ahead, for replicating the paper."
 )
 _INTERPOLATED = ("D12", "E12", "dp", "dy", "ep", "de")
-_BY_QUARTER = "Monthly dividends and earnings are interpolated, so they are known at their quarter's end."
+_BY_QUARTER = "Monthly dividends and earnings are interpolated, so they wait for their quarter's accounts."
 _INFLATION = "Welch and Goyal's inflation is assumed known a month after its period ends."
 _CAY = "cay is estimated on the whole sample, so all of it is known only from a year after the last value."
 
@@ -100,21 +109,23 @@ def read(upload: Upload, options: Options) -> Reading | None:
         return None
     tables = [upload.table(replace(options, sheet=sheet), _is_header) for sheet in mine]
     frames = {_sheet(table): _frame(table) for table in tables}
-    fields = {}
+    fields, paper = {}, {}
     for sheet, frame in frames.items():
         freq, prefix = _SHEETS[sheet]
         if freq != "M" and "yyyymm" in frames:
             frame = _compounded(frame, frames["yyyymm"], freq)
         for field, column in _with_predictors(frame, freq).dropna(axis=1, how="all").items():
             fields[prefix + field] = _facts(field, freq, column, options)
-    timing = f"Market data is known at the close of its period. {_AT_END} {_BY_QUARTER} {_INFLATION}"
-    remarks: tuple[str, ...] = (_REVISED, _CAY) if any(table.find("cay") for table in tables) else (_REVISED,)
+            if field in _WAITING:
+                paper[_PAPER + prefix + field] = _as_paper(field, fields[prefix + field])
+    timing = f"Market data is known at the close of its period. {_PUBLISHED} {_BY_QUARTER} {_INFLATION}"
+    remarks: tuple[str, ...] = (_REVISED, _AS_PAPER, *[_CAY] * any(table.find("cay") for table in tables))
     if others := {
         name for table in tables for name in table.names if key(name) not in {*_FIELDS, *_SHEETS, ""}
     }:
         remarks += (f"Left out, as they are not Welch and Goyal's: {', '.join(sorted(others))}.",)
     return Reading(
-        options.named("goyal", fields), "Welch and Goyal's predictors, in decimals", timing, remarks
+        options.named("goyal", fields | paper), "Welch and Goyal's predictors, in decimals", timing, remarks
     )
 
 
@@ -176,7 +187,7 @@ def _facts(field: str, freq: str, column: pd.Series, options: Options) -> Facts:
     days, known_at = column.index.to_numpy(), None
     info = Info(timing="close", description=_DESCRIPTIONS[field], notes=(_REVISED,))
     if field in _RETURNS:
-        info = replace(info, kind="returns")
+        info = replace(info, kind="returns", extra=NEW_YORK)
     elif field == "infl":
         info, known_at = (
             replace(info, timing="assumed", notes=(_REVISED, _INFLATION)),
@@ -185,9 +196,17 @@ def _facts(field: str, freq: str, column: pd.Series, options: Options) -> Facts:
     elif field == "cay":
         info = replace(info, timing="download", full_vintages=True, notes=(_REVISED, _CAY))
         known_at = np.full(len(days), min(days.max() + 365, options.download_day))  # editions are yearly
-    elif freq == "M" and field in _INTERPOLATED:
-        info = replace(info, timing="assumed", notes=(_REVISED, _AT_END, _BY_QUARTER))
-        known_at = periods.end_of(days, "Q")
     elif field not in _MARKET:
-        info = replace(info, timing="assumed", notes=(_REVISED, _AT_END))
+        is_interpolated = freq == "M" and field in _INTERPOLATED
+        notes = (_REVISED, _PUBLISHED, *[_BY_QUARTER] * is_interpolated)
+        info = replace(info, timing="assumed", notes=notes, extra={"delay": 31 * _WAIT})
+        ended = periods.end_of(days, "Q") if is_interpolated else days
+        known_at = periods.period_end(periods.period_number(ended, "M") + _WAIT, "M")
     return build.from_columns(field, freq, days, known_at, column.to_numpy(), info)
+
+
+def _as_paper(field: str, facts: Facts) -> Facts:
+    """The paper lets only monthly inflation wait."""
+    if (field, facts.freq) == ("infl", "M"):
+        return facts
+    return replace(facts, known_at=facts.period, info=replace(facts.info, notes=(_REVISED, _AS_PAPER), extra={}))

@@ -34,12 +34,10 @@ COMBINATIONS = ("mean", "median", "discounted")
 
 
 def annual_predictors(data: qm.Data, names: list[str]) -> dict[str, qm.Feature]:
-    """The paper takes a year's inflation as known on 31 December, a month early, and so does this."""
-    inflation = data.facts("goyal/annual/infl")
-    data.add("paper/infl", inflation.assign(known_at=inflation["period"]), freq="Y")
+    """The paper takes a year's accounts and inflation as known on 31 December, and so does this."""
+    market = ("tbl", "lty", "ltr", "tms", "dfy", "dfr", "svar")
     return {
-        name: data["paper/infl" if name == "infl" else f"goyal/annual/{name.replace('/', '')}"]
-        for name in names
+        name: data[f"goyal/{'' if name in market else 'paper/'}annual/{name.replace('/', '')}"] for name in names
     }
 
 
@@ -139,7 +137,7 @@ def draw_predictors(free: qm.Result, restricted: qm.Result) -> None:
 
 
 def monthly(data: qm.Data) -> None:
-    study, early = equity_premium.study(data), equity_premium.study(data, lag=0)
+    study, early = equity_premium.study(data), equity_premium.study(data, accounts="goyal/paper")
     result, as_paper, free = study.run(), early.run(), unrestricted(study).run()
     linear = {name: study.models[name] for name in (*equity_premium.SIGNS, *COMBINATIONS)}
     often = replace(study, models=linear, refit=qm.month_ends("1964-12"), portfolio=None).run()
@@ -148,7 +146,7 @@ def monthly(data: qm.Data) -> None:
         "Clark-West p": clark_west(result),
         "1965-2005": r2(result, last="2005-11"),
         "2006-2025": r2(result, first="2005-12"),
-        "no lag": r2(as_paper),
+        "paper's timing": r2(as_paper),
         "unrestricted": r2(free),
         "monthly refits": r2(often),
     }
@@ -156,7 +154,7 @@ def monthly(data: qm.Data) -> None:
         pd.DataFrame(table, r2(result).index).rename_axis("model"), HERE / "monthly.md", digits=2
     )
     common.write_table(
-        timing(result).assign(sharpe_no_lag=as_paper.performance["sharpe"]), HERE / "timing.md"
+        timing(result).assign(sharpe_paper_timing=as_paper.performance["sharpe"]), HERE / "timing.md"
     )
     returns = {name: one.returns for name, one in result.backtests.items() if name != "history"}
     print(f"\nDoes the best of them beat buy-and-hold?\n{qm.metrics.spa(returns, result.passive.returns)}")

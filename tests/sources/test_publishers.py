@@ -7,6 +7,9 @@ import zipfile
 
 import pandas as pd
 import pytest
+import exchange_calendars
+import quantml as qm
+from quantml.data import Data
 
 from quantml.clock import periods
 from quantml.errors import FetchError, InputError, UnknownNameError
@@ -275,13 +278,43 @@ def test_predictors_follow_their_definitions_and_inflation_comes_a_month_late(se
         **{"dp": math.log(3 / 110), "dy": math.log(3 / 100), "ep": math.log(6 / 110), "de": math.log(0.5)},
         **{"bm": 0.4, "tms": 0.02, "dfy": 0.03, "dfr": 0.04, "index_return": 0.1025},
     }
-    found = {field: vintage(store.read(f"goyal/{field}"), "2020-03-31")["2020-01"] for field in expected}
-    assert list(vintage(store.read("goyal/dp"), "2020-03-30")) == ["2019-12"]  # January draws on March
+    found = {field: vintage(store.read(f"goyal/{field}"), "2020-06-30")["2020-01"] for field in expected}
+    assert [row[1] for row in rows(store.read("goyal/dp"))] == ["2020-03-31", "2020-06-30"]  # January draws on March
+    assert [row[1] for row in rows(store.read("goyal/bm"))] == ["2020-03-31", "2020-04-30"]
+    assert [row[1] for row in rows(store.read("goyal/paper/dp"))] == ["2019-12-31", "2020-01-31"]
     assert found == pytest.approx(expected)
     assert rows(store.read("goyal/infl")) == [("2020-01", "2020-02-29", 0.005)]
     assert rows(store.read("goyal/quarterly/infl")) == [("2019Q4", "2020-01-31", 0.005)]
     timings = [store.read(f"goyal/quarterly/{field}").info.timing for field in ("tbl", "ep", "cay")]
     assert timings == ["close", "assumed", "download"]
+
+
+def test_earnings_wait_for_their_publication_and_never_go_stale_meanwhile(reference):
+    (data := Data()).import_files(reference / "macro/goyal_welch/PredictorData2025.xlsx")
+    assert data["goyal/E12"].at(["2009-03-30", "2009-03-31"]).tolist() == [45.95, 14.88]
+    assert data["goyal/paper/E12"].at(["2008-12-31"]).tolist() == [14.88]
+    for name in ("ep", "ntis", "quarterly/ik", "annual/eqis"):
+        assert data[f"goyal/{name}"].at(pd.date_range("2007", "2010")).notna().all()
+
+
+def test_payrolls_releases_and_french_names_with_brackets_ask_for_their_own_files(server):
+    sheet = [["Date", "First", "Second", "Third", "Most_Recent"], ["2020:01", 1, 2, 3, 4], ["2020:02", 5, 6, 7, 8]]
+    server.files["/philly/employ_level_first_second_third.xlsx"] = workbook(DATA=sheet)
+    server.files["/philly/employ_pct_chg_first_second_third.xlsx"] = workbook(DATA=sheet)
+    sorts = "Japan_32_Portfolios_ME_BE-ME_INV(TA)_2x4x4"
+    server.files[f"/french/{sorts}_CSV.zip"] = zipped({"j.csv": ",A,B\n202001,1,2\n202002,3,4\n"})
+    for name in ("philly/EMPLOY/first", "philly/EMPLOY_PCT_CHG/first", f"french/{sorts}"):
+        assert name in fetch(name)
+
+
+@pytest.mark.parametrize(("code", "seen"), [("XNYS", 31), ("XTKS", 30), ("24/7", 30)])
+def test_monthly_us_returns_see_the_days_close_of_their_own_market_only(code, seen):
+    days = exchange_calendars.get_calendar(code, "2015", "2018").sessions
+    (data := Data()).add("t/day", pd.Series(days.day, days), kind="price")
+    data.add("t/named", pd.Series(days.day, days), kind="price", calendar=code)
+    features, market = {name: data[f"t/{name}"] for name in ("day", "named")}, data["sample/Mkt"]
+    study = qm.Study(features, qm.forward_return(market), {"m": market}, ["2017-08-31"], fill="same_close")
+    assert study.frame()[["day", "named"]].iloc[0].tolist() == [seen, 30 if code == "24/7" else 31]
 
 
 def test_the_wrong_returns_of_the_2025_edition_give_way_to_compounded_months(reference):

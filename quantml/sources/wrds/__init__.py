@@ -37,7 +37,8 @@ def fetch(name: str, store: Store) -> dict[str, Facts]:
     from quantml.sources.wrds import queries, server
 
     with server.connect() as connection:
-        tables = {found: facts for found, facts in queries.download(connection, name).items() if len(facts)}
+        downloaded = queries.download(connection, name, store.path / ".downloads")
+    tables = {found: facts for found, facts in downloaded.items() if len(facts)}
     if name not in tables:
         raise FetchError(
             f"WRDS has no values for {name}. Check the name, and QUANTML_WRDS_START if it is set."

@@ -10,7 +10,7 @@ import pandas as pd
 
 DATES = frozenset(
     (
-        *("date", "mthcaldt", "dlycaldt", "dlstdt", "dlpdt", "delistingdt", "deldlydt"),
+        *("date", "mthcaldt", "dlycaldt", "dlstdt", "dlpdt", "nextdt", "delistingdt", "deldlydt"),
         *(
             "namedt",
             "nameendt",

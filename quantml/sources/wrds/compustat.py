@@ -17,6 +17,7 @@ LINK_COLUMNS = ("gvkey", "lpermno", "linkdt", "linkenddt", "linktype", "linkprim
 _DOLLARS = {"curcd": ("USD",), "curcdq": ("USD",)}
 _PRIMARY_LINKS = {"linktype": ("LC", "LU"), "linkprim": ("P", "C")}
 _LAG_MONTHS = 6
+_AVERAGES = ("cshpry", "cshfdy")  # share counts over the year to date, which unlike flows do not add up
 _NOTES = (
     "Compustat overwrites its history with restated values, so these may not be the ones first reported.",
     "Compustat values are taken as known on the earnings date, which the full filing can follow, or six "
@@ -61,7 +62,7 @@ def item_facts(
     rows = rows.filter(["gvkey", "permno", "datadate", "fyearq", "fqtr"]).assign(
         value=rows[item], known_at=_known_at(rows)
     )
-    accumulates = freq == "Q" and item.endswith("y")
+    accumulates = freq == "Q" and item.endswith("y") and item not in _AVERAGES
     if accumulates and not {"fyearq", "fqtr"} <= set(rows):
         raise InputError(f"{item} runs through the fiscal year. Export it with fyearq and fqtr, to split it.")
     rows = (_by_quarter(rows) if accumulates else rows).dropna(subset="value")

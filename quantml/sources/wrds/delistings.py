@@ -37,6 +37,9 @@ def legacy(rows: pd.DataFrame, history: pd.DataFrame, freq: str) -> pd.DataFrame
 
 def ciz(rows: pd.DataFrame, flagged: pd.DataFrame, history: pd.DataFrame, freq: str) -> pd.DataFrame:
     """From permno, deldlydt, delret, delactiontype and delreasontype, and the stock file's flagged rows."""
+    if "delistingdt" in rows:  # the last trade, for want of the day on which the return is booked
+        booked = rows.get("deldlydt", rows["delistingdt"])
+        rows = rows.assign(deldlydt=booked.where(booked < NEVER, rows["delistingdt"]))
     rows = rows.reindex(columns=["permno", "deldlydt", "delret", "delactiontype", "delreasontype"])
     flagged = flagged.sort_values("day").drop_duplicates("permno", keep="last")
     events = rows.merge(flagged.reindex(columns=["permno", "day", "flag", "returns"]), "outer", on="permno")

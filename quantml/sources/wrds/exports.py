@@ -1,7 +1,7 @@
 """Files downloaded from WRDS's web forms, put through the same steps as the database's tables."""
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from string import ascii_uppercase
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from quantml.clock.periods import NEVER
 from quantml.errors import InputError
 from quantml.facts.table import Facts
 from quantml.sources import cells
@@ -18,7 +19,10 @@ from quantml.sources.wrds import compustat, delistings, securities, stocks
 from quantml.sources.wrds.columns import DATES, TEXTS
 
 _DESCRIBING = ("siccd", "ticker", "shareclass", "shrcls", *securities.CIZ_COMMON, *securities.LEGACY_COMMON)
-_DELISTING = ("dlstdt", "dlstcd", "dlret", "dlpdt", "deldlydt", "delret", "delactiontype", "delreasontype")
+_DELISTING = (
+    *("dlstdt", "dlstcd", "dlret", "dlpdt", "nextdt"),
+    *("delistingdt", "deldlydt", "delret", "delactiontype", "delreasontype"),
+)
 _SP500 = ("mbrstartdt", "mbrenddt", "start", "ending")
 _REQUIRED = {"permno", "gvkey", "date", "mthcaldt", "dlycaldt", "datadate", "linkdt", "mbrstartdt", "start"}
 _NO_ITEMS = {
@@ -28,10 +32,53 @@ _NO_ITEMS = {
 }
 _MISSING_RETURNS = (-44, -55, -66, -77, -88, -99)
 _FROM_ITS_DAY = "Each change is known from the day on which it takes effect."
+_PART_MONTH = (
+    "The CRSP export lacks dlstdt. A delisting return that was paid within its month, with no later price "
+    "(nextdt), is taken to cover only the part month, and a drop for poor performance gets the imputed loss too."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Stocks(Reading):
+    """A stock file, and how to read it again with the rows of a delisting file."""
+
+    is_ciz: bool
+    with_delistings: Callable[[pd.DataFrame], Reading]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Delistings(Reading):
+    """A delisting file. It has no facts of its own, and goes into the returns of the stock files."""
+
+    is_ciz: bool
+    rows: pd.DataFrame
+
+
+def gathered(readings: list[tuple[str, Reading]]) -> list[tuple[str, Reading]]:
+    """Files and their readings, with any delisting files booked in the stock files of their format."""
+    for is_ciz in (True, False):
+        lists = [(file, one) for file, one in readings if isinstance(one, _Delistings) and one.is_ciz == is_ciz]
+        if not lists:
+            continue
+        stock_files = {
+            at: one for at, (_, one) in enumerate(readings) if isinstance(one, _Stocks) and one.is_ciz == is_ciz
+        }
+        if not stock_files:
+            raise InputError(
+                f"{lists[0][0]} holds only delistings, which are part of a stock file's returns. Import it "
+                f"together with the {'CIZ' if is_ciz else 'legacy'} stock file, with --replace if that is "
+                "stored already."
+            )
+        rows = pd.concat([one.rows for _, one in lists], ignore_index=True).drop_duplicates()
+        readings = [
+            (file, stock_files[at].with_delistings(rows) if at in stock_files else one)
+            for at, (file, one) in enumerate(readings)
+        ]
+    return readings
 
 
 def read(upload: Upload, options: Options) -> Reading | None:
-    """A CRSP stock file or S&P 500 list, Compustat's fundamentals, or CCM's links."""
+    """A CRSP stock file, delisting file or S&P 500 list, Compustat's fundamentals, or CCM's links."""
     names = set(map(key, upload.header(options)))
     if options.kind or options.units or options.known_column:  # the user describes a table of their own
         return None
@@ -51,7 +98,9 @@ def read(upload: Upload, options: Options) -> Reading | None:
         facts = securities.sp500(source, _frame(upload.table(options), ("permno", *_SP500)))
         return Reading(_named(options, source, facts), "CRSP's S&P 500 members", _FROM_ITS_DAY)
     if names & {"dlstdt", "delistingdt", "deldlydt"}:
-        raise NotDataError(f"{upload.name} holds only delistings. Export them as columns of the stock file.")
+        rows = _frame(upload.table(options), ("permno", *_DELISTING))
+        timing = "Each is booked in the stock file's returns, in the period of the delisting."
+        return _Delistings({}, "CRSP's delistings", timing, is_ciz="dlstdt" not in names, rows=rows)
     return None
 
 
@@ -109,41 +158,66 @@ def _stock_file(table: Table, dated_by: str, options: Options) -> Reading:
     if freq not in ("M", "D"):
         raise InputError(f"The dates in {table.source} are neither monthly nor daily. Pass --freq M or D.")
     is_ciz = bool({"mthcaldt", "dlycaldt", "mthret", "dlyret"} & set(rows))
+    unread = [name for name in table.names if name and key(name) not in rows]
+    remarks = (f"Columns not read: {', '.join(unread)}.",) * bool(unread)
+
+    def read_with(listed: pd.DataFrame | None) -> Reading:
+        facts, notes = _stock_facts(rows, listed, freq, dated_by, is_ciz)
+        return _Stocks(
+            _named(options, "crsp" if is_ciz else "crsp_legacy", facts),
+            f"CRSP {'monthly' if freq == 'M' else 'daily'} stock file, {'CIZ' if is_ciz else 'legacy'} format",
+            "Each value is known at the close of its period.",
+            notes + remarks,
+            is_ciz=is_ciz,
+            with_delistings=read_with,
+        )
+
+    return read_with(None)
+
+
+def _stock_facts(
+    rows: pd.DataFrame, listed: pd.DataFrame | None, freq: str, dated_by: str, is_ciz: bool
+) -> tuple[dict[str, Facts], tuple[str, ...]]:
+    """A stock file's facts, and notes on what it lacks. `listed` are the rows of a delisting file."""
     source = "crsp" if is_ciz else "crsp_legacy"
     prefix = source if freq == "M" else f"{source}/daily"
     history = securities.history(_spells(rows, dated_by))
-    tables = stocks.tables(
-        prefix, freq, [rows], lambda flagged: _delistings(rows, flagged, history, freq, dated_by, is_ciz)
-    )
+
+    def events(flagged: pd.DataFrame) -> pd.DataFrame:
+        gone = _own_delistings(rows, flagged, dated_by) if listed is None else listed
+        if not is_ciz:
+            return delistings.legacy(gone, history, freq)
+        # Without the flag, nothing shows whether a return holds the delisting already, and most do.
+        return delistings.ciz(gone if "flag" in flagged else gone.iloc[:0], flagged, history, freq)
+
+    tables = stocks.tables(prefix, freq, [rows], events)
+    columns = {*rows.columns, *(() if listed is None else listed.columns)}
     needed = ["dlret", "dlstcd"]
     if is_ciz:
         needed = ["mthdelflg" if freq == "M" else "dlydelflg", "delret", "delactiontype", "delreasontype"]
     notes: tuple[str, ...] = ()
-    if (returns := tables.get(f"{prefix}/returns")) and (absent := [c for c in needed if c not in rows]):
-        notes = (f"The CRSP export lacks {', '.join(absent)}, so some losses on delisting may be left out.",)
+    if absent := [column for column in needed if column not in columns]:
+        remedy = " CRSP's delisting file can be imported with it." * (listed is None and "delret" in absent)
+        notes = (f"The CRSP export lacks {', '.join(absent)}, so some losses on delisting may be left out.{remedy}",)
+    if freq == "M" and "dlpdt" in columns and "dlstdt" not in columns:
+        notes += (_PART_MONTH,)
+    if returns := tables.get(f"{prefix}/returns"):
         info = replace(returns.info, notes=returns.info.notes + notes)
         tables[f"{prefix}/returns"] = replace(returns, info=info)
-    unread = [name for name in table.names if name and key(name) not in rows]
-    return Reading(
-        _named(options, source, tables | securities.tables(source, history)),
-        f"CRSP {'monthly' if freq == 'M' else 'daily'} stock file, {'CIZ' if is_ciz else 'legacy'} format",
-        "Each value is known at the close of its period.",
-        notes + (f"Columns not read: {', '.join(unread)}.",) * bool(unread),
-    )
+    return tables | securities.tables(source, history), notes if returns else ()
 
 
-def _delistings(
-    rows: pd.DataFrame, flagged: pd.DataFrame, history: pd.DataFrame, freq: str, dated_by: str, is_ciz: bool
-) -> pd.DataFrame:
+def _own_delistings(rows: pd.DataFrame, flagged: pd.DataFrame, dated_by: str) -> pd.DataFrame:
+    """The delistings in a stock file's own columns. The legacy form has no dlstdt, so the row dates them."""
     gone = rows.filter(["permno", dated_by, *_DELISTING])
     gone = gone[
         gone.filter(["dlstcd", "dlret", "delret"]).notna().any(axis=1) | gone.index.isin(flagged.index)
     ]
-    if not is_ciz:
-        dated = gone if "dlstdt" in gone else gone.assign(dlstdt=gone[dated_by], dlpdt=np.nan)
-        return delistings.legacy(dated, history, freq)
-    # Without the flag, nothing shows whether a return holds the delisting already, and most do.
-    return delistings.ciz(gone if "flag" in flagged else gone.iloc[:0], flagged, history, freq)
+    if "dlstdt" in gone:
+        return gone
+    if {"dlpdt", "nextdt"} <= set(gone):  # a later price was found, so the return is no part month's
+        gone = gone.assign(dlpdt=gone["dlpdt"].where(gone["nextdt"] == NEVER))
+    return gone.assign(dlstdt=gone[dated_by])
 
 
 def _spells(rows: pd.DataFrame, dated_by: str) -> pd.DataFrame:

@@ -1,11 +1,17 @@
 """Which of WRDS's tables and columns stand behind each name."""
 
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
 import pandas as pd
 
 from quantml.errors import UnknownNameError, suggest
 from quantml.facts.table import Facts
-from quantml.sources.wrds import compustat, delistings, securities, stocks
+from quantml.sources.wrds import compustat, delistings, resuming, securities, stocks
 from quantml.sources.wrds.server import Server
+
+Stream = Callable[[str, Sequence[str], str], Iterator[pd.DataFrame]]  # of a table, columns and date column
 
 _HISTORY = {
     "crsp": (
@@ -28,8 +34,11 @@ _ACCOUNTS = {
 }
 
 
-def download(server: Server, name: str) -> dict[str, Facts]:
-    """The facts behind a well-formed name, and all others that come from the same tables."""
+def download(server: Server, name: str, kept: Path) -> dict[str, Facts]:
+    """The facts behind a well-formed name, and all others that come from the same tables.
+
+    `kept` is the folder for the finished years of a daily file.
+    """
     match name.split("/"):
         case ["ccm", "permno"]:
             return {name: compustat.permnos(name, compustat.links(server.read(*_LINKS)))}
@@ -42,21 +51,23 @@ def download(server: Server, name: str) -> dict[str, Facts]:
     prefix, source = name.rpartition("/")[0], name.partition("/")[0]
     history = securities.history(server.read(*_HISTORY[source]))
     read = _ciz if source == "crsp" else _legacy
-    return read(server, prefix, "M" if prefix == source else "D", history)
+    if prefix == source:
+        return read(server, server.stream, prefix, "M", history)
+    return read(server, partial(resuming.by_year, server, kept=kept), prefix, "D", history)
 
 
-def _ciz(server: Server, prefix: str, freq: str, history: pd.DataFrame) -> dict[str, Facts]:
+def _ciz(server: Server, stream: Stream, prefix: str, freq: str, history: pd.DataFrame) -> dict[str, Facts]:
     gone = server.read("crsp.stkdelists", ["permno", "deldlydt", "delret", "delactiontype", "delreasontype"])
     table, stem = ("crsp.msf_v2", "mth") if freq == "M" else ("crsp.dsf_v2", "dly")
     columns = ["permno", *(stem + column for column in ("caldt", "ret", "prc", "cap", "vol", "delflg"))]
-    batches = server.stream(table, columns, dated_by=f"{stem}caldt")
+    batches = stream(table, columns, f"{stem}caldt")
     return stocks.tables(prefix, freq, batches, lambda flagged: delistings.ciz(gone, flagged, history, freq))
 
 
-def _legacy(server: Server, prefix: str, freq: str, history: pd.DataFrame) -> dict[str, Facts]:
+def _legacy(server: Server, stream: Stream, prefix: str, freq: str, history: pd.DataFrame) -> dict[str, Facts]:
     stem = f"crsp.{freq.lower()}"
     gone = server.read(f"{stem}sedelist", ["permno", "dlstdt", "dlstcd", "dlret", "dlpdt"])
-    batches = server.stream(f"{stem}sf", ["permno", "date", "ret", "prc", "shrout", "vol"], dated_by="date")
+    batches = stream(f"{stem}sf", ["permno", "date", "ret", "prc", "shrout", "vol"], "date")
     return stocks.tables(prefix, freq, batches, lambda _: delistings.legacy(gone, history, freq))
 
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import date
 from typing import Any
 
 import pandas as pd
@@ -51,16 +52,22 @@ class Server:
         """These columns of a small table."""
         return pd.concat(self.stream(table, columns), ignore_index=True)
 
+    @property
+    def address(self) -> tuple[str, int, str]:
+        """The host, port and database."""
+        info = self._connection.info
+        return info.host, info.port, info.dbname
+
+    def span(self, table: str, dated_by: str) -> list[date]:
+        """The first and the last date of a table, from QUANTML_WRDS_START on; nothing if it has none."""
+        ends = sql.SQL("min({0}), max({0})").format(sql.Identifier(dated_by))
+        return list(filter(None, self._connection.execute(_select(ends, table, dated_by)).fetchall()[0]))
+
     def stream(
-        self, table: str, columns: Sequence[str], dated_by: str | None = None
+        self, table: str, columns: Sequence[str], dated_by: str | None = None, year: int | None = None
     ) -> Iterator[pd.DataFrame]:
-        """These columns in batches; from the year QUANTML_WRDS_START on, if a column dates them."""
-        query = sql.SQL("select {} from {}").format(
-            sql.SQL(", ").join(map(sql.Identifier, columns)), sql.Identifier(*table.split("."))
-        )
-        if dated_by and (start := os.environ.get("QUANTML_WRDS_START")):
-            first = periods.day_text(periods.start_of(periods.to_day(start, "QUANTML_WRDS_START"), "Y"))
-            query += sql.SQL(" where {} >= {}").format(sql.Identifier(dated_by), first)
+        """These columns in batches. If a column dates them: of one `year`, else from QUANTML_WRDS_START."""
+        query = _select(sql.SQL(", ").join(map(sql.Identifier, columns)), table, dated_by, year)
         batch = bytearray()
         with self._connection.cursor().copy(
             sql.SQL("copy ({}) to stdout (format csv)").format(query)
@@ -71,6 +78,17 @@ class Server:
                     yield _parsed(batch, columns)
                     batch = bytearray()
         yield _parsed(batch, columns)
+
+
+def _select(what: sql.Composed, table: str, dated_by: str | None, year: int | None = None) -> sql.Composed:
+    query = sql.SQL("select {} from {}").format(what, sql.Identifier(*table.split(".")))
+    if dated_by and year:
+        within = sql.SQL(" where {0} >= {1} and {0} < {2}")
+        return query + within.format(sql.Identifier(dated_by), date(year, 1, 1), date(year + 1, 1, 1))
+    if dated_by and (start := os.environ.get("QUANTML_WRDS_START")):
+        first = periods.day_text(periods.start_of(periods.to_day(start, "QUANTML_WRDS_START"), "Y"))
+        return query + sql.SQL(" where {} >= {}").format(sql.Identifier(dated_by), first)
+    return query
 
 
 @contextmanager
@@ -98,7 +116,10 @@ def connect() -> Iterator[Server]:
     except (psycopg.errors.InsufficientPrivilege, psycopg.errors.UndefinedTable) as error:
         raise FetchError(f"WRDS refused: {_reason(error)}. Check that your subscription covers it.") from None
     except psycopg.Error as error:
-        raise FetchError(f"The WRDS query failed ({_reason(error)}). Nothing is stored; try again.") from None
+        raise FetchError(
+            f"The WRDS query failed ({_reason(error)}). Nothing is stored; try again. A daily stock file "
+            "resumes at the year in which it stopped."
+        ) from None
     finally:
         connection.close()
 

@@ -16,6 +16,7 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.errors import InputError
 from quantml.facts.build import from_columns
+from quantml.facts.quotes import NEW_YORK
 from quantml.facts.table import Facts, Info, same_as_previous, sort_keys
 
 _RENAMED = {
@@ -30,7 +31,7 @@ _RENAMED = {
     },
 }
 _INFO = {
-    "returns": Info("returns", "close", description="Total return of every security, by permno"),
+    "returns": Info("returns", "close", description="Total return of every security, by permno", extra=NEW_YORK),
     "price": Info("price", "close", description="Raw price: the close, or else the quote midpoint"),
     "cap": Info("series", "close", description="Market cap, $ millions"),
     "volume": Info("series", "close", description="Shares traded"),

@@ -228,6 +228,29 @@ def test_a_query_that_fails_midway_gives_no_part_of_the_data(admin):
         admin.execute("drop view crsp.dsf; alter table crsp.kept rename to dsf")
 
 
+def test_a_daily_file_that_breaks_off_resumes_at_the_year_in_which_it_stopped(admin, monkeypatch):
+    name, stream, asked = "crsp_legacy/daily/returns", server.Server.stream, []
+
+    def failing_once(self, table, columns, dated_by=None, year=None):
+        asked.extend([year] if year else [])
+        if asked == [2001, 2002, 2003]:
+            raise psycopg.OperationalError("the connection is lost")
+        return stream(self, table, columns, dated_by, year)
+
+    admin.execute("insert into crsp.dsf (permno, date, ret) values (99, '2003-12-31', 0.5)")
+    try:
+        whole = get(name).to_frame()
+        monkeypatch.setattr(server.Server, "stream", failing_once)
+        with pytest.raises(FetchError, match="resumes"):
+            fetch(name)
+        assert get(name).to_frame().equals(whole)
+    finally:
+        admin.execute("delete from crsp.dsf where permno = 99")
+    assert asked == [2001, 2002, 2003, 2003]
+    assert whole["value"].iloc[0] == 0.5
+    assert not list(Store().path.rglob("*.parquet"))
+
+
 def test_without_psycopg_the_names_are_listed_and_a_fetch_names_the_extra():
     script = "import sys; sys.modules['psycopg'] = None\n"
     script += "from quantml.sources import wrds; wrds.fetch(wrds.NAMES[0], None)"

@@ -68,6 +68,53 @@ def test_without_the_flag_a_ciz_return_is_left_alone_and_the_gap_is_noted():
     assert "lacks mthdelflg" in returns.info.notes[-1]
 
 
+STOCKS = """PERMNO,MthCalDt,MthRet,MthDelFlg,PrimaryExch
+1,2001-01-31,0.01,N,N
+1,2001-02-28,-0.10,G,N
+2,2001-02-28,-0.40,A,N
+3,2001-02-28,-0.20,M,Q
+"""
+DELISTINGS = """PERMNO,DelistingDt,DelActionType,DelReasonType,DelRet,DelDlyDt
+1,2001-02-14,GDR,BKPY,-0.5,2001-02-15
+2,2001-02-14,GDR,BKPY,-0.25,2001-02-15
+3,2001-02-14,GDR,LP,,
+4,2001-02-14,MER,UNAV,0.1,2001-02-15
+"""
+
+
+def test_a_delisting_file_gives_its_known_returns_to_the_stock_file(tmp_path):
+    (stocks := tmp_path / "stocks.csv").write_text(STOCKS)
+    (gone := tmp_path / "gone.csv").write_text(DELISTINGS)
+    import_files(store := Store(), [stocks])
+    with pytest.raises(InputError, match=r"gone.csv.*together with the CIZ stock file, with --replace"):
+        import_files(store, [gone])
+    import_files(store, [gone, stocks], replace=True)
+    assert in_period(store.read("crsp/returns"), "2001-02") == approx({1: -0.55, 2: -0.4, 3: -0.64})
+    assert in_period(store.read("crsp/delisting"), "2001-02") == approx({1: -0.5, 2: -0.25, 3: -0.55})
+    assert not any("lacks" in note for note in store.read("crsp/returns").info.notes)
+
+
+def test_a_legacy_delisting_file_is_booked_too(tmp_path):
+    (stocks := tmp_path / "stocks.csv").write_text("PERMNO,date,RET\n1,20010131,0.1\n1,20010228,0.1\n2,20010330,0\n")
+    (gone := tmp_path / "gone.csv").write_text("PERMNO,DLSTDT,DLSTCD,DLRET\n1,20010315,574,-0.5\n")
+    import_files(store := Store(), [stocks, gone])
+    assert in_period(store.read("crsp_legacy/returns"), "2001-03") == {1: -0.5, 2: 0}
+
+
+def test_without_its_date_a_delisting_paid_within_the_month_and_never_priced_again_is_a_part_month():
+    text = "PERMNO,date,EXCHCD,DLPDT,NEXTDT,DLSTCD,DLRET,RET\n9,20010430,1,,,,,0\n9,20010531,1,,,,,0\n"
+    text += "1,20010531,1,20010515,,574,-0.2,\n2,20010531,1,20010612,,574,-0.2,\n"
+    text += "3,20010531,1,20010516,20010516,574,-0.2,\n4,20010531,1,20010515,,231,-0.2,\n"
+    returns = read(text).facts["crsp_legacy/returns"]
+    assert in_period(returns, "2001-05") == approx({1: -0.44, 2: -0.2, 3: -0.2, 4: -0.2, 9: 0})
+
+
+@pytest.mark.parametrize("item", ["CSHPRY", "cshfdy"])
+def test_average_share_counts_are_not_split_into_quarters(item):
+    facts = read(QUARTERLY.replace("oancfy", item)).facts[f"comp/quarterly/{item.lower()}"]
+    assert facts.value.tolist() == [100.5, 10.5, 25.5]
+
+
 def test_the_smallest_daily_exports_are_read():
     legacy = read("permno,date,ret\n1,2001-01-02,0.01\n1,2001-01-03,-66\n1,2001-01-04,0.02\n").facts
     assert legacy["crsp_legacy/daily/returns"].value.tolist() == [0.01, 0.02]
