@@ -26,6 +26,7 @@ from quantml.features.block import is_optional
 from quantml.features.expressions import Node, require_vintage, sources
 from quantml.features.grid import Grid
 from quantml.features.labels import Clock, Outcome, labels, settled_until
+from quantml.features.rivals import ForTarget
 from quantml.walkforward.rows import Rows
 
 
@@ -130,6 +131,7 @@ def build_datasets(study: Spec, timetable: Timetable | None = None) -> Iterator[
     for own in study.by_horizon().values():
         target, outcome = own.target, outcome_of(own, timing)
         _require_unpublished(own, outcome)
+        given = given | _rivals(own, grid, start)
         fit_days = _benchmark_days(own, grid, outcome) if refits is None else refits
         if len(fit_days):
             require_vintage(int(fit_days[0]), *target.nodes)
@@ -139,6 +141,20 @@ def build_datasets(study: Spec, timetable: Timetable | None = None) -> Iterator[
         )
         overlap = target.decisions, settled, target.is_timed_by_releases
         yield own, Dataset(grid, rows, given, outcome, fit_days, start, timetable, notes, *overlap)
+
+
+def _rivals(study: Spec, grid: Grid, start: int) -> dict[str, Floats]:
+    """Others' forecasts of the period that each row forecasts, which differs by horizon."""
+    nodes = {name: node for name, node in study.given.items() if isinstance(node, ForTarget)}
+    rivals = {name: expressions.read_one(node, grid) for name, node in nodes.items()}
+    for name, values in rivals.items():
+        if start < len(grid) and np.isnan(values[start:]).all():
+            raise InputError(
+                f"{name!r} ({nodes[name].text}) has no forecast of {study.target.text} at any decision from "
+                f"{periods.day_text(grid.day[start])} on. See with .as_of(date) "
+                "which periods it covers, and check the horizon, the dates and any ids."
+            )
+    return rivals
 
 
 def _history(study: Spec) -> FeatureHistory | None:
@@ -189,6 +205,9 @@ def read_rows(
     present = np.empty((len(nodes), len(days)), dtype=bool)
     for column, read in expressions.read(nodes, grid):
         values[:, column], present[column] = read, grid.any_on_date(~np.isnan(read))
+        present[column] |= isinstance(
+            nodes[column], ForTarget
+        )  # a rival's short record costs no training rows
         del read  # or it would be held while the next feature is computed
     members = [column for column, node in enumerate(nodes[: len(study.features)]) if is_optional(node)]
     present[members] = present[members].any(axis=0)  # a block has a value while any of its members has

@@ -7,7 +7,10 @@ import numpy as np
 
 from quantml.clock.periods import Days, Floats
 from quantml.errors import InputError, UnknownNameError, require_choice, suggest
+from quantml.features.expressions import Node
 from quantml.features.feature import Feature, node_of
+from quantml.features.rivals import ForTarget, is_rival
+from quantml.features.targets import Target
 from quantml.models.timeseries import ARMA, GARCH
 from quantml.walkforward.rows import Rows
 
@@ -17,6 +20,7 @@ class Forecast:
     """Use a feature as a model, and score it as a forecast of the target.
 
     A bare feature in a study's `models=` is only a signal, which is judged by how it ranks the rows.
+    Facts of the kind "forecast" need no wrapping, and are read for the period that the target forecasts.
 
     Parameters
     ----------
@@ -107,9 +111,21 @@ def raw_signals(models: Mapping[str, object]) -> list[str]:
     """The models whose forecasts only order the rows, and are not in the target's units."""
     raw: list[str] = []
     for name, model in models.items():
-        if isinstance(model, Feature) or (isinstance(model, Average) and model.names[0] in raw):
+        is_signal = isinstance(model, Feature) and not is_rival(model.node)
+        if is_signal or (isinstance(model, Average) and model.names[0] in raw):
             raw.append(name)
     return raw
+
+
+def check_rivals(models: Mapping[str, object], given: Mapping[str, Node], target: Target) -> None:
+    """Refuse a bare rival if the target is a class, rank or deviation, since it may be in either's units."""
+    for name, node in given.items():
+        if target.steps and isinstance(node, ForTarget) and isinstance(models.get(name), Feature):
+            raise InputError(
+                f"{name!r} is the forecast {node.text}, but the target {target.text} is not in the units of "
+                "its series. If it does forecast this target, as a probability would an event, wrap it in "
+                "qm.Forecast()."
+            )
 
 
 def require_piped(value: object, role: str, spelling: str = "{}") -> None:

@@ -10,11 +10,19 @@ from typing import Any, NamedTuple, Self
 
 from quantml.clock.fills import Fill
 from quantml.clock.schedules import Dates
-from quantml.engine.forecasters import Average, Forecast, check_models, given_feature, require_piped
+from quantml.engine.forecasters import (
+    Average,
+    Forecast,
+    check_models,
+    check_rivals,
+    given_feature,
+    require_piped,
+)
 from quantml.errors import InputError, require_choice, require_count
 from quantml.features.expressions import Node, Source, sources
 from quantml.features.feature import Feature, node_of
 from quantml.features.releases import require_release
+from quantml.features.rivals import for_target
 from quantml.features.targets import Target
 from quantml.models.vintage import VintageModel, as_model
 from quantml.portfolio.portfolio import Portfolio
@@ -72,6 +80,7 @@ class Spec:
                 f"The model {next(iter(self.estimators))!r} needs features= and a refit= schedule."
             )
         self._check_options()
+        check_rivals(self.models, self.given, self.target)
         self._check_vintages()
 
     def _check_options(self) -> None:
@@ -152,10 +161,14 @@ class Spec:
 
     @property
     def given(self) -> dict[str, Node]:
-        """The forecasts that come straight from features, the benchmark included."""
+        """The forecasts that come straight from features, the benchmark included. Rivals are joined."""
         candidates = {**self.models, "benchmark": self.benchmark}
         found = {name: given_feature(model) for name, model in candidates.items()}
-        return {name: feature.node for name, feature in found.items() if feature is not None}
+        return {
+            name: for_target(feature.node, self.target, repr(name))
+            for name, feature in found.items()
+            if feature is not None
+        }
 
     @cached_property
     def sources(self) -> list[Source]:

@@ -88,7 +88,9 @@ def _is_one_path(node: Node, grid: Grid, first: Days) -> np.ndarray:
 
 def _path_starts(facts: Facts) -> Facts:
     """By entity and day of each release that changed an earlier forecast, the number of its first period."""
-    rows = pd.DataFrame({"first": periods.period_number(facts.period, facts.freq), "revises": facts.is_revision})
+    rows = pd.DataFrame(
+        {"first": periods.period_number(facts.period, facts.freq), "revises": facts.is_revision}
+    )
     releases = rows.groupby([facts.entity, facts.known_at]).agg({"first": "min", "revises": "any"})
     first = releases["first"][releases["revises"]]
     entity, known_at = (first.index.get_level_values(level).to_numpy() for level in (0, 1))

@@ -15,7 +15,7 @@ from quantml.metrics import events, overlap
 from quantml.metrics.rows import SharedRows, mean, ratio
 
 
-def _losses(rows: SharedRows, names: list[str], loss: str) -> Floats:
+def date_losses(rows: SharedRows, names: list[str], loss: str) -> Floats:
     """Each forecast's mean loss on each date, as forecast by date. The outcome is the first input."""
     require_choice("loss", loss, ["squared", "absolute", "log"])
     if loss != "log":
@@ -86,7 +86,7 @@ def diebold_mariano(
     [1.8, 2.45, 4.0]
     """
     rows = SharedRows({"outcome": outcome, "forecast": forecast, "benchmark": benchmark})
-    own, rival = _losses(rows, ["forecast", "benchmark"], loss)
+    own, rival = date_losses(rows, ["forecast", "benchmark"], loss)
     return rows.noted(_equal_loss_test(own, rival, horizon, lags))
 
 
@@ -245,7 +245,7 @@ def model_confidence_set(
     require_count("draws", draws)
     models = named_columns(forecasts, "forecasts")
     rows = SharedRows({"outcome": outcome} | {repr(name): values for name, values in models.items()})
-    losses = _losses(rows, [repr(name) for name in models], loss)
+    losses = date_losses(rows, [repr(name) for name in models], loss)
     p_values = np.full(len(models), np.nan)
     if losses.shape[1] >= overlap.FEWEST_SPANS * horizon:
         twins = [

@@ -17,7 +17,9 @@ _FLUCTUATION = ["statistic", "p_value", "critical_value", "window", "lags", "n"]
 _DRAWS, _STEPS = 10_000, 400  # of the Brownian motion behind the fluctuation test
 
 
-def mincer_zarnowitz(outcome: Values, forecast: Values, *, horizon: int = 1, lags: int | None = None) -> pd.Series:
+def mincer_zarnowitz(
+    outcome: Values, forecast: Values, *, horizon: int = 1, lags: int | None = None
+) -> pd.Series:
     """Regress the outcome on the forecast, and test that the intercept is 0 and the slope 1.
 
     A small p-value says that the forecast could be improved by shifting or scaling it.
@@ -29,8 +31,9 @@ def mincer_zarnowitz(outcome: Values, forecast: Values, *, horizon: int = 1, lag
     horizon : int, default 1
         How many dates one outcome spans.
     lags : int, optional
-        Run the textbook Wald test: a Newey-West variance with this many lags, and a chi-squared p-value. It
-        rejects too often in short samples, so the default is the equal-weighted cosine variance and an F test.
+        Run the textbook Wald test: a Newey-West variance with this many lags, and a chi-squared p-value.
+        It rejects too often in short samples, so the default is an F test on the equal-weighted cosine
+        variance of the forecast's own errors.
 
     Returns
     -------
@@ -53,28 +56,30 @@ def mincer_zarnowitz(outcome: Values, forecast: Values, *, horizon: int = 1, lag
     found = dict.fromkeys(_MINCER_ZARNOWITZ, np.nan) | {"n": np.count_nonzero(rows.date_sizes[~rows.is_thin])}
     if not overlap.is_flat(span := rows.span(1)):
         centre = span.mean()  # so that large levels lose no digits
-        f, ff, e, fe = rows.date_means(lambda y, f: [f - centre, (f - centre) ** 2, y - f, (f - centre) * (y - f)])
+        f, ff, e, fe = rows.date_means(
+            lambda y, f: [f - centre, (f - centre) ** 2, y - f, (f - centre) * (y - f)]
+        )
         design, moments = np.array([[np.ones_like(f), f], [f, ff]]), np.array([e, fe])
         bias, tilt = np.linalg.solve(design.mean(axis=2), moments.mean(axis=1))
         found |= {"intercept": bias - tilt * centre, "slope": 1 + tilt}
         scores = moments - bias * design[0] - tilt * design[1]
         if overlap.is_testable(e, horizon) and overlap.difference(moments[0], moments[0] - scores[0]).any():
-            found |= _wald(moments.mean(axis=1), scores, horizon, lags)
+            found |= _wald(moments, scores, horizon, lags)
     return rows.noted(pd.Series(found, dtype=float))
 
 
-def _wald(means: Floats, scores: Floats, horizon: int, lags: int | None) -> dict[str, float]:
-    """Test that two moments are zero, given their scores by date."""
+def _wald(moments: Floats, scores: Floats, horizon: int, lags: int | None) -> dict[str, float]:
+    """Test that two moments by date have means of zero. `scores` are what the regression leaves of them."""
     from scipy.special import chdtrc, fdtrc
 
-    n = scores.shape[1]
+    n, means = scores.shape[1], moments.mean(axis=1)
     if lags is not None:
         own = [overlap.newey_west_variance(row, min(lags, n - 1)) for row in (*scores, scores.sum(axis=0))]
         shared = (own[2] - own[0] - own[1]) / 2
         wald = n * means @ np.linalg.solve([[own[0], shared], [shared, own[1]]], means)
         return {"statistic": wald, "p_value": chdtrc(2, wald), "lags": lags, "df": np.inf}
     memory = max(overlap.autocorrelation_time(row, horizon) for row in scores)
-    terms = overlap.cosine_terms(scores, memory)[:, 1:]
+    terms = overlap.cosine_terms(moments, memory)[:, 1:]
     count = terms.shape[1]
     if count < 2:
         return {}
@@ -104,7 +109,7 @@ def fluctuation_path(
     -------
     Series
         By each window's last date. Positive where the forecast beat the benchmark. Compare it with the
-        test's `critical_value`. ``attrs`` holds the `window` in dates, the `lags` and the number of dates `n`.
+        test's `critical_value`. ``attrs`` holds the test's `window`, `lags` and `n`.
     """
     rows = SharedRows({"outcome": outcome, "forecast": forecast, "benchmark": benchmark})
     own, rival = date_losses(rows, ["forecast", "benchmark"], loss)
@@ -114,7 +119,9 @@ def fluctuation_path(
     require_count("lags", lags, least=0)
     is_testable = overlap.is_testable(gain, horizon) and lags < len(gain)
     variance = overlap.newey_west_variance(gain, lags) if is_testable else np.nan
-    path = (pd.Series(gain, dates, name="statistic").rolling(size).sum() / np.sqrt(size * variance)).iloc[size - 1 :]
+    path = (pd.Series(gain, dates, name="statistic").rolling(size).sum() / np.sqrt(size * variance)).iloc[
+        size - 1 :
+    ]
     path.attrs = {"window": size, "lags": lags, "n": len(gain)}
     return rows.noted(path)
 
@@ -175,7 +182,9 @@ def fluctuation_test(
     True
     """
     require_between("level", level, 0, 1)
-    path = fluctuation_path(outcome, forecast, benchmark, window=window, horizon=horizon, loss=loss, lags=lags)
+    path = fluctuation_path(
+        outcome, forecast, benchmark, window=window, horizon=horizon, loss=loss, lags=lags
+    )
     size, n, statistic = path.attrs["window"], path.attrs["n"], path.abs().max()
     null = _largest_swings(min(max(round(_STEPS * size / n), 1), _STEPS - 1))
     p_value = np.nan if np.isnan(statistic) else overlap.share_above(null, statistic)

@@ -209,4 +209,6 @@ def _as_paper(field: str, facts: Facts) -> Facts:
     """The paper lets only monthly inflation wait."""
     if (field, facts.freq) == ("infl", "M"):
         return facts
-    return replace(facts, known_at=facts.period, info=replace(facts.info, notes=(_REVISED, _AS_PAPER), extra={}))
+    return replace(
+        facts, known_at=facts.period, info=replace(facts.info, notes=(_REVISED, _AS_PAPER), extra={})
+    )

@@ -20,6 +20,7 @@ _MODULES = {
     "philly": "philly",
     "fred_md": "fred_md",
     "fred_qd": "fred_md",
+    "spf": "spf",
     "goyal": "goyal",
     "sec": "sec",
     "crsp": "wrds",

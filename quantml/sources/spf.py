@@ -25,7 +25,10 @@ SITE = web.Site(
 )
 NAMES = [
     *(f"spf/growth/{name}" for name in ("RGDP", "NGDP", "PGDP", "RCONSUM", "INDPROD", "HOUSING", "EMP_AVG")),
-    *(f"spf/level/{name}" for name in ("UNEMP", "CPI", "CORECPI", "PCE", "COREPCE", "TBILL", "TBOND", "RGDP")),
+    *(
+        f"spf/level/{name}"
+        for name in ("UNEMP", "CPI", "CORECPI", "PCE", "COREPCE", "TBILL", "TBOND", "RGDP")
+    ),
 ]
 _COLUMN = re.compile(r"([A-Z_]+)(\d+)", re.IGNORECASE)
 _OWN_QUARTER = 2  # the number of the column that forecasts the survey's own quarter
@@ -80,12 +83,14 @@ def read(upload: Upload, options: Options) -> Reading | None:
         remarks.append("They are taken to be medians. For means, put 'mean' in the file's name.")
     if others := [sheet for sheet in sheets if sheet and sheet not in mine]:
         remarks.append(f"Sheets without forecasts by quarter, which were not read: {', '.join(others)}.")
-    layout = f"The Survey of Professional Forecasters' {statistic} forecasts, by the quarter that they forecast"
+    layout = (
+        f"The Survey of Professional Forecasters' {statistic} forecasts, by the quarter that they forecast"
+    )
     return Reading(options.named("spf", fields), layout, _TIMING, tuple(remarks))
 
 
 def _variables(header: list[str]) -> dict[str, dict[int, str]]:
-    """Each variable's columns, by quarters ahead. Annual forecasts and probabilities are numbered otherwise."""
+    """Each variable's columns, by quarters ahead. Probabilities are numbered otherwise, and left out."""
     if not {"year", "quarter"} <= set(map(key, header)):
         return {}
     found: dict[str, dict[int, str]] = defaultdict(dict)
@@ -107,7 +112,9 @@ def _fields(table: Table, statistic: str) -> dict[str, Facts]:
         for ahead, column in columns.items():
             paths[quarter + ahead - axis[0], np.arange(len(quarter))] = table.numbers(column)[is_live]
         form, ends = "growth" if is_growth else "level", periods.period_end(axis, "Q")
-        info = Info("forecast", description=f"SPF {statistic} forecast of {variable}, {form}", notes=(_TIMING,))
+        info = Info(
+            "forecast", description=f"SPF {statistic} forecast of {variable}, {form}", notes=(_TIMING,)
+        )
         facts = build.from_vintages(variable, "Q", ends, known_at, paths, info)
         if len(facts):
             fields[f"{'mean/' * (statistic == 'mean')}{form}/{variable}"] = facts
@@ -120,7 +127,9 @@ def _surveys(table: Table) -> Days:
     year, quarter = table.numbers(table.require("year")), table.numbers(column)
     is_held = np.isin(year, np.arange(1968, 2243)) & np.isin(quarter, (1, 2, 3, 4))
     number = np.where(is_held, 4 * (year - 1970) + quarter - 1, 0).astype(np.int32)
-    is_held &= (number <= periods.period_number(periods.today(), "Q")) & ~pd.Index(number).where(is_held).duplicated()
+    is_held &= (number <= periods.period_number(periods.today(), "Q")) & ~pd.Index(number).where(
+        is_held
+    ).duplicated()
     if not is_held.all():
         raise InputError(
             f"{table.where(column)(int(is_held.argmin()))} names no survey from 1968 to today, or repeats "

@@ -37,7 +37,8 @@ def annual_predictors(data: qm.Data, names: list[str]) -> dict[str, qm.Feature]:
     """The paper takes a year's accounts and inflation as known on 31 December, and so does this."""
     market = ("tbl", "lty", "ltr", "tms", "dfy", "dfr", "svar")
     return {
-        name: data[f"goyal/{'' if name in market else 'paper/'}annual/{name.replace('/', '')}"] for name in names
+        name: data[f"goyal/{'' if name in market else 'paper/'}annual/{name.replace('/', '')}"]
+        for name in names
     }
 
 

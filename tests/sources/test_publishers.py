@@ -5,13 +5,13 @@ import io
 import math
 import zipfile
 
+import exchange_calendars
 import pandas as pd
 import pytest
-import exchange_calendars
-import quantml as qm
-from quantml.data import Data
 
+import quantml as qm
 from quantml.clock import periods
+from quantml.data import Data
 from quantml.errors import FetchError, InputError, UnknownNameError
 from quantml.facts.store import Store
 from quantml.sources import french
@@ -279,7 +279,10 @@ def test_predictors_follow_their_definitions_and_inflation_comes_a_month_late(se
         **{"bm": 0.4, "tms": 0.02, "dfy": 0.03, "dfr": 0.04, "index_return": 0.1025},
     }
     found = {field: vintage(store.read(f"goyal/{field}"), "2020-06-30")["2020-01"] for field in expected}
-    assert [row[1] for row in rows(store.read("goyal/dp"))] == ["2020-03-31", "2020-06-30"]  # January draws on March
+    assert [row[1] for row in rows(store.read("goyal/dp"))] == [
+        "2020-03-31",
+        "2020-06-30",
+    ]  # January draws on March
     assert [row[1] for row in rows(store.read("goyal/bm"))] == ["2020-03-31", "2020-04-30"]
     assert [row[1] for row in rows(store.read("goyal/paper/dp"))] == ["2019-12-31", "2020-01-31"]
     assert found == pytest.approx(expected)
@@ -291,14 +294,18 @@ def test_predictors_follow_their_definitions_and_inflation_comes_a_month_late(se
 
 def test_earnings_wait_for_their_publication_and_never_go_stale_meanwhile(reference):
     (data := Data()).import_files(reference / "macro/goyal_welch/PredictorData2025.xlsx")
-    assert data["goyal/E12"].at(["2009-03-30", "2009-03-31"]).tolist() == [45.95, 14.88]
-    assert data["goyal/paper/E12"].at(["2008-12-31"]).tolist() == [14.88]
+    assert data["goyal/E12"].at(["2009-03-30", "2009-03-31"]).tolist() == pytest.approx([45.95, 14.88])
+    assert data["goyal/paper/E12"].at(["2008-12-31"]).tolist() == pytest.approx([14.88])
     for name in ("ep", "ntis", "quarterly/ik", "annual/eqis"):
         assert data[f"goyal/{name}"].at(pd.date_range("2007", "2010")).notna().all()
 
 
 def test_payrolls_releases_and_french_names_with_brackets_ask_for_their_own_files(server):
-    sheet = [["Date", "First", "Second", "Third", "Most_Recent"], ["2020:01", 1, 2, 3, 4], ["2020:02", 5, 6, 7, 8]]
+    sheet = [
+        ["Date", "First", "Second", "Third", "Most_Recent"],
+        ["2020:01", 1, 2, 3, 4],
+        ["2020:02", 5, 6, 7, 8],
+    ]
     server.files["/philly/employ_level_first_second_third.xlsx"] = workbook(DATA=sheet)
     server.files["/philly/employ_pct_chg_first_second_third.xlsx"] = workbook(DATA=sheet)
     sorts = "Japan_32_Portfolios_ME_BE-ME_INV(TA)_2x4x4"

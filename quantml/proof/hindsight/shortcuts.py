@@ -31,10 +31,15 @@ _RATES = ("cost_bps", "borrow_bps", "financing_bps", "impact_bps")
 
 
 def _final_values(facts: Facts) -> Facts:
-    """Each period's last value, dated at its first release."""
+    """Each period's last value, dated at its first release. Forecasts of later periods are left alone."""
     first = ~facts.is_revision
     if first.all():
         return facts
+    if facts.info.kind == "forecast":
+        last = facts.lookup(facts.entity, facts.period, NEVER)
+        return replace(
+            facts, value=np.where((facts.known_at > facts.period) & ~np.isnan(last), last, facts.value)
+        )
     final = replace(facts.take(first), value=facts.value[np.roll(first, -1)])
     return final.take(~np.isnan(final.value))
 

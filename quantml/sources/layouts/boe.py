@@ -1,4 +1,4 @@
-"""The Bank of England's forecast evaluation data: long tables of outturns and of forecasts, in full vintages."""
+"""The Bank of England's forecast evaluation data: long tables of outturns and forecasts, by vintage."""
 
 import re
 
@@ -38,7 +38,9 @@ def read(upload: Upload, options: Options) -> Reading | None:
     for (*parts, freq), own in rows.groupby(labels, observed=True):
         field = "/".join(re.sub(r"\W+", "_", str(part)).strip("_") for part in parts if part != "levels")
         if field in fields:
-            raise InputError(f"{table.source} has {field} at two frequencies. Import them from separate files.")
+            raise InputError(
+                f"{table.source} has {field} at two frequencies. Import them from separate files."
+            )
         fields[field] = _facts(field, periods.parse_freq(str(freq), own["date"].to_numpy()), own)
     return Reading(options.named("boe", fields), "The Bank of England's outturns or forecasts", _TIMING)
 
@@ -51,4 +53,6 @@ def _facts(name: str, freq: str, rows: pd.DataFrame) -> Facts:
     wide = rows.pivot(index="date", columns="vintage_date", values="value")
     is_forecast = (rows["vintage_date"] <= periods.end_of(rows["date"].to_numpy(), freq)).any()
     info = Info("forecast" if is_forecast else "series")
-    return build.from_vintages(name, freq, np.asarray(wide.index), np.asarray(wide.columns), wide.to_numpy(), info)
+    return build.from_vintages(
+        name, freq, np.asarray(wide.index), np.asarray(wide.columns), wide.to_numpy(), info
+    )

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from quantml.clock import periods
 from quantml.clock.periods import NEVER
 from quantml.errors import InputError
 from quantml.facts.table import Facts
@@ -34,7 +35,8 @@ _MISSING_RETURNS = (-44, -55, -66, -77, -88, -99)
 _FROM_ITS_DAY = "Each change is known from the day on which it takes effect."
 _PART_MONTH = (
     "The CRSP export lacks dlstdt. A delisting return that was paid within its month, with no later price "
-    "(nextdt), is taken to cover only the part month, and a drop for poor performance gets the imputed loss too."
+    "(nextdt), is taken to cover only the part month, and a drop for poor performance gets the "
+    "imputed loss too."
 )
 
 
@@ -57,11 +59,15 @@ class _Delistings(Reading):
 def gathered(readings: list[tuple[str, Reading]]) -> list[tuple[str, Reading]]:
     """Files and their readings, with any delisting files booked in the stock files of their format."""
     for is_ciz in (True, False):
-        lists = [(file, one) for file, one in readings if isinstance(one, _Delistings) and one.is_ciz == is_ciz]
+        lists = [
+            (file, one) for file, one in readings if isinstance(one, _Delistings) and one.is_ciz == is_ciz
+        ]
         if not lists:
             continue
         stock_files = {
-            at: one for at, (_, one) in enumerate(readings) if isinstance(one, _Stocks) and one.is_ciz == is_ciz
+            at: one
+            for at, (_, one) in enumerate(readings)
+            if isinstance(one, _Stocks) and one.is_ciz == is_ciz
         }
         if not stock_files:
             raise InputError(
@@ -165,7 +171,7 @@ def _stock_file(table: Table, dated_by: str, options: Options) -> Reading:
         facts, notes = _stock_facts(rows, listed, freq, dated_by, is_ciz)
         return _Stocks(
             _named(options, "crsp" if is_ciz else "crsp_legacy", facts),
-            f"CRSP {'monthly' if freq == 'M' else 'daily'} stock file, {'CIZ' if is_ciz else 'legacy'} format",
+            f"CRSP {periods.freq_name(freq)} stock file, {'CIZ' if is_ciz else 'legacy'} format",
             "Each value is known at the close of its period.",
             notes + remarks,
             is_ciz=is_ciz,
@@ -198,7 +204,9 @@ def _stock_facts(
     notes: tuple[str, ...] = ()
     if absent := [column for column in needed if column not in columns]:
         remedy = " CRSP's delisting file can be imported with it." * (listed is None and "delret" in absent)
-        notes = (f"The CRSP export lacks {', '.join(absent)}, so some losses on delisting may be left out.{remedy}",)
+        notes = (
+            f"The CRSP export lacks {', '.join(absent)}, so some delisting losses may be left out.{remedy}",
+        )
     if freq == "M" and "dlpdt" in columns and "dlstdt" not in columns:
         notes += (_PART_MONTH,)
     if returns := tables.get(f"{prefix}/returns"):

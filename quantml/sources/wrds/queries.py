@@ -64,7 +64,9 @@ def _ciz(server: Server, stream: Stream, prefix: str, freq: str, history: pd.Dat
     return stocks.tables(prefix, freq, batches, lambda flagged: delistings.ciz(gone, flagged, history, freq))
 
 
-def _legacy(server: Server, stream: Stream, prefix: str, freq: str, history: pd.DataFrame) -> dict[str, Facts]:
+def _legacy(
+    server: Server, stream: Stream, prefix: str, freq: str, history: pd.DataFrame
+) -> dict[str, Facts]:
     stem = f"crsp.{freq.lower()}"
     gone = server.read(f"{stem}sedelist", ["permno", "dlstdt", "dlstcd", "dlret", "dlpdt"])
     batches = stream(f"{stem}sf", ["permno", "date", "ret", "prc", "shrout", "vol"], "date")

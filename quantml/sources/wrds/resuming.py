@@ -14,7 +14,9 @@ from quantml.sources.wrds.server import Server
 _KEPT_SECONDS = 7 * 86_400  # after that, WRDS may have updated the table
 
 
-def by_year(server: Server, table: str, columns: Sequence[str], dated_by: str, kept: Path) -> Iterator[pd.DataFrame]:
+def by_year(
+    server: Server, table: str, columns: Sequence[str], dated_by: str, kept: Path
+) -> Iterator[pd.DataFrame]:
     """These columns, a year to a query. Finished years stay in a folder under `kept` until all have come."""
     span = server.span(table, dated_by)
     # A table that has grown since the last try is another edition, whose years must not be mixed with these.

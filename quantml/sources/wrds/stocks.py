@@ -31,7 +31,9 @@ _RENAMED = {
     },
 }
 _INFO = {
-    "returns": Info("returns", "close", description="Total return of every security, by permno", extra=NEW_YORK),
+    "returns": Info(
+        "returns", "close", description="Total return of every security, by permno", extra=NEW_YORK
+    ),
     "price": Info("price", "close", description="Raw price: the close, or else the quote midpoint"),
     "cap": Info("series", "close", description="Market cap, $ millions"),
     "volume": Info("series", "close", description="Shares traded"),

@@ -233,7 +233,7 @@ def test_a_daily_file_that_breaks_off_resumes_at_the_year_in_which_it_stopped(ad
 
     def failing_once(self, table, columns, dated_by=None, year=None):
         asked.extend([year] if year else [])
-        if asked == [2001, 2002, 2003]:
+        if year and asked == [2001, 2002, 2003]:
             raise psycopg.OperationalError("the connection is lost")
         return stream(self, table, columns, dated_by, year)
 

@@ -95,7 +95,9 @@ def test_a_delisting_file_gives_its_known_returns_to_the_stock_file(tmp_path):
 
 
 def test_a_legacy_delisting_file_is_booked_too(tmp_path):
-    (stocks := tmp_path / "stocks.csv").write_text("PERMNO,date,RET\n1,20010131,0.1\n1,20010228,0.1\n2,20010330,0\n")
+    (stocks := tmp_path / "stocks.csv").write_text(
+        "PERMNO,date,RET\n1,20010131,0.1\n1,20010228,0.1\n2,20010330,0\n"
+    )
     (gone := tmp_path / "gone.csv").write_text("PERMNO,DLSTDT,DLSTCD,DLRET\n1,20010315,574,-0.5\n")
     import_files(store := Store(), [stocks, gone])
     assert in_period(store.read("crsp_legacy/returns"), "2001-03") == {1: -0.5, 2: 0}
