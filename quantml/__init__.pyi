@@ -28,6 +28,7 @@ from .records.runs import compare_runs as compare_runs
 from .records.runs import runs as runs
 from .report.sheet import tear_sheet as tear_sheet
 from .report.tables import export_table as export_table
+from .results.horizons import HorizonResults as HorizonResults
 from .results.result import Result as Result
 from .study.study import Study as Study
 from .study.sweep import sweep as sweep

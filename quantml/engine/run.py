@@ -8,7 +8,7 @@ import pandas as pd
 
 from quantml import metrics
 from quantml.engine import assumptions
-from quantml.engine.dataset import Dataset, build_dataset
+from quantml.engine.dataset import Dataset, build_dataset, build_datasets
 from quantml.engine.forecast import (
     ModelForecasts,
     as_event,
@@ -17,6 +17,7 @@ from quantml.engine.forecast import (
     side_by_side,
     study_task,
 )
+from quantml.engine.horizons import Horizon, naming, never_falling, rearranged
 from quantml.engine.spec import Spec
 from quantml.engine.timetable import as_seen
 from quantml.engine.trading import trade
@@ -28,10 +29,31 @@ from quantml.walkforward.forecasts import Kind
 
 
 def run(study: Spec, **execution: Any) -> Result:
-    """See `Study.run`."""
-    study = as_seen(study)
-    dataset = build_dataset(study)
-    return conclude(study, dataset, forecast(study, dataset, **execution))
+    """Run a study of one horizon. See `Study.run`."""
+    [result] = run_horizons(study, **execution).values()
+    return result
+
+
+def run_horizons(study: Spec, **execution: Any) -> dict[int, Result]:
+    """Run a study at each of its horizons, on shared rows and features."""
+    horizons = []
+    for own, dataset in build_datasets(as_seen(study)):
+        with naming(study, own):
+            horizons.append(Horizon(own, dataset, forecast(own, dataset, **execution)))
+    return conclude_horizons(horizons)
+
+
+def conclude_horizons(horizons: Sequence[Horizon]) -> dict[int, Result]:
+    """`conclude` each horizon, once the probabilities of an event within it rise from each to the next."""
+    results = {}
+    for study, dataset, forecasts, notes in never_falling(horizons):
+        result = conclude(study, dataset, forecasts)
+        results[study.target.window.n] = replace(result, notes=(*result.notes, *notes))
+    if len(horizons) > 1 and horizons[0].study.target.is_cumulative:
+        rates, _ = rearranged([result.benchmark.to_numpy() for result in results.values()])
+        for (n, result), rate in zip(results.items(), rates, strict=True):
+            results[n] = replace(result, benchmark=pd.Series(rate, result.benchmark.index, name="benchmark"))
+    return results
 
 
 def run_at_each_price(studies: Sequence[Spec], **execution: Any) -> Iterator[Result]:

@@ -1,8 +1,8 @@
 """Releases: each period's value as it was first published, and as it stood in each later vintage.
 
 1. A period's first release is the first day on which an expression reaches it.
-2. Its nth is the day by which every source has published n - 1 more vintages, whether or not they changed
-   that period. In a panel, each entity counts its own.
+2. Its nth is the day by which every source has published n - 1 more vintages that hold that period, changed
+   or not. In a panel, each entity counts its own.
 3. The value is computed inside the vintage of that day, so a change of base year is no revision to growth.
 
 The history that came with a source's first stored vintage has no releases: they were not kept.
@@ -90,7 +90,7 @@ def release_days(node: Node, n: int) -> tuple[Days, Days]:
     first = np.append(days, [NEVER]).astype(np.int32)[found]
     if n == 1:
         return axis, first
-    return axis, np.max([_later_vintage(source, node, first, n - 1) for source in leaves], axis=0)
+    return axis, np.max([_later_vintage(source, node, axis, first, n - 1) for source in leaves], axis=0)
 
 
 def _history_until(facts: Facts) -> int:
@@ -104,16 +104,24 @@ def _history_until(facts: Facts) -> int:
     return int(facts.period[facts.known_at == facts.known_at.min()].max()) - 1
 
 
-def _later_vintage(source: Source, root: Node, days: Days, count: int) -> Days:
-    """Entity by period: the source's vintage that comes `count` after the one in force on each day."""
+def _later_vintage(source: Source, root: Node, axis: Days, days: Days, count: int) -> Days:
+    """Entity by period: `count` vintages after each day's own, of those that hold the period."""
     facts, span = source.facts, np.int64(4 * NEVER)
     entity = np.zeros(len(days), np.int64)
     if source.entities is not None and root.entities is not None:
         entity = entity_positions(source.entities, root.entities).astype(np.int64)
     offset = entity[:, None] * span - FIRST_DAY
     keys = np.unique(facts.entity * span - FIRST_DAY + facts.known_at)
-    later = np.minimum(np.searchsorted(keys, offset + days, side="right") - 1 + count, len(keys))
-    return np.minimum(np.append(keys, np.iinfo(np.int64).max // 2)[later] - offset, NEVER).astype(np.int32)
+    keys = np.append(keys, np.iinfo(np.int64).max // 2)
+    place, days = np.searchsorted(keys, offset + days, side="right") - 1, days.copy()
+    left = np.where(days < NEVER, count, 0)
+    while left.any():
+        row, column = cells = np.nonzero(left)
+        place[cells] += 1
+        days[cells] = np.minimum(keys[place[cells]] - offset[row, 0], NEVER)
+        is_held = source.freq != root.freq or ~np.isnan(facts.lookup(entity[row], axis[column], days[cells]))
+        left[cells] = np.where(days[cells] < NEVER, left[cells] - is_held, 0)
+    return days
 
 
 def values_on(node: Node, axis: Days, days: Days, then: Callable[[Block], Floats] | None = None) -> Floats:

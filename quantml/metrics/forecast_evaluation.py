@@ -9,7 +9,7 @@ import pandas as pd
 
 from quantml import metrics
 from quantml.errors import InputError, UnknownNameError, suggest
-from quantml.metrics import overlap
+from quantml.metrics import overlap, timeliness
 from quantml.metrics.regimes import By, count_episodes
 from quantml.metrics.scored_rows import ScoredRows
 from quantml.walkforward.forecasts import Kind
@@ -22,11 +22,14 @@ class ForecastEvaluation(ScoredRows):
     """Scores, tests and intervals, all on the scored rows.
 
     `horizon` is how many dates one outcome spans. `is_benchmark_named` is false for the running mean or base
-    rate, which gets no score of rank.
+    rate, which gets no score of rank. If the target looks ahead at a yes-or-no series, `spells` holds its
+    runs of ones, and `periods` each row's period.
     """
 
     horizon: int = 1
     is_benchmark_named: bool = False
+    spells: pd.DataFrame | None = None
+    periods: pd.Series | None = None
 
     @cached_property
     def scores(self) -> pd.DataFrame:
@@ -134,8 +137,32 @@ class ForecastEvaluation(ScoredRows):
         return interval if self._can_test_direction else interval.where(interval.index == "estimate")
 
     def episodes(self, model: str) -> pd.DataFrame:
-        """Return `metrics.episodes` of one model."""
-        return metrics.episodes(*self._predictions(model), horizon=self.horizon)
+        """Return `metrics.episodes` of one model; the leads of a spell count to its onset."""
+        outcomes, forecasts, cutoff = self._predictions(model)
+        if self.spells is not None and self.periods is not None:
+            leads = timeliness.spell_leads(outcomes, forecasts, cutoff, self.periods, self.spells)
+            if leads is not None:
+                return leads
+        return metrics.episodes(outcomes, forecasts, cutoff, horizon=self.horizon)
+
+    def relative_rmse(self, against: str) -> pd.DataFrame:
+        """Return by model the RMSE, its ratio to that of `against`, and the test of their difference."""
+        require_model(against, [*self.models, "benchmark"])
+        if against in self.signals:
+            raise InputError(f"{against!r} is a raw signal, which has no errors. Wrap it in qm.Forecast.")
+        rmse = (self.losses.mul(self.rows_by_date, axis=0).sum(min_count=1) / max(self.count, 1)) ** 0.5
+        tests = pd.Series(np.nan, rmse.index)
+        for name in rmse.index.drop(against) if self.count and not self.is_inconclusive else ():
+            losses = self._tested_losses[name], self._tested_losses[against]
+            tests[name] = metrics.diebold_mariano(0.0, *losses, horizon=self.horizon, loss="absolute")[
+                "p_value"
+            ]
+        table = {"rmse": rmse, "relative_rmse": rmse / (rmse[against] or np.nan), "diebold_mariano_p": tests}
+        return pd.DataFrame(table).assign(n=self.count).rename_axis("model")
+
+    def row_losses(self) -> pd.DataFrame:
+        """Return each scored row's loss, by model and then `benchmark`."""
+        return self._losses(self.take())
 
     def false_alarms(self, model: str) -> pd.DataFrame:
         """Return `metrics.false_alarms` of one model."""

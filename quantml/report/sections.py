@@ -172,8 +172,11 @@ def _episodes(forecasting: ForecastEvaluation, model: str) -> list[Block]:
         return []
     name = shortened(model, 40)
     note = "An episode is a run of decision dates that the event followed. "
-    note += "The lead counts dates from the first prediction to the event, and is negative if that came late."
-    table = episodes.set_axis(episodes["start"].dt.date)[["end", "peak", "first_call", "lead"]]
+    unit = "periods" if "onset" in episodes else "dates"
+    note += f"The lead counts {unit} from the first prediction to the event, and is negative if it came late."
+    table = episodes.set_axis(episodes["start"].dt.date).filter(
+        ["end", "peak", "onset", "first_call", "lead"]
+    )
     table = table.assign(
         first_call=table["first_call"].map(number).where(episodes["missed"].eq(False).to_numpy(), "missed")
     )

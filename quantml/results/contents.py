@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from quantml.clock.periods import NEVER, to_days
 from quantml.errors import InputError
+from quantml.metrics import timeliness
 from quantml.metrics.backtest_evaluation import BacktestEvaluation
 from quantml.metrics.forecast_evaluation import ForecastEvaluation
 from quantml.notes import Note, sentences
@@ -117,6 +119,50 @@ class Contents:
             tables.append(pd.DataFrame(marks).groupby(level="model").sum())
         return pd.concat(tables, axis=1).loc[[*evaluation.ranking, "benchmark"]].rename_axis("model")
 
+    def relative_rmse(self, against: str = "benchmark") -> pd.DataFrame:
+        """Compare every model's errors with those of one, on the same rows.
+
+        Parameters
+        ----------
+        against : str
+            A model's name, or "benchmark".
+
+        Returns
+        -------
+        DataFrame
+            By model: the `rmse` (of probabilities, the root of the Brier score), the `relative_rmse`, the
+            two-sided `diebold_mariano_p` and the number of rows `n`. Raw signals have no errors.
+        """
+        return self.forecast_evaluation.relative_rmse(against)
+
+    def by_days_to_release(self) -> pd.DataFrame:
+        """Measure accuracy as the outcome's first release comes nearer.
+
+        Rows are grouped in steps of the time between decisions, and a group is named by its median.
+
+        Returns
+        -------
+        DataFrame
+            By (days_to_release, model), the `rmse`, the `relative_rmse` and the number of rows `n`.
+        """
+        if not self.has_releases:
+            raise InputError(
+                "No scored row has a date of release. Forecast a series that is published after its period, "
+                "with qm.ahead, and import its vintages."
+            )
+        scored = self.forecast_evaluation.is_scored
+        released_at = to_days(self.released_at[scored], allow_missing=True)
+        losses = self.forecast_evaluation.row_losses()[released_at < NEVER]
+        decided_at = to_days(losses.index.get_level_values(0))
+        return timeliness.by_days_to_release(losses, decided_at, released_at[released_at < NEVER])
+
+    @property
+    def has_releases(self) -> bool:
+        """For the package's own use: whether some scored row's period has a date of first release."""
+        if self.row_periods is None or self.row_periods.released is None:
+            return False
+        return bool(self.released_at[self.forecast_evaluation.is_scored].notna().any())
+
     @property
     def luck(self) -> Luck:
         """Is it luck? Tests, intervals, episodes and scores by sub-period."""
@@ -169,6 +215,8 @@ class Contents:
             threshold=self.threshold,
             horizon=self.horizon,
             is_benchmark_named=bool(self.benchmark_text),
+            spells=self.spells,
+            periods=self.periods if len(self.spells) and self.row_periods else None,
         )
 
     @cached_property

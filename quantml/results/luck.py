@@ -68,7 +68,8 @@ class Luck:
         Returns
         -------
         DataFrame
-            As from `qm.metrics.episodes`.
+            As from `qm.metrics.episodes`. If the target looks ahead at a yes-or-no series, each of its spells
+            has a row, and the `lead` counts that series' periods from the first prediction to the `onset`.
         """
         return self._forecasting.episodes(self._forecasting.pick(model))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from quantml.notes import Note
 from quantml.results import views
@@ -99,7 +100,7 @@ class Result(Contents):
         return folder
 
     @classmethod
-    def load(cls, folder: str | Path) -> Result:
+    def load(cls, folder: str | Path) -> Any:
         """Read a saved result.
 
         Parameters
@@ -111,10 +112,15 @@ class Result(Contents):
         -------
         Result
             It has the same scores and report, but no estimators, and its backtests have only their totals.
+            The results of several horizons come back as `HorizonResults`.
         """
         from quantml.results import storage
+        from quantml.results.horizons import HorizonResults
 
-        return cls(**storage.load(Path(folder).expanduser()))
+        fields = storage.load(Path(folder).expanduser())
+        if "horizons" not in fields:
+            return cls(**fields)
+        return HorizonResults({n: cls(**own) for n, own in fields["horizons"].items()}, fields["target"])
 
     def with_history(self, trials: tuple[float, ...], forecast_trials: int, notes: Sequence[Note]) -> Result:
         """For the package's own use: return a copy with the recorded trials, and these notes first."""

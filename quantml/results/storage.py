@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import json
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 from zipfile import BadZipFile, ZipFile, ZipInfo
@@ -40,6 +41,7 @@ _FORECASTS, _WEIGHTS, _RETURNS = "forecasts.parquet", "weights.parquet", "return
 _FILES = (_ARCHIVE, _METRICS, _FORECASTS, _WEIGHTS, _RETURNS)
 _PLAIN = ("title", "target", "task", "horizon", "threshold", "benchmark_text")
 _TABLES = ("features", "folds", "inputs", "spells")
+_FIGURES = ("scores", "performance")
 _CELLS = 2_000_000  # converted at a time, which bounds the memory
 # How the first release began the sentences whose kind matters to a report.
 _FIRST_RELEASE_NOTES = {
@@ -76,22 +78,49 @@ def _holds_result(folder: Path) -> bool:
 
 def save(result: Contents, folder: Path) -> None:
     """See `Result.save`."""
-    require_free(folder)
-    figures = metrics_json(result)
-    is_outdated = _has_outdated_report(folder, figures)
+    _save(folder, metrics_json(result), _parts(result), partial(_manifest, result))
+
+
+def save_horizons(results: Mapping[int, Contents], target: str, assumptions: list[str], folder: Path) -> None:
+    """See `HorizonResults.save`."""
+    parts = {horizon: _parts(result) for horizon, result in results.items()}
+
+    def stacked(name: str) -> Iterator[pa.Table]:
+        frames = {n: pa.concat_tables(own[name]).to_pandas() for n, own in parts.items()}
+        return _split(pd.concat(frames, names=["horizon"]))
+
+    def manifest(shelf: _Shelf) -> dict[str, Any]:
+        horizons = {n: _manifest(result, shelf) for n, result in results.items()}
+        return {"format": _FORMAT, "format_version": FORMAT_VERSION, "target": target, "horizons": horizons}
+
+    tables = {name: stacked(name) for name in (_FORECASTS, _WEIGHTS, _RETURNS)}
+    _save(folder, horizons_json(results, target, assumptions), tables, manifest)
+
+
+def _parts(result: Contents) -> dict[str, Iterator[pa.Table]]:
     traded = result.backtest_evaluation
-    parts = {
+    return {
         _FORECASTS: _split(result.forecasts),
         _WEIGHTS: _weights(result.backtests),
         _RETURNS: _split(pd.DataFrame() if traded is None else traded.returns),
     }
+
+
+def _save(
+    folder: Path,
+    figures: bytes,
+    parts: Mapping[str, Iterable[pa.Table]],
+    shelve: Callable[[_Shelf], dict[str, Any]],
+) -> None:
+    require_free(folder)
+    is_outdated = _has_outdated_report(folder, figures)
     with ExitStack() as stack:
         scratch = {name: stack.enter_context(atomic(folder / name)) for name in _FILES}
         for name, tables in parts.items():
             _write(tables, scratch[name])
         scratch[_METRICS].write_bytes(figures)
         with ZipFile(scratch[_ARCHIVE], "w") as archive:
-            manifest = _manifest(result, _Shelf(archive))
+            manifest = shelve(_Shelf(archive))
             manifest["crc32"] = {name: _checksum(scratch[name]) for name in (_FORECASTS, _WEIGHTS)}
             archive.writestr(ZipInfo(_MANIFEST), json.dumps(manifest, default=np.generic.item))
         for path in scratch.values():
@@ -116,16 +145,22 @@ def _has_outdated_report(folder: Path, figures: bytes) -> bool:
 
 def metrics_json(result: Contents) -> bytes:
     """Strict JSON: null stands for a value that is undefined or infinite."""
-    figures = {
-        "format": _FORMAT,
-        "format_version": FORMAT_VERSION,
-        "title": result.title,
-        "target": result.target,
-        "scores": result.scores.to_dict("index"),
-        "performance": result.performance.to_dict("index"),
-        "assumptions": result.assumptions,
+    tables = {name: getattr(result, name).to_dict("index") for name in _FIGURES}
+    return _json(title=result.title, target=result.target, **tables, assumptions=result.assumptions)
+
+
+def horizons_json(results: Mapping[int, Contents], target: str, assumptions: list[str]) -> bytes:
+    """`metrics_json`, with the scores and the performance keyed by horizon first."""
+    tables = {
+        name: {str(n): getattr(result, name).to_dict("index") for n, result in results.items()}
+        for name in _FIGURES
     }
-    return f"{to_json(figures, indent=2)}\n".encode()
+    title = next(iter(results.values())).title
+    return _json(title=title, target=target, horizons=list(results), **tables, assumptions=assumptions)
+
+
+def _json(**figures: object) -> bytes:
+    return f"{to_json({'format': _FORMAT, 'format_version': FORMAT_VERSION, **figures}, indent=2)}\n".encode()
 
 
 def _manifest(result: Contents, shelf: _Shelf) -> dict[str, Any]:
@@ -159,7 +194,7 @@ def _manifest(result: Contents, shelf: _Shelf) -> dict[str, Any]:
 
 
 def load(folder: Path) -> dict[str, Any]:
-    """The fields of the result in a folder."""
+    """The fields of the result in a folder; or its `target` and, under `horizons`, the fields of each."""
     if not (folder / _ARCHIVE).is_file():
         raise InputError(
             f"{folder} holds no saved result: it has no {_ARCHIVE}. Name the folder given to save or --out."
@@ -174,7 +209,21 @@ def load(folder: Path) -> dict[str, Any]:
         forecasts, weights = (
             _checked(folder / name, manifest["crc32"][name]) for name in (_FORECASTS, _WEIGHTS)
         )
+        if "horizons" in manifest:
+            horizons = {
+                int(n): _fields(
+                    own, _Shelf(archive), *(_rows_at(table, int(n)) for table in (forecasts, weights))
+                )
+                for n, own in manifest["horizons"].items()
+            }
+            return {"target": manifest["target"], "horizons": horizons}
         return _fields(_completed(manifest, forecasts), _Shelf(archive), forecasts, weights)
+
+
+def _rows_at(table: pd.DataFrame, horizon: int) -> pd.DataFrame:
+    if table.index.nlevels == 1:  # there is no portfolio
+        return table
+    return table[table.index.get_level_values(0) == horizon].droplevel(0)
 
 
 def _completed(manifest: dict[str, Any], forecasts: pd.DataFrame) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from quantml.text import ascii_signs, counted, date_range, model_table, shortene
 if TYPE_CHECKING:
     from quantml.metrics.backtest_evaluation import BacktestEvaluation
     from quantml.metrics.forecast_evaluation import ForecastEvaluation
+    from quantml.report.blocks import Block
     from quantml.report.page import Page
     from quantml.results.contents import Contents
 
@@ -32,7 +33,7 @@ _GLOSSES = {
     "accuracy": "share of all predictions that were right",
     "always_up": "accuracy of always predicting an outcome above zero",
 }
-_SHORT_RETURNS = ["cagr", "volatility", "sharpe", "max_drawdown", "win_rate", "turnover"]
+SHORT_RETURNS = ["cagr", "volatility", "sharpe", "max_drawdown", "win_rate", "turnover"]
 
 
 def page(result: Contents) -> Page:
@@ -42,7 +43,7 @@ def page(result: Contents) -> Page:
     from quantml.results import storage
 
     forecasting, traded, plots = result.forecast_evaluation, result.backtest_evaluation, result.plot
-    best, benchmark = forecasting.ranking[0], _benchmark(result)
+    best, benchmark = forecasting.ranking[0], benchmark_name(result)
     is_ranked = forecasting.scores[forecasting.measure].notna()[best]
     findings = [verdict.forecast_finding(forecasting, benchmark, result.models_tried)]
     timeline, growth, portfolio = sections.timeline(forecasting, plots), [], []
@@ -57,15 +58,15 @@ def page(result: Contents) -> Page:
     classes = "Direction" if forecasting.is_amount else "Classification"
     return Page(
         title=str(result.title),
-        subtitle=f"{_extent(result)}. Target: {shortened(result.target, 200)}",
-        warning=_warning(result),
+        subtitle=f"{extent(result)}. Target: {shortened(result.target, 200)}",
+        warning=warning(result),
         stamp=storage.stamp(storage.metrics_json(result)),
         findings=findings,
         caveats=verdict.picked(len(forecasting.models) if is_ranked else 1, "model", forecasting.measure)
-        + _caveats(result, best),
+        + caveats(result, best),
         lead=lead,
         sections={
-            "Forecasts": ([] if lead is timeline else timeline) + scores,
+            "Forecasts": ([] if lead is timeline else timeline) + scores + _by_days_to_release(result),
             classes: sections.classification(forecasting, plots),
             "Portfolio": ([] if lead is growth else growth) + portfolio,
             "Models": sections.models(result.comparison, result.folds, result.model_tables, plots),
@@ -74,14 +75,25 @@ def page(result: Contents) -> Page:
     )
 
 
-def _benchmark(result: Contents) -> str:
+def _by_days_to_release(result: Contents) -> list[Block]:
+    """Only if several decisions forecast each period."""
+    from quantml.report.blocks import of_one_statistic
+
+    if result.forecast_evaluation.is_panel or not result.has_releases or result.periods.dropna().is_unique:
+        return []
+    table = result.by_days_to_release()["rmse"].unstack().sort_index(ascending=False)
+    names = [name for name in result.forecast_evaluation.ranking[:6] if name in table]
+    return [of_one_statistic("rmse", "by days to release", table[[*names, "benchmark"]])]
+
+
+def benchmark_name(result: Contents) -> str:
     if result.benchmark_text:
         return shortened(result.benchmark_text, 80)
     average = "historical mean" if result.forecast_evaluation.is_amount else "base rate"
     return f"the {average} as known at the time"
 
 
-def _extent(result: Contents) -> str:
+def extent(result: Contents) -> str:
     forecasting = result.forecast_evaluation
     if forecasting.dates.empty:
         return "No forecasts"
@@ -107,7 +119,7 @@ def _spacing(dates: pd.Index) -> pd.Timedelta:
     return (dates[-1] - dates[0]) / max(len(dates) - 1, 1)
 
 
-def _warning(result: Contents) -> str:
+def warning(result: Contents) -> str:
     if not any(note.kind is NoteKind.SIMULATED for note in result.notes):
         return ""
     return "This rests on simulated data, and says nothing about real markets."
@@ -123,22 +135,22 @@ def _untrue_vintages(result: Contents) -> list[str]:
     return [f"Not true vintages{extent}, but dated by an assumed lag: {listed}."]
 
 
-def _caveats(result: Contents, model: str) -> list[str]:
+def caveats(result: Contents, model: str) -> list[str]:
     """The assumptions that could change the verdict."""
-    caveats = _untrue_vintages(result) + sentences(
+    found = _untrue_vintages(result) + sentences(
         note for note in result.notes if note.kind is NoteKind.UNTRADED
     )
     if provisional := int(result.provisional.sum()):
-        caveats.append(f"Provisional outcomes: {provisional:,}.")
+        found.append(f"Provisional outcomes: {provisional:,}.")
     notes = (
         result.backtests[model].notes if result.backtests else ["Nothing is traded, so there are no costs."]
     )
-    return caveats + notes
+    return found + notes
 
 
 def text(result: Contents) -> str:
     """The main scores and returns within 80 columns, then the assumptions, untrue vintages first."""
-    parts = [f"{shortened(result.title, 80)}\n{_wrapped(_extent(result))}", _scores_text(result)]
+    parts = [f"{shortened(result.title, 80)}\n{wrapped(extent(result))}", _scores_text(result)]
     if result.backtest_evaluation is not None:
         parts.append(_returns_text(result.backtest_evaluation, result.forecast_evaluation.ranking[0]))
     if result.assumptions:
@@ -151,15 +163,15 @@ def _scores_text(result: Contents) -> str:
     if not result.scores["n"].iloc[0]:
         return "There are no outcomes to score yet."
     has_value = result.scores.iloc[:-1].notna().any()
-    names = [name for name in _main_scores(forecasting) if has_value.get(name)]
+    names = [name for name in main_scores(forecasting) if has_value.get(name)]
     table = result.scores[names].rename(columns={"directional_accuracy": "accuracy"})
-    scored = f"Scored {date_range(forecasting.scored_dates)}; the benchmark is {_benchmark(result)}."
+    scored = f"Scored {date_range(forecasting.scored_dates)}; the benchmark is {benchmark_name(result)}."
     glosses = [f"{name}: {_GLOSSES[name]}." for name in table if name in _GLOSSES]
-    legend = _wrapped(scored, *glosses, verdict.too_few_episodes(forecasting))
+    legend = wrapped(scored, *glosses, verdict.too_few_episodes(forecasting))
     return f"{model_table(table)}\n{legend}" if names else legend
 
 
-def _main_scores(forecasting: ForecastEvaluation) -> list[str]:
+def main_scores(forecasting: ForecastEvaluation) -> list[str]:
     """An amount is judged by its errors, and by its AUC only beside raw signals, which have no errors."""
     if not forecasting.is_amount:
         return ["rank_ic", "rank_ic_t", *_CLASS_SCORES]
@@ -169,11 +181,11 @@ def _main_scores(forecasting: ForecastEvaluation) -> list[str]:
 
 def _returns_text(traded: BacktestEvaluation, best: str) -> str:
     neutral = verdict.market_neutral(traded, best, shortened(best, 40))
-    legend = _wrapped(verdict.returns_note(traded), f"The benchmark is {traded.against}.", *neutral)
-    return f"{model_table(traded.performance[_SHORT_RETURNS])}\n{legend}"
+    legend = wrapped(verdict.returns_note(traded), f"The benchmark is {traded.against}.", *neutral)
+    return f"{model_table(traded.performance[SHORT_RETURNS])}\n{legend}"
 
 
-def _wrapped(*parts: str) -> str:
+def wrapped(*parts: str) -> str:
     return textwrap.fill(ascii_signs(" ".join(parts)), 80, break_on_hyphens=False)
 
 
@@ -186,7 +198,7 @@ def notebook(result: Contents) -> str:
     from quantml.report.blocks import Notes, side_by_side
     from quantml.report.page import fragment
 
-    scored = f"{_extent(result)}. {verdict.too_few_episodes(result.forecast_evaluation)}".strip()
+    scored = f"{extent(result)}. {verdict.too_few_episodes(result.forecast_evaluation)}".strip()
     traded = "" if result.backtest_evaluation is None else verdict.returns_note(result.backtest_evaluation)
     blocks = [
         *side_by_side("Scores", result.scores, scored, "Rows scored"),

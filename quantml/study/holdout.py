@@ -108,11 +108,11 @@ class Holdout:
         object.__setattr__(cut, "origin", study.origin)
         return cut
 
-    def look(self, setting: Mapping[str, object], model: str, swept: Record) -> Look:
+    def look(self, setting: Mapping[str, object], model: str, swept: Record, horizon: int) -> Look:
         """Run a setting on all the data. Its run record is the record of the look."""
         study = files.build(self.function, self.data, **setting)
         before = len(self.looks(study, swept))
-        result = study.run()
+        result = study.run()[horizon] if study.target.horizons else study.run()
         if result.backtests:
             table = result.luck.performance_by([self.date])
         else:

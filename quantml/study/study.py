@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Any, Literal
 
 import pandas as pd
 
-from quantml.engine.dataset import build_dataset
+from quantml.engine.dataset import build_datasets
 from quantml.engine.spec import Spec
 from quantml.engine.timetable import as_seen
-
-if TYPE_CHECKING:
-    from quantml.results.result import Result
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,7 +71,7 @@ class Study(Spec):
         n_jobs: int | None = None,
         cluster: str | None = None,
         checkpoints: str | os.PathLike[str] | Literal[False] | None = None,
-    ) -> Result:
+    ) -> Any:
         """Walk every model forward, score it beside the benchmark, and trade it if there is a portfolio.
 
         The run is recorded in the store, for `qm.runs` and the deflated Sharpe ratio.
@@ -89,17 +86,26 @@ class Study(Spec):
         Returns
         -------
         Result
+            Or, if the target lists several horizons, `HorizonResults`, which holds a `Result` for each.
         """
-        from quantml.engine.run import run  # these are slow to import, and building a study needs neither
+        from quantml.engine.run import run_horizons  # slow to import, and building a study needs none of them
         from quantml.records import recorder
+        from quantml.results.horizons import HorizonResults
 
         folder = recorder.checkpoint_folder(self) if checkpoints is None else checkpoints or None
-        hashes = recorder.hashes_of(self)
-        result = run(self, n_jobs=n_jobs, cluster=cluster, checkpoints=folder)
-        if any(source.lens is not None for source in self.sources):  # look-ahead on purpose is no trial
-            return result
-        earlier = recorder.recorded(self)
-        return recorder.with_history(result, recorder.add(self, hashes, result, earlier), earlier)
+        studies = self.by_horizon()
+        hashes = {n: recorder.hashes_of(study) for n, study in studies.items()}
+        results = run_horizons(self, n_jobs=n_jobs, cluster=cluster, checkpoints=folder)
+        if all(source.lens is None for source in self.sources):  # look-ahead on purpose is no trial
+            earlier = recorder.recorded(self)
+            own = {n: recorder.add(study, hashes[n], results[n], earlier) for n, study in studies.items()}
+            history = [*earlier, *own.values()]
+            results = {n: recorder.with_history(results[n], record, history) for n, record in own.items()}
+        return (
+            HorizonResults(results, self.target.text)
+            if self.target.horizons
+            else results[self.target.window.n]
+        )
 
     def frame(self) -> pd.DataFrame:
         """Return the features as first seen and the `outcome` to score, without fitting anything.
@@ -107,7 +113,9 @@ class Study(Spec):
         Returns
         -------
         DataFrame
-            Indexed by `decided_at`, and by `entity` for a panel.
+            Indexed by `decided_at`, and by `entity` for a panel. Several horizons have a column each,
+            such as `outcome_3`.
         """
-        dataset = build_dataset(as_seen(self))
-        return dataset.features.assign(outcome=dataset.outcomes)
+        datasets = {own.target.window.n: dataset for own, dataset in build_datasets(as_seen(self))}
+        names = {n: f"outcome_{n}" if self.target.horizons else "outcome" for n in datasets}
+        return datasets[min(datasets)].features.assign(**{names[n]: datasets[n].outcomes for n in datasets})

@@ -18,7 +18,7 @@ import pandas as pd
 
 from quantml.clock.periods import DateLike
 from quantml.data import Data
-from quantml.engine.run import run_at_each_price
+from quantml.engine.run import run_at_each_price, run_horizons
 from quantml.engine.spec import features_in
 from quantml.errors import InputError
 from quantml.execution.parallel import parallel_map
@@ -67,6 +67,7 @@ def sweep(
     -------
     Sweep
         Its `table` has a row for each setting and model, and its `selection` says if the best is luck.
+        If the target lists several horizons, `horizon` is one more parameter.
 
     Examples
     --------
@@ -81,11 +82,12 @@ def sweep(
     function, data, settings = files.load(study), require_data(data), _settings(grid)
     held = None if holdout is None else Holdout.starting(holdout, function, data)
     seen = data if held is None else held.data_before
-    studies = [_built(function, seen, setting) for setting in settings]
-    hashes = [recorder.hashes_of(built) for built in studies]
-    studies = studies if held is None else [held.cut(built) for built in studies]
+    wholes = [_built(function, seen, setting) for setting in settings]
+    hashes = [recorder.hashes_of(own) for whole in wholes for own in whole.by_horizon().values()]
+    wholes = wholes if held is None else [held.cut(whole) for whole in wholes]
+    settings, studies, wholes = map(list, zip(*_each_horizon(settings, wholes), strict=True))
     tally, earlier, started = Tally(hashes), recorder.recorded(studies[0]), datetime.now(UTC)
-    finished = _results(studies, hashes, n_jobs, cluster)
+    finished = _results(wholes, hashes, n_jobs, cluster)
     with closing(finished), progress(len(studies), "Settings") as advance:
         for position, result in finished:
             # In the grid's order, whichever ends first: of one strategy's costs, the last one counts.
@@ -93,7 +95,7 @@ def sweep(
             record = recorder.add(studies[position], hashes[position], result, earlier, at)
             tally.add(position, result, record)
             advance()
-    return Sweep(settings, studies, tally, earlier, held)
+    return Sweep(settings, studies, wholes, tally, earlier, held)
 
 
 def _settings(grid: Any) -> list[Setting]:
@@ -124,6 +126,18 @@ def _built(function: files.Builder, data: Data, setting: Setting) -> Study:
         raise
 
 
+def _each_horizon(settings: list[Setting], wholes: list[Study]) -> Iterator[tuple[Any, Any, Any]]:
+    """Each setting, its study of one horizon and its whole study. Each listed horizon is a setting."""
+    name = "target_horizon" if any("horizon" in setting for setting in settings) else "horizon"
+    for setting, whole in zip(settings, wholes, strict=True):
+        if not whole.target.horizons:
+            yield setting, whole, whole
+            continue
+        for horizon, own in whole.by_horizon().items():
+            vars(own)["origin"] = whole.origin._replace(parameters=setting | {name: horizon})
+            yield setting | {name: horizon}, own, whole
+
+
 def _results(
     studies: list[Study], hashes: list[Record], n_jobs: int | None, cluster: str | None
 ) -> Generator[tuple[int, Result], None, None]:
@@ -142,11 +156,18 @@ def _results(
 
 
 def _alike(studies: list[Study], hashes: list[Record]) -> Iterator[list[int]]:
-    """The positions of settings that differ only in price: they are the same trials on the same data."""
-    alike = defaultdict(list)
+    """The positions of settings that differ only in price: they are the same trials on the same data.
+
+    The horizons of one study go together too.
+    """
+    alike, together = defaultdict(list), defaultdict(list)
     for position, (study, own) in enumerate(zip(studies, hashes, strict=True)):
+        if study.target.horizons:
+            together[study].append(position)
+            continue
         nodes = [*study.sources, *study.target.nodes, *(one.node for one in features_in(unpriced(study)))]
         alike[tuple(own["trials"].items()), *(node.key for node in nodes)].append(position)
+    yield from together.values()
     for positions in alike.values():
         yield from (positions[at : at + _MOST_PRICES] for at in range(0, len(positions), _MOST_PRICES))
 
@@ -154,6 +175,8 @@ def _alike(studies: list[Study], hashes: list[Record]) -> Iterator[list[int]]:
 def _run(studies: list[Study], checkpoints: Path | None, n_jobs: int | None) -> list[Result]:
     results: list[Result] = []
     try:
+        if studies[0].target.horizons:
+            return list(run_horizons(studies[0], checkpoints=checkpoints, n_jobs=n_jobs).values())
         for result in run_at_each_price(studies, checkpoints=checkpoints, n_jobs=n_jobs):
             results.append(result)
     except Exception as error:

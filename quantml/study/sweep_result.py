@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from quantml import metrics
-from quantml.engine.run import run
+from quantml.engine.run import run_horizons
 from quantml.errors import InputError, require_choice
 from quantml.records import recorder
 from quantml.records.journal import Record
@@ -110,6 +110,7 @@ class Sweep:
 
     settings: list[Setting]
     _studies: list[Study]
+    _wholes: list[Study]  # with all their horizons
     _tally: Tally
     _earlier: list[Record]
     _holdout: Holdout | None
@@ -199,7 +200,8 @@ class Sweep:
             scores,
             key=lambda name: np.nan_to_num(np.float64(scores[name].get(self._leader.measure)), nan=-np.inf),
         )
-        return self._held.look(self.settings[position], model, self._own[position])
+        setting, horizon = self._wholes[position].origin.parameters, self._studies[position].target.window.n
+        return self._held.look(setting, model, self._own[position], horizon)
 
     @property
     def looks(self) -> pd.DataFrame:
@@ -304,7 +306,9 @@ class Sweep:
         return found[0]
 
     def _rerun(self, position: int) -> Result:
-        result = self._leader.result if position == self._leader.row[0] else run(self._studies[position])
+        result = self._leader.result
+        if position != self._leader.row[0]:
+            result = run_horizons(self._wholes[position])[self._studies[position].target.window.n]
         return recorder.with_history(result, self._own[position], self._history)
 
 

@@ -1,0 +1,132 @@
+"""`results.plot`: figures across horizons."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+
+from quantml.errors import InputError
+from quantml.metrics.date_blocks import mean_by_date
+from quantml.report import drawing, style
+from quantml.report.plots import MOST_MODELS
+from quantml.results.contents import Contents
+
+_MOST_PATHS = 60
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class HorizonPlots:
+    """The figures of a study with several horizons. Each method returns its matplotlib Axes.
+
+    Parameters
+    ----------
+    ax : Axes, optional
+        Where to draw; by default on a new figure.
+    model : str, optional
+        For a figure of one model; by default the one with the best mean rank over the horizons.
+    """
+
+    _results: Mapping[int, Contents]
+
+    def paths(self, ax: Axes | None = None, *, model: str | None = None) -> Axes:
+        """The outcome by period and, from up to 60 evenly spaced decisions, the path of their forecasts."""
+        if not has_paths(self._results):
+            raise InputError(
+                "This figure needs forecasts of one series in each period, as from qm.ahead(x, [1, 3]). "
+                "Use plot.forecasts()."
+            )
+        model = self._pick(model, scaled=True)
+        rows = _by_period(self._results).assign(
+            forecast=np.concatenate([result.forecasts[model] for result in self._results.values()])
+        )
+        rows = rows.dropna(subset="period")
+        ax = style.axes(ax, x="Period", y="Target’s units", title="Forecast paths over the outcome")
+        drawn = drawing.lines(ax, rows.groupby("period")[["outcome"]].first(), color="black", linewidth=0.9)
+        days = rows.index.unique().sort_values()
+        for day in days[:: -len(days) // _MOST_PATHS]:
+            path = rows.loc[[day]]
+            (drawn[drawing.LegendKey(model) if day == days[-1] else None],) = ax.plot(
+                drawing.plottable(pd.PeriodIndex(path["period"])),
+                path["forecast"].to_numpy(),
+                color=style.COLORS[1],
+                linestyle="-",
+                linewidth=1.1,
+                marker="o",
+                markersize=2.5,
+                markevery=[0],
+                zorder=2.5,
+            )
+        drawn.pop(None, None)
+        return drawing.named(ax, drawn)
+
+    def forecasts(self, ax: Axes | None = None, *, model: str | None = None) -> Axes:
+        """One model's forecasts by date, with a line for each horizon. A panel's are averaged."""
+        model = self._pick(model)
+        if any(result.forecast_evaluation.is_multiclass for result in self._results.values()):
+            raise InputError(
+                "This figure needs one forecast a row. Pick a horizon, and use its plot.forecasts()."
+            )
+        ax, drawn = (
+            style.axes(ax, x="Decided on", y="Forecast", title="Forecasts by horizon"),
+            drawing.Drawn(),
+        )
+        shades = colormaps["viridis"](np.linspace(0, 0.85, len(self._results)))
+        for shade, (horizon, result) in zip(shades, self._results.items(), strict=True):
+            table = mean_by_date(result.forecasts[model]).to_frame(f"Horizon {horizon}")
+            drawn |= drawing.lines(ax, table, color=shade, linestyle="-")
+        return drawing.named(ax, dict(list(drawn.items())[:: -(-len(drawn) // 12)]))
+
+    def relative_rmse(self, ax: Axes | None = None, *, against: str = "benchmark") -> Axes:
+        """Each model's RMSE over that of `against`, a model or the benchmark, by horizon."""
+        ratios = {n: result.relative_rmse(against)["relative_rmse"] for n, result in self._results.items()}
+        ax = style.axes(ax, x="Horizon", y=f"RMSE over that of {against}", title="Relative RMSE by horizon")
+        drawing.zero_line(ax, 1)
+        ax.locator_params("x", integer=True, min_n_ticks=1)
+        return self._marked(ax, pd.DataFrame(ratios).T.drop(columns=against))
+
+    def days_to_release(self, ax: Axes | None = None) -> Axes:
+        """Each model's RMSE as the outcome's first release comes nearer, over all horizons."""
+        tables = [result.by_days_to_release()["rmse"].unstack() for result in self._results.values()]
+        ax = style.axes(ax, x="Days to the first release", y="RMSE", title="Accuracy by days to release")
+        ax.invert_xaxis()
+        return self._marked(ax, pd.concat(tables).sort_index())
+
+    def __repr__(self) -> str:
+        return f"<Plots: {', '.join(name for name in dir(self) if not name.startswith('_'))}>"
+
+    def _marked(self, ax: Axes, table: pd.DataFrame) -> Axes:
+        drawn = drawing.Drawn()
+        names = [name for name in ranking(self._results) if name in table][:MOST_MODELS]
+        for name in [*names, *(["benchmark"] if "benchmark" in table else [])]:
+            look = {"color": style.GREY, "linestyle": "--"} if name == "benchmark" else {}
+            (drawn[name],) = ax.plot(table.index, table[name], marker="o", markersize=3, **look)
+        return drawing.named(ax, drawn)
+
+    def _pick(self, model: str | None, scaled: bool = False) -> str:
+        first = next(iter(self._results.values()))
+        best = min(ranking(self._results), key=lambda name: scaled and name in first.signals)
+        return first.forecast_evaluation.pick(best if model is None else model)
+
+
+def ranking(results: Mapping[int, Contents]) -> list[str]:
+    """The models, by their mean rank over the horizons."""
+    orders = [result.forecast_evaluation.ranking for result in results.values()]
+    return sorted(orders[0], key=lambda name: sum(order.index(name) for order in orders))
+
+
+def has_paths(results: Mapping[int, Contents]) -> bool:
+    """Whether all horizons forecast the same amount of each period, so that one line shows the outcome."""
+    evaluation = next(iter(results.values())).forecast_evaluation
+    if evaluation.is_panel or not evaluation.is_amount or evaluation.signals == evaluation.models:
+        return False
+    values = _by_period(results).groupby("period")["outcome"].nunique()
+    return bool(values.max() == 1)
+
+
+def _by_period(results: Mapping[int, Contents]) -> pd.DataFrame:
+    return pd.concat(
+        pd.DataFrame({"period": result.periods, "outcome": result.outcomes}) for result in results.values()
+    )
