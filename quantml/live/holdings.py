@@ -1,8 +1,9 @@
-"""What is held now, from a file as a broker or a spreadsheet saves it, and the trades to the target."""
+"""What is held now, from a file as a broker or a spreadsheet saves it."""
 
 import os
 import re
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
@@ -13,7 +14,6 @@ import pandas as pd
 
 from quantml.clock.periods import Floats, Mask
 from quantml.errors import InputError
-from quantml.portfolio.simulator import buffered
 from quantml.sources.cells import cell_text, is_number
 from quantml.sources.table import Table, key
 from quantml.sources.upload import Options, Upload
@@ -35,11 +35,12 @@ _MOST_GROSS = 5  # bare weights that add up to more than this may be percentages
 
 @dataclass(frozen=True, eq=False)
 class Holdings:
-    """Shares of wealth by asset, without cash; the wealth, if money was given; and what was understood."""
+    """Shares of wealth by asset, without cash; the wealth, if money was given; notes; and any prices."""
 
     weights: pd.Series
     wealth: float | None
     notes: list[str]
+    prices: pd.Series
 
 
 class Listing(NamedTuple):
@@ -101,26 +102,34 @@ def _no_columns(name: str) -> InputError:
     )
 
 
-def interpret(listing: Listing, known: Mapping[str, Hashable]) -> Holdings:
-    """Return the holdings in a listing. `known` gives the study's asset for each way of spelling one."""
-    table = listing.table
+def interpret(listing: Listing, known: Mapping[str, Hashable], prices: pd.Series | None = None) -> Holdings:
+    """Return the holdings in a listing. `known` gives the study's asset for each way of spelling one.
+
+    `prices` serve where the listing shows none.
+    """
+    table, prices = listing.table, pd.Series(dtype=float) if prices is None else prices
     amount, weight, shares, price = sizes = [
         _column(table, spellings) for spellings in (_AMOUNT, _WEIGHT, _SHARES, _PRICE)
     ]
     ids = _column(table, _ASSET) or next((name for name in table.names if name not in sizes), None)
-    if ids is None or not (amount or weight or (shares and price)):
+    if ids is None or not (amount or weight or (shares and (price or len(prices)))):
         raise _no_columns(table.source)
     table, labels = _positions(listing, ids, known)
     is_cash = _cash_rows(table.source, labels, known)
+    assets = _assets(labels, known)
     if amount or not weight:
-        values = _amounts(table, amount, shares, price, is_cash)
+        if amount or price:
+            values = _amounts(table, amount, shares, price, is_cash)
+        else:
+            values = _valued(table, shares, assets, prices, is_cash)
+        prices = _with_own_prices(prices, table, shares, price, pd.Series(values, assets).mask(is_cash))
         wealth = scale = float(values.sum())
         reading = f"money, {wealth:,.2f} in all" + ("" if is_cash.any() else ", as no row names any cash")
     else:
         values, wealth = _numbers(table, weight), None
         scale = _weight_scale(table, weight, values, bool(is_cash.any()))
         reading = "percentages" if scale == 100 else "shares of wealth"
-    weights = pd.Series(values / scale, _assets(labels, known))[~is_cash].groupby(level=0, sort=False).sum()
+    weights = pd.Series(values / scale, assets)[~is_cash].groupby(level=0, sort=False).sum()
     notes = [f"{table.source} is read as {reading}; {1 - weights.sum():z.1%} is in cash."]
     if unknown := [asset for asset in weights.index[weights != 0] if str(asset) not in known]:
         notes.append(
@@ -128,7 +137,7 @@ def interpret(listing: Listing, known: Mapping[str, Hashable]) -> Holdings:
             f"{', '.join(unknown[:10])}{', ...' if len(unknown) > 10 else ''}. "
             f"Its ids look like {next(iter(known))}."
         )
-    return Holdings(weights, wealth, notes)
+    return Holdings(weights, wealth, notes, prices)
 
 
 def _positions(listing: Listing, ids: str, known: Mapping[str, Hashable]) -> tuple[Table, list[str]]:
@@ -185,6 +194,33 @@ def _amounts(table: Table, amount: str | None, shares: Any, price: Any, is_cash:
         values = _numbers(table, amount)
         if _has_percent_signs(table, amount) or (not is_cash.any() and np.abs(values).sum() <= _MOST_GROSS):
             raise InputError(f"{table.where(amount)(-1)} looks like weights, not money. Name it 'weight'.")
+    return _with_wealth(table, values)
+
+
+def _valued(table: Table, shares: Any, assets: pd.Index, prices: pd.Series, is_cash: Mask) -> Floats:
+    """Shares at the known prices. Those of cash are money."""
+    unit = np.where(is_cash, 1, prices.rename(str).reindex(assets.map(str)))
+    if np.isnan(unit).any():
+        raise InputError(
+            f"{table.source} holds shares of {assets[np.isnan(unit)][0]!r}, whose price is not known. Add a "
+            "column named 'price' or 'value'."
+        )
+    return _with_wealth(table, _numbers(table, shares) * unit)
+
+
+def _with_own_prices(
+    prices: pd.Series, table: Table, shares: str | None, price: str | None, values: pd.Series
+) -> pd.Series:
+    """The prices, with the listing's own in their place, so that selling a position sells all its shares."""
+    with suppress(InputError):  # beside a value, these columns may hold anything
+        if shares:
+            prices = pd.concat([prices, values / pd.Series(table.numbers(shares), values.index)])
+        elif price:
+            prices = pd.concat([prices, pd.Series(table.numbers(price), values.index)[values.notna()]])
+    return prices[(prices > 0) & (prices < np.inf)].groupby(str, sort=False).last()
+
+
+def _with_wealth(table: Table, values: Floats) -> Floats:
     if values.sum() <= 0:
         raise InputError(
             f"{table.source} adds up to {values.sum():,.2f}. Add a row for cash, short proceeds included."
@@ -216,18 +252,3 @@ def _weight_scale(table: Table, column: str, values: Floats, has_cash: bool) -> 
             "remove the cash row to have the rest taken as cash."
         )
     return scale
-
-
-def trades(holdings: Holdings, weights: pd.DataFrame, buffer: float) -> pd.DataFrame:
-    """Return by (model, asset) the weight `held`, the `target`, the `trade` and any `amount` of money."""
-    assets = pd.Index(
-        list(dict.fromkeys([*weights.index, *holdings.weights.index])), dtype=object, name="asset"
-    )
-    held, tables = holdings.weights.reindex(assets, fill_value=0.0), {}
-    for model, column in weights.set_axis(weights.index.astype(object)).items():
-        target = column.reindex(assets, fill_value=0.0)
-        trade = buffered(target.to_numpy(), held.to_numpy(), buffer) - held
-        moves = pd.DataFrame({"held": held, "target": target, "trade": trade})
-        tables[model] = moves[(held != 0) | (target != 0)]
-    table = pd.concat(tables, names=["model", "asset"])
-    return table if holdings.wealth is None else table.assign(amount=table["trade"] * holdings.wealth)

@@ -21,8 +21,9 @@ from quantml.features.feature import Feature
 from quantml.live import attribution, freshness, track
 from quantml.live.attribution import Forecaster
 from quantml.live.decision import LiveTimetable, dataset_until, forecast_last, on_day, rows_on
-from quantml.live.holdings import Holdings, HoldingsSource, interpret, read, trades
+from quantml.live.holdings import Holdings, HoldingsSource, interpret, read
 from quantml.live.news import news
+from quantml.live.orders import Prices, asset_name, known_prices, trades
 from quantml.live.prediction import Prediction
 from quantml.portfolio.portfolio import Portfolio
 from quantml.records import recorder
@@ -39,6 +40,7 @@ def predict(
     as_of: DateLike | None = None,
     since: DateLike | None = None,
     holdings: HoldingsSource | None = None,
+    prices: Prices | None = None,
     decimal: str | None = None,
     model: str | None = None,
     parameters: Mapping[str, object] | None = None,
@@ -60,7 +62,10 @@ def predict(
         Also split the change in the forecast since the end of this day by release, as `news`.
     holdings : path, DataFrame, Series or dict, optional
         What is held now: a table of assets with their `weight`, or their `value` with a row for cash; or
-        weights by asset.
+        weights by asset. A rule that reads its book is handed these. Without them it gets the backtest's.
+    prices : Feature, Series or dict, optional
+        Raw prices by asset, to give trades in shares. By default, those stored beside the returns. Any in
+        the holdings come first.
     decimal : {".", ","}, optional
         The decimal mark of the holdings, if their numbers leave that open.
     model : str, optional
@@ -103,7 +108,8 @@ def predict(
     dataset = dataset_until(chosen, timetable)
     held = None
     if listing is not None and chosen.portfolio is not None:
-        held = interpret(listing, _spellings(chosen.portfolio, dataset))
+        quotes = known_prices(prices, chosen.portfolio, data, timetable.now)
+        held = interpret(listing, _spellings(chosen.portfolio, dataset), quotes)
     dataset, forecasts = forecast_last(chosen, dataset, n_jobs, recorder.checkpoint_folder(whole))
     now = Forecaster(chosen, dataset, forecasts, timetable.now).on(timetable.now)
     releases = None if since is None else _news(now, periods.to_day(since, "since"), n_jobs)
@@ -174,7 +180,7 @@ def _prediction(
     )
     weights = orders = None
     if portfolio is not None:
-        weights = _weights(now, portfolio)
+        weights = _weights(now, portfolio, held)
         orders = None if held is None else trades(held, weights, portfolio.buffer)
     track.append(whole, hashes.code, _with_benchmark(now), weights, is_live)
     day = periods.day_text(now.day)
@@ -203,12 +209,14 @@ def _date(day: int | None) -> pd.Timestamp | None:
     return None if day is None else periods.to_dates([day])[0]
 
 
-def _weights(now: Forecaster, portfolio: Portfolio) -> pd.DataFrame:
+def _weights(now: Forecaster, portfolio: Portfolio, held: Holdings | None) -> pd.DataFrame:
     """The standing targets, for today's universe and whatever else is held."""
     grid, columns = now.dataset.grid, {}
+    is_extra = now.day not in now.dataset.timetable.days(unending(now.study.decide), "decide")
     for name, forecasts in now.forecasts.by_model.items():
-        weights = target_weights(now.study, now.dataset, forecasts)
-        weights = weights.to_frame(_asset(portfolio)) if weights.ndim == 1 else weights
+        books = None if held is None else {"": {now.day: held.weights}}
+        weights = target_weights(now.study, now.dataset, forecasts, books, is_extra=is_extra)
+        weights = weights.to_frame(asset_name(portfolio)) if weights.ndim == 1 else weights
         columns[name] = weights[periods.to_days(weights.index) <= now.day].tail(1).sum()
     targets = pd.DataFrame(columns).fillna(0.0)
     if grid.entities is None:
@@ -217,19 +225,12 @@ def _weights(now: Forecaster, portfolio: Portfolio) -> pd.DataFrame:
     return targets[targets.index.isin(universe) | targets.any(axis=1)].rename_axis("entity")
 
 
-def _asset(portfolio: Portfolio) -> str:
-    """The name of a portfolio's one asset."""
-    if isinstance(portfolio.returns, Feature):
-        return portfolio.returns.node.text
-    return str(getattr(portfolio.returns, "name", None) or "asset")
-
-
 def _spellings(portfolio: Portfolio, dataset: Dataset) -> dict[str, Hashable]:
     """The assets by their ids as text. One asset also goes by any part of its name."""
     returns = portfolio.returns
     traded = returns.node.entities if isinstance(returns, Feature) else getattr(returns, "columns", None)
     if traded is None:
-        name = _asset(portfolio)
+        name = asset_name(portfolio)
         return dict.fromkeys([name, *name.split("/")[1:]], name)
     return {str(asset): asset for ids in (traded, dataset.grid.entities) if ids is not None for asset in ids}
 

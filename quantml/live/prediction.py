@@ -14,6 +14,8 @@ _SHOWN = 20  # rows of a long table that the text shows
 _MOST_SHOWN = 60  # inputs or features that are still shown whole
 _FORMS: dict[Hashable, str] = {
     "amount": ",.2f",
+    "price": ",.2f",
+    "shares": ",.10g",
     "n": ",.0f",
     "shift": ".2f",
     "outside": ".0%",
@@ -51,7 +53,7 @@ class Prediction:
         Asset by model, the target shares of wealth. None without a portfolio.
     trades : DataFrame or None
         By (model, asset), the weight `held`, the `target` and the `trade`, with its `amount` if the holdings
-        were money. None without holdings.
+        were money, and then the `price` and `shares` where a price is known. None without holdings.
     inputs : DataFrame
         By name, the latest `period`, its `age` and `max_age` in days, and the last release (`known_at`).
     drivers : DataFrame

@@ -137,6 +137,12 @@ class Desk:
             return np.zeros(1, np.intp)
         return entity_positions(self.assets, labels)
 
+    def book(self, held: pd.Series) -> Floats:
+        """Return holdings as an array. Any that the portfolio does not trade count as sold."""
+        if self.is_lone and self.assets[0] == 0:  # a series with no name
+            held = held.rename({"asset": 0})
+        return self.placed(held[entity_positions(self.assets, held.index) >= 0], "holdings")
+
     def placed(self, weights: pd.Series, what: str) -> Floats:
         """Return weights by label as an array, and refuse any in an asset that has no returns."""
         return self._placed(weights.to_numpy(), weights.index, self.positions(weights.index), 0, what)

@@ -2,6 +2,10 @@
 
 Every number is a parameter. The arrays are padded with assets that are held at zero, so that a universe
 which changes a little needs no new program.
+
+A long-only answer holds few of a large universe. So the program is first solved on the assets that are held
+or look best. Its dual values then price the others, and any that would improve the answer join for another
+round. When none would, the answer is that of the whole problem.
 """
 
 import warnings
@@ -11,12 +15,15 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from quantml.clock.periods import Floats
+from quantml.clock.periods import Floats, Mask
 from quantml.errors import InputError
 from quantml.portfolio.covariance import Risk
 
 _FAR = 100.0  # times wealth: stands for no bound
-_ROOM = 1.1  # by which a program is enlarged when it is outgrown
+_FIRST = 100  # assets with the best forecasts, which the first round tries
+_BY_ASSET = ("gain", "low", "high", "rows", "loadings", "specific")  # and each centre
+_TIE = 1e-6  # an asset this close to being worth buying joins too
+_SETTINGS = {"tol_gap_abs": 1e-9, "tol_gap_rel": 1e-9, "direct_solve_method": "qdldl"}  # twice as fast here
 
 
 class Box(NamedTuple):
@@ -52,17 +59,33 @@ class Solver:
     """Solves one problem after another, and keeps a compiled program for each form that they take."""
 
     def __init__(self) -> None:
-        self._programs: dict[tuple[str, ...], _Program] = {}
+        self._programs: dict[tuple[tuple[str, tuple[int, ...]], ...], _Program] = {}
 
     def solve(self, problem: Problem) -> Floats | None:
         """Return the best weights, or None if none meet the limits."""
         values = dict(_numbers(problem))
-        program = self._programs.get(tuple(values))
-        if program is None or not program.fits(values):
-            shapes = {name: np.shape(value) for name, value in values.items()}
-            program = self._programs[tuple(values)] = _Program(shapes, 1 if program is None else _ROOM)
-        weights = program.solve(values)
-        return None if weights is None else weights[: len(problem.gain)]
+        by_asset = [name for name in values if name in _BY_ASSET or name.endswith("centre")]
+        tried = _first_tried(values)
+        while True:
+            part = values | {name: values[name][..., tried] for name in by_asset}
+            program = self._program(part)
+            if (found := program.solve(part)) is None:
+                if tried.all():
+                    return None
+                tried[:] = True
+                continue
+            worth = np.where(tried, -np.inf, program.marginal_gains(values))
+            if not (count := np.count_nonzero(worth > -_TIE)):
+                weights = np.zeros(len(tried))
+                weights[tried] = found[: tried.sum()]
+                return weights
+            tried[np.argsort(-worth)[: min(count, tried.sum() // 2)]] = True
+
+    def _program(self, values: dict[str, Any]) -> "_Program":
+        form = tuple((name, tuple(map(_with_room, np.shape(value)))) for name, value in values.items())
+        if form not in self._programs:
+            self._programs[form] = _Program(dict(form))
+        return self._programs[form]
 
     def at_odds(self, problem: Problem) -> list[str]:
         """Return limits that cannot all be met, though they could be without any one of them."""
@@ -72,6 +95,22 @@ class Solver:
             if self.solve(replace(problem, gain=0 * problem.gain, aversion=0, limits=others)) is None:
                 limits = others
         return list(limits)
+
+
+def _with_room(size: int) -> int:
+    """A size rounded up by at most an eighth, so that similar sizes share a program."""
+    step = 1 << max(size.bit_length() - 4, 0)
+    return -(-size // step) * step
+
+
+def _first_tried(values: dict[str, Any]) -> Mask:
+    """The assets that look best, and all for which a weight of zero is not both the least and free."""
+    centres = [centre != 0 for name, centre in values.items() if name.endswith("centre")]
+    tried = np.any([values["low"] != 0, values["high"] < 0, *centres], axis=0)
+    best = np.argsort(-values["gain"])
+    enough = np.searchsorted(np.cumsum(np.maximum(values["high"][best], 0)), 1.5)  # to spend wealth, and more
+    tried[best[: max(_FIRST, enough)]] = True
+    return tried | (tried.mean() > 0.5)
 
 
 def _numbers(problem: Problem) -> Iterator[tuple[str, Any]]:
@@ -103,20 +142,21 @@ def _numbers(problem: Problem) -> Iterator[tuple[str, Any]]:
 
 
 class _Program:
-    def __init__(self, shapes: dict[str, tuple[int, ...]], room: float) -> None:
+    def __init__(self, shapes: dict[str, tuple[int, ...]]) -> None:
         import cvxpy as cp  # an extra, and slow to import
 
         self.given = given = {
-            name: cp.Parameter(tuple(int(size * room) for size in shape), nonneg=name.endswith("cost"))
-            for name, shape in shapes.items()
+            name: cp.Parameter(shape, nonneg=name.endswith("cost")) for name, shape in shapes.items()
         }
         self.weights = w = cp.Variable(given["gain"].shape)
         gain, limits = given["gain"] @ w, [w >= given["low"], w <= given["high"]]
+        self.links = links = {}  # the constraints that tie the assets together
         if "rows" in given:
-            limits += [given["rows"] @ w >= given["rows low"], given["rows"] @ w <= given["rows high"]]
+            links["floor"] = given["rows"] @ w >= given["rows low"]
+            links["ceiling"] = given["rows"] @ w <= given["rows high"]
         if "loadings" in given:
             exposure = cp.Variable(given["loadings"].shape[0])
-            limits.append(exposure == given["loadings"] @ w)
+            links["exposure"] = exposure == given["loadings"] @ w
         for name in (name for name in given if name.endswith(("limit", "cost"))):
             number, norm, role = name.split()
             if norm == "sum":
@@ -137,12 +177,15 @@ class _Program:
                 limits.append(measure <= given[name])
             else:
                 gain -= given[name] * measure
-        self.problem = cp.Problem(cp.Maximize(gain), limits)
+        self.problem = cp.Problem(cp.Maximize(gain), [*limits, *links.values()])
 
-    def fits(self, values: dict[str, Any]) -> bool:
-        return all(
-            np.less_equal(np.shape(value), self.given[name].shape).all() for name, value in values.items()
-        )
+    def marginal_gains(self, values: dict[str, Any]) -> Floats:
+        """At the last answer, the most that a first unit of each asset left out would add."""
+        gains = values["gain"] - sum(size for name, size in values.items() if name.endswith("sum cost"))
+        for name, link in self.links.items():
+            rows = values["loadings" if name == "exposure" else "rows"]
+            gains = gains + (-1 if name == "ceiling" else 1) * link.dual_value[: len(rows)] @ rows
+        return gains
 
     def solve(self, values: dict[str, Any]) -> Floats | None:
         from cvxpy import SolverError
@@ -153,7 +196,7 @@ class _Program:
             self.given[name].value = padded
         try:
             with warnings.catch_warnings(action="ignore", category=UserWarning):  # the status is read below
-                self.problem.solve("CLARABEL", warm_start=False, tol_gap_abs=1e-9, tol_gap_rel=1e-9)
+                self.problem.solve("CLARABEL", warm_start=False, **_SETTINGS)
             status = self.problem.status
         except SolverError:
             status = "a numerical error"

@@ -79,8 +79,7 @@ class Stepper:
         run = _Run(desk, step, fills > desk.seen)
         if self.books is not None and self.name in self.books:
             for decision in np.flatnonzero(np.isin(desk.days, list(self.books[self.name]))).tolist():
-                held = self.books[self.name][desk.days[decision]]
-                run.decide(decision, desk.placed(held[desk.positions(held.index) >= 0], "holdings"))
+                run.decide(decision, desk.book(self.books[self.name][desk.days[decision]]))
         else:
             run.books = None if self.books is None else self.books.setdefault(self.name, {})
             end = min(int(desk.seen[-1]) + 1, len(desk.data.days))
