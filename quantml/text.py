@@ -65,6 +65,15 @@ TERMS: dict[Hashable, Term] = {
     "beta": Term("Beta", ".2f", "to the benchmark"),
     "information_ratio": Term("Information ratio", ".2f"),
     "turnover": Term("Turnover", ",.0%", "buys plus sells over wealth, a year"),
+    "excess_return": Term("Excess return", ".2%", "its return a year less the benchmark’s"),
+    "tracking_error": Term("Tracking error", ".1%", "volatility of the difference, a year"),
+    "alpha": Term("Alpha", ".2%", "mean return a year that its beta does not explain"),
+    "alpha_t": Term("t of the alpha", ".2f", "Newey-West; does not allow for other trials"),
+    "trailing": Term("Trailing returns", ".1%"),
+    "weight": Term("Weight", ".1%"),
+    "trade": Term("Trade", ".2%"),
+    "mean_weight": Term("Mean weight", ".1%"),
+    "contribution": Term("Contribution", ".2%"),
     "gross_cagr": Term("Return before costs", ".1%", "compounded, a year"),
     "cost": Term("Costs", ".2%", "of wealth, a year"),
     "cost_bps": Term("Costs per unit traded", ",.1f", "basis points"),
@@ -78,7 +87,9 @@ TERMS: dict[Hashable, Term] = {
         "Certainty-equivalent gain", ".2%", "over the benchmark, a year, at a risk aversion of 3"
     ),
     "cagr_over_constant_mix": Term(
-        "Over a constant mix", ".2%", "a year, against the benchmark held at the same mean exposure"
+        "Over a constant mix",
+        ".2%",
+        "a year, against its own mean weights; if its assets come and go, the benchmark at its mean exposure",
     ),
     "probabilistic_sharpe": Term(
         "Probabilistic Sharpe", ".1%", "confidence that it beats cash, as the only trial"

@@ -13,6 +13,8 @@ from .comparison import clark_west as clark_west
 from .comparison import diebold_mariano as diebold_mariano
 from .comparison import model_confidence_set as model_confidence_set
 from .comparison import pesaran_timmermann as pesaran_timmermann
+from .contributions import attribution as attribution
+from .contributions import exposure_by_group as exposure_by_group
 from .events import always_up as always_up
 from .events import calibration_table as calibration_table
 from .events import directional_accuracy as directional_accuracy
@@ -32,6 +34,8 @@ from .intervals import sharpe_interval as sharpe_interval
 from .regimes import episodes as episodes
 from .regimes import false_alarms as false_alarms
 from .regimes import score_by as score_by
+from .repricing import capacity_curve as capacity_curve
+from .repricing import cost_curve as cost_curve
 from .returns import beta as beta
 from .returns import cagr as cagr
 from .returns import calmar as calmar

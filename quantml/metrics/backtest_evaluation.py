@@ -1,19 +1,23 @@
 """Backtests beside their benchmark, and the evidence that they beat it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from quantml import metrics
+from quantml.clock import periods
+from quantml.metrics import overlap
 from quantml.metrics.forecast_evaluation import interval_columns, table_by
 from quantml.metrics.history import by_period, first_to_last, over_shared_span, year_length
 from quantml.metrics.rows import ratio
+from quantml.metrics.strategies import NEUTRAL
+from quantml.portfolio.positions import Positions
 from quantml.portfolio.result import Backtest
 
-_NEUTRAL = 0.25  # the most net exposure, as a share of gross, of a portfolio that is not a bet on the market
+_TRAILING = {"1 month": 1, "3 months": 3, "1 year": 12} | {f"{n} years, a year": 12 * n for n in (3, 5, 10)}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -30,6 +34,8 @@ class BacktestEvaluation:
     against: str = "the benchmark"
     is_benchmark_named: bool = False  # if so, even a market-neutral strategy is judged against it
     trials: tuple[float, ...] = ()
+    has_trades: bool = True  # not so if a strategy is known only by its returns
+    _positions: dict[str, Positions] = field(default_factory=dict, init=False)
 
     @property
     def cash(self) -> pd.Series:
@@ -43,7 +49,9 @@ class BacktestEvaluation:
         if self.benchmark_turnover is not None:
             turnover["benchmark"] = self.benchmark_turnover
         net = {name: backtest.returns for name, backtest in self.backtests.items()}
-        return metrics.return_table(net, cash=self.cash, benchmark=self.benchmark, turnover=turnover)
+        return metrics.return_table(
+            net, cash=self.cash, benchmark=self.benchmark, turnover=turnover if self.has_trades else None
+        )
 
     @cached_property
     def returns(self) -> pd.DataFrame:
@@ -96,6 +104,18 @@ class BacktestEvaluation:
         return table_by("strategy", self.backtests, self._evidence)
 
     @cached_property
+    def relative(self) -> pd.DataFrame:
+        """By strategy and a year, against the benchmark: `excess_return`, `tracking_error`, `alpha`."""
+        return table_by("strategy", self.backtests, self._relative)
+
+    def positions(self, name: str) -> Positions:
+        """Return a strategy's holdings. They may be large, so only the last one asked for is kept."""
+        if name not in self._positions:
+            self._positions.clear()
+            self._positions[name] = self.backtests[name].positions
+        return self._positions[name]
+
+    @cached_property
     def selection(self) -> pd.Series:
         """Whether picking the best of these strategies means anything."""
         own = self.returns[list(self.backtests)]
@@ -111,7 +131,7 @@ class BacktestEvaluation:
     def is_neutral(self, name: str) -> bool:
         """Whether a strategy is about as short as it is long, on average."""
         held = self.backtests[name].exposures.mean()
-        return bool(abs(held["net"]) < _NEUTRAL * held["gross"])
+        return bool(abs(held["net"]) < NEUTRAL * held["gross"])
 
     def benchmark_for(self, name: str) -> pd.Series | None:
         """The returns that a strategy must beat. None means cash, as for one that is market neutral."""
@@ -149,7 +169,7 @@ class BacktestEvaluation:
         backtest = self.backtests[name]
         gross = self.beside(backtest.gross_returns)
         cost, exposures = (gross - self.returns[name]).mean() * self.year, backtest.exposures.iloc[:-1].mean()
-        turnover, rival = self.performance.loc[name, "turnover"], self.benchmark_for(name)
+        turnover, rival = self.performance.loc[name].get("turnover", np.nan), self.benchmark_for(name)
         spans = over_shared_span(self._net | {repr(name): backtest.gross_returns}, None)
         own_gross, year = spans[self._names.index(name)]
         return {
@@ -163,14 +183,30 @@ class BacktestEvaluation:
             "net_exposure": exposures["net"],
         }
 
+    def _relative(self, name: str) -> dict[str, float]:
+        own, rival, cash = self.returns[name], self.returns["benchmark"], self.beside(self.cash)
+        figures = self.performance.loc[name]
+        unexplained = (own - cash - figures["beta"] * (rival - cash)).dropna().round(14)
+        return {
+            "excess_return": figures["cagr"] - self.performance.loc["benchmark", "cagr"],
+            "tracking_error": (own - rival).std() * self.year**0.5,
+            "information_ratio": figures["information_ratio"],
+            "alpha": unexplained.mean() * self.year,
+            "alpha_t": overlap.newey_west_t(unexplained.to_numpy(), 1),
+            "beta": figures["beta"],
+        }
+
     def _evidence(self, name: str) -> dict[str, float]:
         own, cash = self.returns[name], self.cash
         row = interval_columns("sharpe", metrics.sharpe_interval(own, cash=cash))
         if self.benchmark is not None:
             rival = self.returns["benchmark"]
-            mix = metrics.constant_mix(self.backtests[name].exposures["net"].iloc[:-1], rival, cash)
             row |= interval_columns("sharpe_gap", metrics.sharpe_interval(own, rival, cash=cash))
             row["certainty_equivalent_gain"] = metrics.certainty_equivalent_gain(own, rival)
+        if self.benchmark is not None and self.has_trades:
+            mix = self.backtests[name].constant_mix
+            if mix is None:
+                mix = metrics.constant_mix(self.backtests[name].exposures["net"].iloc[:-1], rival, cash)
             row["cagr_over_constant_mix"] = metrics.cagr(own) - metrics.cagr(self.beside(mix))
         row["probabilistic_sharpe"] = metrics.probabilistic_sharpe(own, cash)
         row["deflated_sharpe"] = self.deflated_sharpe(name)
@@ -194,3 +230,23 @@ def deepest_drawdowns(returns: pd.Series, count: int = 5) -> pd.DataFrame:
         rows.append([spell.index[0], spell.idxmin(), after[0] if len(after) else None, spell.min()])
     columns = ["began", "trough", "recovered", "depth"]
     return pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1), columns)
+
+
+def trailing_returns(returns: pd.DataFrame, year: float) -> pd.DataFrame:
+    """Each column compounded over the spans that end with it and that it covers; a year, if over one."""
+    if np.isnan(year):
+        return returns.iloc[:0]
+    growth = (1 + returns).clip(lower=0)
+    months = periods.to_dates(periods.to_days(returns.index))
+    last, rows = months[-1], {}
+    for label, count in _TRAILING.items():
+        start = last - pd.DateOffset(months=count)
+        if year <= 12 or (last + pd.offsets.BDay()).month != last.month:  # whole months, however dated
+            start += pd.offsets.MonthEnd(0)
+        inside = months > start
+        is_covered = not inside.all() or len(returns) >= round(year * count / 12)
+        if is_covered and count * year >= 12:
+            rows[label] = growth[inside].prod() ** min(1, 12 / count) - 1
+    is_long = returns.iloc[:, 0].count() > year
+    rows["All, a year" if is_long else "All"] = returns.apply(metrics.cagr) if is_long else growth.prod() - 1
+    return pd.DataFrame(rows).T

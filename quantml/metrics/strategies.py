@@ -1,5 +1,10 @@
 """What a strategy adds: beyond known factors, beyond its costs, and beyond its average exposure."""
 
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, TypeGuard
+
 import numpy as np
 import pandas as pd
 
@@ -11,9 +16,58 @@ from quantml.metrics.history import by_period, is_set_aside, traded, year_length
 from quantml.metrics.returns import deviation
 from quantml.metrics.rows import mean, ratio
 
+if TYPE_CHECKING:
+    from quantml.portfolio.result import Backtest
+
+NEUTRAL = 0.25  # the most net exposure, as a share of gross, of a portfolio that is not a bet on the market
+
+
+def require_backtest(backtest: object, function: str) -> None:
+    """Refuse what is neither a fresh nor a loaded backtest."""
+    if not is_backtest(backtest):
+        raise InputError(
+            f"{function} takes a backtest, such as result.backtests[model], not a {type(backtest).__name__}."
+        )
+
+
+def is_backtest(value: object) -> TypeGuard[Backtest]:
+    """Whether this is a fresh or a loaded backtest."""
+    return not isinstance(value, pd.Series | pd.DataFrame) and hasattr(value, "gross_returns")
+
+
+def factor_rows(
+    returns: Values | Backtest, factors: Columns, cash: Values
+) -> tuple[pd.DataFrame, list[Hashable]]:
+    """By period: `returns`, each factor, and the `cash` return to subtract. Also the factors' names."""
+    named = {
+        name: values.as_of() if hasattr(values, "as_of") else values  # a feature, as it is known now
+        for name, values in named_columns(factors, "factors").items()
+    }
+    for name in list(named):
+        spelling = str(name).lower().rpartition("/")[2]
+        if spelling == "rf" and is_backtest(returns):
+            bills = named.pop(name)
+            cash = bills if cash is None else cash
+        elif spelling in ("rf", "alpha"):
+            raise InputError(f"{name!r} is no factor. Drop that column; a risk-free rate goes in cash=.")
+    inputs = {repr(name): values for name, values in named.items()}
+    if not is_backtest(returns):
+        return by_period({"returns": returns} | inputs, cash=0.0 if cash is None else cash), list(named)
+    backtest = returns
+    if backtest.cash_returns.any():
+        return by_period({"returns": backtest.returns} | inputs, cash=backtest.cash_returns), list(named)
+    invested = 1 - backtest.exposures["cash"].shift().iloc[1:]
+    if cash is None and abs(invested.mean()) > NEUTRAL * backtest.exposures["gross"].mean():
+        raise InputError(
+            f"The backtest has {invested.mean():.0%} of its wealth invested but no cash returns, so the "
+            "risk-free rate would count as alpha. Pass cash=, here or to the backtest."
+        )
+    table = by_period({"returns": backtest.returns} | inputs, cash=0.0 if cash is None else cash)
+    return table.assign(cash=table["cash"] * invested), list(named)
+
 
 def factor_alpha(
-    returns: Values,
+    returns: Values | Backtest,
     factors: Columns,
     cash: Values = None,
     *,
@@ -24,12 +78,13 @@ def factor_alpha(
 
     Parameters
     ----------
-    returns : Series or array
-        Simple returns, by period.
+    returns : Backtest, Series or array
+        Simple returns, by period. A backtest knows what to subtract: the cash return that it earned or, if
+        it was given none, `cash` on just the share of wealth that it invested.
     factors : DataFrame or dict
-        A column per factor, without the risk-free rate.
+        A column or feature per factor. With a backtest, a column `RF` serves as `cash`.
     cash : Series or number, optional
-        The risk-free return. Leave it out for a long-short spread, which is an excess return already.
+        The risk-free return. With a Series, leave it out for a spread that is an excess return already.
     horizon : int, default 1
         How many periods one return spans.
     periods_per_year : float, optional
@@ -44,12 +99,7 @@ def factor_alpha(
     """
     from statsmodels.regression.linear_model import OLS
 
-    named = named_columns(factors, "factors")
-    for name in named:
-        if str(name).lower().rpartition("/")[2] in ("rf", "alpha"):
-            raise InputError(f"{name!r} is no factor. Drop that column; a risk-free rate goes in cash=.")
-    inputs = {"returns": returns} | {repr(name): values for name, values in named.items()}
-    table = by_period(inputs, cash=0.0 if cash is None else cash)
+    table, named = factor_rows(returns, factors, cash)
     year, rows = year_length(table.index, periods_per_year), table.dropna().to_numpy()
     gains, n = rows[:, 0] - rows[:, -1], len(rows)
     design = np.column_stack([np.ones(n), rows[:, 1:-1]])

@@ -174,7 +174,7 @@ def backtest(
         cash = cash if isinstance(cash, Cash) else Cash(cash)
         interest = cash_returns(MarketData.from_table(cash.returns, "cash", data.closes), cash.max_rate, data)
     plan = make_plan(decisions, data, interest, terms, convention)
-    return Backtest(plan, simulate(plan), convention, cash is not None)
+    return Backtest(plan, simulate(plan), convention, cash is not None, capital=capital)
 
 
 def simulate(plan: Plan) -> Path:

@@ -15,6 +15,12 @@ from quantml.portfolio.side_inputs import SideInput
 
 def group_reader(groups: object, days: Days, assets: pd.Index) -> Callable[[int], np.ndarray]:
     """Return a function from the position of a day to each asset's label, or None where it has none."""
+    labels, columns = group_table(groups, days, assets)
+    return lambda day: np.where(columns >= 0, labels[min(day, len(labels) - 1), columns], None)
+
+
+def group_table(groups: object, days: Days, assets: pd.Index) -> tuple[np.ndarray, Days]:
+    """Return the labels, with a row for each day or one for all, and each asset's column; -1 for none."""
     if isinstance(groups, Mapping | pd.Series):
         table = pd.DataFrame([pd.Series(groups, dtype=object)])
     elif isinstance(groups, pd.DataFrame):
@@ -26,5 +32,10 @@ def group_reader(groups: object, days: Days, assets: pd.Index) -> Callable[[int]
         table = groups.at(periods.to_dates(days))
     else:
         raise InputError(f"groups= takes a dict or Series by asset, or a panel by date, not {groups!r}.")
-    labels, columns = table.to_numpy(), entity_positions(table.columns, assets, "groups")
-    return lambda day: np.where(columns >= 0, labels[min(day, len(labels) - 1), columns], None)
+    columns = entity_positions(table.columns, assets, "groups")
+    if (columns < 0).all():
+        raise InputError(
+            f"groups= names none of the assets, such as {assets[0]!r}. Map each asset to its group, under "
+            "the labels of the returns."
+        )
+    return table.to_numpy(), columns

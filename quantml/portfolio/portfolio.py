@@ -1,6 +1,6 @@
 """`Portfolio`: a sizing rule, returns and costs, waiting for forecasts."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, InitVar, dataclass, field, fields, replace
 from functools import cached_property
 
@@ -20,8 +20,10 @@ from quantml.portfolio.backtest import Decisions, Terms, check_missing, make_pla
 from quantml.portfolio.benchmark import Benchmark, checked, form_of, index_market, mix_weights, name_of
 from quantml.portfolio.cash import Cash, cash_returns
 from quantml.portfolio.desk import Blocks, Desk
+from quantml.portfolio.groups import group_table
 from quantml.portfolio.market_data import Exits, MarketData
 from quantml.portfolio.plan import Plan
+from quantml.portfolio.positions import Groups
 from quantml.portfolio.result import Backtest
 from quantml.portfolio.rule import (
     Reads,
@@ -94,7 +96,7 @@ max_participation, halted, buffer
     halted: Input | None = None
     buffer: float = 0
     benchmark: InitVar[Benchmark | None] = None
-    groups: Mapping[Hashable, Hashable] | Input | None = None
+    groups: "Groups | None" = None
     against: Benchmark | None = field(default=None, init=False)
 
     def __post_init__(self, benchmark: Benchmark | None) -> None:
@@ -104,6 +106,10 @@ max_participation, halted, buffer
         require_sizing(self.sizing)
         object.__setattr__(self, "sizing", bound_sizing(self.sizing))
         check_missing(self.missing)
+        if not isinstance(self.groups, Mapping | Input | None):
+            raise InputError(
+                f"groups= takes each asset's group, as {{'SPY': 'Stocks'}}, not {self.groups!r}."
+            )
 
     def weights(self, forecasts: Table, fill: str | None = None) -> Table:
         """Return the target weights for some forecasts.
@@ -341,7 +347,28 @@ class Trader:
         plan = self._plan(weights, end)
         plan = plan if sizing is None else with_orders(plan, sizing, weights)
         has_cash = self.portfolio.cash is not None
-        return Backtest(plan, simulate(plan), self._convention, has_cash, weights, (*caveats, *cut_short))
+        return Backtest(
+            plan,
+            simulate(plan),
+            self._convention,
+            has_cash,
+            weights,
+            (*caveats, *cut_short),
+            capital=self.portfolio.capital,
+            _groups=self._groups,
+        )
+
+    @cached_property
+    def _groups(self) -> "Groups | None":
+        """The portfolio's groups, or else those of its rule. A mistake in them shows now, not at saving."""
+        owners = [
+            self.portfolio,
+            *(rule for rule in nested(self.portfolio.sizing) if not is_users_code(rule)),
+        ]
+        groups = next((own for owner in owners if (own := getattr(owner, "groups", None)) is not None), None)
+        if groups is not None:
+            group_table(groups, self.days[:1], self.data.assets)
+        return groups
 
     @property
     def _has_delistings(self) -> bool:

@@ -1,6 +1,6 @@
 """What a backtest returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +9,9 @@ import pandas as pd
 from quantml.clock.fills import Fill
 from quantml.clock.periods import Floats, max_age
 from quantml.errors import InputError
+from quantml.portfolio.fast import fast_path
 from quantml.portfolio.plan import EVENTS, Path, Plan
+from quantml.portfolio.positions import Groups, Positions, constant_plan, replay
 from quantml.portfolio.simulator import Detail, Simulator
 from quantml.portfolio.weights import Weights
 
@@ -34,6 +36,8 @@ class Backtest:
         Whether cash returns were given.
     name : str
         What a benchmark is, if the user named one; otherwise empty.
+    capital : float or None
+        The starting wealth, if market impact or volume depends on it.
     """
 
     _plan: Plan
@@ -43,6 +47,8 @@ class Backtest:
     _targets: Weights | None = None
     caveats: tuple[str, ...] = ()
     name: str = ""
+    capital: float | None = None
+    _groups: "Groups | None" = None
 
     @property
     def tied(self) -> pd.Index:
@@ -114,6 +120,48 @@ class Backtest:
     def contributions(self) -> pd.DataFrame:
         """Each asset's part of the gross return."""
         return self._table("contributions").iloc[1:]
+
+    @property
+    def positions(self) -> Positions:
+        """For the package's own use: the non-zero weights, trades and contributions, worked out anew."""
+        positions, path = replay(self._plan)
+        self._require_same(path)
+        return positions.grouped(self._groups)
+
+    @property
+    def has_positions(self) -> bool:
+        """For the package's own use: true, as only some loaded backtests lack them."""
+        return True
+
+    @property
+    def fees(self) -> pd.DataFrame:
+        """The `trading` and `impact` costs of each close's trades, over wealth before them."""
+        return pd.DataFrame(self._path.fees, self._plan.labels, ["trading", "impact"], copy=True)
+
+    @cached_property
+    def constant_mix(self) -> pd.Series | None:
+        """The returns of restoring its mean weights at each decision, at the same costs.
+
+        None if it held an asset that did not trade throughout.
+        """
+        plan = constant_plan(self._plan)
+        try:
+            return None if plan is None else self._on(plan).returns.rename("constant_mix")
+        except InputError:  # an asset lacks a return or a cost on a date when the strategy did not hold it
+            return None
+
+    @property
+    def is_capped(self) -> bool:
+        """Whether `max_participation` limits its trades."""
+        return self._plan.max_participation is not None
+
+    def with_capital(self, capital: float) -> "Backtest":
+        """For the package's own use: trade to the same targets with another starting wealth."""
+        volume = self._plan.volume
+        assert volume is not None
+        assert self.capital is not None
+        volume = replace(volume, values=volume.values * (self.capital / capital))
+        return replace(self._on(replace(self._plan, volume=volume)), capital=capital)
 
     @cached_property
     def exposures(self) -> pd.DataFrame:
@@ -200,9 +248,14 @@ class Backtest:
     def _table(self, detail: Detail) -> pd.DataFrame:
         """Run again for the detail. Inputs are not copied, so make sure that they still give these totals."""
         again = Simulator(self._plan, detail).run()
-        path = again.path
+        self._require_same(again.path)
+        return pd.DataFrame(again.table, self._plan.labels, self._plan.assets, copy=False)
+
+    def _on(self, plan: Plan) -> "Backtest":
+        return replace(self, _plan=plan, _path=fast_path(plan) or Simulator(plan).run().path)
+
+    def _require_same(self, path: Path) -> None:
         if not (
             np.allclose(path.gross, self._path.gross) and np.allclose(path.turnover, self._path.turnover)
         ):
             raise InputError("The weights or returns were changed in place after the backtest. Run it again.")
-        return pd.DataFrame(again.table, self._plan.labels, self._plan.assets, copy=False)

@@ -27,11 +27,12 @@ from quantml.execution.usercode import Hasher, is_own
 from quantml.facts.table import Facts
 from quantml.features.current import CrossSection
 from quantml.features.nodes import Node, Source, reduce
+from quantml.portfolio.rule import Reads, reads
 from quantml.records import names
 from quantml.records.checksums import fingerprint, short
 
 NOT_SETTINGS = ("models", "title", "origin")
-_PRICING = ("cost_bps", "borrow_bps", "financing_bps", "impact_bps", "capital", "volume")
+_PRICING = ("cost_bps", "borrow_bps", "financing_bps", "impact_bps", "capital", "volume", "groups")
 _WHERE_STORED = ("inputs", "stored", "cut", "lens", "exits", "store")
 
 
@@ -89,6 +90,8 @@ def unpriced(study: Spec) -> Spec:
     free: dict[str, Any] = {
         field.name: field.default for field in fields(study.portfolio) if field.name in _PRICING
     }
+    if reads(study.portfolio.sizing) is Reads.FORECASTS:  # then the benchmark moves no trade
+        free["benchmark"] = None
     return replace(study, portfolio=replace(study.portfolio, **free))
 
 

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 
 from quantml.errors import InputError
 from quantml.metrics.backtest_evaluation import BacktestEvaluation
+from quantml.metrics.contributions import by_position, weights_by
 from quantml.metrics.forecast_evaluation import ForecastEvaluation, require_model
 from quantml.report import drawing, forecast_figures, portfolio_figures
 from quantml.text import shortened
@@ -91,7 +92,7 @@ class Plots:
     def wealth(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
         """The growth of 1 after costs, beside the benchmark's; for a market-neutral strategy, beside cash."""
         returns, traded = self._returns(models), self._traded
-        if traded.benchmark is not None and traded.is_neutral(self._first(models)):
+        if traded.benchmark is not None and traded.benchmark_for(self._first(models)) is None:
             return portfolio_figures.plot_wealth(
                 returns.assign(benchmark=traded.beside(traded.cash)), "cash", ax
             )
@@ -115,6 +116,28 @@ class Plots:
     def exposure(self, ax: Axes | None = None, *, model: str | None = None) -> Axes:
         """Long, short and net holdings as shares of wealth."""
         return portfolio_figures.plot_exposure(self._traded.backtests[self._first(model)].exposures, ax)
+
+    def excess_return(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
+        """Wealth over the benchmark's, less 1."""
+        _require(self._traded.benchmark is not None, "a benchmark")
+        return portfolio_figures.plot_excess_return(self._returns(models), self._traded.against, ax)
+
+    def turnover(self, ax: Axes | None = None, *, model: str | None = None) -> Axes:
+        """Buys plus sells in each calendar year, over wealth."""
+        return portfolio_figures.plot_turnover(self._traded.backtests[self._first(model)].turnover, ax)
+
+    def legs(self, ax: Axes | None = None, *, model: str | None = None) -> Axes:
+        """The contributions of the long and the short positions, summed over time."""
+        name, traded = self._first(model), self._traded
+        legs = by_position(traded.backtests[name], traded.positions(name), "leg")
+        return portfolio_figures.plot_legs(legs[["long", "short"]], ax)
+
+    def group_exposure(self, ax: Axes | None = None, *, model: str | None = None) -> Axes:
+        """The net holding in each of the portfolio's `groups` or, without any, in each asset."""
+        positions = self._traded.positions(self._first(model))
+        _require(len(positions.rows), "a strategy that held something")
+        by = "group" if "group" in positions.rows else "asset"
+        return portfolio_figures.plot_group_exposure(weights_by(positions, by), by, ax)
 
     def coefficients(self, ax: Axes | None = None, *, model: str | None = None) -> Axes:
         """A linear model's seven largest coefficients at each refit, on its inputs as scaled."""

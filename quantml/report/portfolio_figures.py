@@ -7,11 +7,15 @@ argument `benchmark` is that column's label in the legend.
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from quantml import metrics
 from quantml.metrics.backtest_evaluation import yearly_returns
 from quantml.report import drawing, style
+
+_AREAS = (*style.COLORS[:6], "#F0E442", "#332288", "#882255", "#999933", "#444444", "#BBBBBB")
+_MOST_STEPS = 250
 
 
 def plot_wealth(returns: pd.DataFrame, benchmark: str, ax: Axes | None = None) -> Axes:
@@ -68,6 +72,54 @@ def plot_exposure(exposures: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax = style.axes(ax, x="Date", y="Share of wealth", title="Exposure")
     sides = ["long", "short", "net"] if (exposures["short"] < 0).any() else ["long"]
     drawn = drawing.lines(ax, exposures[sides], linewidth=0.9, drawstyle="steps-post")
+    drawing.percent(ax.yaxis)
+    drawing.zero_line(ax)
+    return drawing.named(ax, drawn)
+
+
+def plot_excess_return(returns: pd.DataFrame, benchmark: str, ax: Axes | None = None) -> Axes:
+    """How far each strategy's wealth stood above the benchmark's."""
+    wealth = returns.apply(metrics.wealth)
+    rival = wealth.pop("benchmark")
+    ax = style.axes(ax, x="Date", y="Wealth over the benchmark’s", title=f"Excess return over {benchmark}")
+    return _shares(ax, wealth.div(rival.where(rival > 0), axis=0) - 1)
+
+
+def plot_turnover(turnover: pd.Series, ax: Axes | None = None) -> Axes:
+    """Buys plus sells in each calendar year."""
+    ax = style.axes(ax, x="Year", y="Share of wealth", title="Turnover")
+    drawing.percent(ax.yaxis)
+    ax.xaxis.set_major_formatter("{x:.0f}")
+    drawing.bars(ax, turnover.groupby(turnover.index.year).sum().to_frame())
+    return ax
+
+
+def plot_legs(legs: pd.DataFrame, ax: Axes | None = None) -> Axes:
+    """The contributions of the long and the short positions, summed over time."""
+    return _shares(style.axes(ax, x="Date", y="Summed return", title="Long and short legs"), legs.cumsum())
+
+
+def plot_group_exposure(weights: pd.DataFrame, by: str, ax: Axes | None = None) -> Axes:
+    """The net holding in each group or asset, stacked on either side of zero. The smallest are merged."""
+    order = weights.abs().mean().sort_values(ascending=False, kind="stable").index
+    if len(order) > len(_AREAS):
+        rest = weights[order[len(_AREAS) - 1 :]].sum(axis=1).rename(f"{len(order) - len(_AREAS) + 1} others")
+        weights = pd.concat([weights[order[: len(_AREAS) - 1]], rest], axis=1)
+    weights = weights.iloc[:: -len(weights) // _MOST_STEPS].iloc[::-1]
+    ax = style.axes(ax, x="Date", y="Share of wealth", title=f"Exposure by {by}")
+    dates, values = drawing.plottable(weights.index), weights.to_numpy().T
+    for side in (np.maximum(values, 0), *([np.minimum(values, 0)] if (values < 0).any() else [])):
+        tops = side.cumsum(axis=0)
+        for top, color in zip(tops[::-1], _AREAS[: len(tops)][::-1], strict=True):
+            ax.fill_between(dates, top, step="post", color=color, linewidth=0)
+    drawing.date_axis(ax)
+    drawing.percent(ax.yaxis)
+    style.legend(ax, [Patch(color=color) for color in _AREAS[: len(values)]], weights.columns)
+    return ax
+
+
+def _shares(ax: Axes, table: pd.DataFrame) -> Axes:
+    drawn = drawing.lines(ax, table)
     drawing.percent(ax.yaxis)
     drawing.zero_line(ax)
     return drawing.named(ax, drawn)

@@ -11,7 +11,7 @@ from quantml.metrics.backtest_evaluation import BacktestEvaluation, deepest_draw
 from quantml.metrics.date_blocks import describe
 from quantml.metrics.forecast_evaluation import ForecastEvaluation
 from quantml.metrics.scored_rows import MOST_SAMPLED
-from quantml.report import effects, verdict
+from quantml.report import effects, holdings, verdict
 from quantml.report.blocks import (
     Block,
     Chart,
@@ -203,8 +203,11 @@ def portfolio(
     blocks = side_by_side(
         "Performance", performance, verdict.returns_note(traded) + _cut_short(ranking), "Periods"
     )
-    note = "The break-even cost is against cash if a strategy is market neutral or has no benchmark."
-    blocks += side_by_side("Costs and exposure", traded.costs.loc[ranking], note)
+    blocks += holdings.relative(traded, plots, ranking)
+    if traded.has_trades:
+        note = "The break-even cost is against what the verdict compares each strategy with."
+        blocks += side_by_side("Costs and exposure", traded.costs.loc[ranking], note)
+        blocks += holdings.pricing(traded, plots, model)
     evidence = traded.evidence.loc[ranking]
     note = f"Ranges are 95% confidence intervals, each for one strategy alone. {_selection(traded)}"
     if episodes is not None:
@@ -213,7 +216,9 @@ def portfolio(
     if traded.benchmark_label != "benchmark":
         note += f" The benchmark here is {traded.against}."
     blocks += side_by_side("Is it luck?", evidence, note)
-    blocks += [Chart(plots.drawdown), Chart(partial(plots.exposure, model=model), of=model)]
+    blocks.append(Chart(plots.drawdown))
+    if traded.has_trades:
+        blocks.append(Chart(partial(plots.exposure, model=model), of=model))
     if len(traded.returns) > 4 * traded.year:
         blocks.append(Chart(plots.rolling_sharpe))
     blocks += listing(f"Deepest drawdowns: {name}", deepest_drawdowns(own), kind="half")

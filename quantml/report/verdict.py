@@ -12,6 +12,7 @@ from quantml.metrics.forecast_evaluation import FEWEST_EPISODES, ForecastEvaluat
 from quantml.text import counted, date_range, number, shortened, shown, term
 
 _LEVEL = 0.05
+_ACTIVE = ("information_ratio", "tracking_error")
 _LUCK = {
     True: "by more than luck explains",
     False: "but that could be luck",
@@ -160,9 +161,10 @@ def trading_finding(
     rival = _cash(traded) if is_against_cash else traded.performance.loc["benchmark"]
     against = "cash" if is_against_cash else traded.against
     net = "after costs" if costs["cost"] > 1e-12 else "with no costs charged"
+    versus = f"{against} {net}" if traded.has_trades else against
     luck, evidence = _sharpe_evidence(traded, model) if episodes is None else (_cannot_tell(episodes), [])
     is_ruined = (traded.returns[model] <= -1).any()
-    outcome = "lost all its wealth" if is_ruined else _outcome(own, rival, luck, f"{against} {net}")
+    outcome = "lost all its wealth" if is_ruined else _outcome(own, rival, luck, versus)
     tiles = [
         Tile(
             term(name).label,
@@ -172,6 +174,9 @@ def trading_finding(
         for name in ("cagr", "sharpe", "max_drawdown")
     ]
     sentences = [_earned(own, rival, costs, against, traded.returns.index), *evidence]
+    if traded.is_benchmark_named and pd.notna(own["information_ratio"]):
+        ratio, error = (shown(name, traded.relative.loc[model, name]) for name in _ACTIVE)
+        sentences.insert(1, f"Its information ratio was {ratio}, at a tracking error of {error}.")
     sentences += market_neutral(traded, model, "It")
     if (top := traded.performance.loc[traded.ranking[0], "sharpe"]) > own["sharpe"] + 0.005:
         best = shortened(traded.ranking[0], 40)
@@ -182,12 +187,13 @@ def trading_finding(
 def returns_note(traded: BacktestEvaluation) -> str:
     """Which returns a table or figure shows."""
     dates = f", {date_range(traded.returns.index)}" if len(traded.returns) else ""
-    return f"Returns {'after costs' if traded.has_costs else 'with no costs charged'}{dates}."
+    costs = "after costs" if traded.has_costs else "with no costs charged"
+    return f"Returns {costs if traded.has_trades else 'as given'}{dates}."
 
 
 def market_neutral(traded: BacktestEvaluation, model: str, subject: str) -> list[str]:
     """The sentence that is due when a strategy has a benchmark and yet is compared with cash."""
-    if traded.benchmark is None or not traded.is_neutral(model):
+    if traded.benchmark is None or traded.benchmark_for(model) is not None:
         return []
     passive = shown("cagr", traded.performance.loc["benchmark", "cagr"])
     rival = f"{traded.against} ({passive} a year)"
@@ -243,7 +249,7 @@ def _earned(own: pd.Series, rival: pd.Series, costs: pd.Series, against: str, da
     rates = f"{shown('cagr', own['cagr'])} a year against {shown('cagr', rival['cagr'])} for {against}"
     earned = f"{date_range(dates).capitalize()} it earned {rates}"
     if not costs["cost"] > 1e-12:
-        return f"{earned}, and paid no costs."
+        return f"{earned}, and paid no costs." if "turnover" in own else f"{earned}."
     turnover, price = shown("turnover", own["turnover"]), number(costs["cost_bps"], ",.0f")
     paid = shown("cost", costs["cost"])
     return f"{earned}, after costs of {paid} a year ({price} bp on turnover of {turnover})."

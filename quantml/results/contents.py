@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from quantml import metrics
 from quantml.clock.periods import NEVER, to_days
 from quantml.errors import InputError
 from quantml.metrics import timeliness
@@ -180,6 +182,67 @@ class Contents:
 
         evaluations = self.forecast_evaluation, self.backtest_evaluation
         return ResultPlots(*evaluations, self._learnt, self.spells, _explain=self.explain)
+
+    def attribution(self, by: str = "asset", *, model: str | None = None, **options: Any) -> pd.DataFrame:
+        """Split a strategy's return in each period into parts that add up to it.
+
+        Parameters
+        ----------
+        by : {"asset", "group", "leg", "factor"}
+        model : str, optional
+            By default the best.
+        **options
+            `groups`, `factors`, `cash` and `linked`, as in `qm.metrics.attribution`.
+
+        Returns
+        -------
+        DataFrame
+            Period by part, as decimals.
+        """
+        return metrics.attribution(self._backtest(model), by, **options)
+
+    def cost_curve(
+        self, cost_bps: Iterable[float] | None = None, *, model: str | None = None
+    ) -> pd.DataFrame:
+        """Price a strategy's trades at other costs, which is no new trial.
+
+        Parameters
+        ----------
+        cost_bps : iterable of float, optional
+            By default from 0 to 100 basis points.
+        model : str, optional
+            By default the best.
+
+        Returns
+        -------
+        DataFrame
+            As from `qm.metrics.cost_curve`.
+        """
+        return metrics.cost_curve(self._backtest(model), cost_bps)
+
+    def capacity_curve(
+        self, capital: Iterable[float] | None = None, *, model: str | None = None
+    ) -> pd.DataFrame:
+        """Price a strategy's trades at other sizes, which is no new trial.
+
+        Parameters
+        ----------
+        capital : iterable of float, optional
+            By default from a tenth to 100 times the portfolio's own.
+        model : str, optional
+            By default the best.
+
+        Returns
+        -------
+        DataFrame
+            As from `qm.metrics.capacity_curve`.
+        """
+        return metrics.capacity_curve(self._backtest(model), capital)
+
+    def _backtest(self, model: str | None) -> Backtest:
+        if not self.backtests:
+            raise InputError("This result has no returns. Give the study portfolio=qm.Portfolio(...).")
+        return self.backtests[self.forecast_evaluation.pick(model)]
 
     def explain(self, model: str | None = None) -> Explanation:
         """Return what a fitted model has learnt.

@@ -46,11 +46,21 @@ class Luck:
         """By strategy, a year and after costs.
 
         `sharpe` and `sharpe_gap` (over the benchmark's) have a 95% `_low` and `_high`. Then come the
-        `certainty_equivalent_gain`, `cagr_over_constant_mix` (the benchmark held at the strategy's mean net
-        exposure), `probabilistic_sharpe`, and `deflated_sharpe`, which counts `result.trials` or else the
-        result's own models. Last are `gross_cagr`, `cost`, `cost_bps`, `break_even_bps` and mean exposures.
+        `certainty_equivalent_gain`, `cagr_over_constant_mix` (its own mean weights or, if its assets come and
+        go, the benchmark at its mean net exposure), `probabilistic_sharpe`, and `deflated_sharpe`, which
+        counts `result.trials` or else the result's own models. Last are
+        `gross_cagr`, `cost`, `cost_bps`, `break_even_bps` and mean exposures.
         """
         return self._traded.evidence.join(self._traded.costs)
+
+    @property
+    def relative(self) -> pd.DataFrame:
+        """By strategy and a year, against the benchmark.
+
+        The columns are `excess_return` (the gap in compounded return), `tracking_error`, `information_ratio`,
+        `alpha`, its Newey-West `alpha_t`, and `beta`.
+        """
+        return self._traded.relative
 
     @property
     def selection(self) -> pd.Series:

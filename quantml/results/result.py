@@ -43,7 +43,7 @@ class Result(Contents):
     backtests : dict
         By model, its `Backtest`.
     passive : Backtest or None
-        Buy-and-hold, or the equal-weighted universe, over the same dates.
+        The portfolio's benchmark on the same dates: by default buy-and-hold, or the equal-weighted universe.
     inputs : DataFrame
         By name, the data that was read and when its values are taken as known.
     notes : tuple of Note
@@ -111,7 +111,7 @@ class Result(Contents):
         Returns
         -------
         Result
-            It has the same scores and report, but no estimators, and its backtests have only their totals.
+            It has the same scores and report, but no estimators, and its backtests have no `events`.
             The results of several horizons come back as `HorizonResults`.
         """
         from quantml.results import storage

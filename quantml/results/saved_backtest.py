@@ -8,7 +8,10 @@ from typing import TYPE_CHECKING, NoReturn
 
 import pandas as pd
 
+from quantml.errors import InputError
+
 if TYPE_CHECKING:
+    from quantml.portfolio.positions import Positions
     from quantml.portfolio.result import Backtest
 
 _EARNED = ["returns", "gross_returns", "cash_returns"]
@@ -18,7 +21,7 @@ _EXPOSURES = ["long", "short", "gross", "net", "cash"]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SavedBacktest:
-    """A backtest's totals, target weights and notes, by their usual names. It has no holdings or trades."""
+    """A backtest's totals, weights and notes, by their usual names. The first release saved no positions."""
 
     returns: pd.Series
     gross_returns: pd.Series
@@ -28,7 +31,12 @@ class SavedBacktest:
     turnover: pd.Series
     exposures: pd.DataFrame
     notes: list[str]
+    fees: pd.DataFrame
+    constant_mix: pd.Series | None
     name: str = ""
+    capital: float | None = None
+    is_capped: bool = False
+    saved_positions: Positions | None = None
     target_rows: pd.Series | None = None
     target_axes: list[pd.Index] = field(default_factory=list)
 
@@ -38,7 +46,47 @@ class SavedBacktest:
         earned = {name: totals[name].iloc[1:] for name in _EARNED}
         standing = {name: totals[name] for name in ("wealth", "turnover")}
         return cls(
-            **earned, **standing, costs=totals[_COSTS].iloc[1:], exposures=totals[_EXPOSURES], notes=notes
+            **earned,
+            **standing,
+            costs=totals[_COSTS].iloc[1:],
+            exposures=totals[_EXPOSURES],
+            notes=notes,
+            fees=_fees(totals),
+            constant_mix=totals["constant_mix"].iloc[1:] if "constant_mix" in totals else None,
+        )
+
+    @property
+    def has_positions(self) -> bool:
+        """Whether its holdings, trades and contributions were saved."""
+        return self.saved_positions is not None
+
+    @property
+    def positions(self) -> Positions:
+        """For the package's own use: the non-zero weights, trades and contributions."""
+        if self.saved_positions is None:
+            raise InputError("The holdings of this backtest were not saved. Run the study again for them.")
+        return self.saved_positions
+
+    @cached_property
+    def weights(self) -> pd.DataFrame:
+        """Holdings by asset after each close's trades, as shares of wealth."""
+        return self._table("weight")
+
+    @cached_property
+    def trades(self) -> pd.DataFrame:
+        """Purchases (positive) and sales by asset at each close, over wealth before them."""
+        return self._table("trade")
+
+    @cached_property
+    def contributions(self) -> pd.DataFrame:
+        """Each asset's part of the gross return."""
+        return self._table("earned").shift().iloc[1:]
+
+    def with_capital(self, capital: float) -> NoReturn:
+        """For the package's own use: refuse, as the volumes were not saved."""
+        raise InputError(
+            "With max_participation the trades depend on the capital, and a loaded result has no volumes to "
+            "work them out from. Run the study again for its capacity curve."
         )
 
     @cached_property
@@ -52,18 +100,32 @@ class SavedBacktest:
         table = self.target_rows.unstack(fill_value=0.0)
         return table.reindex(index=decisions, columns=assets, fill_value=0.0).astype(float)
 
+    def _table(self, column: str) -> pd.DataFrame:
+        if self.saved_positions is None:
+            raise AttributeError  # which `__getattr__` explains
+        return self.saved_positions.table(column)
+
     def __getattr__(self, name: str) -> NoReturn:
+        kept = "" if vars(self).get("saved_positions") is None else " and positions"
         raise AttributeError(
-            f"A loaded backtest has no {name!r}: only its totals are saved. Run the study again for the rest."
+            f"A loaded backtest has no {name!r}: only its totals{kept} are saved. Run the study again."
         )
 
     def __repr__(self) -> str:
         return f"<Saved backtest: 1 grew to {self.wealth.iloc[-1]:.4g}>"
 
 
-def totals_frame(backtest: Backtest) -> pd.DataFrame:
+def totals_frame(backtest: Backtest, *, with_mix: bool = False) -> pd.DataFrame:
     """Return the totals by close. The first row is the first fill, at which nothing has been earned."""
     earned = [*(getattr(backtest, name) for name in _EARNED), backtest.costs[_COSTS]]
-    return pd.concat([backtest.wealth, backtest.turnover, backtest.exposures], axis=1).join(
-        pd.concat(earned, axis=1)
-    )
+    standing = [backtest.wealth, backtest.turnover, backtest.exposures, backtest.fees.add_suffix("_fee")]
+    mix = [backtest.constant_mix] if with_mix else []
+    return pd.concat(standing, axis=1).join(pd.concat([*earned, *mix], axis=1))
+
+
+def _fees(totals: pd.DataFrame) -> pd.DataFrame:
+    """The first release saved only each period's costs, which puts the first trade's a close late."""
+    if "trading_fee" in totals:
+        return totals[["trading_fee", "impact_fee"]].set_axis(_COSTS[:2], axis=1)
+    growth = 1 + totals["gross_returns"] - totals[_COSTS[2:]].sum(axis=1)
+    return totals[_COSTS[:2]].div(growth, axis=0).fillna(0)

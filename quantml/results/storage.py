@@ -26,6 +26,7 @@ from quantml.errors import InputError, StoreError
 from quantml.facts.files import atomic, flush
 from quantml.facts.strict_json import to_json
 from quantml.notes import Note, NoteKind
+from quantml.portfolio.positions import Positions
 from quantml.results.periods import RowPeriods
 from quantml.results.saved_backtest import SavedBacktest, totals_frame
 from quantml.walkforward.forecasts import Kind
@@ -42,6 +43,7 @@ _FILES = (_ARCHIVE, _METRICS, _FORECASTS, _WEIGHTS, _RETURNS)
 _PLAIN = ("title", "target", "task", "horizon", "threshold", "benchmark_text")
 _TABLES = ("features", "folds", "inputs", "spells")
 _FIGURES = ("scores", "performance")
+_OF_BACKTEST = ("name", "capital", "is_capped")
 _CELLS = 2_000_000  # converted at a time, which bounds the memory
 # How the first release began the sentences whose kind matters to a report.
 _FIRST_RELEASE_NOTES = {
@@ -165,7 +167,15 @@ def _json(**figures: object) -> bytes:
 
 def _manifest(result: Contents, shelf: _Shelf) -> dict[str, Any]:
     def entry(backtest: Backtest) -> dict[str, Any]:
-        return {"totals": shelf.put(totals_frame(backtest)), "notes": backtest.notes, "name": backtest.name}
+        totals = shelf.put(totals_frame(backtest, with_mix=backtest is not result.passive))
+        return {"totals": totals, **{name: getattr(backtest, name) for name in ("notes", *_OF_BACKTEST)}}
+
+    def with_positions(backtest: Backtest) -> dict[str, Any]:
+        if not backtest.has_positions:
+            return entry(backtest)
+        positions = backtest.positions
+        assets = shelf.put(pd.DataFrame({"n": 0}, positions.assets))
+        return entry(backtest) | {"positions": shelf.put(positions.rows), "assets": assets}
 
     rows = {"outcome": result.outcomes.to_numpy(), "provisional": result.provisional.to_numpy()}
     rows |= {} if result.row_periods is None else result.row_periods.columns()
@@ -184,7 +194,7 @@ def _manifest(result: Contents, shelf: _Shelf) -> dict[str, Any]:
             name: [shelf.put(pd.DataFrame({"n": 0}, axis)) for axis in backtest.target_axes]
             for name, backtest in result.backtests.items()
         },
-        "backtests": {name: entry(backtest) for name, backtest in result.backtests.items()},
+        "backtests": {name: with_positions(backtest) for name, backtest in result.backtests.items()},
         "passive": None if result.passive is None else entry(result.passive),
         "learnt": {
             name: {kind: shelf.put(table) for kind, table in tables.items()}
@@ -255,7 +265,12 @@ def _fields(
 ) -> dict[str, Any]:
     def backtest(entry: dict[str, Any]) -> SavedBacktest:
         totals = SavedBacktest.from_totals(shelf.get(entry["totals"]), entry["notes"])
-        return replace(totals, name=entry.get("name", ""))
+        if "positions" in entry:
+            held = Positions(
+                totals.wealth.index, shelf.get(entry["assets"]).index, shelf.get(entry["positions"])
+            )
+            totals = replace(totals, saved_positions=held)
+        return replace(totals, **{name: entry[name] for name in _OF_BACKTEST if name in entry})
 
     def with_targets(name: str) -> SavedBacktest:
         axes, rows = [shelf.get(axis).index for axis in manifest["weights"][name]], weights[name]

@@ -38,7 +38,7 @@ SHORT_RETURNS = ["cagr", "volatility", "sharpe", "max_drawdown", "win_rate", "tu
 
 def page(result: Contents) -> Page:
     """All that the report says."""
-    from quantml.report import sections
+    from quantml.report import holdings, sections
     from quantml.report.page import Page
     from quantml.results import storage
 
@@ -69,6 +69,7 @@ def page(result: Contents) -> Page:
             "Forecasts": ([] if lead is timeline else timeline) + scores + _by_days_to_release(result),
             classes: sections.classification(forecasting, plots),
             "Portfolio": ([] if lead is growth else growth) + portfolio,
+            "Holdings": [] if traded is None else holdings.holdings(traded, plots, best),
             "Models": sections.models(result.comparison, result.folds, result.model_tables, plots),
             "Data and assumptions": sections.data(_assumptions(result), result.inputs, result.features),
         },
@@ -182,7 +183,9 @@ def main_scores(forecasting: ForecastEvaluation) -> list[str]:
 def _returns_text(traded: BacktestEvaluation, best: str) -> str:
     neutral = verdict.market_neutral(traded, best, shortened(best, 40))
     legend = wrapped(verdict.returns_note(traded), f"The benchmark is {traded.against}.", *neutral)
-    return f"{model_table(traded.performance[SHORT_RETURNS])}\n{legend}"
+    columns = [{"win_rate": "information_ratio"}.get(name, name) for name in SHORT_RETURNS]
+    table = traded.performance[columns if traded.is_benchmark_named else SHORT_RETURNS]
+    return f"{model_table(table)}\n{legend}"
 
 
 def wrapped(*parts: str) -> str:

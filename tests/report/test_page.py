@@ -34,7 +34,13 @@ def test_the_first_screen_gives_the_verdict_its_numbers_recall_and_accuracy(page
     assert "(10 bp on turnover" in screen
     assert "picked after the fact" in screen
     assert "the same close that the decision saw" in screen
-    assert sections(markup) == ["Forecasts", "Classification", "Portfolio", "Data and assumptions"]
+    assert sections(markup) == [
+        "Forecasts",
+        "Classification",
+        "Portfolio",
+        "Holdings",
+        "Data and assumptions",
+    ]
 
 
 def test_a_loss_is_called_a_loss():
@@ -164,7 +170,7 @@ def test_a_bare_backtest_gets_the_same_page(tmp_path):
     both = text({"none": held(0.0), "all": held(1.0)}, benchmark=RETURNS)
     assert "The best of 2 backtests, all, earned the same as the benchmark with no costs charged." in both
     with pytest.raises(InputError, match=r"qm\.backtest"):
-        text(RETURNS)
+        text(RETURNS.tolist())
     with pytest.raises(InputError, match="same cash"):
         text(
             {

@@ -119,7 +119,9 @@ def test_the_deflated_sharpe_falls_as_trials_are_recorded():
 def test_the_constant_mix_holds_the_same_mean_exposure():
     result = made()
     share = result.weights["m0"].mean()
-    gap = result.performance.loc["m0", "cagr"] - metrics.cagr(share * result.passive.returns)
+    market = result.passive.gross_returns
+    mix = qm.backtest(pd.Series(share, result.weights["m0"].index), market, 10, "same_close")
+    gap = result.performance.loc["m0", "cagr"] - metrics.cagr(mix.returns)
     assert result.luck.strategies.loc["m0", "cagr_over_constant_mix"] == pytest.approx(gap)
     assert result.luck.strategies.loc["m0", "cost_bps"] == pytest.approx(10, rel=0.05)
 

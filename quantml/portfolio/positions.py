@@ -1,0 +1,121 @@
+"""A backtest's holdings, trades and contributions, without their zeros."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from quantml.clock import periods
+from quantml.clock.periods import Floats
+from quantml.features.market import Break
+from quantml.portfolio.plan import FixedTargets, Path, Plan
+from quantml.portfolio.simulator import Detail, Simulator
+
+if TYPE_CHECKING:
+    from quantml.features.feature import Feature
+
+Groups: TypeAlias = "Mapping[Hashable, Hashable] | Feature | pd.Series | pd.DataFrame"
+UNGROUPED = "no group"
+_BLOCK = 256  # decisions
+
+
+@dataclass(frozen=True, eq=False)
+class Positions:
+    """A row for each `close` and `asset` that was held or traded; both are positions in the two indexes.
+
+    `trade` and `weight` are as at that close, and `earned` is the contribution to the next period's return.
+    There is a `group` too if the portfolio named groups.
+    """
+
+    labels: pd.Index
+    assets: pd.Index
+    rows: pd.DataFrame
+
+    def table(self, column: str) -> pd.DataFrame:
+        """Return a column as a frame of close by asset."""
+        return self.total(self.rows[column].to_numpy(), self.rows["asset"].to_numpy(), self.assets)
+
+    def total(self, values: Floats, codes: np.ndarray, names: pd.Index) -> pd.DataFrame:
+        """Add up a value of each row, by close and by the name whose position is in `codes`."""
+        cells = self.rows["close"].to_numpy(np.intp) * len(names) + codes
+        sums = np.bincount(cells, values, len(self.labels) * len(names)).astype(float, copy=False)
+        return pd.DataFrame(sums.reshape(len(self.labels), -1), self.labels, names, copy=False)
+
+    def at(self, close: int) -> pd.DataFrame:
+        """Return the rows of one close, by asset."""
+        rows = self.rows.iloc[slice(*self.rows["close"].searchsorted([close, close + 1]))]
+        return rows.set_axis(self.assets[rows["asset"]].rename("asset"))
+
+    def grouped(self, groups: Groups | None) -> Positions:
+        """Return these rows, each with its asset's group as it was known at that close."""
+        if groups is None:
+            return self
+        from quantml.portfolio.groups import group_table  # loads features, which qm.backtest does without
+
+        labels, column = group_table(groups, periods.to_days(self.labels), self.assets)
+        row, column = np.minimum(self.rows["close"], len(labels) - 1), column[self.rows["asset"]]
+        codes, found = pd.factorize(labels[row, column], sort=True)
+        names = [f"{name:.12g}" if isinstance(name, float) else str(name) for name in found]
+        codes[(column < 0) | (codes < 0)] = len(names)
+        number, distinct = pd.factorize(pd.Index([*names, UNGROUPED]))
+        group = pd.Categorical.from_codes(number[codes], distinct).remove_unused_categories()
+        return replace(self, rows=self.rows.assign(group=group))
+
+
+class _Recorder(Simulator):
+    """Keeps the rows of `Positions` as it goes."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        self.kept: list[dict[str, np.ndarray]] = []
+        self.traded = self.no_trades = np.zeros(len(plan.assets))
+
+    def _keep(self, detail: Detail, close: int, row: Floats) -> None:
+        if detail == "trades":
+            self.traded = row.copy()
+        elif detail == "contributions":
+            self.kept[-1]["earned"] = row[self.kept[-1]["asset"]]
+        else:
+            asset = np.flatnonzero((row != 0) | (self.traded != 0)).astype(np.int32)
+            closes, earned = np.full(len(asset), close, np.int32), np.zeros(len(asset))
+            values = {"weight": row[asset], "trade": self.traded[asset], "earned": earned}
+            self.kept.append({"close": closes, "asset": asset, **values})
+            self.traded = self.no_trades
+
+
+def replay(plan: Plan) -> tuple[Positions, Path]:
+    """Simulate a plan for its positions. The path shows whether it still gives the same totals."""
+    recorder = _Recorder(plan)
+    recorder.run()
+    kept = recorder.kept
+    columns = {
+        name: np.concatenate([np.empty(0, kind), *(part.pop(name) for part in kept)])
+        for name, kind in (
+            ("close", "i4"),
+            ("asset", "i4"),
+            ("weight", "f8"),
+            ("trade", "f8"),
+            ("earned", "f8"),
+        )
+    }
+    return Positions(plan.labels, plan.assets, pd.DataFrame(columns, copy=False)), recorder.path
+
+
+def constant_plan(plan: Plan) -> Plan | None:
+    """The plan that restores the mean target at each decision; None unless its assets trade throughout."""
+    is_gap = np.isnan(plan.returns) if plan.is_bare else np.isnan(plan.returns[:10]).all(axis=0)[None]
+    is_passing = is_gap.any(axis=0)
+    is_passing[plan.delistings.asset] = is_passing[plan.breaks.asset[plan.breaks.kind == Break.STOP]] = True
+    lengths, mean = np.diff(plan.fills, append=len(plan.returns)), np.zeros(len(plan.assets))
+    if not isinstance(plan.targets, FixedTargets):
+        return None
+    for first in range(0, len(lengths), _BLOCK):
+        targets = np.nan_to_num(plan.targets.block(first, first + _BLOCK))
+        if targets[:, is_passing].any():
+            return None
+        mean += lengths[first : first + _BLOCK] @ targets / len(plan.returns)
+    return replace(plan, targets=FixedTargets(mean[None], np.zeros(len(lengths), np.intp), None), stop=None)

@@ -1,0 +1,110 @@
+"""A report's account of one strategy: against its benchmark, what it held, and where its return came from."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from quantml import metrics
+from quantml.metrics.backtest_evaluation import BacktestEvaluation, trailing_returns
+from quantml.metrics.contributions import by_position, weights_by
+from quantml.portfolio.positions import Positions
+from quantml.report.blocks import Block, Chart, Notes, listing, of_one_statistic, side_by_side
+from quantml.report.plots import MOST_MODELS, Plots
+from quantml.text import number, shortened
+
+_MOST_ROWS = 10
+_POINTS = "Mean return a year, in points of the portfolio’s."
+
+
+def relative(traded: BacktestEvaluation, plots: Plots, ranking: list[str]) -> list[Block]:
+    """Excess return, alpha and trailing returns."""
+    names = [*ranking[: MOST_MODELS - 3], *([] if traded.benchmark is None else ["benchmark"])]
+    trailing = trailing_returns(traded.returns[names], traded.year)
+    trailing = trailing.rename(columns={"benchmark": traded.benchmark_label})
+    blocks: list[Block] = []
+    if traded.benchmark is not None and len(traded.returns) > 1:
+        blocks += side_by_side(f"Against {traded.against}", traded.relative.loc[ranking])
+        blocks.append(Chart(plots.excess_return, "A line rises while that strategy beats the benchmark."))
+    if len(trailing):
+        blocks.append(of_one_statistic("trailing", f"to {number(traded.returns.index[-1])}", trailing))
+    return blocks
+
+
+def pricing(traded: BacktestEvaluation, plots: Plots, model: str) -> list[Block]:
+    """Turnover, and what other costs and more capital would have done."""
+    backtest, name = traded.backtests[model], shortened(model, 40)
+    if not backtest.turnover.any() or backtest.wealth.iloc[-1] <= 0 or len(backtest.returns) < 2:
+        return []
+    note = "Buys plus sells over wealth. The first year includes the opening trade."
+    blocks: list[Block] = [Chart(partial(plots.turnover, model=model), note, model)]
+    curves = {"At other costs": metrics.cost_curve(backtest).rename(lambda level: f"{level:g} bp")}
+    if backtest.capital is not None and not backtest.is_capped:
+        curves["With other capital"] = metrics.capacity_curve(backtest).rename(lambda level: f"{level:,.0f}")
+    for title, curve in curves.items():
+        table = curve[["cagr", "sharpe", "cost"]].rename_axis(None)
+        blocks += listing(f"{title}: {name}", table, "The same trades, priced again.", "half")
+    return blocks
+
+
+def holdings(traded: BacktestEvaluation, plots: Plots, model: str) -> list[Block]:
+    """The last holdings and trades, and the return by leg, asset and group."""
+    backtest, name = traded.backtests[model], shortened(model, 40)
+    if not backtest.has_positions:
+        return [Notes("Holdings", ["They were not saved with this result. Run the study again to see them."])]
+    positions, year = traded.positions(model), traded.year
+    if positions.rows.empty:
+        return []
+    blocks = _latest(positions, name)
+    legs = by_position(backtest, positions, "leg")
+    by_leg = _yearly(legs.assign(total=backtest.returns), weights_by(positions, "leg"), year)
+    by_leg = by_leg[(by_leg["contribution"] != 0) | (by_leg.index == "total")]
+    blocks += listing(f"Return by leg: {name}", by_leg, _POINTS, "half")
+    if legs["short"].any():
+        blocks.append(Chart(partial(plots.legs, model=model), "Each period’s contribution, summed.", model))
+    if len(positions.assets) < 2:
+        return blocks
+    blocks += _contributors(positions, year, name)
+    if "group" in positions.rows:
+        groups = by_position(backtest, positions, "group").iloc[:, :-2]
+        table = _yearly(groups, weights_by(positions, "group"), year)
+        table = table.sort_values("contribution", ascending=False)
+        blocks += listing(f"Return by group: {name}", table, _POINTS, "half")
+    if "group" in positions.rows or positions.rows["asset"].nunique() <= 2 * MOST_MODELS:
+        blocks.append(Chart(partial(plots.group_exposure, model=model), "Long less short.", model))
+    return blocks
+
+
+def _yearly(earned: pd.DataFrame, held: pd.DataFrame, year: float) -> pd.DataFrame:
+    means = {"mean_weight": held.iloc[:-1].mean(), "contribution": earned.mean() * year}
+    return pd.DataFrame(means, earned.columns)
+
+
+def _latest(positions: Positions, name: str) -> list[Block]:
+    rows, blocks = positions.rows, []
+    last_trade = rows["close"][rows["trade"].abs() > 1e-12].max()
+    for title, column, close in (
+        ("Holdings", "weight", len(positions.labels) - 1),
+        ("Last trades", "trade", last_trade),
+    ):
+        table = positions.at(int(np.nan_to_num(close)))
+        table = table[table[column].abs() > 1e-12].sort_values(
+            column, key=abs, ascending=False, kind="stable"
+        )
+        note = f"At the close of {number(positions.labels[int(np.nan_to_num(close))])}, as shares of wealth."
+        note += f" The {_MOST_ROWS} largest of {len(table):,}." if len(table) > _MOST_ROWS else ""
+        shown = table.filter(dict.fromkeys(["group", column, "weight"])).head(_MOST_ROWS)
+        blocks += listing(f"{title}: {name}", shown, note, "half") or [Notes(f"{title}: {name}", ["None."])]
+    return blocks
+
+
+def _contributors(positions: Positions, year: float, name: str) -> list[Block]:
+    rows, periods = positions.rows, len(positions.labels) - 1
+    sums = rows[rows["close"] < periods].groupby("asset")[["weight", "earned"]].sum() / periods
+    table = pd.DataFrame({"mean_weight": sums["weight"], "contribution": sums["earned"] * year})
+    table = table.set_axis(positions.assets[sums.index].rename("asset"))
+    table, note = table.sort_values("contribution", ascending=False, kind="stable"), _POINTS
+    if len(table) > _MOST_ROWS:
+        note += f" The best and worst {_MOST_ROWS // 2} of {len(table):,}."
+        table = table.iloc[np.r_[: _MOST_ROWS // 2, -_MOST_ROWS // 2 : 0]]
+    return listing(f"Top contributors: {name}", table, note, "half")
