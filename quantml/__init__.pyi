@@ -13,6 +13,10 @@ from .errors import QuantmlError as QuantmlError
 from .features import library as library
 from .features.block import FeatureBlock as FeatureBlock
 from .features.feature import Feature as Feature
+from .features.functions import maximum as maximum
+from .features.functions import minimum as minimum
+from .features.functions import panel as panel
+from .features.functions import where as where
 from .features.targets import Target as Target
 from .features.targets import ahead as ahead
 from .features.targets import forward_return as forward_return

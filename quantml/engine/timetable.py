@@ -13,6 +13,7 @@ from quantml.clock.periods import LAST_DAY, Days
 from quantml.clock.schedules import Dates, Schedule, schedule_days, unending
 from quantml.engine.closes import Closes
 from quantml.engine.spec import Spec, map_features
+from quantml.engine.universes import in_own_universe
 from quantml.errors import InputError
 from quantml.facts.frames import from_pandas
 from quantml.features.expressions import Node, Source, with_sources
@@ -134,6 +135,11 @@ def decision_closes(traded: Traded, study: Spec) -> Days:
 
 
 def as_seen(study: Spec, timetable: Timetable | None = None) -> Spec:
+    """The study as its decisions see it: past cross-sections in its universe, nothing past their close."""
+    return in_own_universe(_at_same_close(study, timetable))
+
+
+def _at_same_close(study: Spec, timetable: Timetable | None) -> Spec:
     """The study with all that its decisions read cut to what they may see at a same close."""
     if study.fill != "same_close" or any(source.view is not None for source in study.sources):
         return study

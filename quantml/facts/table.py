@@ -130,12 +130,26 @@ class Facts:
         """The same facts with only these rows."""
         return self if rows.all() else self.select(rows)
 
-    def select(self, rows: Mask | Days) -> Facts:
-        """A copy of some rows, given as a mask or as positions."""
+    def select(self, rows: Mask | Days | slice) -> Facts:
+        """Some rows, given as a mask, as positions or as a slice."""
         period = self.period[rows]
         known_at = period if self.known_at is self.period else self.known_at[rows]
         entity, value = self.entity[rows], self.value[rows]
         return replace(self, entity=entity, period=period, known_at=known_at, value=value)
+
+    def rows_of(self, entities: Days) -> Days:
+        """The rows of the entities at these positions; -1 has none."""
+        starts = self.bounds[entities]
+        return ranges(starts, np.where(entities >= 0, self.bounds[entities + 1] - starts, 0))
+
+    def of_entities(self, entities: Days) -> Facts:
+        """The facts of the entities at these sorted positions. A single series has only one."""
+        if self.entities is None:
+            return self
+        is_run = len(entities) and entities[-1] - entities[0] == len(entities) - 1
+        rows = slice(*self.bounds[[entities[0], entities[-1] + 1]]) if is_run else self.rows_of(entities)
+        entity = np.arange(len(entities), dtype=np.int32).repeat(np.diff(self.bounds)[entities])
+        return replace(self.select(rows), entities=self.entities[entities], entity=entity)
 
     def until(self, day: int) -> Facts:
         """What had been published by the end of `day`, with no trace of entities that came later."""

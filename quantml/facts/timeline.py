@@ -83,17 +83,19 @@ class Timeline:
         """The ends of the first and the last period."""
         return int(self.facts.period.min()), int(self.facts.period.max())
 
-    def on(self, day: int) -> Vintage:
-        """What stood at the end of `day`."""
+    def on(self, day: int, *, with_withdrawn: bool = False) -> Vintage:
+        """What stood at the end of `day`. On request, its axis keeps the periods that were withdrawn."""
         in_force = self.facts.in_force(day)
-        period = self.facts.period
-        axis = self.axis(period[in_force] if len(period) < BLOCK_CELLS else distinct_days(period, in_force))
+        period, held = self.facts.period, in_force
+        if with_withdrawn and self.withdraws:
+            held = self.facts.known_at <= day
+        axis = self.axis(period[held] if len(period) < BLOCK_CELLS else distinct_days(period, held))
         sessions = [
             (entities, np.isin(axis, calendar.sessions(int(axis[0]), int(axis[-1]))))
             for calendar, entities in self.calendars.items()
             if len(axis)
         ]
-        return Vintage(self.facts, in_force, axis, sessions)
+        return Vintage(self.facts, day, in_force, axis, sessions)
 
     def vintage(self, day: int) -> Block:
         """What stood at the end of `day`, as one matrix."""
@@ -227,12 +229,20 @@ class Timeline:
         return is_late * np.int16(periods.max_age(releases.freq) + releases.info.delay)
 
     @cached_property
-    def rewrites(self) -> Days:
-        """The days that did more than append to each entity: revisions, and periods out of order."""
-        releases = self.releases
-        days = [self.facts.known_at[self.facts.is_revision]]
+    def rewriting(self) -> Days:
+        """The rows that did more than append to their entity: revisions, and periods out of order."""
+        releases, revises = self.releases, self.facts.is_revision
+        if releases.known_at is releases.period:
+            return np.flatnonzero(revises)
         if (same_as_previous(releases.entity)[1:] & (releases.known_at[1:] < releases.known_at[:-1])).any():
-            days.append(releases.known_at[_overtaken(releases.entity * np.int64(NEVER) + releases.known_at)])
+            revises = revises.copy()
+            revises[~revises] = _overtaken(releases.entity * np.int64(NEVER) + releases.known_at)
+        return np.flatnonzero(revises)
+
+    @cached_property
+    def rewrites(self) -> Days:
+        """The days that did more than append to each entity."""
+        releases, days = self.releases, [self.facts.known_at[self.rewriting]]
         if releases.freq == "D" and (releases.known_at != releases.period).any():
             _, opened = self._opened  # a trading day that turns up late changes what a lag counts
             days.append(opened[_overtaken(opened)])

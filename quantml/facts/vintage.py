@@ -38,12 +38,13 @@ class Block:
 
 @dataclass(frozen=True, eq=False)
 class Vintage:
-    """The rows of `facts` that are `in_force` on one day, and the `axis` of their periods.
+    """The rows of `facts` that are `in_force` on `day`, and the `axis` of their periods.
 
     `sessions` pairs the entities of each named calendar with a mask of its trading days on the axis.
     """
 
     facts: Facts
+    day: int
     in_force: Mask
     axis: Days
     sessions: list[tuple[Days, Mask]]
@@ -51,25 +52,33 @@ class Vintage:
     def block(self, entities: Days | None = None) -> Block:
         """The matrix of the entities at these positions (-1 gives an empty row), or of all."""
         entities = np.arange(self.facts.width) if entities is None else entities
+        return self.with_trading_days(self.values(entities), entities)
+
+    def values(self, entities: Days) -> Floats:
+        """Entity by period, for the entities at these positions."""
         values = np.empty((len(entities), len(self.axis)))
-        filled = sum(self._fill(values[part], entities[part]) for part in blocks(*values.shape))
-        if self.facts.freq != "D" or filled == values.size:
+        for part in blocks(*values.shape):
+            self._fill(values[part], entities[part])
+        return values
+
+    def with_trading_days(self, values: Floats, entities: Days) -> Block:
+        """These entities' values as a block, which knows each one's trading days."""
+        if self.facts.freq != "D" or (is_open := ~np.isnan(values)).all():
             return Block(self.axis, values)
-        is_open = ~np.isnan(values)
         for members, is_session in self.sessions:
             is_open[np.isin(entities, members)] |= is_session
         if self.facts.info.kind in ("returns", "price"):
             _part_listings(is_open, self.axis)
         return Block(self.axis, values, is_open)
 
-    def _fill(self, values: Floats, entities: Days) -> int:
-        """Write these entities' rows into their matrix, and count them."""
+    def _fill(self, values: Floats, entities: Days) -> None:
+        """Write these entities' rows into their matrix."""
         facts = self.facts
         values.fill(np.nan)
         if facts.entities is None:  # a revised series has many vintages, so its overhead counts
             columns = positions(self.axis, facts.period[self.in_force])
-            values[0, columns] = facts.value[self.in_force]
-            return len(columns)
+            values[:, columns] = facts.value[self.in_force]
+            return
         starts = facts.bounds[entities]
         counts = np.where(entities >= 0, facts.bounds[entities + 1] - starts, 0)
         rows: slice | Days = slice(starts[0], starts[0] + counts.sum())
@@ -79,7 +88,6 @@ class Vintage:
         cell = np.repeat(np.arange(len(entities)) * len(self.axis), counts)[standing]
         cell += positions(self.axis, facts.period[rows][standing])
         values.reshape(-1)[cell] = facts.value[rows][standing]
-        return len(cell)
 
 
 def _part_listings(is_open: Mask, axis: Days) -> None:

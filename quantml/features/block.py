@@ -12,7 +12,8 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.clock.periods import DateLike
 from quantml.errors import InputError, UnknownNameError, require_count, suggest
-from quantml.features.feature import Feature, Span, node_of, periodic
+from quantml.features.feature import Feature, Span, node_of
+from quantml.features.history import periodic
 from quantml.features.nodes import Node, Source, sources, with_sources
 from quantml.features.whole_sample import Factor, PrincipalComponents, WithoutOutliers
 
@@ -192,7 +193,7 @@ class FeatureBlock(Mapping[str, Feature]):
         for name, feature in self.items():
             if feature.node.entities is not None:
                 raise InputError(f".{method}() takes single series, but {name!r} is a panel. Use .drop().")
-        return {name: periodic(feature.node, method) for name, feature in self.items()}
+        return {name: periodic(feature.node) for name, feature in self.items()}
 
 
 def is_optional(node: Node) -> bool:

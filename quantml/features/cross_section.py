@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from quantml.clock.periods import Days, Floats
 
@@ -54,6 +55,23 @@ def neutralize(values: Floats, groups: Floats, *exposures: Floats) -> Floats:
     design = np.column_stack(within)
     design /= np.maximum(np.linalg.norm(np.column_stack(exposures), axis=0), np.finfo(float).tiny)
     return residual - design @ np.linalg.lstsq(design, residual, rcond=1e-10)[0]
+
+
+def reduced(stat: str, date: Days, values: Floats, groups: Floats | None, weights: Floats | None) -> Floats:
+    """For each row, a statistic of its date's values, or of those in its group. Gaps are left out."""
+    keys = [date] if groups is None else [date, groups]
+
+    def of(column: Floats, name: str) -> Floats:
+        options = {"min_count": 1} if name == "sum" else {}
+        return pd.Series(column).groupby(keys).transform(name, **options).to_numpy(np.float64)
+
+    if weights is None or not len(values):
+        return of(values, stat) if len(values) else values
+    total = of(values * weights, "sum")
+    if stat == "sum":
+        return total
+    scale = of(weights + 0 * values, "sum")
+    return total / np.where(scale != 0, scale, np.nan)
 
 
 def by_date(

@@ -7,8 +7,19 @@
 - How far it has got: `reach_of`, `epochs`, and the `readings` at which values go stale.
 """
 
-from quantml.features.current import Latest, current, has_fresh_data, members, read, read_one
-from quantml.features.nodes import Lens, Node, Source, reduce, require_vintage, sources, walk, with_sources
+from quantml.features.current import Latest, current, has_fresh_data, members, read, read_matrix, read_one
+from quantml.features.history import has_own_rows, in_universes
+from quantml.features.nodes import (
+    Lens,
+    Node,
+    Source,
+    is_leaf,
+    reduce,
+    require_vintage,
+    sources,
+    walk,
+    with_sources,
+)
 from quantml.features.operators import Lag, reach_of
 from quantml.features.vintages import epochs, latest
 
@@ -19,11 +30,14 @@ __all__ = [
     "Source",
     "epochs",
     "has_fresh_data",
+    "has_own_rows",
+    "in_universes",
     "latest",
     "least_lag",
     "members",
     "reach_of",
     "read",
+    "read_matrix",
     "read_one",
     "readings",
     "require_vintage",
@@ -32,9 +46,13 @@ __all__ = [
 ]
 
 
-def readings(root: Node) -> list[Latest]:
-    """Return the places at which an expression takes a latest value, each once."""
-    return [node for node in walk(current(root)) if isinstance(node, Latest)]
+def readings(root: Node, *, past: bool = True) -> list[Latest]:
+    """Return the places at which an expression takes a latest value, each once.
+
+    Without `past`, those that only give its history of past days are left out.
+    """
+    found = walk(current(root), stop=lambda node: not past and is_leaf(node))
+    return [node for node in found if isinstance(node, Latest)]
 
 
 def least_lag(root: Node) -> int:

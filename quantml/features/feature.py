@@ -13,33 +13,14 @@ import pandas as pd
 
 from quantml.clock import periods
 from quantml.clock.periods import DateLike
-from quantml.clock.schedules import Dates, Schedule
+from quantml.clock.schedules import Dates
 from quantml.errors import InputError, LookAheadError, require_count
 from quantml.execution.binding import bound
-from quantml.facts.table import union_entities
-from quantml.features import cross_section, releases, vintages
-from quantml.features.current import (
-    CrossSection,
-    Latest,
-    can_invent,
-    current,
-    has_fresh_data,
-    members,
-    read_one,
-    read_rows,
-)
-from quantml.features.grid import Grid
-from quantml.features.nodes import Node, Source, require_vintage, sources, with_lag
-from quantml.features.operators import (
-    FILLNA,
-    POINTWISE,
-    ForwardFill,
-    Lag,
-    Pipe,
-    Pointwise,
-    to_pandas,
-    vintage_within_reach,
-)
+from quantml.features import advice, cross_section, panels, reading, releases
+from quantml.features.current import CrossSection, Latest, current, with_latest
+from quantml.features.history import operand, periodic, together
+from quantml.features.nodes import Node, sources, with_lag
+from quantml.features.operators import FILLNA, POINTWISE, Cumulative, ForwardFill, Lag, Pipe, Pointwise
 from quantml.features.statistics import EwmWindow, Resampler, RollingWindow
 
 Span = str | float | timedelta | np.timedelta64  # a number counts days
@@ -48,7 +29,13 @@ _UFUNCS: dict[np.ufunc, str] = {
     **{function: form for form, function in POINTWISE.items() if isinstance(function, np.ufunc)},
     **{np.power: "({} ** {})", np.equal: "({} == {})", np.not_equal: "({} != {})"},
     **{np.less: "({} < {})", np.less_equal: "({} <= {})"},
-    **{np.greater: "({} > {})", np.greater_equal: "({} >= {})"},
+    **{np.fabs: "{}.abs()", np.greater: "({} > {})", np.greater_equal: "({} >= {})"},
+}
+_FORMULAS: dict[np.ufunc, Callable[[Feature], Feature]] = {
+    np.sqrt: lambda x: x**0.5,
+    np.square: lambda x: x * x,
+    np.log1p: lambda x: (1 + x).log(),
+    np.expm1: lambda x: x.exp() - 1,
 }
 
 
@@ -58,8 +45,16 @@ def _is_scalar_array(value: object) -> bool:
 
 def _operator(form: str, *, reflected: bool = False) -> Callable[[Feature, Feature | float], Feature]:
     def method(self: Feature, other: Feature | float) -> Feature:
-        return _pointwise(form, other, self) if reflected else _pointwise(form, self, other)
+        return pointwise(form, other, self) if reflected else pointwise(form, self, other)
 
+    return method
+
+
+def _cumulative(stat: str, word: str) -> Callable[[Feature], Feature]:
+    def method(self: Feature) -> Feature:
+        return Feature(Cumulative((periodic(self.node),), stat))
+
+    method.__name__, method.__doc__ = f"cum{stat}", f"Take the running {word}, which skips missing values."
     return method
 
 
@@ -83,11 +78,11 @@ class Feature:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Feature:
         """Serves `np.log(feature)` and `np.float64(2) * feature`."""
-        if ufunc is np.sqrt and method == "__call__" and not options:
-            return self**0.5
+        if ufunc in _FORMULAS and method == "__call__" and not options:
+            return _FORMULAS[ufunc](self)
         if ufunc not in _UFUNCS or method != "__call__" or options:
-            raise TypeError(f"np.{ufunc.__name__} cannot take a feature. Use .pipe(np.{ufunc.__name__}).")
-        return _pointwise(_UFUNCS[ufunc], *(x.item() if _is_scalar_array(x) else x for x in inputs))
+            raise TypeError(f"np.{ufunc.__name__} cannot take a feature. {advice.for_ufunc(ufunc, method)}")
+        return pointwise(_UFUNCS[ufunc], *(x.item() if _is_scalar_array(x) else x for x in inputs))
 
     # Reading
 
@@ -109,12 +104,7 @@ class Feature:
         Series or DataFrame
             By period, with a column for each entity of a panel. Periods without a value are left out.
         """
-        day = periods.LAST_DAY if date is None else periods.to_day(date)
-        if self.node.freq is None:
-            return self.at(periods.to_dates([periods.today() if date is None else day]))
-        require_vintage(day, self.node)
-        block = vintage_within_reach(self.node, vintages.vintage(self.node, day), day)
-        return to_pandas(self.node, block).dropna(how="all")
+        return reading.history(self.node, date)
 
     def at(self, dates: Dates, universe: Feature | None = None) -> Any:
         """Return the latest value that was known at the end of each date.
@@ -131,23 +121,15 @@ class Feature:
         Series or DataFrame
             By `decided_at`, with a column for each entity of a panel. For a MultiIndex, a Series on it.
         """
-        within = [] if universe is None else [node_of(universe, "universe")]
-        if isinstance(dates, pd.MultiIndex):
-            return pd.Series(
-                read_rows(self.node, Grid.of(dates), within), dates, name=self.node.text, copy=False
-            )
-        if isinstance(dates, Schedule):
-            days = dates.days(periods.today())
-        else:
-            days = periods.to_days(dates if pd.api.types.is_list_like(dates) else [dates])
-        distinct, order = np.unique(days, return_inverse=True)
-        grid = Grid.full(distinct, union_entities(node.entities for node in [self.node, *within]))
-        if can_invent(self.node):
-            grid = grid.keep(has_fresh_data([self.node, *within], grid))
-        for node in within:
-            grid = grid.keep(members(node, grid))
-        values = grid.spread(read_one(self.node, grid), self.node.text)
-        return values if np.array_equal(distinct, days) else values.iloc[order]
+        return reading.latest_values(
+            self.node, dates, [] if universe is None else [node_of(universe, "universe")]
+        )
+
+    def __getitem__(self, entities: Any) -> Feature:
+        """Pick one entity of a panel as a single series, or a list of them as a smaller panel."""
+        return Feature(panels.pick(self.node, entities))
+
+    __iter__ = None  # or Python would try to pick entities 0, 1, 2 and so on
 
     # Timing
 
@@ -172,9 +154,10 @@ class Feature:
             The days after its period's end at which a value becomes missing. By default that is 10 for
             daily data, 35 for weekly, 135 for monthly, 275 for quarterly and 640 for yearly.
         """
-        if max_age is None:
-            return Feature(current(self.node))
-        return Feature(Latest((periodic(self.node, "latest"),), _whole_days(max_age, "max_age")))
+        days = None if max_age is None else _whole_days(max_age, "max_age")
+        if self.freq is not None:
+            return Feature(Latest((self.node,), days, is_asked=True))
+        return self if days is None else Feature(with_latest(self.node, max_age=days, is_asked=True))
 
     def release(self, n: int = 1) -> Feature:
         """Take each period's value in the vintage of its `n`th release, and ignore later revisions.
@@ -187,8 +170,8 @@ class Feature:
         n : int
             From 1. Every later vintage of the series counts, whether or not it changed that period.
         """
-        releases.require_release(periodic(self.node, "release"), n, "The release's number")
-        return Feature(releases.Release((self.node,), int(n)))
+        releases.require_release(self.node, n, "The release's number")
+        return Feature(releases.Release((periodic(self.node),), int(n)))
 
     def revisions(self) -> pd.DataFrame:
         """Return how each period's value changed after its first release.
@@ -201,7 +184,7 @@ class Feature:
             By `period`, and `entity` for a panel: the date `released_at`, the `first`, `second` and `third`
             release, the `latest` value, and the `change` from first to latest.
         """
-        return releases.revision_table(periodic(self.node, "revisions"))
+        return releases.revision_table(periodic(self.node))
 
     # Along periods
 
@@ -216,7 +199,7 @@ class Feature:
         if isinstance(n, Real) and n < 0:
             raise LookAheadError(f"A lag of {n} would read the future. To forecast it, use qm.ahead().")
         require_count("The number of periods", n, least=0)
-        return Feature(Lag((periodic(self.node, "lag"),), int(n)))
+        return Feature(Lag((periodic(self.node),), int(n)))
 
     def ffill(self, limit: int) -> Feature:
         """Fill each missing value with the last one.
@@ -227,7 +210,7 @@ class Feature:
             The most periods by which that value may be older.
         """
         require_count("limit (a number of periods)", limit)
-        return Feature(ForwardFill((periodic(self.node, "ffill"),), int(limit)))
+        return Feature(ForwardFill((periodic(self.node),), int(limit)))
 
     def diff(self, n: int = 1) -> Feature:
         """Take the change over `n` periods, counted as in `lag`."""
@@ -248,6 +231,9 @@ class Feature:
             The fewest values that give a result: by default, the whole window.
         """
         return self.rolling(n, min_periods).compound()
+
+    cumsum, cumprod = _cumulative("sum", "sum"), _cumulative("prod", "product")
+    cummax, cummin = _cumulative("max", "maximum"), _cumulative("min", "minimum")
 
     def rolling(self, window: int, min_periods: int | None = None) -> RollingWindow[Feature]:
         """Take trailing windows, for `.mean()`, `.std()` and so on, as in pandas.
@@ -283,7 +269,7 @@ class Feature:
         """
         return Resampler(self._over("resample"), periods.parse_freq(freq))
 
-    def pipe(self, fn: Callable[[Any], Any], causal: bool = False) -> Feature:
+    def pipe(self, fn: Callable[..., Any], *others: Feature, causal: bool = False) -> Feature:
         """Apply any pandas function to each vintage.
 
         Parameters
@@ -292,21 +278,30 @@ class Feature:
             Takes a Series by period, or a frame of period by entity, and returns the same shape. Its
             variables keep the values that they have now, so functions made in a loop each keep their own.
             Calls with the same code and values are computed once.
+        *others : Feature
+            Further arguments of `fn`. All come on the same periods, and panels with the same columns.
         causal : bool
             A promise that `fn` never reads later periods, which allows a single pass where the data is
             unrevised. `qm.audit` checks the promise.
         """
         if not callable(fn):
             raise InputError(f".pipe() takes a function, not {fn!r}.")
-        return Feature(Pipe((periodic(self.node, "pipe"),), bound(fn), bool(causal)))
+        if len(others) == 1 and isinstance(others[0], bool):  # as in .pipe(fn, True)
+            return self.pipe(fn, causal=others[0])
+        if any(isinstance(other, Real) for other in others):
+            raise InputError(
+                ".pipe() passes only features to its function. Put constants in it, as in "
+                ".pipe(lambda x: fn(x, 3))."
+            )
+        return self._over("pipe")(Pipe, bound(fn), bool(causal), others=others)
 
     def _over(self, method: str) -> Callable[..., Feature]:
         """A function that puts a node of a given type on top of this feature, and of any others."""
-        node = periodic(self.node, method)
 
         def build(kind: type[Node], *settings: Any, others: Sequence[Feature] = ()) -> Feature:
-            beside = (periodic(node_of(other, method), method) for other in others)
-            return Feature(kind((node, *beside), *settings))
+            return Feature(
+                kind(together([node_of(one, f".{method}()") for one in (self, *others)]), *settings)
+            )
 
         return build
 
@@ -314,28 +309,32 @@ class Feature:
 
     def log(self) -> Feature:
         """Take the natural logarithm."""
-        return _pointwise("{}.log()", self)
+        return pointwise("{}.log()", self)
 
     def exp(self) -> Feature:
         """Take the exponential."""
-        return _pointwise("{}.exp()", self)
+        return pointwise("{}.exp()", self)
 
     def abs(self) -> Feature:
         """Take the absolute value."""
-        return _pointwise("{}.abs()", self)
+        return pointwise("{}.abs()", self)
+
+    def sign(self) -> Feature:
+        """Take the sign: -1, 0 or 1."""
+        return pointwise("{}.sign()", self)
 
     def clip(self, lower: float | None = None, upper: float | None = None) -> Feature:
         """Limit values to the range from `lower` to `upper`. Either may be left out."""
         bounds = -np.inf if lower is None else lower, np.inf if upper is None else upper
-        return _pointwise("{}.clip({}, {})", self, *bounds)
+        return pointwise("{}.clip({}, {})", self, *bounds)
 
     def where(self, condition: Feature) -> Feature:
         """Take the latest value where the feature `condition` is true; elsewhere it is missing."""
-        return _pointwise("{}.where({})", self.latest(), condition)
+        return pointwise("{}.where({})", Feature(current(self.node)), condition)
 
     def fillna(self, value: Feature | float) -> Feature:
         """Take the latest value, or `value` (a number or a feature) where there is none."""
-        return _pointwise(FILLNA, self.latest(), value)
+        return pointwise(FILLNA, Feature(current(self.node)), value)
 
     # Across the entities of each date's universe, on their latest values
 
@@ -384,6 +383,25 @@ class Feature:
         inputs = tuple(current(node_of(feature, ".neutralize()")) for feature in [self, *others])
         return Feature(CrossSection(inputs, "neutralize", cross_section.neutralize))
 
+    def across(self, stat: str, by: Feature | None = None, weights: Feature | None = None) -> Feature:
+        """Reduce each date's entities to one figure.
+
+        An entity that has missed its panel's newest period is left out, as its old return is not today's.
+        To keep its last value, such as a capitalisation, call `.latest()` first.
+
+        Parameters
+        ----------
+        stat : {"mean", "median", "sum", "min", "max", "std", "var", "count"}
+            The statistic.
+        by : Feature, optional
+            Numeric codes, such as sectors. The result is then a panel, in which each entity has its own
+            group's figure. Otherwise it is a single series.
+        weights : Feature, optional
+            For a mean or a sum. An entity with no weight is left out.
+        """
+        groups, sizes = (None if one is None else node_of(one, ".across()") for one in (by, weights))
+        return Feature(panels.across(self.node, stat, groups, sizes))
+
     def _across(self, name: str, operator: Callable[..., Any], *options: Any) -> Feature:
         return Feature(CrossSection((current(self.node),), name, operator, options))
 
@@ -405,10 +423,10 @@ class Feature:
         return _logical("({} | {})", self, other)
 
     def __invert__(self) -> Feature:
-        return _pointwise("~{}", self)
+        return pointwise("~{}", self)
 
     def __neg__(self) -> Feature:
-        return _pointwise("-{}", self)
+        return pointwise("-{}", self)
 
     def __bool__(self) -> NoReturn:
         raise TypeError(
@@ -418,9 +436,10 @@ class Feature:
     if not TYPE_CHECKING:  # so that a type checker still catches a misspelt method
 
         def __getattr__(self, name):
-            remedy = (
-                "Use .lag(n)." if name == "shift" else f"For pandas' own, use .pipe(lambda x: x.{name}())."
-            )
+            if name == "node" or name.startswith("_"):  # as pickle and pandas ask
+                raise AttributeError(name)
+            is_panel = self.node.entities is not None
+            remedy = advice.for_method(name, is_panel, [own for own in dir(Feature) if own[0] != "_"])
             raise AttributeError(f"A feature has no .{name}. {remedy}", name=name, obj=self)
 
     def __repr__(self) -> str:
@@ -445,26 +464,13 @@ def node_of(feature: object, role: str) -> Node:
     )
 
 
-def periodic(node: Node, method: str) -> Node:
-    """The node itself, if it has periods for `method` to run along."""
-    if _operand(node).freq is None:
-        raise InputError(
-            f"{node.text} is a latest value, with no periods for .{method}() to run along. Call "
-            f".{method}() before .latest(), .where(), .fillna() and cross-sectional operators."
-        )
-    return node
-
-
-def _operand(node: Node) -> Node:
-    """A membership or other daily state lists only its changes, so it is always taken at its latest value."""
-    return current(node) if isinstance(node, Source) and node.freq == "D" and not node.expires else node
-
-
-def _pointwise(form: str, *operands: Feature | float) -> Feature:
+def pointwise(form: str, *operands: Feature | float, any_freqs: bool = False) -> Feature:
+    """An operation value by value. With `any_freqs`, different frequencies meet at their latest values."""
     constants = tuple(float(x) if isinstance(x, Real | np.bool_) else None for x in operands)
     features = [x for x, constant in zip(operands, constants, strict=True) if constant is None]
-    nodes = [_operand(node_of(x, "Arithmetic on a feature")) for x in features]
-    if any(node.freq is None for node in nodes):
+    nodes = [operand(node_of(x, "Arithmetic on a feature")) for x in features]
+    freqs = {node.freq for node in nodes}
+    if None in freqs or (any_freqs and len(freqs) > 1):
         nodes = [current(node) for node in nodes]
     return Feature(Pointwise(tuple(nodes), form, constants))
 
@@ -474,7 +480,7 @@ def _logical(form: str, left: Feature, right: Feature) -> Feature:
     nodes = left.node, node_of(right, "Combining conditions")
     panels = [{source.key for source in sources(node) if source.entities is not None} for node in nodes]
     is_alike = left.freq == right.freq and (panels[0] == panels[1] or not all(panels))
-    return _pointwise(form, left if is_alike else left.latest(), right)
+    return pointwise(form, left if is_alike else Feature(current(left.node)), right)
 
 
 def _whole_days(span: Span, what: str) -> int:

@@ -3,8 +3,10 @@
 import numpy as np
 
 from quantml.clock.periods import Floats, Mask
+from quantml.features.history import Within
 from quantml.features.nodes import Node, Source, reduce
 from quantml.features.operators import Pointwise
+from quantml.features.panels import Assembled
 from quantml.inputs.labels import entity_positions
 
 
@@ -22,6 +24,10 @@ def _capital(node: Node, *inputs: Floats) -> Floats:
     if isinstance(node, Source):
         info = node.stored.info
         return np.full(width, float(not info.excess) if info.kind == "returns" else np.nan)
+    if isinstance(node, Assembled):
+        return np.concatenate(inputs)
+    if isinstance(node, Within):  # the rest are universes
+        return inputs[0]
     parts = [_by_asset(values, child, node) for values, child in zip(inputs, node.inputs, strict=True)]
     if isinstance(node, Pointwise):
         is_sum = node.form in ("({} + {})", "({} - {})") and len(parts) == 2

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, fields, replace
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 from uuid import uuid4
 
 import numpy as np
@@ -39,9 +39,14 @@ class Node:
 
     inputs: tuple[Node, ...]
 
+    by_row: ClassVar[bool] = False  # each row of its result comes from that row of its inputs alone
+    looks_across: ClassVar[bool] = False  # an entity's value may depend on what others have published
+    uses_idle: ClassVar[bool] = False  # it waits for periods to be complete
+    assembles: ClassVar[bool] = False  # its entities are not those of its inputs
+
     def __post_init__(self) -> None:
         # Settling these now checks the expression as it is built, and spares deep ones any recursion.
-        for name in ("freq", "entities", "key", "lookback", "text"):
+        for name in ("freq", "entities", "key", "lookback", "is_rowwise", "text"):
             getattr(self, name)
 
     @cached_property
@@ -76,7 +81,7 @@ class Node:
         return sha256(repr(parts).encode()).digest()
 
     def _settings(self) -> list[object]:
-        return [getattr(self, field.name) for field in fields(self) if field.name != "inputs"]
+        return [getattr(self, part.name) for part in fields(self) if part.name != "inputs"]
 
     @property
     def invents(self) -> bool:
@@ -90,6 +95,16 @@ class Node:
         Such a node is costly, so its `compute` is given no blocks: it gets its inputs, and keeps its results.
         """
         return False
+
+    @property
+    def is_two_sided(self) -> bool:
+        """Whether a newly published period may change the values of earlier ones."""
+        return self.is_whole_sample
+
+    @cached_property
+    def is_rowwise(self) -> bool:
+        """Whether the whole expression works on any rows apart from the others."""
+        return self.by_row and all(node.is_rowwise for node in self.inputs)
 
     @cached_property
     def lookback(self) -> int | None:
@@ -115,10 +130,18 @@ class Node:
         raise NotImplementedError
 
     def compute(self, day: int, *blocks: Block) -> Block:
-        """The result inside the vintage of `day`, for blocks whose rows are the same entities.
+        """The result inside the vintage of `day`, for blocks whose rows are the same entities."""
+        blocks = self.meet(*blocks)
+        axis, is_open, values = blocks[0].period, blocks[0].open, [block.values for block in blocks]
+        if not len(axis):
+            return Block(axis, np.empty(np.broadcast_shapes(*(matrix.shape for matrix in values))))
+        if self.depth():
+            return Block(axis, windows.along(is_open, self.apply, *values), is_open)
+        result = self.apply(*values)
+        return Block(axis, result if is_open is None else np.where(is_open, result, np.nan), is_open)
 
-        Daily inputs meet on the trading days that they share.
-        """
+    def meet(self, *blocks: Block) -> tuple[Block, ...]:
+        """The blocks on one axis. Daily inputs meet on the trading days that they share."""
         axis = blocks[0].period
         for block in blocks[1:]:
             if self.freq == "D":
@@ -126,17 +149,12 @@ class Node:
             else:
                 axis = full_axis(np.concatenate([axis, block.period]), str(self.freq))
         blocks = tuple(block.on(axis) for block in blocks)
-        values = [block.values for block in blocks]
-        shape = np.broadcast_shapes(*(matrix.shape for matrix in values))
-        if not len(axis):
-            return Block(axis, np.empty(shape))
         masks = [block.open for block in blocks if block.open is not None]
-        is_open = None
-        if masks:
-            is_open = np.broadcast_to(masks[0] if len(masks) == 1 else np.logical_and(*masks), shape)
-        if self.depth():
-            return Block(axis, windows.along(is_open, self.apply, *values), is_open)
-        return Block(axis, self.apply(*values), is_open)
+        if not masks:
+            return blocks
+        shape = np.broadcast_shapes(*(block.values.shape for block in blocks))
+        is_open = np.broadcast_to(functools.reduce(np.logical_and, masks), shape)
+        return tuple(Block(axis, block.values, is_open) for block in blocks)
 
     def align(self, node: Node, values: np.ndarray, absent: float) -> np.ndarray:
         """An input's rows in the order of this node's entities."""
@@ -149,14 +167,48 @@ class Node:
     def reach(self, days: Days, idle: bool, *inputs: Days) -> Days:
         """Entity by day: the last period that all the inputs had got to. See `Timeline.reach`."""
         aligned = [self.align(node, reach, -NEVER) for node, reach in zip(self.inputs, inputs, strict=True)]
-        return aligned[0] if len(aligned) == 1 else np.minimum(*aligned)
+        return functools.reduce(np.minimum, aligned)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Source(Node):
+class Leaf(Node):
+    """A table of facts, at which a computation along periods starts."""
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        raise NotImplementedError
+
+    @cached_property
+    def quotes(self) -> Quotes:
+        """The days on which the entities are quoted."""
+        return Quotes(self.timeline.facts)
+
+    @cached_property
+    def lookback(self) -> int:
+        return 0
+
+    @cached_property
+    def is_rowwise(self) -> bool:
+        return True
+
+    def decoded(self, values: Floats) -> Floats:
+        """The values that those of its table stand for."""
+        return values
+
+    def compute(self, day: int, *blocks: Block) -> Block:
+        block = self.timeline.vintage(day)
+        return replace(block, values=self.decoded(block.values))
+
+    def reach(self, days: Days, idle: bool, *inputs: Days) -> Days:
+        return self.timeline.reach(days, idle=idle)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Source(Leaf):
     """Named facts: backdated by `lag`, then seen through `lens` and `view`, then cut off after day `cut`.
 
     An `optional` source is one of a block's. Before its first vintage it is missing, and that is no error.
+    One that was picked from a panel has a name of its own, and the stored one as `panel`.
     """
 
     name: str
@@ -168,11 +220,12 @@ class Source(Node):
     store: Path | None = None
     view: View | None = None
     optional: bool = False
+    panel: str | None = field(default=None, compare=False)
 
     @cached_property
     def uncut(self) -> Facts:
         facts = self.stored if self.lag is None else backdate(self.stored, self.lag)
-        return facts if self.lens is None else self.lens(self.name, facts)
+        return facts if self.lens is None else self.lens(self.panel or self.name, facts)
 
     @cached_property
     def facts(self) -> Facts:
@@ -212,12 +265,6 @@ class Source(Node):
     def spell(self, *inputs: str) -> str:
         return self.name if self.lag is None else f"{self.name}.assume_lag('{self.lag}D')"
 
-    def compute(self, day: int, *blocks: Block) -> Block:
-        return self.timeline.vintage(day)
-
-    def reach(self, days: Days, idle: bool, *inputs: Days) -> Days:
-        return self.timeline.reach(days, idle=idle)
-
 
 class _Hasher(Hasher):
     """Takes tables and expressions by the fingerprints that they already hold.
@@ -256,23 +303,34 @@ def walk(*roots: Node, stop: Callable[[Node], bool] = lambda node: False) -> lis
     return list(done.values())
 
 
+class Plan:
+    """The order in which to compute some expressions, each distinct node once."""
+
+    def __init__(self, roots: Iterable[Node], stop: Callable[[Node], bool] = lambda node: False) -> None:
+        self._roots = {root.key: root for root in roots}
+        self.order = walk(*self._roots.values(), stop=stop)
+        self._inputs = [[] if stop(node) else [child.key for child in node.inputs] for node in self.order]
+        last_use = {key: i for i, node in enumerate(self.order) for key in [node.key, *self._inputs[i]]}
+        self._spent: list[list[bytes]] = [[] for _ in self.order]
+        for key, step in last_use.items():
+            self._spent[step].append(key)
+
+    def run(self, visit: Callable[..., T]) -> Iterator[tuple[Node, T]]:
+        """Yield each root with `visit(node, *results of its inputs)`. A result is dropped once used."""
+        results: dict[bytes, T] = {}
+        for node, inputs, spent in zip(self.order, self._inputs, self._spent, strict=True):
+            results[node.key] = visit(node, *[results[key] for key in inputs])
+            if node.key in self._roots:
+                yield node, results[node.key]
+            for key in spent:
+                del results[key]
+
+
 def fold(
     roots: Iterable[Node], visit: Callable[..., T], stop: Callable[[Node], bool] = lambda node: False
 ) -> Iterable[tuple[Node, T]]:
-    """Yield each root with `visit(node, *results of its inputs)`. A result is dropped once used."""
-    wanted = {root.key: root for root in roots}
-    order = walk(*wanted.values(), stop=stop)
-    inputs = {node.key: [] if stop(node) else [child.key for child in node.inputs] for node in order}
-    uses = Counter(key for keys in inputs.values() for key in keys)
-    results: dict[bytes, T] = {}
-    for node in order:
-        results[node.key] = visit(node, *(results[key] for key in inputs[node.key]))
-        if node.key in wanted:
-            yield node, results[node.key]
-        uses.subtract(inputs[node.key])
-        for key in {node.key, *inputs[node.key]}:
-            if uses[key] <= 0:
-                del results[key]
+    """Run a `Plan` once."""
+    return Plan(roots, stop).run(visit)
 
 
 def reduce(root: Node, visit: Callable[..., T], stop: Callable[[Node], bool] = lambda node: False) -> T:
@@ -286,13 +344,25 @@ def sources(*roots: Node) -> list[Source]:
     return [node for node in walk(*roots) if isinstance(node, Source)]
 
 
+def is_leaf(node: Node) -> bool:
+    return isinstance(node, Leaf)
+
+
+def leaves(*roots: Node) -> list[Leaf]:
+    """The tables at which these expressions' computations along periods start."""
+    return [node for node in walk(*roots, stop=is_leaf) if isinstance(node, Leaf)]
+
+
+def with_inputs(node: Node, *inputs: Node) -> Node:
+    """The same operation on other inputs."""
+    return node if inputs == node.inputs else replace(node, inputs=inputs)
+
+
 def with_sources(root: Node, change: Callable[[Source], Source]) -> Node:
     """The same expression on other sources."""
 
     def rebuild(node: Node, *inputs: Node) -> Node:
-        if isinstance(node, Source):
-            return change(node)
-        return node if inputs == node.inputs else replace(node, inputs=inputs)
+        return change(node) if isinstance(node, Source) else with_inputs(node, *inputs)
 
     return reduce(root, rebuild)
 

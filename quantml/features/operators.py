@@ -14,17 +14,25 @@ from quantml.clock.periods import NEVER, Days, Floats
 from quantml.errors import InputError
 from quantml.facts.vintage import Block, full_axis
 from quantml.features import windows
-from quantml.features.nodes import Node, Source, reduce, with_sources
+from quantml.features.nodes import Node, Source, is_leaf, leaves, reduce, with_sources
 
 T = TypeVar("T")
 Options = tuple[tuple[str, Any], ...]
 Operand = Floats | float
-FILLNA = "{}.fillna({})"
+FILLNA, WHERE = "{}.fillna({})", "where({}, {}, {})"
+MINIMUM, MAXIMUM = "minimum({}, {})", "maximum({}, {})"
 
 
 def comparison(compare: np.ufunc) -> Callable[[Operand, Operand], Floats]:
     """A comparison that gives 1 or 0, and is missing where either side is."""
     return lambda a, b: np.where(np.isnan(a) | np.isnan(b), np.nan, compare(a, b))
+
+
+def _finite(values: Floats) -> Floats:
+    """The same array, with its infinities made missing."""
+    if (is_infinite := np.isinf(values)).any():
+        values[is_infinite] = np.nan
+    return values
 
 
 def _both(a: Operand, b: Operand) -> Floats:
@@ -54,6 +62,10 @@ POINTWISE: dict[str, Callable[..., Any]] = {
     "{}.abs()": np.abs,
     "{}.log()": np.log,
     "{}.exp()": np.exp,
+    "{}.sign()": np.sign,
+    MINIMUM: np.minimum,
+    MAXIMUM: np.maximum,
+    WHERE: lambda is_true, a, b: np.where(np.isnan(is_true), np.nan, np.where(is_true != 0, a, b)),
     "{}.clip({}, {})": np.clip,
     "{}.where({})": lambda a, keep: np.where((keep != 0) & ~np.isnan(keep), a, np.nan),
     FILLNA: lambda a, b: np.where(np.isnan(a), b, a),
@@ -66,6 +78,8 @@ class Pointwise(Node):
 
     form: str
     operands: tuple[float | None, ...]
+
+    by_row = True
 
     @property
     def invents(self) -> bool:
@@ -81,13 +95,14 @@ class Pointwise(Node):
     def apply(self, *values: Floats) -> Floats:
         with np.errstate(all="ignore"):
             out = np.asarray(POINTWISE[self.form](*self._fill(values)), dtype=np.float64)
-        out[np.isinf(out)] = np.nan
-        return out
+        return _finite(out)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Lag(Node):
     n: int
+
+    by_row = True
 
     def depth(self) -> int:
         return self.n
@@ -102,6 +117,8 @@ class Lag(Node):
 @dataclass(frozen=True, eq=False, repr=False)
 class ForwardFill(Node):
     limit: int
+
+    by_row = True
 
     def depth(self) -> int:
         return self.limit
@@ -120,6 +137,12 @@ class Rolling(Node):
     min_periods: int
     options: Options = ()
 
+    by_row = True
+
+    @cached_property
+    def window(self) -> windows.Window:
+        return windows.Window(self.stat, self.n, self.min_periods, self.options)
+
     def depth(self) -> int:
         return self.n - 1
 
@@ -127,13 +150,15 @@ class Rolling(Node):
         return f"{inputs[0]}.rolling({self.n}).{self.stat}({''.join(inputs[1:])})"
 
     def apply(self, *values: Floats) -> Floats:
-        return windows.rolling(self.stat, self.n, self.min_periods, dict(self.options), *values)
+        return windows.rolling([self.window], *values)[0]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Ewm(Node):
     stat: str
     options: Options
+
+    by_row = True
 
     def depth(self) -> int:
         return NEVER
@@ -142,7 +167,73 @@ class Ewm(Node):
         return f"{inputs[0]}.ewm({', '.join(f'{key}={value}' for key, value in self.options)}).{self.stat}()"
 
     def apply(self, *values: Floats) -> Floats:
-        return windows.by_pandas(pd.DataFrame(values[0].T).ewm(**dict(self.options)), self.stat, {})
+        return windows.ewm(self.stat, dict(self.options), values[0])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Cumulative(Node):
+    """A running "sum", "prod", "max" or "min". A missing value is skipped, and stays missing."""
+
+    stat: str
+
+    by_row = True
+
+    def depth(self) -> int:
+        return NEVER
+
+    def spell(self, *inputs: str) -> str:
+        return f"{inputs[0]}.cum{self.stat}()"
+
+    def apply(self, *values: Floats) -> Floats:
+        running = {"sum": np.nancumsum, "prod": np.nancumprod}.get(self.stat)
+        with np.errstate(all="ignore"):
+            out = (running or getattr(np, f"f{self.stat}").accumulate)(values[0], axis=1)
+            return _finite(out + 0 * values[0])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fill(Node):
+    """`fillna` along periods: with `value`, or with a second series if that is None.
+
+    A daily entity with no named calendar gets the trading days of the rest of its panel.
+    """
+
+    value: float | None
+
+    looks_across = uses_idle = True
+
+    @property
+    def invents(self) -> bool:
+        return True
+
+    @property
+    def is_two_sided(self) -> bool:
+        """A value that is published late takes the place of its stand-in."""
+        return self.value is None
+
+    @cached_property
+    def lookback(self) -> None:
+        return None
+
+    def spell(self, *inputs: str) -> str:
+        return FILLNA.format(inputs[0], inputs[-1] if self.value is None else f"{self.value:g}")
+
+    def compute(self, day: int, *blocks: Block) -> Block:
+        if self.value is None:
+            axis = full_axis(np.concatenate([block.period for block in blocks]), str(self.freq))
+            cut = map(vintage_within_reach, self.inputs, blocks, [day, day])
+            return Block(axis, POINTWISE[FILLNA](*(block.on(axis).values for block in cut)))
+        [block], tables = blocks, leaves(self)
+        is_open, values = block.open, POINTWISE[FILLNA](block.values, self.value)
+        if is_open is not None and not any(leaf.timeline.calendars for leaf in tables):
+            thin = np.concatenate([leaf.quotes.thin_days for leaf in tables])
+            is_open = is_open | ~np.isin(block.period, thin)
+        return Block(block.period, values if is_open is None else np.where(is_open, values, np.nan), is_open)
+
+    def reach(self, days: Days, idle: bool, *inputs: Days) -> Days:
+        if self.value is None:
+            return np.maximum(*inputs)
+        return inputs[0] if idle else settled_reach(self.inputs[0], days)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -151,6 +242,8 @@ class Resample(Node):
 
     to: str
     stat: str
+
+    by_row = uses_idle = True
 
     @cached_property
     def freq(self) -> str:
@@ -163,37 +256,42 @@ class Resample(Node):
         return self.to
 
     @cached_property
-    def lookback(self) -> None:
-        return None
+    def lookback(self) -> int | None:
+        faster = self.inputs[0].lookback
+        return None if faster is None or self.parts == 1 else -(-faster // self.parts)
 
     def spell(self, *inputs: str) -> str:
         return f"{inputs[0]}.resample({self.to!r}).{self.stat}()"
 
     def compute(self, day: int, *blocks: Block) -> Block:
-        block = blocks[0]
-        ends = periods.end_of(block.period, self.to)
-        frame = pd.DataFrame(block.values.T + 1 if self.stat == "compound" else block.values.T)
-        groups = frame.groupby(ends)
-        if self.stat in ("sum", "compound"):
-            result = groups.sum(min_count=1) if self.stat == "sum" else groups.prod(min_count=1) - 1
-            is_whole = groups.count() >= self._parts()
-            if self.stat == "compound" and self.entities is not None and self._parts() > 1:
-                is_whole |= self._cut_short(frame.notna(), block.period, ends)
-            result = result.where(is_whole)
+        [block] = blocks
+        if not len(block.period):
+            return Block(block.period, block.values)
+        number = periods.period_number(block.period, self.to)
+        if self.parts > 1:
+            place = periods.period_number(block.period, str(self.inputs[0].freq)) % self.parts
         else:
-            result = getattr(groups, self.stat)()
-        axis = full_axis(ends, self.to)
-        return Block(
-            axis, Block(result.index.to_numpy(), result.to_numpy(dtype=np.float64).T).on(axis).values
-        )
+            place = np.arange(len(number)) - np.searchsorted(number, number)
+        groups = np.full((len(block.values), np.ptp(number) + 1, max(place.max() + 1, self.parts)), np.nan)
+        groups[:, number - number[0], place] = block.values
+        return Block(periods.period_end(np.arange(number[0], number[-1] + 1), self.to), self._of(groups))
 
-    def _cut_short(self, present: pd.DataFrame, period: Days, ends: Days) -> pd.DataFrame:
-        """Where returns run from a slower period's start and then stop, so that an exit's loss is kept."""
-        opens = periods.start_of(period, str(self.inputs[0].freq)) == periods.start_of(period, self.to)
-        resumes = present & ~present.shift(fill_value=False) & ~opens[:, None]
-        return ~resumes.groupby(ends).any()
+    def apply(self, *values: Floats) -> Floats:
+        """The result for periods that fill whole slower ones."""
+        return self._of(values[0].reshape(len(values[0]), -1, self.parts))
 
-    def _parts(self) -> int:
+    def _of(self, groups: Floats) -> Floats:
+        """The statistic, given entity by slower period by its parts."""
+        result = windows.summarise(self.stat, groups)
+        if self.stat not in ("sum", "compound") or self.parts == 1:
+            return result
+        present = ~np.isnan(groups)
+        if self.stat == "compound" and self.entities is not None:  # returns may stop, so that an exit is kept
+            return np.where((present[..., 1:] > present[..., :-1]).any(axis=-1), np.nan, result)
+        return np.where(present.all(axis=-1), result, np.nan)
+
+    @cached_property
+    def parts(self) -> int:
         """How many values a total needs: every month or quarter, but any number of days or weeks."""
         return {"MQ": 3, "MSA": 6, "MY": 12, "QSA": 2, "QY": 4, "SAY": 2}.get(
             f"{self.inputs[0].freq}{self.to}", 1
@@ -210,34 +308,57 @@ class Resample(Node):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Pipe(Node):
-    """The user's own pandas function."""
+    """The user's own pandas function, of one input or several."""
 
-    function: Callable[[Any], Any]
+    function: Callable[..., Any]
     causal: bool
+
+    looks_across = True
+
+    @property
+    def is_two_sided(self) -> bool:
+        return not self.causal
 
     @cached_property
     def lookback(self) -> None:
         return None
 
     def spell(self, *inputs: str) -> str:
-        return f"{inputs[0]}.pipe({getattr(self.function, '__name__', 'function')})"
+        return f"{inputs[0]}.pipe({', '.join([getattr(self.function, '__name__', 'function'), *inputs[1:]])})"
 
     def _settings(self) -> list[object]:
         return [*super()._settings(), self.spell("")]  # so that an error names the function that was given
 
     def compute(self, day: int, *blocks: Block) -> Block:
-        block = blocks[0] if self.causal else vintage_within_reach(self.inputs[0], blocks[0], day)
-        if np.isnan(block.values).all():
-            return block
-        history = to_pandas(self, block)
-        index = history.index
+        blocks = self.meet(*blocks)
+        if not self.causal:
+            limit = self if len(blocks) > 1 else self.inputs[0]
+            blocks = tuple(vintage_within_reach(limit, block, day) for block in blocks)
+        block, shape = blocks[0], np.broadcast_shapes(*(block.values.shape for block in blocks))
+        if any(np.isnan(given.values).all() for given in blocks):
+            return Block(block.period, np.full(shape, np.nan), block.open)
+        histories = self._histories(blocks)
+        index = histories[0].index
         try:
-            result = self.function(history)
+            result = self.function(*histories)
         except Exception as error:
             error.add_note(f"Raised by {self.text} on the vintage of {periods.day_text(day)}.")
             raise
         values = self._matrix(result, index)
         return Block(block.period, values, None if block.open is None else block.open | ~np.isnan(values))
+
+    def _histories(self, blocks: tuple[Block, ...]) -> list[Any]:
+        """A Series for each single series, and for the panels frames with the same columns."""
+        histories = []
+        for node, block in zip(self.inputs, blocks, strict=True):
+            if node.entities is None and len(block.values) > 1:  # it was cut to each entity's reach
+                block = Block(block.period, np.fmax.reduce(block.values, keepdims=True))
+            histories.append(to_pandas(node if node.entities is None else self, block))
+        panels = [history for history in histories if history.ndim == 2]
+        if len(panels) < 2 or self.entities is None:
+            return histories
+        columns = self.entities[np.any([self.entities.isin(panel.columns) for panel in panels], axis=0)]
+        return [history if history.ndim == 1 else history.reindex(columns=columns) for history in histories]
 
     def _matrix(self, result: Any, index: pd.Index) -> Floats:
         kind = pd.Series if self.entities is None else pd.DataFrame
@@ -246,7 +367,8 @@ class Pipe(Node):
         if not isinstance(result, kind) or result.index.dtype != index.dtype or not result.index.is_unique:
             raise InputError(
                 f"{self.text} must return a {kind.__name__} on the periods that it was given, but returned a "
-                f"{type(result).__name__} that is not. Keep the index; change frequency with .resample()."
+                f"{type(result).__name__} that is not. Keep the index. To change frequency use .resample(), "
+                "and to reduce a panel .across()."
             )
         frame = result.to_frame() if self.entities is None else result.reindex(columns=self.entities)
         try:
@@ -260,7 +382,16 @@ class Pipe(Node):
 
 def reach_of(root: Node, days: Days, *, idle: bool = False) -> Days:
     """Entity by sorted day: the end of the last period of an expression that could be computed."""
-    return reduce(root, lambda node, *inputs: node.reach(days, idle, *inputs))
+    return reduce(root, lambda node, *inputs: node.reach(days, idle, *inputs), stop=is_leaf)
+
+
+def settled_reach(root: Node, days: Days) -> Days:
+    """Each entity's reach, moved on past the periods that others have and that it is not awaited for."""
+    reach, freq = reach_of(root, days), str(root.freq)
+    is_known = reach > -NEVER
+    passed = np.minimum(reach_of(root, days, idle=True), reach.max(axis=0, initial=-NEVER))
+    whole = periods.start_of(np.where(is_known, passed, 0) + 1, freq) - 1
+    return np.where(is_known, np.maximum(whole, reach), -NEVER).astype(np.int32)
 
 
 def with_future(root: Node) -> Node:
@@ -277,7 +408,7 @@ def with_future(root: Node) -> Node:
 
 def vintage_within_reach(node: Node, block: Block, day: int) -> Block:
     """A node's block less what runs past each entity's reach, such as a lag of a firm that has died."""
-    if not node.inputs:
+    if is_leaf(node):
         return block
     within = block.period <= reach_of(with_future(node), np.array([day]))
     end = within.any(axis=0).sum()

@@ -70,6 +70,30 @@ class RollingWindow(_Window[F]):
         """Rank the last value within its window: from 1, or with `pct` as a share up to 1."""
         return self._statistic("rank", pct=pct)
 
+    def argmax(self) -> F:
+        """Find the place of the largest value: 0 for the window's oldest. Of equal ones, the first counts."""
+        return self._statistic("argmax")
+
+    def argmin(self) -> F:
+        """Find the place of the smallest value, as in `argmax`."""
+        return self._statistic("argmin")
+
+    def slope(self) -> F:
+        """Fit a straight line to the window, and take its rise per period."""
+        return self._statistic("slope")
+
+    def r2(self) -> F:
+        """Take the R² of that line. It is missing for a constant window."""
+        return self._statistic("r2")
+
+    def residual(self) -> F:
+        """Take the last value less that line's."""
+        return self._statistic("residual")
+
+    def decay(self) -> F:
+        """Take a mean with linear weights: `window` for the newest period, down to 1 for the oldest."""
+        return self._statistic("decay")
+
     def cov(self, other: F) -> F:
         """Take the covariance with another feature of the same frequency."""
         return self._statistic("cov", other)

@@ -16,8 +16,9 @@ from quantml.clock import periods
 from quantml.clock.periods import Floats
 from quantml.errors import InputError, require_choice, require_count
 from quantml.features import cross_section
-from quantml.features.feature import Feature, node_of, periodic
+from quantml.features.feature import Feature, node_of
 from quantml.features.grid import ByDate, ByRow, Grid
+from quantml.features.history import periodic
 from quantml.features.labels import Clock, Outcome
 from quantml.features.nodes import Node
 from quantml.features.operators import Pointwise, comparison
@@ -263,7 +264,7 @@ def ahead(
     """
     node = node_of(feature, "qm.ahead()")
     require_choice("how", how, ("last", "any", "sum", "mean"))
-    periodic(node, "ahead")
+    node = periodic(node)
     require_choice("start", start, ("decision", "published"))
     _require_horizon("settle", settle, node, least=0)
     horizons = _horizons(n, node, least=None)

@@ -5,42 +5,58 @@
 2. Between two days that rewrite something, facts are only appended, and appending changes no earlier result
    of a causal operator. So the days fall into *epochs*, and the vintage of an epoch's last day serves all its
    days. Unrevised data is one epoch, which is a single pass.
-3. Data that is revised all the time has as many epochs as days. Then only the *tail* of each vintage that its
+3. Where nothing looks across entities, each entity has epochs of its own, and a large panel is computed a few
+   of them at a time: see `lines`.
+4. Data that is revised all the time has as many epochs as days. Then only the *tail* of each vintage that its
    latest value depends on is looked up, and all the tails are computed together as the rows of one matrix.
-4. Only a user's function can look across entities. Without one, a large panel is computed a block of entities
-   at a time, so that no intermediate matrix is ever held whole.
 
 `plain=True` makes each day an epoch of its own. That is the definition, and tests hold 2 to 4 to it.
 """
 
 import os
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import pairwise
+from itertools import groupby, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from quantml.clock import periods
 from quantml.clock.periods import NEVER, Days, Floats, Mask
-from quantml.facts.table import blocks
 from quantml.facts.vintage import Block, positions
 from quantml.features.grid import Grid
-from quantml.features.nodes import Node, Source, reduce, sources, walk
-from quantml.features.operators import Pipe, Resample, reach_of
-from quantml.inputs.labels import entity_positions
+from quantml.features.lines import Found, Lines, own_positions
+from quantml.features.nodes import Leaf, Node, Source, fold, is_leaf, leaves, reduce, sources, walk
+from quantml.features.operators import reach_of
+from quantml.features.spans import period_count
 
 _CACHED_ROWS = 1 << 17  # rows whose intermediate arrays stay in the processor's cache
 _TAIL_CELLS = 1 << 20  # the most cells looked up at once
+_LOOKUP_COST = 4  # of a cell of a tail, in cells of a line
+
+
+class Request(NamedTuple):
+    """An expression whose latest values go to a column of a matrix."""
+
+    root: Node
+    max_age: int | None
+    column: int
 
 
 def vintage(root: Node, day: int) -> Block:
     """An expression computed inside the vintage of `day`. Cells past an entity's reach mean nothing."""
+    [(_, block)] = _vintages([root], day)
+    return block
 
+
+def _vintages(roots: list[Node], day: int) -> Iterable[tuple[Node, Block]]:
     def visit(node: Node, *inputs: Block) -> Block:
         return node.compute(day, *map(partial(_aligned, node), node.inputs, inputs))
 
-    return reduce(root, visit, stop=lambda node: node.is_whole_sample)
+    return fold(roots, visit, stop=lambda node: node.is_whole_sample or is_leaf(node))
 
 
 def _aligned(parent: Node, node: Node, block: Block) -> Block:
@@ -48,39 +64,20 @@ def _aligned(parent: Node, node: Node, block: Block) -> Block:
     return Block(block.period, parent.align(node, block.values, np.nan), is_open)
 
 
-def _by_entities(root: Node, day: int) -> Callable[[slice], Block]:
-    """A function from a slice of the root's entities to their rows of `vintage(root, day)`."""
-    standing = {source.key: source.timeline.on(day) for source in sources(root)}
-    own = {source.key: _own_positions(source, root) for source in sources(root)}
-
-    def visit(part: slice, node: Node, *inputs: Block) -> Block:
-        if not isinstance(node, Source):
-            return node.compute(day, *inputs)
-        return standing[node.key].block(None if node.entities is None else own[node.key][part])
-
-    return lambda part: reduce(root, partial(visit, part))
-
-
-def _own_positions(source: Node, root: Node) -> Days:
-    """Where each of the root's entities stands in a source, or -1. A single series serves them all."""
-    if source.entities is None or root.entities is None:
-        return np.zeros(1 if root.entities is None else len(root.entities), dtype=np.intp)
-    return entity_positions(source.entities, root.entities)
-
-
 def epochs(roots: list[Node], days: Days, *, idle: bool = False, plain: bool = False) -> list[slice]:
     """Split sorted days into runs that one vintage can serve. `idle` is for callers that use idle reach."""
-    nodes = walk(*roots)
-    pipes = [node for node in nodes if isinstance(node, Pipe)]
-    idle = idle or any(isinstance(node, Resample) for node in nodes)
-    two_sided = not all(pipe.causal for pipe in pipes) or any(node.is_whole_sample for node in nodes)
+    nodes = walk(*roots, stop=is_leaf)
+    idle = idle or any(node.uses_idle for node in nodes)
+    looks_across = any(node.looks_across for node in nodes)
+    # The series of an assembled panel do not wait for each other.
+    two_sided = any(node.is_two_sided or (node.assembles and looks_across) for node in nodes)
     breaks = [days] if plain or (two_sided and idle) else []
-    for source in sources(*roots):
-        breaks.append(source.facts.known_at if two_sided else source.timeline.rewrites)
+    for leaf in leaves(*roots):
+        breaks.append(leaf.timeline.facts.known_at if two_sided else leaf.timeline.rewrites)
         if idle:
-            breaks.append(source.timeline.surprises)
-        if pipes and source.entities is not None:  # a function may look across entities
-            breaks.append(source.timeline.stragglers)
+            breaks.append(leaf.timeline.surprises)
+        if looks_across and leaf.entities is not None:
+            breaks.append(leaf.timeline.stragglers)
     starts = np.union1d(positions(days, np.concatenate(breaks)), [0, len(days)])
     return [slice(first, last) for first, last in pairwise(starts)]
 
@@ -91,60 +88,114 @@ def oldest_fresh(root: Node, days: Days, max_age: int | None = None) -> Days:
     Without a `max_age`, a named exchange's last close is fresh however long it has been shut, and a close
     that a decision sees a day late is no older for that.
     """
-    leaves = sources(root)
-    if max_age is not None or not any(source.expires for source in leaves):
+    tables = sources(root)
+    if max_age is not None or not any(source.expires for source in tables):
         oldest = days - (NEVER if max_age is None else max_age)
     else:
-        days = days - any(source.view is not None and source.view.later for source in leaves)
-        oldest = days - periods.max_age(str(root.freq))
-        for calendar in {calendar for source in leaves for calendar in source.timeline.calendars}:
+        days = days - any(source.view is not None and source.view.later for source in tables)
+        oldest = days - periods.max_age(str(root.freq)) - max(source.stored.info.delay for source in tables)
+        for calendar in {calendar for source in tables for calendar in source.timeline.calendars}:
             oldest = np.minimum(oldest, calendar.last_session(days))
     return np.maximum(oldest, periods.FIRST_DAY).astype(np.int32)
 
 
 def latest(root: Node, grid: Grid, max_age: int | None = None, *, plain: bool = False) -> tuple[Floats, Days]:
     """Each row's latest value, and the end of the period that it belongs to (-NEVER if there is none)."""
-    if root.entities is None and grid.entities is not None:
-        value, period = latest(root, Grid.full(grid.days, None), max_age, plain=plain)
-        return value[grid.date], period[grid.date]
-    if not len(grid) or (root.entities is not None and not len(root.entities)):
-        return np.full(len(grid), np.nan), np.full(len(grid), -NEVER, dtype=np.int32)
-    entity = grid.positions_in(root.entities)
-    oldest = oldest_fresh(root, grid.days, max_age)
-    if isinstance(root, Source) and len(root.facts) and not plain:
-        return _looked_up(root, grid, entity, oldest)
-    value, period = np.full(len(grid), np.nan), np.full(len(grid), -NEVER, dtype=np.int32)
-    reach = reach_of(root, grid.days)
-    runs = epochs([root], grid.days, plain=plain)
-    if not plain and _tails_pay(root, len(runs), len(grid)):
-        found = _by_tails(root, grid, entity, reach, oldest)
-    else:
-        found = _by_epochs(root, grid, entity, reach, oldest, runs, plain)
-    for rows, values, ends in found:
-        value[rows], period[rows] = values, np.where(np.isnan(values), np.int32(-NEVER), ends)
-    return value, period
+    value, period = np.empty((len(grid), 1)), np.full(len(grid), -NEVER, dtype=np.int32)
+    write_latest(value, [Request(root, max_age, 0)], grid, plain, period)
+    return value[:, 0], period
 
 
-def _looked_up(source: Source, grid: Grid, entity: Days, oldest: Days) -> tuple[Floats, Days]:
+def write_latest(
+    out: NDArray[Any], requests: Sequence[Request], grid: Grid, plain: bool, period: Days | None = None
+) -> None:
+    """Write each row's latest values to a matrix. For one request, `period` gets their periods' ends."""
+    if not len(grid):
+        return
+    series = [request for request in requests if request.root.entities is None and grid.entities is not None]
+    if series:
+        _spread(out, series, grid, plain, period)
+    computed = []
+    for request in requests:
+        root = request.root
+        if root.entities is None and series:
+            continue
+        if root.entities is not None and not len(root.entities):
+            out[:, request.column] = np.nan
+        elif isinstance(root, Source) and len(root.facts) and not plain:
+            _look_up(
+                root, grid, oldest_fresh(root, grid.days, request.max_age), out[:, request.column], period
+            )
+        else:
+            computed.append(request)
+    for group, found in _computed(computed, grid, plain):
+        runs = _adjacent([request.column for request in group])
+        for rows, values, ends in found:
+            for own, columns in runs:
+                out[rows, columns] = values[own].T if isinstance(own, slice) else values[own]
+            if period is not None:
+                period[rows] = np.where(np.isnan(values[0]), np.int32(-NEVER), ends)
+
+
+def _spread(out: NDArray[Any], series: list[Request], grid: Grid, plain: bool, period: Days | None) -> None:
+    """Single series are computed once for each date, and serve all its rows."""
+    values, ends = np.empty((len(grid.days), len(series))), np.full(len(grid.days), -NEVER, dtype=np.int32)
+    own = [request._replace(column=number) for number, request in enumerate(series)]
+    write_latest(values, own, Grid.full(grid.days, None), plain, None if period is None else ends)
+    for request, column in zip(series, values.T, strict=True):
+        out[:, request.column] = column[grid.date]
+    if period is not None:
+        period[:] = ends[grid.date]
+
+
+def _adjacent(columns: list[int]) -> list[tuple[slice | int, slice | int]]:
+    """The runs of adjacent columns, which are quicker to write together: their positions, and themselves."""
+    runs = [list(run) for _, run in groupby(enumerate(columns), lambda pair: pair[1] - pair[0])]
+    return [
+        (slice(run[0][0], run[-1][0] + 1), slice(run[0][1], run[-1][1] + 1)) if len(run) > 1 else run[0]
+        for run in runs
+    ]
+
+
+def _computed(requests: list[Request], grid: Grid, plain: bool) -> Iterator[tuple[list[Request], Found]]:
+    """Groups of requests that can share their work, each with its values."""
+    oldest = {column: oldest_fresh(root, grid.days, max_age) for root, max_age, column in requests}
+    by_lines, by_epochs = defaultdict(list), defaultdict(list)
+    for request in requests:
+        root = request.root
+        if plain or not root.is_rowwise:
+            starts = tuple(run.start for run in epochs([root], grid.days, plain=plain))
+            by_epochs[starts].append(request)
+            continue
+        rewritten = frozenset(leaf.key for leaf in leaves(root) if len(leaf.timeline.rewriting))
+        if rewritten and _tails_pay(root, grid, oldest[request.column]):
+            yield [request], _by_tails(root, grid, oldest[request.column])
+        else:
+            is_short = root.lookback is not None and root.lookback < NEVER
+            by_lines[root.freq, rewritten, is_short].append(request)
+    for group in by_lines.values():
+        yield group, Lines([r.root for r in group], [oldest[r.column] for r in group], grid).compute()
+    for starts, group in by_epochs.items():
+        yield from _by_epochs(group, oldest, grid, starts)
+
+
+def _look_up(source: Source, grid: Grid, oldest: Days, value: NDArray[Any], period: Days | None) -> None:
     """With nothing to compute, the latest value is a row of the facts."""
     find, facts = source.timeline.finder(grid.days, len(grid)), source.facts
-    value, period = np.empty(len(grid)), np.empty(len(grid), dtype=np.int32)
+    entity = grid.positions_in(source.entities)
 
     def fill(first: int) -> None:
         rows = slice(first, first + _CACHED_ROWS)
         date = grid.date[rows].astype(np.intp)
         row = find(np.maximum(entity[rows], 0), date)
-        facts.value.take(row, out=value[rows], mode="wrap")
-        facts.period.take(row, out=period[rows], mode="wrap")
-        absent = first + np.flatnonzero((row < 0) | (entity[rows] < 0) | (period[rows] < oldest.take(date)))
-        value[absent], period[absent] = np.nan, -NEVER
+        value[rows], ends = facts.value.take(row, mode="wrap"), facts.period.take(row, mode="wrap")
+        absent = np.flatnonzero((row < 0) | (entity[rows] < 0) | (ends < oldest.take(date)))
+        value[first + absent], ends[absent] = np.nan, -NEVER
+        if period is not None:
+            period[rows] = ends
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:  # NumPy lets go of the interpreter's lock
         list((pool.map if len(grid) > _CACHED_ROWS else map)(fill, range(0, len(grid), _CACHED_ROWS)))
-    return value, period
-
-
-Found = Iterator[tuple[Days | slice, Floats, Days]]
 
 
 def _reach_on(reach: Days, entity: Days, date: Days) -> Days:
@@ -152,44 +203,26 @@ def _reach_on(reach: Days, entity: Days, date: Days) -> Days:
 
 
 def _by_epochs(
-    root: Node, grid: Grid, entity: Days, reach: Days, oldest: Days, runs: list[slice], plain: bool
-) -> Found:
-    parts = [] if plain else _entity_blocks(root)
-    is_live = reach.max(axis=0) >= oldest
-    for run in runs:
-        if not is_live[run].any():
-            continue
-        span, day = slice(grid.bounds[run.start], grid.bounds[run.stop]), int(grid.days[run.stop - 1])
-        if len(parts) > 1:
-            compute = _by_entities(root, day)
-            for part, rows in _rows_by_block(entity[span], parts):
-                rows += span.start
-                own = entity[rows] - np.intp(part.start)
-                yield rows, *_at_reach(compute(part), own, grid.date[rows], reach[part], oldest)
-        elif (_reach_on(reach, entity[span], grid.date[span]) >= oldest[grid.date[span]]).any():
-            yield span, *_at_reach(vintage(root, day), entity[span], grid.date[span], reach, oldest)
-
-
-def _entity_blocks(root: Node) -> list[slice]:
-    """Slices of a panel's entities that can be computed apart; none if a user's function needs them all."""
-    if root.entities is None or any(isinstance(node, Pipe) or node.is_whole_sample for node in walk(root)):
-        return []
-    return list(blocks(len(root.entities), _period_count(root)))
-
-
-def _rows_by_block(entity: Days, parts: list[slice]) -> Iterator[tuple[slice, Days]]:
-    """Each block of entities that has rows, with those rows in their order."""
-    pieces: list[list[Days]] = [[] for _ in parts]
-    for rows in blocks(len(entity)):
-        number = (entity[rows] // np.int32(parts[0].stop) + 1).astype(np.min_scalar_type(len(parts)))
-        order = (np.argsort(number, kind="stable") + rows.start).astype(np.min_scalar_type(len(entity)))
-        edges = np.cumsum(np.bincount(number, minlength=len(parts) + 1))  # number 0 is for unknown entities
-        for found, (first, stop) in zip(pieces, pairwise(edges), strict=True):
-            if stop > first:
-                found.append(order[first:stop])
-    for part, found in zip(parts, pieces, strict=True):
-        if found:
-            yield part, np.concatenate(found, dtype=np.intp)
+    requests: list[Request], oldest: dict[int, Days], grid: Grid, starts: tuple[int, ...]
+) -> Iterator[tuple[list[Request], Found]]:
+    """Whole vintages, one for each epoch. Those that would give no fresh value are not computed."""
+    roots = {request.root.key: request.root for request in requests}
+    reach = {key: reach_of(root, grid.days) for key, root in roots.items()}
+    entity = {key: grid.positions_in(root.entities) for key, root in roots.items()}
+    for first, stop in pairwise([*starts, len(grid.days)]):
+        rows = slice(grid.bounds[first], grid.bounds[stop])
+        date, live = grid.date[rows], defaultdict(list)
+        for request in requests:
+            key = request.root.key
+            if (_reach_on(reach[key], entity[key][rows], date) >= oldest[request.column][date]).any():
+                live[key].append(request)
+            else:
+                yield [request], iter([(rows, np.full((1, len(date)), np.nan), date)])
+        for root, block in _vintages([roots[key] for key in live], int(grid.days[stop - 1])):
+            for request in live[root.key]:
+                fresh = oldest[request.column]
+                values, ends = _at_reach(block, entity[root.key][rows], date, reach[root.key], fresh)
+                yield [request], iter([(rows, values[None], ends)])
 
 
 def _at_reach(block: Block, entity: Days, date: Days, reach: Days, oldest: Days) -> tuple[Floats, Days]:
@@ -214,42 +247,44 @@ def _step_back(column: Days, entity: Days, is_open: Mask) -> None:
         column[shut] = last[row, column[shut] - 1]
 
 
-def _period_count(root: Node) -> int:
-    """The most periods that lie between the first and the last of any source."""
-    ends = [end for source in sources(root) if len(source.facts) for end in source.timeline.span]
-    return max(int(np.ptp(periods.period_number(ends or [0], source.freq))) for source in sources(root)) + 1
-
-
-def _tail_length(root: Node) -> int:
-    """The periods that a tail must hold: the lookback, or all that there are."""
-    return min((root.lookback or 0) + 1, _period_count(root))
-
-
-def _tails_pay(root: Node, n_epochs: int, n_rows: int) -> bool:
-    """Trading days cannot be counted back without their vintage. Costs are in cells of a single pass."""
-    if n_epochs <= 2 or root.lookback is None or root.freq == "D":
+def _tails_pay(root: Node, grid: Grid, oldest: Days) -> bool:
+    """Trading days cannot be counted back without their vintage."""
+    tables = leaves(root)
+    if root.lookback is None or root.freq == "D" or root.lookback >= NEVER // 12:
         return False
-    epoch_cost = 10_000 + max(len(source.facts) for source in sources(root))
-    return 3 * n_rows * _tail_length(root) < n_epochs * epoch_cost
+    length = max(_tail_length(root, leaf) for leaf in tables)
+    if length > max(period_count(leaf.timeline) for leaf in tables):
+        return False
+    return _LOOKUP_COST * len(grid) * length < Lines([root], [oldest], grid).extra_cells
 
 
-def _by_tails(root: Node, grid: Grid, entity: Days, reach: Days, oldest: Days) -> Found:
-    freq, length = str(root.freq), _tail_length(root)
-    reach = _reach_on(reach, entity, grid.date)
-    rows = np.flatnonzero(reach >= oldest[grid.date])
+def _tail_length(root: Node, leaf: Leaf) -> int:
+    """How many of a leaf's periods the tail of an expression spans."""
+    slow, fast = (periods.PER_YEAR[str(node.freq)[0]] for node in (root, leaf))
+    return ((root.lookback or 0) + 1) * int(fast // slow)
+
+
+def _by_tails(root: Node, grid: Grid, oldest: Days) -> Found:
+    entity = grid.positions_in(root.entities)
+    reach = _reach_on(reach_of(root, grid.days), entity, grid.date)
+    is_fresh = reach >= oldest[grid.date]
+    stale, rows = np.flatnonzero(~is_fresh), np.flatnonzero(is_fresh)
+    yield stale, np.full((1, len(stale)), np.nan), reach[stale]
     rows = rows[np.argsort(entity[rows], kind="stable")]  # look-ups in the order of the facts are quicker
-    step = max(_TAIL_CELLS // length, 1)
+    step = max(_TAIL_CELLS // max(_tail_length(root, leaf) for leaf in leaves(root)), 1)
     for first in range(0, len(rows), step):
         part = rows[first : first + step]
-        number = periods.period_number(reach[part], freq)
-        tail = periods.period_end(number[:, None] + np.arange(1 - length, 1), freq)
-        yield part, _last_of_tails(root, entity[part], tail, grid.day[part]), tail[:, -1]
+        yield part, _last_of_tails(root, grid.keep(part), reach[part])[None], reach[part]
 
 
-def _last_of_tails(root: Node, entity: Days, tail: Days, day: Days) -> Floats:
+def _last_of_tails(root: Node, grid: Grid, reach: Days) -> Floats:
     def visit(node: Node, *values: Floats) -> Floats:
-        if not isinstance(node, Source):
+        if not isinstance(node, Leaf):
             return node.apply(*values)
-        return node.facts.lookup(_own_positions(node, root)[entity, None], tail, day[:, None])
+        freq, entity = str(node.freq), own_positions(node, grid)[grid.entity, None]
+        number = periods.period_number(reach, freq)[:, None] + np.arange(1 - _tail_length(root, node), 1)
+        return node.decoded(
+            node.timeline.facts.lookup(entity, periods.period_end(number, freq), grid.day[:, None])
+        )
 
-    return reduce(root, visit)[:, -1]
+    return reduce(root, visit, stop=is_leaf)[:, -1]

@@ -1,120 +1,150 @@
-"""Statistics over trailing windows, along the last axis of a matrix."""
+"""Statistics over trailing windows and slower periods, along the last axis of a matrix."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import bottleneck as bn
 import numpy as np
 import pandas as pd
 
 from quantml.clock.periods import Floats, Mask
+from quantml.features.trailing import ORDER_STATISTICS, STATISTICS, Trailing
 
-_CHUNK = 1 << 16  # cells that stay in the processor's cache through every pass
+_CHUNK = 1 << 15  # cells that stay in the processor's cache through every pass
+_LONGEST_SORTED = 127  # a longer window is quicker in pandas' skip list
+
+
+class Window(NamedTuple):
+    """A statistic of the last `n` periods, which needs `min_periods` values."""
+
+    stat: str
+    n: int
+    min_periods: int
+    options: tuple[tuple[str, Any], ...] = ()
+
+    @property
+    def allows_gaps(self) -> bool:
+        return self.min_periods < self.n or self.stat == "count"
+
+    @property
+    def is_doubled(self) -> bool:
+        """Whether `Trailing` computes it."""
+        is_short = not self.allows_gaps and self.n <= _LONGEST_SORTED
+        return self.stat in STATISTICS or (self.stat in ORDER_STATISTICS and is_short)
 
 
 def along(is_open: Mask | None, function: Callable[..., Floats], *inputs: Floats) -> Floats:
     """A function along each entity's own trading days, which `is_open` marks. Other days get no value."""
     if is_open is None:
         return function(*inputs)
-    # Only an entity whose days are not all in one run needs them moved together.
-    is_broken = np.count_nonzero(is_open[:, 1:] > is_open[:, :-1], axis=1) + is_open[:, 0] > 1
-    if not is_broken.any():
-        return np.where(is_open, function(*inputs), np.nan)
-    out = np.full(is_open.shape, np.nan)
-    if not is_broken.all():
-        whole = [values if len(values) == 1 else values[~is_broken] for values in inputs]
-        out[~is_broken] = np.where(is_open[~is_broken], function(*whole), np.nan)
-    own = is_open & is_broken[:, None]
-    front = np.arange(own.shape[1]) < np.count_nonzero(is_open[is_broken], axis=1, keepdims=True)
-    packed = [np.full(front.shape, np.nan) for _ in inputs]
-    for new, old in zip(packed, inputs, strict=True):
-        new[front] = np.broadcast_to(old, own.shape)[own]
-    out[own] = function(*packed)[front]
+    front = fronts(is_open)
+    return moved(function(*(moved(values, is_open, front) for values in inputs)), front, is_open)
+
+
+def fronts(is_open: Mask) -> Mask:
+    """Where each row's trading days go when they are moved together, to its start."""
+    counts = np.count_nonzero(is_open, axis=1, keepdims=True)
+    return np.arange(max(counts.max(initial=0), 1)) < counts
+
+
+def moved(values: Floats, origin: Mask, destination: Mask) -> Floats:
+    """A matrix that has, in order, the marked cells of another, and gaps elsewhere."""
+    out = np.full(destination.shape, np.nan)
+    out[destination] = np.broadcast_to(values, origin.shape)[origin]
     return out
 
 
 def shift(values: Floats, n: int, fill: float = np.nan) -> Floats:
     """Each value moved `n` periods later."""
-    out = np.full(values.shape, fill)
+    out = np.empty(values.shape)
+    out[:, :n] = fill
     out[:, n:] = values[:, : max(values.shape[1] - n, 0)]
     return out
 
 
 def window_total(values: Floats, n: int, combine: np.ufunc = np.add) -> Floats:
-    """The sum (or product) of the last `n` values, or of as many as there are.
-
-    Windows are built by doubling instead of as a running total. A result then depends on its own window
-    alone, to the last bit, and a return of -100% does not spoil the windows after it.
-    """
-    out = np.empty(values.shape)
-    step = max(_CHUNK // max(values.shape[1], 1), 1)
-    for first in range(0, len(values), step):
-        out[first : first + step] = _doubled(values[first : first + step], min(n, values.shape[1]), combine)
+    """The sum (or product) of the last `n` values, or of as many as there are. A gap spreads."""
+    out, n = np.full(values.shape, float(combine.identity)), min(n, values.shape[1])
+    window = Window("sum" if combine is np.add else "product", n, n)
+    for rows in _chunks(values.shape) if n else ():
+        padded = np.hstack([out[rows, : n - 1], values[rows]])
+        out[rows] = Trailing(padded).statistic(*window[:3])[:, n - 1 :]
     return out
 
 
-def _doubled(values: Floats, n: int, combine: np.ufunc) -> Floats:
-    total = np.full(values.shape, float(combine.identity))
-    span, covered = 1, 0
-    values = values.astype(np.float64)
-    while span <= n:
-        if n & span:
-            combine(total[:, covered:], values[:, : values.shape[1] - covered], out=total[:, covered:])
-            covered += span
-        if 2 * span <= n:
-            values[:, span:] = combine(values[:, span:], values[:, :-span])
-        span *= 2
-    return total
+def _chunks(shape: tuple[int, ...]) -> list[slice]:
+    step = max(_CHUNK // max(shape[1], 1), 1)
+    return [slice(first, first + step) for first in range(0, shape[0], step)]
 
 
-def rolling(stat: str, n: int, min_periods: int, options: dict[str, Any], *inputs: Floats) -> Floats:
-    """What `DataFrame.rolling(n, min_periods).<stat>()` gives; "compound" chains simple returns."""
-    values = inputs[0]
-    if len(inputs) == 2:
-        return _paired(stat, n, min_periods, *inputs)
-    if stat in ("sum", "mean", "count", "compound"):
-        return _totals(stat, n, min_periods, values)
-    if stat not in ("std", "var", "min", "max", "median"):
-        return by_pandas(pd.DataFrame(values.T).rolling(n, min_periods), stat, options)
+def rolling(wanted: Sequence[Window], *inputs: Floats) -> list[Floats]:
+    """For each window, what `DataFrame.rolling(n, min_periods).<stat>()` gives. They share their work."""
+    matrices = np.broadcast_arrays(*inputs)
+    chunks = _chunks(matrices[0].shape)
+    found = {window: _by_library(window, matrices[0]) for window in wanted if not window.is_doubled}
+    for allows_gaps in (False, True):
+        own = [window for window in wanted if window.is_doubled and window.allows_gaps == allows_gaps]
+        found |= {window: np.empty(matrices[0].shape) for window in own if len(chunks) != 1}
+        for rows in chunks if own else ():
+            longest = max(window.n for window in own) if allows_gaps else None
+            trailing = Trailing(*(matrix[rows] for matrix in matrices), longest=longest)
+            for window in own:
+                least = 1 if window.stat == "count" else window.min_periods
+                values = trailing.statistic(window.stat, window.n, least, **dict(window.options))
+                if len(chunks) == 1:
+                    found[window] = values
+                else:
+                    found[window][rows] = values
+    return [found[window] for window in wanted]
+
+
+def _by_library(window: Window, values: Floats) -> Floats:
+    stat, n, min_periods, options = window
     if values.shape[1] < min_periods:
         return np.full(values.shape, np.nan)
-    window = {"window": min(n, values.shape[1]), "min_count": min_periods}
-    out = getattr(bn, f"move_{stat}")(values, **window, **options)
-    if stat in ("std", "var"):  # running moments leave a trace of earlier values in a constant window
-        out[(bn.move_max(values, **window) == bn.move_min(values, **window)) & ~np.isnan(out)] = 0
-        out[np.isinf(out)] = np.nan
-    return out
+    if stat == "median":
+        return bn.move_median(values, min(n, values.shape[1]), min_periods)
+    return getattr(pd.DataFrame(values.T).rolling(n, min_periods), stat)(**dict(options)).to_numpy().T
 
 
-def by_pandas(window: Any, stat: str, options: dict[str, Any]) -> Floats:
-    """A statistic of a pandas window over a frame of period by entity."""
-    return getattr(window, stat)(**options).to_numpy().T
+def ewm(stat: str, options: dict[str, Any], values: Floats) -> Floats:
+    """What `DataFrame.ewm(**options).<stat>()` gives. pandas takes a row at a time, so many go together."""
+    if len(values) < 32 or options.get("times") is not None:
+        return getattr(pd.DataFrame(values.T).ewm(**options), stat)().to_numpy().T
+    settings = pd.Series([0.0]).ewm(**options)
+    alpha = float(pd.Series([0.0, 1.0]).ewm(**{**options, "adjust": False, "min_periods": 0}).mean()[1])
+    values = np.ascontiguousarray(values.T)
+    present = ~np.isnan(values)
+    values = np.where(present, values, 0)
+    out = np.empty(values.shape)
+    mean, variance, weight, squares, count = np.zeros((5, values.shape[1]))
+    for period, (value, has) in enumerate(zip(values, present, strict=True)):
+        kept = np.where(has, 1 - alpha, 1) if settings.ignore_na else 1 - alpha
+        new = has if settings.adjust else has * np.where(count > 0, alpha, 1)
+        weight = weight * kept + new
+        share = new / np.maximum(weight, np.finfo(float).tiny)
+        step = value - mean
+        mean += share * step
+        count += has
+        if stat != "mean":  # `squares` is the sum of the squared weights, each as a share of all
+            variance = (1 - share) * (variance + share * step**2)
+            squares = (1 - share) ** 2 * squares + share**2
+        if not settings.adjust:
+            weight = np.where(has, 1, weight)
+        result = mean if stat == "mean" else variance / np.where(squares < 1, 1 - squares, np.nan)
+        out[period] = np.where(count >= max(settings.min_periods, 1), result, np.nan)
+    return (np.sqrt(out) if stat == "std" else out).T
 
 
-def _totals(stat: str, n: int, min_periods: int, values: Floats) -> Floats:
-    combine = np.multiply if stat == "compound" else np.add
-    terms = values + 1 if stat == "compound" else values
-    if min_periods == n and stat != "count":  # a gap spreads through the total by itself
-        count: Any = n
-        total = window_total(terms, n, combine)
-        total[:, : n - 1] = np.nan
-    else:
-        gaps = np.isnan(values)
-        count = window_total(~gaps, n)
-        total = (
-            count if stat == "count" else window_total(np.where(gaps, combine.identity, terms), n, combine)
-        )
-        total[count < (1 if stat == "count" else min_periods)] = np.nan
-    return total / count if stat == "mean" else total - 1 if stat == "compound" else total
-
-
-def _paired(stat: str, n: int, min_periods: int, x: Floats, y: Floats) -> Floats:
-    """Covariance, correlation or slope on `y`, from variances over the periods that both have."""
-    x, y = x + 0 * y, y + 0 * x
-    var_x, var_y = (rolling("var", n, min_periods, {"ddof": 1}, side) for side in (x, y))
-    count = window_total(~np.isnan(x), n)
-    mean_x, mean_y, product = (_totals("mean", n, min_periods, side) for side in (x, y, x * y))
-    with np.errstate(divide="ignore", invalid="ignore"):
-        cov = (product - mean_x * mean_y) * count / (count - 1)
-        scale: Any = {"cov": 1.0, "beta": var_y, "corr": np.sqrt(var_x * var_y)}[stat]
-        return np.where((count > 1) & (scale != 0), cov / scale, np.nan)
+def summarise(stat: str, groups: Floats) -> Floats:
+    """A statistic along the last axis, over the values that there are; missing if there are none."""
+    if stat in ("first", "last"):
+        groups = groups if stat == "first" else groups[..., ::-1]
+        return np.take_along_axis(groups, np.isnan(groups).argmin(axis=-1)[..., None], -1)[..., 0]
+    if stat in ("sum", "compound"):
+        total = bn.nansum(groups, -1) if stat == "sum" else np.nanprod(groups + 1, axis=-1) - 1
+        return np.where(bn.allnan(groups, -1), np.nan, total)
+    if stat in ("std", "var"):
+        spread = getattr(bn, f"nan{stat}")(groups, -1, ddof=1)
+        return np.where(bn.nanmax(groups, -1) == bn.nanmin(groups, -1), 0 * spread, spread)
+    return getattr(bn, f"nan{stat}")(groups, -1)

@@ -55,13 +55,19 @@ def require_fresh(study: Spec, day: int) -> None:
     roots = _read_by_decisions(study)
     require_vintage(day, *roots)
     members = [root for root in roots if is_optional(root)]
-    if any(day - _reach(one.inputs[0], day) <= one.limit(day) for root in members for one in readings(root)):
+    if any(
+        day - _reach(one.inputs[0], day) <= one.limit(day)
+        for root in members
+        for one in readings(root, past=False)
+    ):
         roots = [root for root in roots if not is_optional(root)]  # a block outlives some of its series
     for root in roots:
         for latest in readings(root):
             inner, limit = latest.inputs[0], latest.limit(day)
             if day - _reach(inner, day) > limit and not _is_filled_on_purpose(root, latest, day):
-                late: list[Node] = [leaf for leaf in sources(inner) if day - _reach(leaf, day) > limit]
+                late: list[Node] = [
+                    leaf for leaf in sources(inner) if leaf.expires and day - _reach(leaf, day) > limit
+                ]
                 for node in late or [inner]:
                     name = node.name if isinstance(node, Source) else node.text
                     stale[name] = node, limit

@@ -9,7 +9,17 @@ from functools import cache
 from typing import Any
 
 from quantml.clock.schedules import Schedule
-from quantml.features import current, nodes, operators, releases, targets, whole_sample
+from quantml.features import (
+    current,
+    history,
+    nodes,
+    operators,
+    panels,
+    releases,
+    targets,
+    universes,
+    whole_sample,
+)
 from quantml.models import validation, vintage
 
 _TAGS: dict[Any, str] = {
@@ -22,6 +32,15 @@ _TAGS: dict[Any, str] = {
     operators.Resample: "Resample",
     operators.Pipe: "Pipe",
     releases.Release: "Release",
+    operators.Cumulative: "Cumulative",
+    operators.Fill: "Fill",
+    history.Within: "Within",
+    history.History: "History",
+    panels.Pick: "Pick",
+    panels.Assembled: "Assembled",
+    panels.Reduction: "Reduction",
+    panels.Pooled: "Pooled",
+    universes.Tradable: "Tradable",
     current.Latest: "Latest",
     current.CrossSection: "CrossSection",
     whole_sample.WithoutOutliers: "WithoutOutliers",

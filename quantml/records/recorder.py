@@ -100,7 +100,7 @@ def _reach(result: Result) -> str:
 def _replacements(study: Spec) -> int:
     """How often the stored history of an input was replaced, as a signal is when it is worked out anew."""
     store = Store(store_of(study))
-    return sum(len(store.backups(name)) for name in {source.name for source in study.sources})
+    return sum(len(store.backups(name)) for name in {source.panel or source.name for source in study.sources})
 
 
 def _scores(result: Result) -> dict[str, Any]:

@@ -86,11 +86,9 @@ def test_a_macro_series_spreads_across_assets():
     assert row(panel("t/x", a=1, b=2) * qm.Data()["nber/recession"].latest() + 1) == {"a": 2, "b": 3}
 
 
-def test_a_series_has_no_cross_section_and_a_rank_no_periods():
+def test_a_series_has_no_cross_section():
     with pytest.raises(InputError, match="single series"):
         qm.Data()["sample/Mkt"].rank()
-    with pytest.raises(InputError, match=r"Call \.lag\(\) before"):
-        panel("t/x", a=1).rank().lag(1)
 
 
 def test_the_library_agrees_with_textbook_formulas():

@@ -1,0 +1,41 @@
+"""What to write in place of a pandas method or a NumPy function that features lack."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from quantml.errors import suggest
+from quantml.features.panels import REDUCTIONS
+
+_TO_PANDAS = "To get its values as a pandas object, call .as_of() or .at(dates)."
+_OF_WINDOWS = {"skew": "", "kurt": "", "argmax": "", "argmin": "", "quantile": "0.9", "corr": "y", "cov": "y"}
+_KEEP_THE_INDEX = ("interpolate", "bfill", "round", "isna", "notna", "isnull", "notnull")
+_INSTEAD = {
+    "shift": ".lag(n)",
+    "expanding": ".rolling(100_000, min_periods=1)",
+    "mask": ".where(~condition)",
+    "sqrt": "feature ** 0.5",
+    "pow": "feature ** n",
+    "demean": ".neutralize()",
+    "groupby": '.across("mean", by=groups)',
+}
+
+
+def for_method(name: str, is_panel: bool, methods: Iterable[str]) -> str:
+    """A sentence on what does the work of a missing method."""
+    if name in _INSTEAD:
+        return f"Use {_INSTEAD[name]}."
+    if name in REDUCTIONS or name in _OF_WINDOWS:
+        across = f", or .across({name!r}) over entities" if is_panel and name in REDUCTIONS else ""
+        return f"Use .rolling(n).{name}({_OF_WINDOWS.get(name, '')}) over time{across}."
+    if name in _KEEP_THE_INDEX:
+        return f"For pandas' own, use .pipe(lambda x: x.{name}())."
+    return f"{suggest(name, methods)} {_TO_PANDAS}".strip()
+
+
+def for_ufunc(ufunc: np.ufunc, method: str) -> str:
+    """A sentence on how to apply a NumPy function that cannot take features."""
+    if method != "__call__" or ufunc.nout != 1 or ufunc.signature or not any("d" in t for t in ufunc.types):
+        return _TO_PANDAS
+    others = "" if ufunc.nin == 1 else ", other_feature"
+    return f"Use .pipe(np.{ufunc.__name__}{others}, causal=True)."
