@@ -16,7 +16,6 @@ from quantml.clock import periods
 from quantml.clock.periods import DateLike
 from quantml.errors import InputError, UnknownNameError, suggest
 from quantml.facts.build import with_evident_kind
-from quantml.facts.frames import from_pandas
 from quantml.facts.quotes import CalendarCodes, with_calendar
 from quantml.facts.returns import require_return_facts
 from quantml.facts.store import Change, Store
@@ -111,6 +110,8 @@ class Data:
         kind: str = "series",
         exits: str | None = None,
         calendar: CalendarCodes | None = None,
+        dayfirst: bool | None = None,
+        timezone: str | None = None,
         replace: bool = False,
     ) -> Change:
         """Store your own facts.
@@ -136,6 +137,10 @@ class Data:
         calendar : str or dict, optional
             An exchange-calendars code such as "XTKS", or a dict of them by entity. Without one, an
             entity's trading days are those on which it has a value.
+        dayfirst : bool, optional
+            Whether 01/02/2024 is 1 February, where no date shows it.
+        timezone : str, optional
+            The market's time zone, such as "Asia/Tokyo", for local midnights that were saved in UTC.
         replace : bool
             Put the new history in place of the stored one, where adding it would rewrite the past.
 
@@ -144,9 +149,14 @@ class Data:
         Change
             The number of `rows` now stored under the name, and how many were `added`.
         """
+        from quantml.sources import adding
+        from quantml.sources.options import Options
+
         if exits is not None:
             self._facts(exits)
-        facts = with_calendar(name, from_pandas(name, frame, freq, kind, exits), calendar)
+        options = Options(freq=freq, dayfirst=dayfirst, timezone=timezone)
+        facts = with_calendar(name, adding.to_facts(name, frame, kind, exits, options), calendar)
+        facts = adding.for_store(name, facts, self._store, replace)
         if facts.info.kind == "returns":
             require_return_facts(name, facts)
         [change] = self._store.add({name: facts}, replace=replace)

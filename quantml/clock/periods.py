@@ -57,7 +57,17 @@ def parse_freq(text: str, days: Days | None = None) -> str:
     if freq not in ("W", "BW"):
         return freq
     cycle = _CYCLES[freq[0]]
-    return cycle[1] if days is None or not len(days) else cycle[np.bincount(days % len(cycle)).argmax()]
+    return cycle[1] if days is None or not len(days) else _cycle_end(days, cycle)
+
+
+def _cycle_end(days: Days, cycle: tuple[str, ...]) -> str:
+    """The commonest day; or up to three days later, if dates that run late then get a period each."""
+    counts = np.bincount(days % len(cycle))
+    usual = int(counts.argmax())
+    if counts[usual] == len(days):
+        return cycle[usual]
+    distinct, ends = np.unique(days), [cycle[(usual + later) % len(cycle)] for later in range(4)]
+    return min(ends, key=lambda end: np.count_nonzero(np.diff(period_number(distinct, end)) != 1))
 
 
 def freq_name(freq: str) -> str:

@@ -15,7 +15,7 @@ from quantml.facts.table import Facts, Info, same_as_previous
 FILINGS = "filings"  # in `Info.extra`: each release is one report, which speaks only for what it lists
 _WEEK = 7
 _WEEKEND = (1, 2, 3)  # Friday to Sunday, as days modulo 7
-_NEAR_THE_JOINT = 6  # periods on which a rebasing is judged
+NEAR_THE_JOINT = 6  # periods on which a rebasing is judged
 
 
 def fiscal_ends(period: Days, entity: Any = None, *, are_ends: bool = False) -> Days:
@@ -138,6 +138,29 @@ def _lacking_from_full_vintages(listed: Facts, has_value: Mask) -> Facts | None:
     return replace(listed.select(dropped), known_at=days, value=np.full(len(days), np.nan))
 
 
+def backdated_downloads(facts: Facts, lag: int) -> Facts:
+    """Date each period's first value at the period's end plus `lag` days, whichever download brought it.
+
+    Revisions keep their dates. But a rebased download moves as a whole, to the day of its first new period,
+    so that no vintage has values on two bases.
+    """
+    assumed = np.minimum(facts.period + lag, facts.known_at)
+    known_at = np.where(facts.is_revision, facts.known_at, assumed).astype(np.int32)
+    for day in np.unique(facts.known_at[facts.is_revision]).tolist():
+        before = facts.select(np.flatnonzero(facts.in_force(day - 1))[::-1])
+        after = facts.lookup(before.entity, before.period, day)
+        is_rebased = shows_rebasing(before.entity, before.value, after, facts.width)
+        rows = (facts.known_at == day) & is_rebased[facts.entity]
+        last, joint = np.full(facts.width, -periods.NEVER), np.full(facts.width, day)
+        np.maximum.at(last, before.entity, before.period)
+        is_new = rows & (facts.period > last[facts.entity])
+        np.minimum.at(joint, facts.entity[is_new], known_at[is_new])
+        earlier = (facts.known_at < day) & is_rebased[facts.entity]
+        np.maximum.at(joint, facts.entity[earlier], known_at[earlier] + 1)
+        known_at[rows] = np.maximum(assumed, joint[facts.entity])[rows]
+    return replace(facts, known_at=known_at)
+
+
 def shows_rebasing(group: Days, before: Floats, after: Floats, count: int) -> Mask:
     """Return for each of `count` groups whether its values were rescaled, as by a change of base year.
 
@@ -145,7 +168,7 @@ def shows_rebasing(group: Days, before: Floats, after: Floats, count: int) -> Ma
     `after` is NaN for those. One or two values show a rebasing only if it dwarfs the series' own moves.
     """
     both = np.flatnonzero(~np.isnan(before) & ~np.isnan(after))
-    near = both[pd.Series(both).groupby(group[both]).cumcount().to_numpy() < _NEAR_THE_JOINT]
+    near = both[pd.Series(both).groupby(group[both]).cumcount().to_numpy() < NEAR_THE_JOINT]
     moved = np.flatnonzero(same_as_previous(group))
     with np.errstate(all="ignore"):
         shifts, size = np.log(after[near] / before[near]), np.bincount(group[near], minlength=count)

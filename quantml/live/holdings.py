@@ -4,32 +4,24 @@ import os
 import re
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from quantml.clock.periods import Floats, Mask
 from quantml.errors import InputError
+from quantml.live import positions
+from quantml.live.positions import Listing
 from quantml.sources.cells import cell_text, is_number
 from quantml.sources.table import Table, key
 from quantml.sources.upload import Options, Upload
 
 HoldingsSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame | pd.Series | Mapping[Any, float]
 
-_ASSET = ("asset", "entity", "ticker", "symbol", "permno", "id", "code", "instrument", "security", "stock")
-_AMOUNT = ("marketvalue", "mktval", "mktvalue", "currentvalue", "positionvalue", "value", "amount", "balance")
-_WEIGHT = ("weight", "weights", "allocation", "ofaccount", "ofportfolio", "portfolioweight", "%")
-_SHARES = ("shares", "quantity", "qty", "units")
-_PRICE = ("price", "lastprice", "marketprice", "last", "close")
-_CASH = re.compile(
-    r"(total|net|usd|eur|gbp)?cash(balance|usd|eur|gbp|(and)?(cash)?[a-z]*(ents|market))?|usd|eur|gbp"
-)
-_TOTAL = re.compile(r"(grand|account|portfolio|sub)?totals?(value)?|sum|nav")
-_PERCENT = re.compile(r"%|percent(age)?|pct", re.IGNORECASE)
 _MOST_GROSS = 5  # bare weights that add up to more than this may be percentages or money
 
 
@@ -43,18 +35,11 @@ class Holdings:
     prices: pd.Series
 
 
-class Listing(NamedTuple):
-    """A table of holdings, and the cells under its header that stand alone in their rows, as notes do."""
-
-    table: Table
-    alone: list[str]
-
-
 def read(source: HoldingsSource, decimal: str | None = None) -> Listing:
     """Read a file, a frame or weights by asset into a table of cells."""
     options = Options(decimal=decimal)
     if isinstance(source, str | os.PathLike):
-        return _read_file(Upload.from_path(Path(source).expanduser()), options)
+        return positions.read_file(Upload.from_path(Path(source).expanduser()), options)
     rows: list[list[Any]]
     if isinstance(source, Mapping | pd.Series):
         rows = [["asset", "weight"], *([list(item) for item in source.items()] or [["cash", 1]])]
@@ -63,43 +48,7 @@ def read(source: HoldingsSource, decimal: str | None = None) -> Listing:
         rows = [list(frame.columns), *frame.to_numpy(object).tolist()]
     else:
         raise InputError(f"holdings takes a file, a frame or a dict, not a {type(source).__name__}.")
-    return Listing(Table.from_rows("holdings", rows, options), _alone(rows))
-
-
-def _read_file(upload: Upload, options: Options) -> Listing:
-    for sheet in upload.sheets or [""]:
-        for at, row in enumerate(upload.top(sheet)):
-            if _is_header(row):
-                table = upload.table(replace(options, sheet=sheet), _is_header)
-                return Listing(table, _alone(upload.sheets.get(sheet, [])[at + 1 :]))
-    raise _no_columns(upload.name)
-
-
-def _alone(rows: list[list[Any]]) -> list[str]:
-    filled = ([text for text in map(cell_text, row) if text] for row in rows)
-    return [texts[0] for texts in filled if len(texts) == 1]
-
-
-def _bare(name: str) -> str:
-    """A column's name without its unit."""
-    bare = re.sub(r"(in)?(usd|eur|gbp)$", "", key(_PERCENT.sub("", re.sub(r"[(\[].*", "", name))))
-    return bare or ("%" if _PERCENT.search(name) else "")
-
-
-def _is_header(row: list[str]) -> bool:
-    has_size = any(_bare(cell) in (*_AMOUNT, *_WEIGHT, *_SHARES) for cell in row)
-    return has_size and len(row) > 1 and not any(map(is_number, row))
-
-
-def _column(table: Table, spellings: tuple[str, ...]) -> str | None:
-    return next((name for spelling in spellings for name in table.names if _bare(name) == spelling), None)
-
-
-def _no_columns(name: str) -> InputError:
-    return InputError(
-        f"{name} needs a header that names the assets and their size: asset,weight for shares of wealth, "
-        "asset,value for money (with a row for cash), or asset,shares,price."
-    )
+    return Listing(Table.from_rows("holdings", rows, options), positions.alone(rows))
 
 
 def interpret(listing: Listing, known: Mapping[str, Hashable], prices: pd.Series | None = None) -> Holdings:
@@ -109,11 +58,14 @@ def interpret(listing: Listing, known: Mapping[str, Hashable], prices: pd.Series
     """
     table, prices = listing.table, pd.Series(dtype=float) if prices is None else prices
     amount, weight, shares, price = sizes = [
-        _column(table, spellings) for spellings in (_AMOUNT, _WEIGHT, _SHARES, _PRICE)
+        positions.column(table, spellings)
+        for spellings in (positions.AMOUNT, positions.WEIGHT, positions.SHARES, positions.PRICE)
     ]
-    ids = _column(table, _ASSET) or next((name for name in table.names if name not in sizes), None)
+    ids = positions.column(table, positions.ASSET) or next(
+        (name for name in table.names if name not in sizes), None
+    )
     if ids is None or not (amount or weight or (shares and (price or len(prices)))):
-        raise _no_columns(table.source)
+        raise positions.no_columns(table.source)
     table, labels = _positions(listing, ids, known)
     is_cash = _cash_rows(table.source, labels, known)
     assets = _assets(labels, known)
@@ -130,7 +82,7 @@ def interpret(listing: Listing, known: Mapping[str, Hashable], prices: pd.Series
         scale = _weight_scale(table, weight, values, bool(is_cash.any()))
         reading = "percentages" if scale == 100 else "shares of wealth"
     weights = pd.Series(values / scale, assets)[~is_cash].groupby(level=0, sort=False).sum()
-    notes = [f"{table.source} is read as {reading}; {1 - weights.sum():z.1%} is in cash."]
+    notes = [f"{table.source} is read as {reading}; {1 - weights.sum():z.1%} is in cash.", *listing.remarks]
     if unknown := [asset for asset in weights.index[weights != 0] if str(asset) not in known]:
         notes.append(
             f"{len(unknown)} of {len(weights)} holdings are not in the study's data, and are sold: "
@@ -142,18 +94,18 @@ def interpret(listing: Listing, known: Mapping[str, Hashable], prices: pd.Series
 
 def _positions(listing: Listing, ids: str, known: Mapping[str, Hashable]) -> tuple[Table, list[str]]:
     """The table without its totals, and each row's label. An asset with no size is not taken for a note."""
-    table = listing.table
+    table = positions.with_cash_named(listing.table, ids, {spelling.casefold() for spelling in known})
     rows = zip(*(column.to_pylist() for column in table.columns.values()), strict=True)
     has_number = np.array([any(map(is_number, row)) for row in rows])  # a row of units has none, and no id
     table = table.take(has_number | (table.ids(ids, allow_missing=True).codes >= 0))
     labels = [str(label).strip("\0") for label in table.ids(ids)]
     if not labels:
         raise InputError(f"{table.source} lists no holdings. If all is in cash, add the row cash,100%.")
-    has_cash = any(_CASH.fullmatch(key(label)) for label in labels)
+    has_cash = any(positions.CASH.fullmatch(key(label)) for label in labels)
     for label, asset in zip(listing.alone, _assets(listing.alone, known), strict=True):
-        if str(asset) in known or (_CASH.fullmatch(key(label)) and not has_cash):
+        if str(asset) in known or (positions.CASH.fullmatch(key(label)) and not has_cash):
             raise InputError(f"{table.source} gives no size for {label!r}. Fill it in, or remove the row.")
-    keep = [label in known or not _TOTAL.fullmatch(key(label)) for label in labels]
+    keep = [label in known or not positions.TOTAL.fullmatch(key(label)) for label in labels]
     return table.take(np.array(keep)), list(compress(labels, keep))
 
 
@@ -167,7 +119,7 @@ def _assets(labels: list[str], known: Mapping[str, Hashable]) -> pd.Index:
 
 def _cash_rows(source: str, labels: list[str], known: Mapping[str, Hashable]) -> Mask:
     """Which rows are cash. A firm's ticker may be CASH too."""
-    like_cash = np.array([bool(_CASH.fullmatch(key(label))) for label in labels], dtype=bool)
+    like_cash = np.array([bool(positions.CASH.fullmatch(key(label))) for label in labels], dtype=bool)
     is_asset = np.array([label in known for label in labels], dtype=bool)
     if (like_cash & is_asset).any() and not (like_cash & ~is_asset).any():
         raise InputError(
@@ -191,10 +143,22 @@ def _amounts(table: Table, amount: str | None, shares: Any, price: Any, is_cash:
     if amount is None:
         values = _numbers(table, shares) * np.nan_to_num(_numbers(table, price, spared=is_cash), nan=1)
     else:
-        values = _numbers(table, amount)
+        values = _with_stray_cash(table, _numbers(table, amount, spared=is_cash), amount)
         if _has_percent_signs(table, amount) or (not is_cash.any() and np.abs(values).sum() <= _MOST_GROSS):
             raise InputError(f"{table.where(amount)(-1)} looks like weights, not money. Name it 'weight'.")
     return _with_wealth(table, values)
+
+
+def _with_stray_cash(table: Table, values: Floats, amount: str) -> Floats:
+    """Fill in cash that is its row's only sum of money but in another column, as at Fidelity."""
+    values = values.copy()
+    for row in np.flatnonzero(~np.isfinite(values)):
+        cells = {name: cell_text(column[row].as_py()) for name, column in table.columns.items()}
+        sums = [name for name, cell in cells.items() if is_number(cell) and re.search("[$€£]", cell)]
+        values[row] = _numbers(
+            table.take(np.arange(len(table)) == row), sums[0] if len(sums) == 1 else amount
+        )[0]
+    return values
 
 
 def _valued(table: Table, shares: Any, assets: pd.Index, prices: pd.Series, is_cash: Mask) -> Floats:
@@ -237,7 +201,7 @@ def _weight_scale(table: Table, column: str, values: Floats, has_cash: bool) -> 
     total, gross = values.sum(), np.abs(values).sum()
     if _has_percent_signs(table, column) or abs(total - 1) < 0.01:
         scale = 1
-    elif _PERCENT.search(column) or abs(total - 100) < 1:
+    elif positions.PERCENT.search(column) or abs(total - 100) < 1:
         scale = 100
     elif gross <= _MOST_GROSS:
         scale = 1

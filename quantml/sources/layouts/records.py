@@ -136,8 +136,8 @@ def to_records(table: Table, unused: tuple[str, ...] = ()) -> Records:
         frozenset(name for name in names if any("%" in cell for cell in table.sample(name))),
         remarks=[*table.remarks, *remarks],
     )
-    records = _sorted(_unpaired(records, unused) if any(map(_PAIR.fullmatch, names)) else records)
-    return replace(records, freq=_freq(table, date, records))
+    records = in_entity_order(_unpaired(records, unused) if any(map(_PAIR.fullmatch, names)) else records)
+    return replace(records, freq=spaced_freq(table, date, records))
 
 
 def _entity_by_content(table: Table, date: str, period: Days) -> str | None:
@@ -235,7 +235,8 @@ def _melted(records: Records, by_field: dict[str, dict[str, Floats]]) -> Records
     )
 
 
-def _sorted(records: Records) -> Records:
+def in_entity_order(records: Records) -> Records:
+    """Return the records sorted by entity and period."""
     codes = 0 if records.entity is None else records.entity.codes.astype(np.int64)
     keys = (codes << 32) + records.period
     if (keys[1:] >= keys[:-1]).all():
@@ -251,8 +252,8 @@ def _sorted(records: Records) -> Records:
     )
 
 
-def _freq(table: Table, date: str, records: Records) -> str:
-    """The spacing within each entity counts: firms end their quarters on many different days."""
+def spaced_freq(table: Table, date: str, records: Records) -> str:
+    """Return the frequency, from the spacing within each entity: firms' quarters end on many days."""
     gaps = np.diff(records.period)[records.follows[1:]]
     gaps = gaps[gaps > 0]
     if table.options.freq or not len(gaps) or cells.spelled_freq(table.sample(date)[0]):

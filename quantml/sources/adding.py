@@ -1,0 +1,115 @@
+"""What `data.add` stores. The user says what the columns mean, and the importer's rules date them."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from quantml.clock import periods
+from quantml.clock.periods import Days
+from quantml.errors import InputError
+from quantml.facts import releases
+from quantml.facts.build import from_columns, from_spells, without_repeats
+from quantml.facts.frames import by_date, from_pandas
+from quantml.facts.store import Store
+from quantml.facts.table import Facts, Info
+from quantml.inputs.values import Table as Frame
+from quantml.inputs.values import numbers
+from quantml.sources.frames import frame_columns
+from quantml.sources.layouts.records import Records, in_entity_order, spaced_freq
+from quantml.sources.options import Options
+from quantml.sources.table import Table
+
+_MARKET_KINDS = ("returns", "excess_returns", "price")
+
+
+def to_facts(name: str, frame: Frame, kind: Any, exits: str | None, options: Options) -> Facts:
+    """Return facts from a long table, from market data by date, or from membership spells."""
+    if not isinstance(frame, pd.DataFrame | pd.Series):
+        raise InputError(
+            f"{name} needs a DataFrame of period, known_at, value, not a {type(frame).__name__}."
+        )
+    long = _with_plain_columns(frame)
+    if kind == "membership" and "start" in long:
+        _require(name, long, ["entity", "start", "end"])
+        dates = _dates(name, long[["start", "end"]], options)
+        start, end = (
+            dates.dates("start", intraday=True),
+            dates.dates("end", allow_missing=True, intraday=True),
+        )
+        return from_spells(name, long["entity"], start, end, Info("membership", "close"))
+    is_at_close = kind in _MARKET_KINDS and "known_at" not in long
+    if is_at_close and not {"period", "value"} <= set(long.columns):
+        wide = by_date(frame)
+        if wide.index.nlevels > 1:
+            raise InputError(
+                f"{name} needs dates as its index. Pass one column, as a Series by date and entity."
+            )
+        freq, period, rows = _bars(name, wide.index, None, options)
+        return from_pandas(name, wide.iloc[rows].set_axis(periods.to_dates(period)), freq, kind, exits)
+    _require(name, long, ["period", "value"] if is_at_close else ["period", "known_at", "value"])
+    value, entity = numbers(long["value"], name, finite=False), long.get("entity")
+    if is_at_close:
+        freq, period, rows = _bars(name, pd.Index(long["period"]), entity, options)
+        entity = None if entity is None else entity.iloc[rows]
+        return from_columns(name, freq, period, None, value[rows], Info(kind, "close", exits=exits), entity)
+    freq, period = _periods(name, pd.Index(long["period"]), entity, options, is_daily=kind == "membership")
+    known_at = _dates(name, long[["known_at"]], options).dates("known_at", intraday=True)
+    if freq in ("Q", "Y") and kind == "series":
+        period = releases.fiscal_ends(period, entity)
+    return releases.published(name, freq, period, known_at, value, Info(kind, exits=exits), entity)
+
+
+def for_store(name: str, facts: Facts, store: Store, replace: bool) -> Facts:
+    """Drop a table's rows that have no value, unless there is a stored history for them to withdraw from."""
+    has_history = name in store and not replace
+    return facts if has_history or facts.info.timing != "published" else without_repeats(facts)
+
+
+def _with_plain_columns(table: Frame) -> pd.DataFrame:
+    frame = pd.DataFrame(table)
+    levels = [level for level in frame.index.names if level and level not in frame]
+    return (frame.reset_index(levels) if levels else frame).rename(columns=lambda c: str(c).strip().lower())
+
+
+def _require(name: str, frame: pd.DataFrame, needed: list[str]) -> None:
+    found = list(frame.columns)
+    if any(found.count(column) != 1 for column in needed):
+        raise InputError(
+            f"{name} needs one column each of {', '.join(needed)}; it has {', '.join(found[:12]) or 'none'}. "
+            "known_at is the day on which each value was published. Market data needs none: pass "
+            "kind='returns' or kind='price'. For other tables, use data.import_files(frame, name=)."
+        )
+
+
+def _dates(name: str, frame: pd.DataFrame, options: Options) -> Table:
+    """Return columns of dates as a table, which reads them as it would a file's."""
+    names, columns = frame_columns(frame.infer_objects())
+    return Table(name, dict(zip(names, columns, strict=True)), np.arange(1, len(frame) + 1), options)
+
+
+def _periods(
+    name: str, dates: pd.Index, entity: pd.Series | None, options: Options, *, is_daily: bool = False
+) -> tuple[str, Days]:
+    """Return the frequency of these dates, and each as a day."""
+    table = _dates(name, pd.DataFrame({"period": dates}), options)
+    period = table.dates("period")
+    if options.freq is not None or is_daily:
+        return periods.parse_freq(options.freq or "D", period), period
+    if isinstance(dates, pd.PeriodIndex) and dates.freqstr[0] in "DWMQY":
+        return periods.index_freq(dates, f"{name}: period"), period
+    ids = None if entity is None else pd.Categorical.from_codes(*_coded(entity))
+    return spaced_freq(table, "period", in_entity_order(Records(name, "D", period, ids, None, {}))), period
+
+
+def _coded(entity: pd.Series) -> tuple[Days, pd.Index]:
+    codes, ids = pd.factorize(entity)
+    return codes, pd.RangeIndex(len(ids))
+
+
+def _bars(
+    name: str, dates: pd.Index, entity: pd.Series | None, options: Options
+) -> tuple[str, Days, Days | slice]:
+    """Return the frequency of market data, a day in each finished bar's period, and those bars' rows."""
+    freq, period = _periods(name, dates, entity, options)
+    return freq, period, slice(None)
