@@ -7,6 +7,7 @@ from quantml.clock import periods
 from quantml.clock.periods import NEVER, Days
 
 _SHORTEST_STEP = 7  # days
+_SMALLEST_SHARE = 0.2  # of the largest group's rows, in any other
 _GRACE = 92  # days after an event in which a prediction is late, and not absent: its data is still coming in
 
 
@@ -14,14 +15,17 @@ def by_days_to_release(losses: pd.DataFrame, decided_at: Days, released_at: Days
     """By (days_to_release, model): the `rmse`, the `relative_rmse` and `n`, from each row's squared error.
 
     Release dates wander by a few days, so rows are grouped in steps of the time between decisions, placed
-    where the rows cluster. A group is named by its median.
+    where the rows cluster. Stray rows join the nearest group, and a group is named by its median.
     """
     days = released_at - decided_at
     gaps = np.diff(np.unique(decided_at))
     usual = gaps[gaps < 1.5 * np.median(gaps)] if len(gaps) else [0]
     steps = days / max(float(np.mean(usual)), _SHORTEST_STEP)
     phase = np.angle(np.exp(2j * np.pi * steps).sum()) / (2 * np.pi)
-    median = pd.Series(days).groupby(np.round(steps - phase)).transform("median").round().astype(int)
+    places, sizes = np.unique(np.round(steps - phase), return_counts=True)
+    places = places[sizes >= _SMALLEST_SHARE * sizes.max()]
+    nearest = np.searchsorted((places[1:] + places[:-1]) / 2, steps - phase)
+    median = pd.Series(days).groupby(nearest).transform("median").round().astype(int)
     groups = losses.rename_axis(columns="model").groupby(pd.Index(median, name="days_to_release"))
     rmse = groups.mean().sort_index(ascending=False) ** 0.5
     ratios = rmse.div(rmse["benchmark"].where(rmse["benchmark"] > 0), axis=0)

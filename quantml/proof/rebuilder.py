@@ -28,13 +28,17 @@ from quantml.study.files import StudySource
 
 @dataclass(eq=False)
 class Rebuilder:
-    """Builds the study of a function or file in a sandbox of `data`, executing a file anew each time."""
+    """Builds the study of a function or file in a sandbox of `data`, executing a file anew each time.
+
+    With `horizon`, a study that lists several is built at that one.
+    """
 
     source: StudySource
     data: Data
     scratch: Path
     derived: frozenset[str] = frozenset()
     downloads: dict[str, Facts] = field(default_factory=dict)
+    horizon: int | None = None
 
     def first(self) -> tuple[Spec, Build]:
         """Build on all the data, and learn which stored names the study would make itself if absent."""
@@ -50,7 +54,8 @@ class Rebuilder:
         """Build on the data up to the day `cut`, seen through `lens`."""
         build = Build(cut, lens, self.scratch, self.derived, self.downloads)
         with build.around(self.data) as sandbox, _quiet_and_seeded(), self._uncached():
-            return files.build(files.load(self.source), sandbox), build
+            study: Spec = files.build(files.load(self.source), sandbox)
+        return study.by_horizon()[self.horizon] if study.target.horizons and self.horizon is not None else study, build
 
     @contextmanager
     def _uncached(self) -> Iterator[None]:

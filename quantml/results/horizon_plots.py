@@ -13,6 +13,7 @@ from quantml.metrics.date_blocks import mean_by_date
 from quantml.report import drawing, style
 from quantml.report.plots import MOST_MODELS
 from quantml.results.contents import Contents
+from quantml.results.horizon_tables import by_days_to_release, by_period, has_paths, ranking
 
 _MOST_PATHS = 60
 
@@ -39,7 +40,7 @@ class HorizonPlots:
                 "Use plot.forecasts()."
             )
         model = self._pick(model, scaled=True)
-        rows = _by_period(self._results).assign(
+        rows = by_period(self._results).assign(
             forecast=np.concatenate([result.forecasts[model] for result in self._results.values()])
         )
         rows = rows.dropna(subset="period")
@@ -89,10 +90,10 @@ class HorizonPlots:
 
     def days_to_release(self, ax: Axes | None = None) -> Axes:
         """Each model's RMSE as the outcome's first release comes nearer, over all horizons."""
-        tables = [result.by_days_to_release()["rmse"].unstack() for result in self._results.values()]
+        table = by_days_to_release(self._results)["rmse"].unstack().droplevel("horizon")
         ax = style.axes(ax, x="Days to the first release", y="RMSE", title="Accuracy by days to release")
         ax.invert_xaxis()
-        return self._marked(ax, pd.concat(tables).sort_index())
+        return self._marked(ax, table.sort_index())
 
     def __repr__(self) -> str:
         return f"<Plots: {', '.join(name for name in dir(self) if not name.startswith('_'))}>"
@@ -111,22 +112,3 @@ class HorizonPlots:
         return first.forecast_evaluation.pick(best if model is None else model)
 
 
-def ranking(results: Mapping[int, Contents]) -> list[str]:
-    """The models, by their mean rank over the horizons."""
-    orders = [result.forecast_evaluation.ranking for result in results.values()]
-    return sorted(orders[0], key=lambda name: sum(order.index(name) for order in orders))
-
-
-def has_paths(results: Mapping[int, Contents]) -> bool:
-    """Whether all horizons forecast the same amount of each period, so that one line shows the outcome."""
-    evaluation = next(iter(results.values())).forecast_evaluation
-    if evaluation.is_panel or not evaluation.is_amount or evaluation.signals == evaluation.models:
-        return False
-    values = _by_period(results).groupby("period")["outcome"].nunique()
-    return bool(values.max() == 1)
-
-
-def _by_period(results: Mapping[int, Contents]) -> pd.DataFrame:
-    return pd.concat(
-        pd.DataFrame({"period": result.periods, "outcome": result.outcomes}) for result in results.values()
-    )

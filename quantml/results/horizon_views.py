@@ -11,6 +11,7 @@ import pandas as pd
 from quantml.notes import Note, gravest_first, sentences
 from quantml.report import verdict
 from quantml.results import views
+from quantml.results.horizon_tables import has_paths, on_shared_periods, ranking
 from quantml.text import number, shortened, shown, term, text_list, text_table
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ def page(results: Results, target: str, notes: Sequence[Note], against: str) -> 
     from quantml.report.blocks import wide
     from quantml.report.page import Page
     from quantml.results import storage
-    from quantml.results.horizon_plots import HorizonPlots, has_paths, ranking
+    from quantml.results.horizon_plots import HorizonPlots
 
     first, plots, order = _first(results), HorizonPlots(results), ranking(results)
     first.relative_rmse(against)  # refuses an unknown name
@@ -124,9 +125,9 @@ def _by_horizon(results: Results, plots: HorizonPlots, order: list[str], against
 def _by_days(results: Results, plots: HorizonPlots) -> list[Block]:
     from quantml.report.blocks import wide
 
-    if not all(result.has_releases for result in results.values()):
+    if not all(result.has_releases for result in on_shared_periods(results).values()):
         return []
-    return [wide(plots.days_to_release, "Errors should shrink to the right, as more of the period is known.")]
+    return [wide(plots.days_to_release, "On the periods that every horizon has scored. Errors should fall to the right.")]
 
 
 def _details(result: Contents) -> list[Block]:
@@ -173,7 +174,7 @@ def notebook(results: Results, notes: Sequence[Note]) -> str:
     """The main scores by horizon and the assumptions as HTML."""
     from quantml.report.blocks import Chart, Notes
     from quantml.report.page import fragment
-    from quantml.results.horizon_plots import HorizonPlots, ranking
+    from quantml.results.horizon_plots import HorizonPlots
 
     blocks = _by_horizon(results, HorizonPlots(results), ranking(results), "benchmark")
     tables = [block for block in blocks if not isinstance(block, Chart)]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from quantml.notes import Note, sentences
-from quantml.results import horizon_views
+from quantml.results import horizon_tables, horizon_views
 from quantml.results.by_horizon import ByHorizon
 from quantml.results.contents import Contents
 
@@ -124,12 +124,14 @@ class HorizonResults(ByHorizon[Contents]):
     def by_days_to_release(self) -> pd.DataFrame:
         """Measure accuracy as the outcome's first release comes nearer.
 
+        Only periods that every horizon has scored count, so that the horizons can be compared.
+
         Returns
         -------
         DataFrame
             By (horizon, days_to_release, model), the `rmse`, `relative_rmse` and the number of rows `n`.
         """
-        return pd.concat({n: result.by_days_to_release() for n, result in self.items()}, names=["horizon"])
+        return horizon_tables.by_days_to_release(self)
 
     def report(self, path: str | Path, *, against: str = "benchmark") -> Path:
         """Write one report on all the horizons, an HTML file that needs no network.

@@ -9,20 +9,22 @@
    only in the last weight before a cut, and not at every cut.
 6. Look for the signs of what truncation cannot show.
 
+Several horizons share their features, so only steps 4 to 6 are repeated for each.
+
 Cuts start with the first forecast: what was learnt from the data before it is no hindsight to any forecast.
 """
 
 import os
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
 
 from quantml.clock.periods import FIRST_DAY, Days, day_text
 from quantml.data import Data
-from quantml.engine.dataset import build_dataset
+from quantml.engine.dataset import build_datasets
 from quantml.engine.spec import Spec
 from quantml.engine.timetable import as_seen
 from quantml.errors import InputError, require_count
@@ -92,14 +94,21 @@ def audit(
             full, build = builder.first()
             reads = build.has_read or bool(build.added)
             full = as_seen(full)
-            dataset = build_dataset(full)
-        if dataset.start == len(dataset.grid):
+            baselines = [Baseline(*horizon) for horizon in build_datasets(full)]
+        if baselines[0].dataset.start == len(baselines[0].dataset.grid):
             raise InputError("No refit is dated on or before a decision, so there is nothing to audit.")
-        auditor = _Auditor(builder, Baseline(full, dataset), reads)
-        leaks = auditor.leaks(cuts, dates)
-        escaped = escapes.escapes(study, full, opened)
-        doubts = dict.fromkeys([*escaped, *auditor.doubts, *suspicions(full, dataset)])
-        return Audit(full.title, leaks, list(doubts), auditor.checked)
+        doubts, checked = list[Finding](), list[str]()
+        for baseline in baselines:
+            auditor = _Auditor(replace(builder, horizon=baseline.study.target.window.n), baseline, reads)
+            leaks = auditor.leaks(cuts, dates) if baseline is baselines[0] else auditor.refit_leaks(cuts)
+            doubts += [*auditor.doubts, *suspicions(baseline.study, baseline.dataset)]
+            checked += auditor.checked
+            if leaks:
+                break
+        else:
+            checked += [f"Each of the horizons {list(full.target.horizons)}."] if len(baselines) > 1 else []
+        doubts = [*escapes.escapes(study, full, opened), *doubts]
+        return Audit(full.title, leaks, list(dict.fromkeys(doubts)), list(dict.fromkeys(checked)))
 
 
 @dataclass(eq=False)
@@ -129,7 +138,11 @@ class _Auditor:
         ]
         if not leaks and self.reads:
             leaks = self._rebuild_often(dates)
-        leaks = leaks or self._refit(cuts)
+        return self.refit_leaks(cuts, leaks)
+
+    def refit_leaks(self, cuts: int, found: Sequence[Finding] = ()) -> list[Finding]:
+        """Unless leaks are `found` already, the steps that depend on the horizon."""
+        leaks = list(found) or self._refit(cuts)
         self._note_failures()
         if leaks:
             self.checked.append("The audit stops at the first leaks. Fix them, and run it again.")

@@ -12,14 +12,15 @@ from quantml import metrics
 from quantml.clock import periods
 from quantml.clock.periods import LAST_DAY, Days, Mask
 from quantml.data import Data
-from quantml.engine.dataset import Dataset
+from quantml.engine.dataset import Dataset, build_datasets
+from quantml.engine.horizons import Horizon
 from quantml.engine.forecast import ModelForecasts, forecast, with_unfitted
-from quantml.engine.run import conclude
+from quantml.engine.run import conclude_horizons
 from quantml.engine.spec import Spec
 from quantml.engine.timetable import as_seen
 from quantml.errors import InputError, require_choice
 from quantml.proof.hindsight.shortcuts import SHORTCUTS, LookAheadView, Setup
-from quantml.proof.hindsight.summary import Hindsight
+from quantml.proof.hindsight.summary import Hindsight, HorizonHindsight
 from quantml.proof.rebuilder import rebuilder
 from quantml.results.result import Result
 from quantml.study.files import StudySource
@@ -32,10 +33,8 @@ HONEST = "honest"
 @dataclass(frozen=True, eq=False)
 class _Step:
     setup: Setup
-    study: Spec
-    dataset: Dataset
-    forecasts: ModelForecasts
-    result: Result
+    horizons: list[Horizon]
+    results: dict[int, Result]
 
 
 def hindsight(
@@ -44,7 +43,7 @@ def hindsight(
     *,
     shortcuts: Iterable[str] | None = None,
     n_jobs: int | None = None,
-) -> Hindsight:
+) -> Hindsight | HorizonHindsight:
     """Rerun a study with one common shortcut after another, each on top of those before.
 
     Parameters
@@ -63,7 +62,8 @@ def hindsight(
     Returns
     -------
     Hindsight
-        Scores and return statistics by (shortcut, model), on the dates that all the runs share.
+        Scores and return statistics by (shortcut, model), on the dates that all the runs share. If the
+        target lists several horizons, a mapping with one for each.
 
     Examples
     --------
@@ -85,33 +85,40 @@ def hindsight(
         honest = as_seen(builder.first()[0])
         until = LAST_DAY if builder.data.cut is None else builder.data.cut
         step = _run(Setup(LookAheadView(until)), honest, None, n_jobs)
-        days = step.dataset.timetable.days(honest.decide, "decide")
-        results, skipped = {HONEST: step.result}, {}
+        days = step.horizons[0].dataset.timetable.days(honest.decide, "decide")
+        results, skipped = {HONEST: step.results}, {}
         for name in (name for name in SHORTCUTS if name in chosen):
             try:
-                setup = SHORTCUTS[name](step.setup, step.study, step.dataset)
+                setups = [SHORTCUTS[name](step.setup, own.study, own.dataset) for own in step.horizons]
+                setup = min(setups, key=lambda setup: isinstance(setup, str))  # if it applies at any horizon
                 if isinstance(setup, str):
                     skipped[name] = setup
                     continue
                 step = _run(setup, setup.study(builder), step, n_jobs)
-                results[name] = step.result
+                results[name] = step.results
             except InputError as error:
                 skipped[name] = f"The study cannot run with it. {error}"
-    return _compared(results, days, skipped)
+    compared = {
+        n: _compared({name: own[n] for name, own in results.items()}, days, skipped) for n in step.results
+    }
+    return HorizonHindsight(compared) if honest.target.horizons else compared[honest.target.window.n]
 
 
 def _run(setup: Setup, study: Spec, before: _Step | None, n_jobs: int | None) -> _Step:
-    dataset = setup.dataset(study)
-    if before and dataset.outcomes.nunique() < 2 <= before.dataset.outcomes.nunique():
-        raise InputError("Every outcome would be the same.")
-    if before and before.setup.shuffled == setup.shuffled and _train_alike(before.dataset, dataset):
-        forecasts = _from_estimators(study, dataset, before.forecasts.frames)
-    elif setup.shuffled:
-        shuffled = {name: _shuffled(model, dataset, n_jobs) for name, model in study.estimators.items()}
-        forecasts = _from_estimators(study, dataset, shuffled)
-    else:
-        forecasts = forecast(study, dataset, n_jobs=n_jobs)
-    return _Step(setup, study, dataset, forecasts, conclude(study, dataset, forecasts))
+    horizons = []
+    for position, (own, dataset) in enumerate(build_datasets(study)):
+        dataset, last = setup.labelled(dataset), before and before.horizons[position]
+        if last and dataset.outcomes.nunique() < 2 <= last.dataset.outcomes.nunique():
+            raise InputError("Every outcome would be the same.")
+        if before and last and before.setup.shuffled == setup.shuffled and _train_alike(last.dataset, dataset):
+            forecasts = _from_estimators(own, dataset, last.forecasts.frames)
+        elif setup.shuffled:
+            shuffled = {name: _shuffled(model, dataset, n_jobs) for name, model in own.estimators.items()}
+            forecasts = _from_estimators(own, dataset, shuffled)
+        else:
+            forecasts = forecast(own, dataset, n_jobs=n_jobs)
+        horizons.append(Horizon(own, dataset, forecasts))
+    return _Step(setup, horizons, conclude_horizons(horizons))
 
 
 def _from_estimators(study: Spec, dataset: Dataset, frames: dict[str, pd.DataFrame]) -> ModelForecasts:

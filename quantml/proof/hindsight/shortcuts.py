@@ -12,7 +12,7 @@ import pandas as pd
 
 from quantml.clock import periods
 from quantml.clock.periods import FIRST_DAY, LAST_DAY, NEVER
-from quantml.engine.dataset import Dataset, build_dataset
+from quantml.engine.dataset import Dataset
 from quantml.engine.spec import Spec, features_in
 from quantml.engine.timetable import as_seen
 from quantml.facts.build import from_spells
@@ -121,9 +121,8 @@ class Setup:
             study = replace(study, portfolio=self._portfolio(study.portfolio))
         return as_seen(replace(study, fill="same_close") if self.same_close else study)
 
-    def dataset(self, study: Spec) -> Dataset:
-        """Build the dataset. Unpurged, a fit trains on every earlier row, even if its outcome is later."""
-        dataset = build_dataset(study)
+    def labelled(self, dataset: Dataset) -> Dataset:
+        """Unpurged, a fit trains on every earlier row, even if its outcome is later."""
         if self.purged:
             return dataset
         outcomes = dataset.outcome.values(LAST_DAY)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +11,7 @@ import pandas as pd
 
 from quantml.errors import require_choice
 from quantml.report.tables import export_table
+from quantml.results.by_horizon import ByHorizon
 from quantml.text import term, text_table
 
 if TYPE_CHECKING:
@@ -86,9 +87,7 @@ class Hindsight:
         list of Path
             The two files.
         """
-        returns = self.performance.rename(columns={"n": "periods"})
-        both = self.scores.join(returns) if len(returns) else self.scores
-        table = export_table(both, Path(folder) / "hindsight.csv")
+        table = _export(self.scores, self.performance, folder)
         self.plot().savefig(table.with_suffix(".png"), dpi=150)
         return [table, table.with_suffix(".png")]
 
@@ -115,3 +114,63 @@ class Hindsight:
         if self.skipped:
             parts.append("\n".join(["Skipped:", *(f"- {name}: {why}" for name, why in self.skipped.items())]))
         return "\n\n".join(parts)
+
+
+class HorizonHindsight(ByHorizon[Hindsight]):
+    """What `qm.hindsight` returns for a list of horizons. `prices[3]` is that horizon's `Hindsight`."""
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        """By (horizon, shortcut, model), the columns of `Result.scores`."""
+        return self._stacked("scores")
+
+    @property
+    def performance(self) -> pd.DataFrame:
+        """Likewise the columns of `Result.performance`; empty without a portfolio."""
+        return self._stacked("performance")
+
+    @property
+    def skipped(self) -> dict[str, str]:
+        """The shortcuts that apply at no horizon, each with the reason."""
+        return self[self.horizons[0]].skipped
+
+    def table(self, metric: str) -> pd.DataFrame:
+        """Return one statistic by (horizon, shortcut), with a column for each model.
+
+        Parameters
+        ----------
+        metric : str
+            A column of `scores` or `performance`, such as "relative_rmse".
+        """
+        return pd.concat({horizon: own.table(metric) for horizon, own in self.items()}, names=["horizon"])
+
+    def save(self, folder: str | os.PathLike[str]) -> list[Path]:
+        """Write the scores and returns as hindsight.csv, and a figure for each horizon, as hindsight_3.png.
+
+        Parameters
+        ----------
+        folder : path
+            Where they go.
+
+        Returns
+        -------
+        list of Path
+            The table, then the figures.
+        """
+        files = [_export(self.scores, self.performance, folder)]
+        for horizon, own in self.items():
+            files.append(Path(folder) / f"hindsight_{horizon}.png")
+            own.plot().savefig(files[-1], dpi=150)
+        return files
+
+    def __repr__(self) -> str:
+        parts = (
+            replace(own, title=f"{own.title}, horizon {n}", skipped=own.skipped if n == max(self) else {})
+            for n, own in self.items()
+        )
+        return "\n\n".join(map(repr, parts))
+
+
+def _export(scores: pd.DataFrame, performance: pd.DataFrame, folder: str | os.PathLike[str]) -> Path:
+    returns = performance.rename(columns={"n": "periods"})
+    return export_table(scores.join(returns) if len(returns) else scores, Path(folder) / "hindsight.csv")
