@@ -123,7 +123,7 @@ def hindsight(
         result = quantml.hindsight(file, open_data(data, as_of), shortcuts=shortcut or None, n_jobs=jobs)
     print(result)
     if out is not None:
-        print("\nWrote {} and {}".format(*result.save(out)))
+        print(f"\nWrote {' and '.join(map(str, result.save(out)))}")
 
 
 def predict(

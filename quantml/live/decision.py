@@ -15,7 +15,7 @@ from quantml.clock import periods
 from quantml.clock.periods import NEVER, Days, Floats
 from quantml.clock.schedules import Dates, schedule_days, unending
 from quantml.engine.closes import Closes
-from quantml.engine.dataset import Dataset, build_dataset, read_rows
+from quantml.engine.dataset import Dataset, build_datasets, clock, read_rows
 from quantml.engine.forecast import ModelForecasts, forecast
 from quantml.engine.forecasters import Average
 from quantml.engine.spec import Spec
@@ -85,9 +85,13 @@ def _guessed_sessions(traded: Traded, first: int, last: int) -> Days:
     return calendar.sessions(first, last)
 
 
-def dataset_until(study: Spec, timetable: LiveTimetable) -> Dataset:
-    """Build the study's dataset, whose last rows are those of the timetable's last day."""
-    dataset, day = build_dataset(study, timetable), timetable.now
+def datasets_until(study: Spec, timetable: LiveTimetable) -> list[tuple[Spec, Dataset]]:
+    """The study at each horizon with its dataset, whose last rows are those of the timetable's last day."""
+    return [(own, _until(own, dataset, timetable)) for own, dataset in build_datasets(study, timetable)]
+
+
+def _until(study: Spec, dataset: Dataset, timetable: LiveTimetable) -> Dataset:
+    day = timetable.now
     later = np.union1d(timetable.days(unending(study.decide), "decide"), day).astype(np.int32)
     later = later[later > dataset.grid.days[-1]]
     notes: list[str] = []
@@ -170,6 +174,20 @@ def _decisions_needed(study: Spec) -> int | None:
         return None
     earlier = 0 if study.portfolio is None else lookback(study.portfolio.sizing)
     return None if earlier is None else max(earlier + 1, 2)
+
+
+def period_forecast(study: Spec, dataset: Dataset, day: int) -> tuple[pd.Period | None, bool]:
+    """Return the period that a decision forecasts, and whether it is already published.
+
+    It is None for a forward return, for a trading day yet to come, and if a panel's entities differ.
+    """
+    if study.target.returns is not None:
+        return None, False
+    entity, days = dataset.grid.entity[rows_on(dataset, day)], np.array([day], np.int32)
+    grid = Grid(days, dataset.grid.entities, np.zeros_like(entity), entity)
+    outcome = study.target.outcome(clock(study, dataset.timetable, grid, days, days))
+    found = periods.to_periods(np.unique(outcome.ends_at), str(study.target.nodes[0].freq)).dropna()
+    return found[0] if len(found) == 1 else None, outcome.published is not None and outcome.published.all()
 
 
 def rows_on(dataset: Dataset, day: int) -> slice:

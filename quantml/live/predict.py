@@ -2,6 +2,8 @@
 
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -12,6 +14,7 @@ from quantml.data import Data
 from quantml.engine.dataset import Dataset
 from quantml.engine.forecast import benchmark_forecasts, side_by_side, study_task
 from quantml.engine.forecasters import Average
+from quantml.engine.horizons import Horizon, never_falling
 from quantml.engine.run import run
 from quantml.engine.spec import Spec
 from quantml.engine.timetable import as_seen
@@ -20,11 +23,18 @@ from quantml.errors import InputError, require_choice
 from quantml.features.feature import Feature
 from quantml.live import attribution, freshness, track
 from quantml.live.attribution import Forecaster
-from quantml.live.decision import LiveTimetable, dataset_until, forecast_last, on_day, rows_on
+from quantml.live.decision import (
+    LiveTimetable,
+    datasets_until,
+    forecast_last,
+    on_day,
+    period_forecast,
+    rows_on,
+)
 from quantml.live.holdings import Holdings, HoldingsSource, interpret, read
 from quantml.live.news import news
 from quantml.live.orders import Prices, asset_name, known_prices, trades
-from quantml.live.prediction import Prediction
+from quantml.live.prediction import HorizonPredictions, Prediction
 from quantml.portfolio.portfolio import Portfolio
 from quantml.records import recorder
 from quantml.records.identity import Identity, identify
@@ -45,7 +55,7 @@ def predict(
     model: str | None = None,
     parameters: Mapping[str, object] | None = None,
     n_jobs: int | None = None,
-) -> Prediction:
+) -> Any:
     """Decide today, or on `as_of`, with the latest scheduled fit, and add the forecast to the track record.
 
     On a date of the backtest, the forecasts and weights are the backtest's. Stale inputs are an error.
@@ -78,7 +88,8 @@ def predict(
     Returns
     -------
     Prediction
-        The forecasts, weights and trades, what drives them, and the track record.
+        The forecasts, weights and trades, what drives them, and the track record. If the target lists
+        several horizons, a mapping with a `Prediction` for each.
 
     Examples
     --------
@@ -100,22 +111,42 @@ def predict(
         raise InputError(
             "The study has no portfolio=, so it makes no trades. Add one, or leave out the holdings."
         )
-    hashes, chosen = identify(whole), _only(whole, model)
+    studies, chosen = whole.by_horizon(), _only(whole, model)
+    hashes = {horizon: identify(own) for horizon, own in studies.items()}
     timetable = LiveTimetable.on(chosen, day)
     chosen = as_seen(chosen, timetable)
     timetable = replace(timetable, now=timetable.decided_at(chosen.decide))
     freshness.require_fresh(chosen, timetable.now)
-    dataset = dataset_until(chosen, timetable)
+    datasets = datasets_until(chosen, timetable)
     held = None
     if listing is not None and chosen.portfolio is not None:
         quotes = known_prices(prices, chosen.portfolio, data, timetable.now)
-        held = interpret(listing, _spellings(chosen.portfolio, dataset), quotes)
-    dataset, forecasts = forecast_last(chosen, dataset, n_jobs, recorder.checkpoint_folder(whole))
-    now = Forecaster(chosen, dataset, forecasts, timetable.now).on(timetable.now)
-    releases = None if since is None else _news(now, periods.to_day(since, "since"), n_jobs)
-    prediction = replace(_prediction(whole, hashes, now, held, is_live), news=releases)
-    notes = [*_timing_notes(now, day), *(held.notes if held else ()), *_cautions(prediction)]
-    return replace(prediction, notes=notes)
+        held = interpret(listing, _spellings(chosen.portfolio, datasets[0][1]), quotes)
+    decided = _decide(datasets, n_jobs, recorder.checkpoint_folder(whole))
+    releases = {} if since is None else _news(chosen, decided, periods.to_day(since, "since"), n_jobs)
+    made = {}
+    for n, now in decided.items():
+        prediction = _prediction(studies[n], hashes[n], now, held, is_live)
+        notes = [
+            *prediction.notes,
+            *_timing_notes(now, day),
+            *(held.notes if held else ()),
+            *_cautions(prediction),
+        ]
+        made[n] = replace(prediction, news=releases.get(n), notes=notes)
+    return HorizonPredictions(made) if whole.target.horizons else made[whole.target.window.n]
+
+
+def _decide(
+    datasets: list[tuple[Spec, Dataset]], n_jobs: int | None, checkpoints: Path | None
+) -> dict[int, Forecaster]:
+    """By horizon, the models as they stand on the datasets' last day."""
+    horizons = [Horizon(own, *forecast_last(own, dataset, n_jobs, checkpoints)) for own, dataset in datasets]
+    day = horizons[0].dataset.timetable.now
+    return {
+        own.target.window.n: Forecaster(own, dataset, forecasts, day).on(day)
+        for own, dataset, forecasts, _ in never_falling(horizons)
+    }
 
 
 def _day(data: Data, as_of: DateLike | None) -> int:
@@ -132,9 +163,11 @@ def _day(data: Data, as_of: DateLike | None) -> int:
     return day
 
 
-def _news(now: Forecaster, since: int, n_jobs: int | None) -> pd.DataFrame:
-    """Decide on the day `since` too, and split the change."""
-    study, text = now.study, periods.day_text(since)
+def _news(
+    study: Spec, decided: dict[int, Forecaster], since: int, n_jobs: int | None
+) -> dict[int, pd.DataFrame]:
+    """Decide on the day `since` too, and split each horizon's change."""
+    now, text = next(iter(decided.values())), periods.day_text(since)
     if since >= now.day:
         raise InputError(f"since is {text}, but must come before the decision, {periods.day_text(now.day)}.")
     if now.dataset.grid.entities is not None or now.forecasts.by_class:
@@ -149,10 +182,12 @@ def _news(now: Forecaster, since: int, n_jobs: int | None) -> pd.DataFrame:
         raise InputError(
             f"since is {text}, before the first forecast. Give {periods.day_text(first)} or later."
         )
-    dataset, forecasts = forecast_last(study, dataset_until(study, timetable), n_jobs, None)
-    then = Forecaster(study, dataset, forecasts, timetable.now).on(timetable.now)
-    made = (on_day(side_by_side(one.forecasts.frames, False), one.dataset, one.day) for one in (then, now))
-    return news(then, now, *made)
+
+    def made(one: Forecaster) -> pd.DataFrame:
+        return on_day(side_by_side(one.forecasts.frames, False), one.dataset, one.day)
+
+    before = _decide(datasets_until(study, timetable), n_jobs, None)
+    return {n: news(then, decided[n], made(then), made(decided[n])) for n, then in before.items()}
 
 
 def _only(study: Spec, model: str | None) -> Spec:
@@ -185,7 +220,9 @@ def _prediction(
     track.append(whole, hashes.code, _with_benchmark(now), weights, is_live)
     day = periods.day_text(now.day)
     history = track.history([entry for entry in track.live_entries(whole) if entry["decided_at"] <= day])
+    period, is_published = period_forecast(study, dataset, now.day)
     return Prediction(
+        period=period,
         title=study.title,
         target=study.target.text,
         decided_at=_date(now.day),
@@ -201,7 +238,7 @@ def _prediction(
         drift=attribution.drift(now),
         accuracy=_accuracy(now, history, recorder.runs_of(whole, hashes)),
         track_record=history,
-        notes=[],
+        notes=["The outcome is already published, so this forecast will not be scored."] * int(is_published),
     )
 
 

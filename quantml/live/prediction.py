@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from quantml.facts.strict_json import to_json
+from quantml.results.by_horizon import ByHorizon
 from quantml.text import text_list, text_table
 
 _FORMAT_VERSION = 1  # of the JSON
@@ -42,6 +43,8 @@ class Prediction:
     ----------
     title, target : str
         The study's title, and what it forecasts.
+    period : Period or None
+        The period forecast. None for a forward return, and if a panel's entities differ in it.
     decided_at, fitted_at, previous_at : Timestamp
         The dates of the decision, of the fit that it uses (None if nothing is fitted), and of the decision
         before it (None at the first).
@@ -94,6 +97,7 @@ class Prediction:
     track_record: pd.DataFrame
     notes: list[str]
     news: pd.DataFrame | None = None
+    period: pd.Period | None = None
 
     def to_json(self) -> str:
         """Return everything but the track record as strict JSON.
@@ -103,11 +107,15 @@ class Prediction:
         str
             Tables nest by their labels, and missing values are null.
         """
+        return to_json({"format_version": _FORMAT_VERSION, **self.tree()})
+
+    def tree(self) -> dict[str, object]:
+        """For the package's own use: return what the JSON holds."""
         parts = {name: part for name, part in vars(self).items() if name != "track_record"}
+        parts["period"] = self.period and str(self.period)
         parts["forecasts"] = self.forecasts.T
         parts["weights"] = None if self.weights is None else self.weights.T
-        nested = {name: _nested(part) for name, part in parts.items()}
-        return to_json({"format_version": _FORMAT_VERSION, **nested})
+        return {name: _nested(part) for name, part in parts.items()}
 
     def __repr__(self) -> str:
         fit = "" if self.fitted_at is None else f" with the fit of {self.fitted_at.date()}"
@@ -120,7 +128,7 @@ class Prediction:
     def _sections(self) -> Iterator[tuple[str, pd.DataFrame]]:
         is_panel = self.forecasts.ndim == 2
         forecasts = _largest(self.forecasts) if is_panel else self.forecasts.to_frame("forecast")
-        yield f"Forecast of {self.target}", forecasts
+        yield f"Forecast of {self.target}{f', for {self.period}' if self.period else ''}", forecasts
         if self.trades is not None:
             for name, trades in self.trades.groupby(level=0, sort=False):
                 yield f"Trades for {name}", _largest(trades.droplevel(0), "trade")
@@ -137,6 +145,38 @@ class Prediction:
         yield "Drift from the training rows", _first(self.drift, self.drift["shift"].abs())
         scores = self.accuracy[[name for name in _SCORES if name in self.accuracy]]
         yield "Accuracy", scores.dropna(axis=1, how="all")
+
+
+class HorizonPredictions(ByHorizon[Prediction]):
+    """What `qm.predict` returns for a list of horizons. `predictions[3]` is that horizon's `Prediction`."""
+
+    @property
+    def decided_at(self) -> pd.Timestamp:
+        """The date of the decision."""
+        return self[self.horizons[0]].decided_at
+
+    @property
+    def forecasts(self) -> pd.Series | pd.DataFrame:
+        """As `results.forecasts.loc[decided_at]`: by (horizon, model), in columns for a panel."""
+        return self._stacked("forecasts", axis=self[self.horizons[0]].forecasts.ndim - 1)
+
+    @property
+    def periods(self) -> pd.Series:
+        """By horizon, the period forecast."""
+        return pd.Series({n: own.period for n, own in self.items()}, name="period").rename_axis("horizon")
+
+    def to_json(self) -> str:
+        """Return strict JSON, with what `Prediction.to_json` gives for each under `horizons`."""
+        horizons = {str(horizon): own.tree() for horizon, own in self.items()}
+        return to_json({"format_version": _FORMAT_VERSION, "horizons": horizons})
+
+    def __repr__(self) -> str:
+        parts = list(map(repr, self.values()))
+        if self.forecasts.ndim == 1:
+            names = [f"{n} ({own.period})" if own.period else str(n) for n, own in self.items()]
+            table = pd.DataFrame([own.forecasts for own in self.values()], names)
+            parts.insert(0, f"Forecasts by horizon\n{_text(table)}")
+        return "\n\n".join(parts)
 
 
 def _nested(part: object) -> object:

@@ -55,7 +55,9 @@ class Rebuilder:
         build = Build(cut, lens, self.scratch, self.derived, self.downloads)
         with build.around(self.data) as sandbox, _quiet_and_seeded(), self._uncached():
             study: Spec = files.build(files.load(self.source), sandbox)
-        return study.by_horizon()[self.horizon] if study.target.horizons and self.horizon is not None else study, build
+        return study.by_horizon()[
+            self.horizon
+        ] if study.target.horizons and self.horizon is not None else study, build
 
     @contextmanager
     def _uncached(self) -> Iterator[None]:

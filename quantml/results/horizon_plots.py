@@ -110,5 +110,3 @@ class HorizonPlots:
         first = next(iter(self._results.values()))
         best = min(ranking(self._results), key=lambda name: scaled and name in first.signals)
         return first.forecast_evaluation.pick(best if model is None else model)
-
-

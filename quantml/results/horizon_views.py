@@ -127,7 +127,12 @@ def _by_days(results: Results, plots: HorizonPlots) -> list[Block]:
 
     if not all(result.has_releases for result in on_shared_periods(results).values()):
         return []
-    return [wide(plots.days_to_release, "On the periods that every horizon has scored. Errors should fall to the right.")]
+    return [
+        wide(
+            plots.days_to_release,
+            "On the periods that every horizon has scored. Errors should fall to the right.",
+        )
+    ]
 
 
 def _details(result: Contents) -> list[Block]:

@@ -13,8 +13,8 @@ from quantml.clock import periods
 from quantml.clock.periods import LAST_DAY, Days, Mask
 from quantml.data import Data
 from quantml.engine.dataset import Dataset, build_datasets
-from quantml.engine.horizons import Horizon
 from quantml.engine.forecast import ModelForecasts, forecast, with_unfitted
+from quantml.engine.horizons import Horizon
 from quantml.engine.run import conclude_horizons
 from quantml.engine.spec import Spec
 from quantml.engine.timetable import as_seen
@@ -110,7 +110,12 @@ def _run(setup: Setup, study: Spec, before: _Step | None, n_jobs: int | None) ->
         dataset, last = setup.labelled(dataset), before and before.horizons[position]
         if last and dataset.outcomes.nunique() < 2 <= last.dataset.outcomes.nunique():
             raise InputError("Every outcome would be the same.")
-        if before and last and before.setup.shuffled == setup.shuffled and _train_alike(last.dataset, dataset):
+        if (
+            before
+            and last
+            and before.setup.shuffled == setup.shuffled
+            and _train_alike(last.dataset, dataset)
+        ):
             forecasts = _from_estimators(own, dataset, last.forecasts.frames)
         elif setup.shuffled:
             shuffled = {name: _shuffled(model, dataset, n_jobs) for name, model in own.estimators.items()}
