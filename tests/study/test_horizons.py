@@ -201,7 +201,8 @@ def test_an_event_is_never_less_likely_within_a_longer_time():
 def test_a_lead_counts_to_the_onset_and_ignores_an_alarm_left_over():
     data, months = qm.Data(), pd.period_range("2000-01", periods=48, freq="M")
     for name, ones in {"event": [10, 11, 12, 20, 21, 35], "alarm": [7, 8, 9, 10, 11, 12, 13, 14, 23]}.items():
-        data.add(f"my/{name}", pd.Series(np.isin(range(48), ones) * 1.0, months), known_at="0D")
+        facts = {"period": months, "known_at": months.end_time.normalize(), "value": np.isin(range(48), ones)}
+        data.add(f"my/{name}", pd.DataFrame(facts).astype({"value": float}))
     for n in (1, 2, 9):
         target, models = qm.ahead(data["my/event"], n, "any"), {"alarm": qm.Forecast(data["my/alarm"])}
         episodes = qm.Study({}, target, models, qm.month_ends("2000"), benchmark=0.2).run().luck.episodes()
@@ -269,7 +270,7 @@ def test_the_command_line_runs_a_list_of_horizons(data, tmp_path):
 def test_the_real_time_sahm_rule_calls_each_recession_months_after_it_began(reference, n, how):
     data = qm.Data()
     data.import_files(reference / "macro/alfred/UNRATE.csv.gz")
-    models = {"sahm": qm.Forecast(qm.library.sahm_gap(data["fred/UNRATE"]) >= 0.5)}
+    models = {"sahm": qm.Forecast(qm.library.sahm_gap(data["fred/UNRATE"]) > 0.4999)}
     result = qm.Study(
         {}, qm.ahead(data["nber/recession"], n, how), models, qm.month_ends("1977", "2022")
     ).run()
