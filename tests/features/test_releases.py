@@ -76,7 +76,7 @@ def test_each_entity_counts_its_own_vintages_and_sees_nothing_later(seed, tmp_pa
     for entity, own in frame.groupby("entity"):
         days = own["known_at"].drop_duplicates().sort_values()
         firsts = own.groupby("period")["known_at"].min()
-        for period, first in firsts[firsts <= firsts[::-1].cummin()[::-1]].items():  # those published in order
+        for period, first in firsts[firsts <= firsts[::-1].cummin()[::-1]].items():  # if in order
             later = days[days >= first].iloc[n - 1 : n].tolist()
             expected = histories.vintage(own, later[0], freq)[period] if later else NAN
             np.testing.assert_equal(found.reindex(index=[period], columns=[entity]).iloc[0, 0], expected)
