@@ -25,7 +25,10 @@ def first_vintage(facts: Facts) -> int | None:
     day = int(facts.known_at.min())
     first = facts.take(facts.known_at == day)
     is_old = day - first.period.min() > periods.max_age(facts.freq)
-    return day if is_old or facts.info.timing == "download" or same_as_previous(first.entity).any() else None
+    has_several = (
+        same_as_previous(first.entity).any() and facts.info.kind != "forecast"
+    )  # a path is no history
+    return day if is_old or facts.info.timing == "download" or has_several else None
 
 
 def backdate(facts: Facts, lag: int) -> Facts:

@@ -398,10 +398,10 @@ def with_future(root: Node) -> Node:
     """The same expression, with its forecasts reaching past the present to the last period that they hold."""
 
     def as_series(source: Source) -> Source:
-        facts = source.stored
-        if facts.info.kind != "forecast":
+        if source.stored.info.kind != "forecast":
             return source
-        return replace(source, stored=replace(facts, info=replace(facts.info, kind="series")))
+        series = replace(source.uncut, info=replace(source.uncut.info, kind="series"))
+        return replace(source, stored=series, lens=None, lag=None)
 
     return with_sources(root, as_series)
 

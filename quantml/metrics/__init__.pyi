@@ -15,6 +15,9 @@ from .comparison import model_confidence_set as model_confidence_set
 from .comparison import pesaran_timmermann as pesaran_timmermann
 from .contributions import attribution as attribution
 from .contributions import exposure_by_group as exposure_by_group
+from .efficiency import fluctuation_path as fluctuation_path
+from .efficiency import fluctuation_test as fluctuation_test
+from .efficiency import mincer_zarnowitz as mincer_zarnowitz
 from .events import always_up as always_up
 from .events import calibration_table as calibration_table
 from .events import directional_accuracy as directional_accuracy

@@ -18,9 +18,9 @@ from quantml.facts.quotes import with_calendar
 from quantml.facts.store import Change, Store
 from quantml.facts.table import Facts
 from quantml.sources import fred as fred_api
-from quantml.sources import fred_md, french, goyal, nber, philly, sec
+from quantml.sources import fred_md, french, goyal, nber, philly, sec, spf
 from quantml.sources.joining import join
-from quantml.sources.layouts import filings, fred, membership, nyfed, refusals, tables, turning_points
+from quantml.sources.layouts import boe, filings, fred, membership, nyfed, refusals, tables, turning_points
 from quantml.sources.packing import members, read_bytes
 from quantml.sources.pooling import Piece, pooled
 from quantml.sources.upload import NotDataError, Options, Reading, Upload
@@ -36,6 +36,8 @@ LAYOUTS: list[Callable[[Upload, Options], Reading | Piece | None]] = [
     sec.read,
     french.read,
     philly.read,
+    spf.read,
+    boe.read,
     goyal.read,
     wrds_exports.read,
     turning_points.read,
@@ -202,7 +204,7 @@ def _read_all(
         )
         for name, reading in readings
     ]
-    return fred_md.gathered(readings, store), skipped
+    return wrds_exports.gathered(fred_md.gathered(readings, store)), skipped
 
 
 class _Found(NamedTuple):
