@@ -146,6 +146,13 @@ def import_files(
     ] = None,
     wide: Annotated[bool, typer.Option("--wide", help="The columns are the entities of one panel.")] = False,
     sheet: Annotated[str | None, option("--sheet", "SHEET", "The sheet of a workbook.")] = None,
+    dated: Annotated[
+        str | None, option("--dated", "WHEN", "Weekly bars are dated at their start, or at their end.")
+    ] = None,
+    suspects: Annotated[
+        str | None,
+        option("--suspects", "WHAT", "Moves that look like a split or a new unit: keep, or drop the ticker."),
+    ] = None,
     timezone: Annotated[
         str | None, option("--timezone", "ZONE", "The market's time zone, for dates saved in UTC.")
     ] = None,

@@ -23,7 +23,6 @@ from quantml.results.periods import RowPeriods
 from quantml.walkforward.loop import Run
 
 _SAMPLED_DATES = 250  # enough for a share in whole percent
-_FEW_CLOSURES = 3  # fewer say nothing by their lengths
 _FEW_SERIES = 10  # that a note still names one by one
 _TIMING = {
     "published": "as published",
@@ -61,7 +60,6 @@ def data_notes(study: Spec, dataset: Dataset) -> Iterator[Note]:
         *dataset.notes,
         *_thin_days(dataset),
         *_dropped_days(dataset),
-        *_doubtful_closures(dataset),
         *_stopped_returns(study, dataset),
     ):
         yield Note(NoteKind.ROWS, text)
@@ -210,22 +208,6 @@ def _dropped_days(dataset: Dataset) -> list[str]:
                     f"Days on which {traded.node.text} leaves out a return of {source.name}, as another of "
                     f"its series has no value: {len(days):,}, from {periods.day_text(days[0])} on. "
                     "Subtract bills with excess= or cash= to keep them."
-                )
-    return notes
-
-
-def _doubtful_closures(dataset: Dataset) -> list[str]:
-    """Real holidays mostly last one day. `prices.pct_change()` blanks the next too, and loses its move."""
-    notes = []
-    for traded in dict.fromkeys(dataset.timetable.traded):
-        if traded.freq == "D" and not traded.is_bare and traded.node.entities is not None:
-            gaps = traded.market.gaps
-            gaps = gaps.take((gaps.kind == Break.CLOSURE) & (gaps.stop < len(traded.market.ends)))
-            if len(gaps.asset) >= _FEW_CLOSURES and (gaps.stop - gaps.start > 1).all():
-                notes.append(
-                    f"Short gaps in {traded.node.text}: {len(gaps.asset):,}, each of two days or more. The "
-                    "return after each is taken as the whole move. prices.pct_change() loses that move; use "
-                    "prices.ffill().pct_change().where(prices.notna()), or import the prices."
                 )
     return notes
 

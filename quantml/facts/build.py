@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError
-from quantml.facts.table import Facts, Info, same_as_previous, sort_keys, union_entities
+from quantml.facts.table import Facts, Info, same_as_previous, sort_keys
 from quantml.inputs.labels import entity_ids, entity_positions
 
 
@@ -101,14 +102,29 @@ def with_evident_kind(facts: Facts) -> Facts:
 
 def stack(parts: Sequence[Facts], info: Info) -> Facts:
     """The rows of several tables of one frequency, which must not share an (entity, period, known_at)."""
-    entities = union_entities(part.entities for part in parts)
-    recoded = [with_entities(part, entities) for part in parts]
-    columns = [
-        np.concatenate([getattr(part, column) for part in recoded])
-        for column in ("entity", "period", "known_at", "value")
-    ]
-    entity, period, known_at, value = columns
-    return without_repeats(in_order(Facts(parts[0].freq, entities, entity, period, known_at, value, info)))
+    return without_repeats(concatenate(parts, info))
+
+
+def concatenate(parts: Sequence[Facts], info: Info) -> Facts:
+    """The rows of several tables, sorted. Rows that tie keep the order of their tables."""
+    entities, codes = entity_codes([part.entities for part in parts])
+    entity = np.concatenate([code[part.entity] for part, code in zip(parts, codes, strict=True)])
+    period, value = (np.concatenate([getattr(part, name) for part in parts]) for name in ("period", "value"))
+    is_at_close = all(part.known_at is part.period for part in parts)
+    known_at = period if is_at_close else np.concatenate([part.known_at for part in parts])
+    facts = Facts(parts[0].freq, entities, entity, period, known_at, value, info)
+    return facts if (np.diff(np.concatenate(codes)) > 0).all() else in_order(facts)
+
+
+def entity_codes(indexes: Sequence[pd.Index | None]) -> tuple[pd.Index | None, list[Days]]:
+    """All the entities of several tables, and where each table's own stand among them."""
+    if indexes[0] is None:
+        return None, [np.zeros(1, np.int32)] * len(indexes)
+    ids = [index.tolist() for index in indexes if index is not None]
+    flat = list(chain.from_iterable(ids))
+    is_mixed = len(set(map(type, flat))) > 1
+    codes, entities = pd.Index(list(map(str, flat)) if is_mixed else flat).factorize(sort=True)
+    return entities.rename("entity"), np.split(codes.astype(np.int32), np.cumsum(list(map(len, ids)))[:-1])
 
 
 def with_entities(facts: Facts, entities: pd.Index | None) -> Facts:

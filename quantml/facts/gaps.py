@@ -1,16 +1,18 @@
 """What stored returns say of their gaps: whether the first return after one holds the move across it."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from quantml.clock import periods
 from quantml.clock.periods import Days
-from quantml.facts.table import Facts, blocks
+from quantml.facts.table import Facts, Info, blocks
 
 # Keys of `Info.extra`. A period has a key of its own, so that merging two tables keeps those of both.
 _SPANNED = "spanned:"
 _UNSPANNED = "unspanned_gaps"
+_JOINTS = "open_joints"  # [entity, day] pairs
 
 
 def rows_after_gaps(facts: Facts, days: int) -> Days:
@@ -40,6 +42,42 @@ def spanned_periods(facts: Facts) -> Days:
     """The ends of the periods that `spanning` named."""
     days = [key.removeprefix(_SPANNED) for key in facts.info.extra if key.startswith(_SPANNED)]
     return np.array(days, "datetime64[D]").astype(np.int32)
+
+
+def with_breaks(facts: Facts, entity: Days, period: Days, spanned: dict[str, bool]) -> Info:
+    """The info of returns with these open joints, and these spanned periods besides earlier ones."""
+    earlier = np.setdiff1d(spanned_periods(facts), facts.period) if facts.freq != "D" else ()
+    extra = (
+        _without_breaks(facts.info) | {_SPANNED + periods.day_text(day): True for day in earlier} | spanned
+    )
+    if len(entity):
+        ids = [""] * len(entity) if facts.entities is None else map(str, facts.entities[entity])
+        extra[_JOINTS] = [[one, periods.day_text(day)] for one, day in zip(ids, period, strict=True)]
+    return replace(facts.info, extra=extra)
+
+
+def with_breaks_of(info: Info, other: Info) -> Info:
+    """`info` with the open joints and spanned periods of `other` in place of its own."""
+    breaks = {key: other.extra[key] for key in other.extra.keys() - _without_breaks(other).keys()}
+    return replace(info, extra=_without_breaks(info) | breaks)
+
+
+def _without_breaks(info: Info) -> dict[str, Any]:
+    return {key: value for key, value in info.extra.items() if not key.startswith((_SPANNED, _JOINTS))}
+
+
+def open_joints(facts: Facts) -> tuple[Days, Days]:
+    """Where imported pieces could not be joined: the entity's position, and the later one's first period.
+
+    The move into that period is unknown.
+    """
+    if not (joints := facts.info.extra.get(_JOINTS)):
+        return np.empty(0, np.int32), np.empty(0, np.int32)
+    ids, days = zip(*joints, strict=True)
+    entity = (
+        np.zeros(len(ids), int) if facts.entities is None else facts.entities.astype(str).get_indexer(ids)
+    )
+    return entity[entity >= 0], np.array(days, "datetime64[D]").astype(np.int32)[entity >= 0]
 
 
 def with_unspanned_gaps(name: str, facts: Facts) -> Facts:

@@ -48,7 +48,7 @@ def write(path: Path, name: str, facts: Facts) -> None:
         "entity_rows": np.bincount(facts.entity, minlength=facts.width).tolist(),
         "info": asdict(facts.info),
         "summary": summarise(facts),
-        "rows_crc32": _checksum(facts.period, facts.known_at, facts.value),
+        "rows_crc32": checksum(facts),
     }
     text = json.dumps(header).encode()
     pq.write_table(
@@ -57,6 +57,11 @@ def write(path: Path, name: str, facts: Facts) -> None:
         compression="snappy",
         use_dictionary=["entity", "period", "known_at"],
     )
+
+
+def checksum(facts: Facts) -> list[int]:
+    """A checksum of each of `period`, `known_at` and `value`."""
+    return _checksum(facts.period, facts.known_at, facts.value)
 
 
 def _checksum(period: Days, known_at: Days, value: Floats) -> list[int]:

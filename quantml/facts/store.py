@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
@@ -15,8 +16,9 @@ from filelock import FileLock
 
 from quantml.clock import periods
 from quantml.errors import InputError, StoreError, UnknownNameError, suggest
-from quantml.facts import parquet
+from quantml.facts import levels, parquet, splicing
 from quantml.facts.files import atomic, flush
+from quantml.facts.levels import Priced
 from quantml.facts.merge import count_news, merge, overwrite
 from quantml.facts.table import Facts
 
@@ -91,47 +93,80 @@ class Store:
         today = periods.today() if today is None else today
         files = {name: self.file(name) for name in tables}
         with self._locked(), ExitStack() as pending:
-            self._refuse_case_twins(list(files))
-            return [self._stage(pending, name, tables[name], replace, today) for name in files]
+            spellings = self._new_spellings(list(files))
+            changes = [self._stage(pending, name, tables[name], replace, today) for name in files]
+            for entry, spelling in spellings.items():
+                entry.parent.mkdir(exist_ok=True)
+                entry.write_text(spelling, "utf-8")
+            return changes
 
     def _stage(self, pending: ExitStack, name: str, new: Facts, replace: bool, today: int) -> Change:
-        if not len(new) and name not in self:
+        if not len(new) and name not in self and not isinstance(new, Priced):
             raise InputError(f"{name} holds no values, so there is nothing to store. Check the input.")
-        old, merged = None, new
         replaced = replace and name in self and len(new) > 0
-        if replaced:
-            merged = self._overwritten(name, new)
-        elif name in self:
-            old = self.read(name)
-            merged = merge(name, old, new, today)
-        added = len(new) if old is None else count_news(old, merged)
-        if old is None or added or merged.info != old.info:
-            scratch = pending.enter_context(atomic(self.file(name)))
-            parquet.write(scratch, name, merged)
-            flush(scratch)  # so that a full disk shows before any name takes its new file
+        old = self._backed_up(name) if replaced else self.read(name) if name in self else None
+        if isinstance(new, Priced):
+            merged, whole = splicing.extend(
+                name, old, self._piece(name, old), new, today, overwriting=replaced
+            )
+            with _staged(pending, self._levels_file(name)) as scratch:
+                levels.write(scratch, whole, parquet.checksum(merged) if len(merged) else None)
+        else:
+            merged = new if old is None else overwrite(old, new) if replaced else merge(name, old, new, today)
+        is_fresh = old is None or replaced
+        added = len(new if replaced else merged) if old is None or replaced else count_news(old, merged)
+        if len(merged) and (
+            is_fresh or added or (old and (merged.info, len(merged)) != (old.info, len(old)))
+        ):
+            with _staged(pending, self.file(name)) as scratch:
+                parquet.write(scratch, name, merged)
         return Change(name, added, len(merged), replaced)
 
-    def _overwritten(self, name: str, new: Facts) -> Facts:
+    def _backed_up(self, name: str) -> Facts | None:
+        """Copy a name's file to replaced/, and read it. Replacing is the remedy for a damaged one."""
         file = self.file(name)
         stamp = datetime.now().strftime("%Y%m%dT%H%M%S%f")
         with atomic(self.path / "replaced" / stamp / file.relative_to(self._facts)) as backup:
             shutil.copyfile(file, backup)
         try:
-            return overwrite(self.read(name), new)
-        except parquet.DamagedError:  # replacing is the remedy for a damaged file
-            return new
+            return self.read(name)
+        except parquet.DamagedError:
+            return None
 
-    def _refuse_case_twins(self, names: list[str]) -> None:
-        """Two such names would share a file or folder on Windows and macOS."""
+    def _levels_file(self, name: str) -> Path:
+        return self.path / "levels" / self.file(name).relative_to(self._facts).with_suffix(".npz")
+
+    def _piece(self, name: str, old: Facts | None) -> Priced | None:
+        """The stored returns with the levels that were kept for them."""
+        kept = levels.read(self._levels_file(name), None if old is None else parquet.checksum(old))
+        return splicing.stored_piece(old, kept)
+
+    def _new_spellings(self, names: list[str]) -> dict[Path, str]:
+        """Refuse names that differ only in case, which would share a file or folder on Windows and macOS.
+
+        So that an add need not list the store, .spellings/ has a file for each name and folder, which is
+        found by its lower case and holds its spelling. This gives the files that it lacks.
+        """
+        index, lacking = self.path / ".spellings", {}
         taken: dict[str, str] = {}
-        for name in (*self.names(), *names):
-            folders = [name[: slash.end()] for slash in re.finditer("/", name)]
-            for part in (*folders, name):
-                twin = taken.setdefault(part.lower(), part)
-                if twin != part and name in names:
+        for name in (*(() if index.is_dir() else self.names()), *names):
+            for part in (*(name[: slash.end()] for slash in re.finditer("/", name)), name):
+                if part.lower() not in taken:
+                    entry = index / sha256(part.lower().encode()).hexdigest()[:32]
+                    known = entry.read_text("utf-8") if entry.is_file() else ""
+                    if known != part and not (known.lower() == part.lower() and self._holds(known)):
+                        known = lacking[entry] = part
+                    taken[part.lower()] = known
+                if (twin := taken[part.lower()]) != part and name in names:
                     raise InputError(
                         f"{part!r} differs from {twin!r} only in letter case. Use that or another name."
                     )
+        return lacking
+
+    def _holds(self, part: str) -> bool:
+        """Whether this name, or any in this folder, is stored."""
+        file = self.file(part.rstrip("/"))
+        return any(file.with_suffix("").rglob("*.parquet")) if part.endswith("/") else file.is_file()
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -141,10 +176,27 @@ class Store:
         except OSError as error:
             raise StoreError(f"The store {self.path} cannot be written ({error}). Name another.") from error
         with lock:
-            for folder in (self._facts, self.path / "replaced"):
-                for leftover in folder.rglob(".*.partial"):  # of a writer that was killed
+            mark = self.path / ".writing"
+            for folder in ("facts", "levels", "replaced") if mark.exists() else ():
+                for leftover in (self.path / folder).rglob(".*.partial"):  # of a writer that was killed
                     leftover.unlink()
-            yield
+            try:
+                mark.touch()
+                yield
+            except OSError as error:
+                raise StoreError(
+                    f"The store {self.path} cannot be written ({error}). Check its disk."
+                ) from error
+            finally:
+                mark.unlink(missing_ok=True)
+
+
+@contextmanager
+def _staged(pending: ExitStack, path: Path) -> Iterator[Path]:
+    """A scratch file that takes the place of `path` once all that is pending is written."""
+    scratch = pending.enter_context(atomic(path))
+    yield scratch
+    flush(scratch)  # so that a full disk shows before any name takes its new file
 
 
 def _encode(part: str) -> str:

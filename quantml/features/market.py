@@ -5,7 +5,8 @@ An asset's returns can break off in four ways, which labels and trades treat ali
 - A *closure* is a break of up to ten days in daily returns, and a *halt* any longer one that ends within a
   year. The next return spans either. The holder cannot trade meanwhile, and earns the move.
 - A *delisting* follows a return that is marked as an exit. The position becomes cash.
-- A *stop* is any other end. What it cost is unknown, so the user's `missing=` rule decides.
+- A *stop* is any other end, or a joint between two imported files that was left open. What it cost is
+  unknown, so the user's `missing=` rule decides.
 
 Returns that come after a delisting or a stop belong to a new listing under the same id.
 """
@@ -90,7 +91,7 @@ class Market:
 
     `ends` are the periods' last days, and `exits` the (asset, column) of each delisting return. `shut` are
     the ends of the periods in which the whole market is known to have been shut or halted. A gap is a halt
-    if it ends within `longest_halt` days.
+    if it ends within `longest_halt` days, unless it holds one of the open `joints`, given as (asset, day).
     """
 
     assets: pd.Index | None
@@ -101,6 +102,7 @@ class Market:
     calendar: TradingCalendar = WEEKDAYS
     shut: tuple[int, ...] = ()
     longest_halt: int = periods.LONGEST_HALT
+    joints: tuple[Days, Days] | None = None
 
     @cached_property
     def absent(self) -> Mask:
@@ -128,7 +130,15 @@ class Market:
         present = ~np.isnan(self.returns)
         for column in np.flatnonzero(self.absent[1:]) + 1:
             present[:, column] = present[:, column - 1]
-        return find_gaps(present, self.ends, self.freq, self.exits, self.longest_halt)
+        gaps = find_gaps(present, self.ends, self.freq, self.exits, self.longest_halt)
+        if self.joints is not None:
+            width = len(self.ends) + 1
+            cells = np.sort(self.joints[0] * np.int64(width) + np.searchsorted(self.ends, self.joints[1]))
+            first, last = (
+                np.searchsorted(cells, gaps.asset * width + end) for end in (gaps.start, gaps.stop)
+            )
+            gaps.kind[(first < last) & (gaps.kind != Break.DELISTING)] = Break.STOP
+        return gaps
 
     def held(self, edges: Days, n: int, stop_return: float, *, interim: bool = False) -> Floats:
         """Asset by window: the growth of a holding from the close before column edges[k] to that of k + n.

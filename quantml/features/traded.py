@@ -10,7 +10,7 @@ from quantml.clock import periods
 from quantml.clock.calendar import LONG_WEEKEND, WEEKDAYS, TradingCalendar
 from quantml.clock.periods import LAST_DAY, NEVER, Days, Floats, Mask
 from quantml.errors import InputError
-from quantml.facts.gaps import longest_halt, spanned_periods
+from quantml.facts.gaps import longest_halt, open_joints, spanned_periods
 from quantml.facts.quotes import Quotes, is_many, named_calendars
 from quantml.facts.vintage import Block, distinct_days, positions
 from quantml.features import vintages
@@ -139,8 +139,26 @@ class Traded:
             self.calendar if self.calendars or self.freq != "D" else TradingCalendar.from_days(block.period)
         )
         longest = min(longest_halt(source.stored) for source in sources(self.node))
-        values, shut = _with_stops(block, self.freq), self._shut(block.period)
-        return Market(self.node.entities, self.freq, block.period, values, exits, calendar, shut, longest)
+        joints = self._joints
+        values, shut = _with_stops(block, self.freq, joints), self._shut(block.period)
+        return Market(
+            self.node.entities, self.freq, block.period, values, exits, calendar, shut, longest, joints
+        )
+
+    @cached_property
+    def _joints(self) -> tuple[Days, Days] | None:
+        """Each joint that an import left open: the asset's position, and the day whose move is unknown."""
+        found, entities = [], self.node.entities
+        for source in sources(self.node):
+            asset, day = open_joints(source.stored)
+            if len(asset) and (entities is None) == (source.stored.entities is None):
+                if entities is not None and source.stored.entities is not None:
+                    asset = entity_positions(entities, source.stored.entities)[asset]
+                found.append((asset[asset >= 0], day[asset >= 0]))
+        if not found:
+            return None
+        asset, day = map(np.concatenate, zip(*found, strict=True))
+        return asset, day
 
     def _shut(self, ends: Days) -> tuple[int, ...]:
         """The weeks or slower periods in which nothing traded, and which the next return spans."""
@@ -249,13 +267,19 @@ class Traded:
         return np.where(early > waiting, newest, closed)
 
 
-def _with_stops(block: Block, freq: str) -> Floats:
-    """The returns less the first after over a year of none at all, for which daily data has no columns.
+def _with_stops(block: Block, freq: str, joints: tuple[Days, Days] | None) -> Floats:
+    """The returns less the first at an open joint or after over a year of none, which may have no column.
 
     Nobody can earn that return, and without it the break shows as the stop that it is.
     """
     is_stop = np.diff(block.period, prepend=block.period[:1]) > periods.LONGEST_HALT
-    return np.where(is_stop, np.nan, block.values) if freq == "D" and is_stop.any() else block.values
+    values = np.where(is_stop, np.nan, block.values) if freq == "D" and is_stop.any() else block.values
+    if joints is not None:
+        column = np.searchsorted(block.period, joints[1])
+        inside = (column > 0) & (column < len(block.period))
+        values = values.copy()
+        values[joints[0][inside], column[inside]] = np.nan
+    return values
 
 
 class Markets:

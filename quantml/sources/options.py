@@ -7,10 +7,18 @@ from zoneinfo import ZoneInfo
 
 from quantml.clock import periods
 from quantml.errors import InputError, require_choice
+from quantml.facts.moves import SUSPECTS
 from quantml.facts.quotes import CalendarCodes
 from quantml.facts.table import Facts
 
 KINDS = ("returns", "excess_returns", "adjusted", "raw", "market", "membership")
+_CHOICES = {
+    "kind": KINDS,
+    "units": ("percent", "decimal"),
+    "decimal": (".", ","),
+    "dated": ("start", "end"),
+    "suspects": SUSPECTS,
+}
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,8 @@ class Options:
     sheet: the sheet of a workbook.
     calendar: an exchange-calendars code such as "XTKS", or a dict of them by entity.
     timezone: the time zone whose dates the time stamps stand for, such as "Asia/Tokyo".
+    dated: whether weekly bars are dated at their "start" or their "end".
+    suspects: "keep" moves that look like a split or a change of unit, or "drop" the entities that have any.
     as_prefix: `name` is a prefix even for one series. Set when several files are read together.
     """
 
@@ -51,10 +61,12 @@ class Options:
     sheet: str | None = None
     calendar: CalendarCodes | None = None
     timezone: str | None = None
+    dated: str | None = None
+    suspects: str | None = None
     as_prefix: bool = False
 
     def __post_init__(self) -> None:
-        for option, choices in (("kind", KINDS), ("units", ("percent", "decimal")), ("decimal", (".", ","))):
+        for option, choices in _CHOICES.items():
             if getattr(self, option) is not None:
                 require_choice(option, getattr(self, option), choices)
         if self.timezone is not None:

@@ -38,7 +38,8 @@ def rows(facts):
 
 
 def contents(folder):
-    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file() and file.name != ".lock"}
+    files = (file for file in folder.rglob("*") if file.name != ".lock" and file.parent.name != ".spellings")
+    return {file: file.read_bytes() for file in files if file.is_file()}
 
 
 @pytest.fixture
@@ -196,9 +197,9 @@ def test_a_writer_killed_halfway_through_a_file_leaves_the_old_data_and_no_lock(
         process.stdout.readline()
         assert len(store.read("my/x")) == 1
         process.kill()
-    assert len(contents(store.path)) == 2
+    assert len(contents(store.path / "facts")) == 2
     assert add(store, closes(1, 2)) == [(0, 0, 1), (1, 1, 2)]
-    assert len(contents(store.path)) == 1
+    assert len(contents(store.path / "facts")) == 1
 
 
 def test_two_processes_writing_at_once_lose_nothing(store):

@@ -53,10 +53,11 @@ def test_the_holder_of_one_slow_series_earns_the_move_across_its_halt(dates, mis
 
 
 def test_a_month_lost_between_two_imports_is_no_halt():
-    prices = pd.Series(np.where(MONTHS < "2020-03-10", 100.0, 50.0), MONTHS, name="Adj Close")
+    prices = pd.Series(np.where(MONTHS < "2020-03-10", 100.0, 55.0), MONTHS, name="Adj Close")
     imported(prices[:"2020-02"])
     with pytest.raises(InputError, match="no return for 2020-03"):
-        hold(imported(prices["2020-03":]))
+        hold(imported(prices["2020-04":]))
+    assert wealth(hold(imported(prices["2020-02":"2020-03"]))) == pytest.approx(0.55)
 
 
 def test_a_week_in_which_the_market_never_opened_is_held_through():
@@ -195,10 +196,9 @@ def test_a_blend_of_two_markets_sees_neither_on_the_day():
     assert seen["2019-03-08"] == pd.Timestamp("2019-03-07")
 
 
-def test_returns_that_lose_the_day_after_each_holiday_are_pointed_out():
+def test_returns_that_lose_the_day_after_each_holiday_are_refused():
     prices, data = pd.DataFrame({"A": pd.Series(1.0, weekdays_but(15)), "B": pd.Series(1.0, DAYS)}), qm.Data()
-    data.add("t/lossy", prices / prices.shift() - 1, kind="returns")
+    with pytest.raises(InputError, match=r"A on 2019-01-16.*pct_change\(\) loses"):
+        data.add("t/lossy", prices / prices.shift() - 1, kind="returns")
     data.add("t/whole", prices.ffill().pct_change().where(prices.notna()), kind="returns")
-    for name, is_noted in (("t/lossy", True), ("t/whole", False)):
-        notes = map(str, hold(data[name], qm.sizing.EqualWeight()).notes)
-        assert any("pct_change() loses" in note for note in notes) == is_noted
+    assert list(data.summary().index) == ["t/whole"]

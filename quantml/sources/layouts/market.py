@@ -1,227 +1,234 @@
-"""Prices and returns. Adjusted levels give returns and are then dropped, since they hold later splits."""
+"""Prices and returns. Adjusted levels hold later splits, so they give returns and ratios but no feature."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from quantml.clock import periods
-from quantml.clock.calendar import WEEKDAYS
-from quantml.clock.periods import Floats
+from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError
-from quantml.facts.gaps import spanning
+from quantml.facts.levels import Levels, Origin, Priced
+from quantml.facts.returns import require_whole_moves
+from quantml.facts.splicing import longest_link, priced
 from quantml.facts.table import Facts, same_as_previous
+from quantml.sources.layouts import bars, columns, suspects
+from quantml.sources.layouts.columns import ADJUSTED, CLOSES, PRICES, RETURNS
+from quantml.sources.layouts.raw import raw_rows
 from quantml.sources.layouts.records import Records
 from quantml.sources.layouts.timing import Timing
 from quantml.sources.options import Options
 from quantml.sources.table import key
 
-RETURNS = (
-    "ret", "return", "returns", "total_return", "daily_return", "monthly_return", "ret_pct", "return_pct",
-    "return_percent",
-)  # fmt: skip
-ADJUSTED = (
-    "adj_close", "adjusted_close", "close_adj", "adjusted", "adj_price", "adjusted_price",
-    "total_return_index",
-)  # fmt: skip
-CLOSES = ("close", "close_last", "close_price", "closing_price", "px_last", "raw_close", "unadjusted_close")
-PRICES = (*CLOSES, "price", "last", "prc")
-VOLUMES = ("volume", "vol")
-_DIVIDENDS = ("dividend", "dividends", "ex_dividend", "div_cash", "dividend_amount")
-_SPLITS = ("split_ratio", "split_factor", "split_coefficient", "split", "splits", "stock_splits")
-_OTHER_MARKET_DATA = {"volume": VOLUMES, "dividend": _DIVIDENDS, "split_ratio": _SPLITS} | {
-    name: (name,)
-    for name in (
-        *("dollar_volume", "market_cap", "mktcap", "turnover", "shares_outstanding", "daily_vol"),
-        *("n_days", "market_days", "member", "member_at_start", "member_at_end"),
+__all__ = ["ADJUSTED", "CLOSES", "PRICES", "RETURNS", "UNUSED", "market_facts"]
+
+UNUSED = tuple(map(key, ("open_int", "capital_gains")))
+_READ = frozenset(
+    key(name)
+    for names in (
+        *(ADJUSTED, PRICES, columns.VOLUMES, columns.TRADED_VALUES, columns.DIVIDENDS, columns.SPLITS),
+        *(columns.OTHERS, *columns.BAR.values(), *columns.ADJUSTED_BAR.values()),
     )
-}
-# These would hold later splits wherever the close does.
-UNUSED = tuple(
-    key(prefix + name)
-    for prefix in ("", "adj", "adjusted")
-    for name in ("open", "high", "low", "vwap", "openint", "capitalgains", *["volume"] * bool(prefix))
+    for name in names
 )
-_OLD_YAHOO = ["open", "high", "low", "close", "volume", "adjclose"]  # until 2017, with a raw close
-_SPLIT_RATIOS = np.log([1.5, 2, 3, 4, 5, 6, 7, 8, 10, 15, 20])
-_YEARS_WITHOUT_A_SPLIT = 500  # over all of a panel's entities; so many show that its closes are adjusted
-_PRICE_REMARKS = {
-    True: "{!r} is taken as the raw price of its day. If it is adjusted, pass --kind adjusted.",
-    False: "No price is stored, since {!r} may be adjusted for later splits, as Yahoo's is. If it is the "
-    "price quoted on each day, pass --kind raw.",
-}
+Field = tuple[Floats | None, dict[str, Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class _Returns:
+    """By row: the return, and whether the close is raw. `level` is the column that they were made from."""
+
+    values: Floats | None
+    is_raw: Mask
+    level: str | None = None
+    worth: Floats | None = None
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    """The entities and periods of a table as checked facts, which all of its columns share."""
+
+    index: Facts
+    order: Days | slice
+
+    @classmethod
+    def of(cls, records: Records, timing: Timing) -> "_Rows":
+        numbers = np.arange(len(records.period), dtype=float)
+        index = timing.facts(records.source, records.freq, records.period, numbers, records.entity)
+        return cls(index, slice(None) if index.value is numbers else index.value.astype(np.intp))
+
+    def facts(self, values: Floats, info: dict[str, Any]) -> Facts:
+        facts = replace(self.index, value=values[self.order], info=replace(self.index.info, **info))
+        return facts.take(~np.isnan(facts.value))
 
 
 def market_facts(
     records: Records, header: list[str], timing: Timing, options: Options
 ) -> tuple[dict[str, Facts], set[str]]:
-    """The returns, raw price and other market data in a table, and the columns that those used up."""
-    records = _at_week_ends(records, header, options)
+    """The returns, bars and other market data in a table, and the columns that those used up."""
     given, adjusted, close = (records.find(*names) for names in (RETURNS, ADJUSTED, PRICES))
-    returns = _total_returns(records, given, adjusted, close, options)
-    notes: tuple[str, ...] = ()
-    is_raw = close is not None and _is_raw(records, header, close, returns, options)
-    if returns is None and close is not None:
-        returns, notes = _from_closes(records, close, is_raw, options)
-    level = None if given else adjusted or close
-    extra = {} if level is None or returns is None else _spans(records, level, returns)
-    columns: dict[str, tuple[Floats | None, dict[str, Any]]] = {
-        "returns": (returns, {"kind": "returns", "notes": notes, "extra": extra})
-    }
-    if close is not None:
-        records.remarks.extend(notes)
-        if options.kind is None:
-            records.remarks.append(_PRICE_REMARKS[is_raw].format(close))
-        price = np.where(records.values[close] > 0, records.values[close], np.nan) if is_raw else None
-        columns["price"] = (price, {"kind": "price"})
-    used = {given, adjusted, close, records.find("change") if close else None}
-    is_adjusted = not is_raw and (close or adjusted) is not None
-    for name, spellings in _OTHER_MARKET_DATA.items():
-        used.add(column := records.find(*spellings))
-        if column is not None and not (is_adjusted and name == "dividend"):
-            doubt = ("Volume may be adjusted for later splits.",) * (is_adjusted and name == "volume")
-            columns[name] = (records.values[column], {"notes": doubt})
-    return _closed_facts(records, columns, timing), {name for name in used if name is not None}
-
-
-def _closed_facts(
-    records: Records, columns: dict[str, tuple[Floats | None, dict[str, Any]]], timing: Timing
-) -> dict[str, Facts]:
-    """The columns that hold values, as facts, less any week or month that is still under way."""
-    today = periods.today()
-    end = periods.end_of(today, records.freq)
-    is_open = (records.period >= periods.start_of(today, records.freq)) & (records.period <= end)
-    is_open &= timing.known_at is None and end > WEEKDAYS.shut_until(today)
-    if is_open.any():
-        records.remarks.append("The period under way has no close yet, and is left out.")
+    used = {name for name in records.values if key(name) in _READ or name == given}
+    used |= {change} if close and (change := records.find("change")) else set()
+    records = bars.one_row_a_period(records, header, options)
+    faults = [suspects.bad_prices(records, column) for column in (adjusted, close) if column]
+    records = suspects.settle(records, faults, options)
+    if not len(records.period):
+        return {}, used
+    returns = _returns(records, header, options)
+    if returns.values is not None:
+        is_adjusted = returns.level == adjusted or options.kind == "adjusted"
+        faults = [
+            suspects.bad_returns(records, returns.values),
+            suspects.false_moves(records, returns.values, returns.level, is_adjusted=is_adjusted),
+        ]
+        if (kept := suspects.settle(records, faults, options)) is not records:
+            if not len(kept.period):
+                return {}, used
+            records, returns = kept, _returns(kept, header, options)
+    records.remarks.extend(returns.notes)
+    if close is not None and options.kind is None:
+        records.remarks.append(_price_remark(records, close, returns.is_raw))
+    wanted = {"returns": (returns.values, {"kind": "returns", "notes": returns.notes})}
+    wanted |= _beside_returns(records, header, returns.is_raw)
     fields = {}
-    for name, (values, info) in columns.items():
-        if values is not None:
-            values = np.where(is_open, np.nan, values) if is_open.any() else values
+    rows = None if records.known_at is not None else _Rows.of(records, timing)
+    for name, (values, info) in wanted.items():
+        if values is not None and (rows is None or np.isinf(values).any()):
             fields[name] = timing.facts(name, records.freq, records.period, values, records.entity, **info)
-    return {name: facts for name, facts in fields.items() if len(facts)}
+        elif values is not None and rows is not None:
+            fields[name] = rows.facts(values, info)
+    if returns.values is not None and rows is not None:
+        fields["returns"] = _with_levels(records, rows, fields["returns"], returns, options)
+    return {name: one for name, one in fields.items() if len(one) or isinstance(one, Priced)}, used
 
 
-def _total_returns(
-    records: Records, given: str | None, adjusted: str | None, close: str | None, options: Options
-) -> Floats | None:
-    if given is not None:
-        return _in_decimals(records, given, adjusted or close, options)
-    if adjusted is not None:
-        records.remarks.append(f"The returns are total returns, from the changes in {adjusted!r}.")
-        return _changes(records, adjusted)
-    return None
+def _beside_returns(records: Records, header: list[str], is_raw: Mask) -> dict[str, Field]:
+    """Bars and other market data. What a later split would change is kept only where the close is raw."""
+    adjusted, close = records.find(*ADJUSTED), records.find(*PRICES)
+
+    def read(*spellings: str, raw_only: bool = False) -> Floats | None:
+        if (column := records.find(*spellings)) is None:
+            return None
+        if not raw_only or is_raw.all() or not (close or adjusted):
+            return records.values[column]
+        return np.where(is_raw, records.values[column], np.nan) if is_raw.any() else None
+
+    price = read(*PRICES, raw_only=True)
+    traded, notes = bars.traded_value(records, header, close, adjusted)
+    volume = None if bars.is_old_yahoo(header) else read(*columns.VOLUMES, raw_only=True)
+    return {
+        "price": (None if price is None else bars.positive(price), {"kind": "price"}),
+        **{name: (ratio, {}) for name, ratio in bars.ratios(records, close, adjusted).items()},
+        "dollar_volume": (traded, {"notes": notes}),
+        "volume": (volume, {}),
+        "dividend": (read(*columns.DIVIDENDS, raw_only=True), {}),
+        "split_ratio": (read(*columns.SPLITS), {}),
+        **{name: (read(name), {}) for name in columns.OTHERS},
+    }
 
 
-def _at_week_ends(records: Records, header: list[str], options: Options) -> Records:
-    """Yahoo dates a weekly bar on its Monday and Investing.com on the Sunday before: ahead of its close."""
-    investing = records.freq == "W-SUN" and "change" in map(key, header)
-    if options.freq not in (None, "W") or not (records.freq == "W-MON" or investing):
-        return records
-    records.remarks.append(
-        f"Each date is taken as the start of its week. If it is the end, pass --freq {records.freq}."
+def _price_remark(records: Records, close: str, is_raw: Mask) -> str:
+    if is_raw.all():
+        return f"{close!r} is taken as the raw price of its day. If it is adjusted, pass --kind adjusted."
+    others = ""
+    if is_raw.any() and records.entity is not None:
+        ids = records.entity[~is_raw].unique()
+        others = f" for {len(ids):,} of the entities, such as {ids[0]}"
+    return (
+        f"No price or share volume is stored{others}, since {close!r} may be adjusted for later splits, as "
+        "Yahoo's is. If it is the price quoted on each day, pass --kind raw."
     )
-    return replace(records, freq="W-SUN", period=records.period + investing)
 
 
-def _is_raw(
-    records: Records, header: list[str], close: str, returns: Floats | None, options: Options
-) -> bool:
-    """Whether the file shows that its close is the price quoted on the day."""
-    if options.kind in ("raw", "adjusted"):
-        return options.kind == "raw"
-    if key(close) in ("rawclose", "unadjustedclose"):
-        return True
-    if (splits := records.find(*_SPLITS)) is not None:
-        ratio = records.values[splits]
-        on = (ratio > 0) & ((ratio > 1.4) | (ratio < 0.7))
-        moves = np.log1p(_changes(records, close)[on])
-        known = ~np.isnan(moves)
-        if known.any():
-            return bool((np.abs(moves + np.log(ratio[on])) < np.abs(moves))[known].mean() > 0.5)
-        return key(splits) != "stocksplits"  # yfinance's name, beside an adjusted close
-    if returns is None:
-        return False
-    keys = [name for name in map(key, header) if name in _OLD_YAHOO]
-    if keys == _OLD_YAHOO or _shows_a_split(records, close, returns):
-        return True
-    years = np.diff(records.period)[records.follows[1:]].sum() / 365
-    return not {"open", "high", "low", "adjclose"} <= set(keys) and years < _YEARS_WITHOUT_A_SPLIT
+def _returns(records: Records, header: list[str], options: Options) -> _Returns:
+    """From a column of returns, else the adjusted close, else the close."""
+    given, adjusted, close = (records.find(*names) for names in (RETURNS, ADJUSTED, PRICES))
+    total = None
+    if given is not None:
+        total = _in_decimals(records, given, adjusted or close, options)
+    elif adjusted is not None:
+        records.remarks.append(f"The returns are total returns, from the changes in {adjusted!r}.")
+        total = _changes(records, adjusted)
+    if close is None:
+        return _Returns(total, np.zeros(len(records.period), bool), None if given else adjusted)
+    is_raw = raw_rows(records, header, close, lambda: _changes(records, close), total, options)
+    if total is not None:
+        return _Returns(total, is_raw, None if given else adjusted)
+    return _from_closes(records, close, is_raw, options)
 
 
-def _shows_a_split(records: Records, close: str, returns: Floats) -> bool:
-    """Whether the close ever parts from the total return by a split's ratio."""
-    with np.errstate(all="ignore"):
-        if (adjusted := records.find(*ADJUSTED)) is None:
-            jumps = np.log1p(returns) - np.log1p(_changes(records, close))
-        else:  # what is left at an entity's last row comes of a split after the file's end
-            factor = np.log(records.values[close] / records.values[adjusted])
-            jumps = factor - np.roll(np.where(records.follows, factor, 0), -1)
-    jumps = np.abs(jumps[np.abs(jumps) > 0.3])
-    return bool((np.abs(jumps[:, None] - _SPLIT_RATIOS) < 0.002).any())
-
-
-def _changes(records: Records, column: str, scale: Floats | float = 1, extra: Floats | float = 0) -> Floats:
-    """(level + extra) * scale over the entity's last level, less 1. A return spans a halt of up to a year."""
-    level = records.values[column]
-    wrong = (level < 0) | np.isinf(level)
-    twice = records.follows & same_as_previous(records.period)
-    for rows, complaint in (
-        (wrong, "a negative or infinite price. Correct it, or pass --kind market if it is no price"),
-        (twice, "duplicate rows. Keep one"),
-    ):
-        if rows.any():
-            raise InputError(
-                f"{records.source}: {column!r} for {_describe(records, int(rows.argmax()))} has {complaint}."
-            )
-    rows = np.flatnonzero(level > 0)  # vendors write 0 for no price
-    now, before = rows[1:], rows[:-1]
-    longest = max(periods.LONGEST_HALT, periods.max_age(records.freq))
-    linked = records.period[now] - records.period[before] <= longest
-    is_same = np.ones(len(now), bool)
-    if records.entity is not None:
-        is_same &= records.entity.codes[now] == records.entity.codes[before]
-    if len(apart := now[is_same & ~linked]):
-        remark = (
-            f"No return spans a gap of over a year, as the ticker may have passed to another firm: "
-            f"{len(apart):,}, such as the one before {_describe(records, int(apart[0]))}."
+def _from_closes(records: Records, close: str, is_raw: Mask, options: Options) -> _Returns:
+    """Returns where there is no adjusted close, and what a report must say of them."""
+    splits, dividends = records.find(*columns.SPLITS), records.find(*columns.DIVIDENDS)
+    if is_raw.any() and splits is None:
+        records.remarks.append("No returns are stored: raw prices give none without splits and dividends.")
+        return _Returns(None, is_raw)
+    notes, worth = [], None
+    if is_raw.any() and splits is not None:
+        ratio = np.where(records.values[splits] > 0, records.values[splits], 1)
+        paid = 0 if dividends is None else np.nan_to_num(records.values[dividends])
+        worth = np.where(is_raw, (records.values[close] + paid) * ratio, records.values[close])
+        notes += ["The returns leave out dividends, which the file lacks."] * (dividends is None)
+    if not is_raw.all() and options.kind != "adjusted":
+        notes.append(
+            f"The returns are changes in {close!r}. They allow for dividends and splits only if the vendor "
+            "did."
         )
-        if remark not in records.remarks:
-            records.remarks.append(remark)
+    return _Returns(_changes(records, close, worth), is_raw, close, worth, tuple(notes))
+
+
+def _changes(records: Records, column: str, worth: Floats | None = None) -> Floats:
+    """The level, or `worth`, over the entity's last level, less 1. A return spans a halt of up to a year."""
+    level, follows = records.values[column], records.follows
+    if (twice := follows & same_as_previous(records.period)).any():
+        row = bars.describe(records, int(twice.argmax()))
+        raise InputError(f"{records.source}: {column!r} for {row} has duplicate rows. Keep one.")
+    is_priced = level > 0  # vendors write 0 for no price
+    rows: Days | slice = slice(None) if is_priced.all() else np.flatnonzero(is_priced)
+    is_same = follows[rows] if isinstance(rows, slice) else same_as_previous(np.cumsum(~follows)[rows])
+    is_near = np.diff(records.period[rows]) <= longest_link(records.freq)
+    if len(apart := np.flatnonzero(is_same[1:] & ~is_near)):
+        first = bars.describe(records, int(np.flatnonzero(is_priced)[apart[0] + 1]))
+        records.remarks.append(
+            "No return spans a gap of over a year, as the ticker may have passed to another firm: "
+            f"{len(apart):,}, such as the one before {first}."
+        )
+    linked = np.full(len(is_same), np.nan)
+    np.divide(
+        (level if worth is None else worth)[rows][1:],
+        level[rows][:-1],
+        linked[1:],
+        where=is_same[1:] & is_near,
+    )
     changes = np.full(len(level), np.nan)
-    changes[now] = np.where(linked & is_same, ((level + extra) * scale)[now] / level[before] - 1, np.nan)
+    changes[rows] = linked - 1
     return changes
 
 
-def _spans(records: Records, column: str, returns: Floats) -> dict[str, bool]:
-    """What the store must know of the periods that the file has no price for."""
-    rows = np.flatnonzero(records.values[column] > 0)
-    is_linked = ~np.isnan(returns[rows[1:]])
-    return spanning(records.freq, records.period[rows[:-1][is_linked]], records.period[rows[1:][is_linked]])
-
-
-def _describe(records: Records, row: int) -> str:
-    day = periods.day_text(records.period[row])
-    return day if records.entity is None else f"{records.entity[row]} on {day}"
-
-
-def _from_closes(
-    records: Records, close: str, is_raw: bool, options: Options
-) -> tuple[Floats | None, tuple[str, ...]]:
-    """Returns where there is no adjusted close, and what a report must say of them."""
-    splits, dividends = records.find(*_SPLITS), records.find(*_DIVIDENDS)
-    if is_raw and splits is None:
-        records.remarks.append("No returns are stored: raw prices give none without splits and dividends.")
-        return None, ()
-    if is_raw and splits is not None:
-        ratio = np.where(records.values[splits] > 0, records.values[splits], 1)
-        paid = 0 if dividends is None else np.nan_to_num(records.values[dividends])
-        notes = ("The returns leave out dividends, which the file lacks.",) * (dividends is None)
-        return _changes(records, close, ratio, paid), notes
-    note = (
-        f"The returns are changes in {close!r}. They allow for dividends and splits only if the vendor did."
-    )
-    return _changes(records, close), (note,) * (options.kind != "adjusted")
+def _with_levels(records: Records, rows: _Rows, facts: Facts, returns: _Returns, options: Options) -> Facts:
+    """The returns with what joins them to other files. Those that the file gives need nothing, as a rule."""
+    entity, period, order = rows.index.entity, rows.index.period, rows.order
+    change = np.asarray(returns.values)[order]
+    origin = np.full(len(change), Origin.IN_PANEL * (facts.width > 1), np.int8)
+    close, worth = None, None if returns.worth is None else returns.worth[order]
+    if returns.level is None:
+        require_whole_moves(records.source, facts, options.suspects)
+        is_eve = period == period.min()
+        if not len(facts) or not np.isnan(change[is_eve]).all():
+            return facts
+        # The returns were made from this file's prices alone, so the move into its first row is unknown.
+        level, is_kept = change * np.nan, ~np.isnan(change) | is_eve & ~np.isnan(np.roll(change, -1))
+    else:
+        level = records.values[returns.level][order]
+        is_kept = level > 0
+        if returns.level != records.find(*ADJUSTED):
+            origin[returns.is_raw[order]] |= np.int8(Origin.RAW)
+        elif name := records.find(*PRICES):
+            close = bars.positive(records.values[name][order])
+        if returns.level == records.find(*ADJUSTED):
+            origin |= np.int8(Origin.ADJUSTED)
+    levels = Levels(entity, period, change, level, origin, worth, close)
+    return priced(facts, levels if is_kept.all() else levels.select(is_kept), options.suspects)
 
 
 def _in_decimals(records: Records, column: str, level: str | None, options: Options) -> Floats:
@@ -239,12 +246,6 @@ def _in_decimals(records: Records, column: str, level: str | None, options: Opti
                 f"{records.source} shows that {column!r} is in {shown}, not {units}. Leave out --units."
             )
         values = values / 100 if units == "percent" else values
-    if (values < -1).any():
-        row = int((values < -1).argmax())
-        raise InputError(
-            f"{records.source}: the return for {_describe(records, row)} is {values[row]:.2%}, a loss of "
-            "more than everything. Check --units, and leave missing returns empty."
-        )
     return values
 
 

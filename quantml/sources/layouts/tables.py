@@ -11,7 +11,7 @@ from quantml.clock.periods import NEVER, Mask
 from quantml.errors import InputError
 from quantml.facts import releases
 from quantml.facts.table import Facts, Info
-from quantml.sources.layouts import market
+from quantml.sources.layouts import bars, market
 from quantml.sources.layouts.records import (
     FILED,
     TICKERS,
@@ -100,13 +100,16 @@ def _refuse_unexplained_tickers(records: Records, options: Options) -> None:
 
 
 def _is_market(table: Table) -> bool:
-    if table.options.kind is not None:
+    if table.options.kind not in (None, "market"):
         return table.options.kind in _KIND_COLUMNS
-    words = {key(word) for name in table.names for word in re.findall(r"'(.*?)'", name) or [name]}
+    chosen = table.options.columns if table.options.kind else ()
+    words = {key(word) for name in chosen or table.names for word in re.findall(r"'(.*?)'", name) or [name]}
 
     def has(*names: str) -> bool:
         return not words.isdisjoint(map(key, names))
 
+    if table.options.kind == "market":  # an adjusted level was not known at its close, whatever is said
+        return has(*market.ADJUSTED[:-1])
     # A bare "price" may be a house price index, published months later.
     traded = has(*market.PRICES) and has("open", "volume", *TICKERS)
     return known_column(table) is None and (
@@ -125,6 +128,8 @@ def _with_kind_column(records: Records, options: Options) -> Records:
             records, values=dict.fromkeys(spellings[:1], *records.values.values()), percent=percent
         )
     if records.entity is None:
+        if not options.wide:
+            bars.refuse_one_asset(records)
         return as_panel(records, spellings[0])
     raise InputError(
         f"{records.source} has several columns that --kind {options.kind} could mean: "
@@ -133,13 +138,16 @@ def _with_kind_column(records: Records, options: Options) -> Records:
 
 
 def _market(records: Records, header: list[str], stem: str, options: Options) -> Reading:
-    timing, other_timing = _timing(records, options, AT_CLOSE), _timing(records, options, undated(options))
+    timing = _timing(records, options, AT_CLOSE)
+    other_timing = timing if options.kind == "market" else _timing(records, options, undated(options))
     fields, used = market.market_facts(records, header, timing, options)
+    if not fields and options.suspects == "drop":
+        return Reading({}, "prices or returns", timing.words, tuple(dict.fromkeys(records.remarks)))
     if not fields:
         raise InputError(f"{records.source} has too few prices to give a return. Give at least two dates.")
     others = _plain(records, [name for name in records.values if name not in used], other_timing)
     words = timing.words
-    if others and records.known_at is None:
+    if others and records.known_at is None and other_timing is not timing:
         words += f" But {', '.join(others)} may not be market data. {other_timing.words}"
     names = options.named(stem, fields | {name: one for name, one in others.items() if name not in fields})
     return Reading(

@@ -1,0 +1,134 @@
+"""Rows of prices or returns that cannot be true, and what the user chose to do about them."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from quantml.clock import periods
+from quantml.clock.periods import Days, Floats
+from quantml.errors import InputError
+from quantml.facts import moves
+from quantml.sources.layouts import bars, columns
+from quantml.sources.layouts.records import Records
+from quantml.sources.options import Options
+
+_PANIC = 2.5  # times the usual traded value; a split leaves that as it was
+_YEARS = 500  # of entities' lives; a column with fewer splits than one in so many has been adjusted
+_TICKS = 25  # a price of fewer cents than this moves by whole ratios in the ordinary way
+
+
+class Fault(NamedTuple):
+    """Some rows, what is wrong with one of them, and the remedy. One that `may_be_real` can be kept."""
+
+    rows: Days
+    complaint: Callable[[int], str]
+    remedy: str
+    may_be_real: bool = False
+
+
+def bad_prices(records: Records, column: str) -> Fault:
+    """Prices that are negative or infinite."""
+    level = records.values[column]
+    return Fault(
+        np.flatnonzero((level < 0) | np.isinf(level)),
+        lambda row: f"{column!r} for {bars.describe(records, row)} has a negative or infinite price",
+        "Correct it, or pass --kind market if it is no price.",
+    )
+
+
+def bad_returns(records: Records, returns: Floats) -> Fault:
+    """Losses of over 100%."""
+    return Fault(
+        np.flatnonzero(returns < -1),
+        lambda row: (
+            f"the return for {bars.describe(records, row)} is {returns[row]:.2%}, a loss of more than "
+            "everything"
+        ),
+        "Check --units, and leave missing returns empty.",
+    )
+
+
+def false_moves(records: Records, returns: Floats, level: str | None, *, is_adjusted: bool) -> Fault:
+    """Returns that look like a split or a change of unit. `level` is the column that they were made from."""
+    rows = moves.large_moves(returns)
+    if len(rows):
+        change = returns[rows]
+        is_false = moves.is_change_of_unit(change) & ((change > 0) | (level is not None))
+        if level is not None:
+            entity = np.cumsum(~records.follows)
+            usual = moves.usual_moves(entity, returns, rows)
+            is_split = moves.is_split(change, usual, exactly=is_adjusted) & ~_is_traded(records, level, rows)
+            if is_split.sum() * _YEARS * periods.PER_YEAR[records.freq[0]] < len(returns):
+                is_split &= ~_leaves_volume_alone(records, change, rows)
+            is_false |= is_split
+            price = records.values[level][rows]
+            is_false &= ~_is_a_few_cents(price) | ~_is_a_few_cents(price / (1 + change))
+        rows = rows[is_false]
+    remedy = "Correct the prices, or import ones that are adjusted for splits."
+    return Fault(
+        rows,
+        lambda row: (
+            f"the price for {bars.describe(records, row)} moves by {moves.describe_move(returns[row])}"
+        ),
+        remedy,
+        may_be_real=True,
+    )
+
+
+def _is_a_few_cents(price: Floats) -> np.ndarray:
+    return np.asarray((price < _TICKS / 100) & (np.abs(price * 100 - np.rint(price * 100)) < 1e-6))
+
+
+def _is_traded(records: Records, level: str, rows: Days) -> np.ndarray:
+    """Whether the bar shows each move to be real: it came after the open, or with a burst of trading."""
+    price = records.values[records.find(*columns.PRICES) or level]
+    is_real = np.zeros(len(rows), bool)
+    with np.errstate(all="ignore"):
+        if records.freq == "D" and (opening := records.find(*columns.BAR["open"])):
+            is_real |= np.abs(np.log(bars.positive(records.values[opening][rows]) / price[rows])) > 0.2
+        if volume := records.find(*columns.VOLUMES):
+            shares, before = records.values[volume], np.maximum(rows[:, None] - np.arange(1, 11), 0)
+            # In shares and in money, as a vendor may have adjusted the volume and not the price.
+            bursts = [amount[rows] / np.median(amount[before], axis=1) for amount in (shares, shares * price)]
+            is_real |= np.minimum(*bursts) > _PANIC
+    return is_real
+
+
+def _leaves_volume_alone(records: Records, change: Floats, rows: Days) -> np.ndarray:
+    """Whether each move is a rough halving or less, after which no more shares trade than before."""
+    if (volume := records.find(*columns.VOLUMES)) is None:
+        return np.zeros(len(rows), bool)
+    before, after = (
+        np.median(records.values[volume].take(rows[:, None] + days, mode="clip"), axis=1)
+        for days in (np.arange(-10, 0), np.arange(1, 11))
+    )
+    return np.asarray(
+        (change > -0.6) & (change < 0) & (np.abs(change + 0.5) > 0.002) & (after < 1.2 * before)
+    )
+
+
+def settle(records: Records, faults: list[Fault], options: Options) -> Records:
+    """Refuse the first fault; or keep what may be real, or leave out the entities, as the user chose."""
+    faults = [fault for fault in faults if len(fault.rows)]
+    if options.suspects == "keep":
+        for fault in faults:
+            if fault.may_be_real:
+                first = fault.complaint(int(fault.rows[0]))
+                records.remarks.append(f"Kept as real: {first} ({len(fault.rows):,} such).")
+        faults = [fault for fault in faults if not fault.may_be_real]
+    if not faults:
+        return records
+    fault = faults[0]
+    problem = f"{records.source}: {fault.complaint(int(fault.rows[0]))} ({len(fault.rows):,} such)."
+    if options.suspects != "drop":
+        keep = " If the move is real, pass --suspects keep (suspects='keep' in Python)." * fault.may_be_real
+        raise InputError(f"{problem} {fault.remedy}{keep} To leave such tickers out, pass --suspects drop.")
+    if records.entity is None:
+        records.remarks.append(f"Left out as suspect. {problem}")
+        return bars.take(records, np.zeros(len(records.period), bool))
+    bad = np.unique(records.entity.codes[np.concatenate([fault.rows for fault in faults])])
+    is_kept = ~np.isin(records.entity.codes, bad)
+    names = ", ".join(map(str, records.entity.categories[bad[:20]])) + ", ..." * (len(bad) > 20)
+    records.remarks.append(f"Left out as suspect: {len(bad):,} of the entities ({names}).")
+    return bars.take(records, is_kept)

@@ -1,0 +1,88 @@
+"""Files of market data as pieces of one history: whose they are, and what in them is new."""
+
+import re
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from quantml.clock import periods
+from quantml.clock.calendar import LONGEST_CLOSURE
+from quantml.clock.periods import NEVER
+from quantml.facts.build import with_entities
+from quantml.facts.levels import Priced
+from quantml.facts.table import Facts, union_entities
+from quantml.sources.options import Reading
+
+_DATE = r"(?:19|20)\d\d(?:[-_. ]?(?:\d\d(?!\d\d[-_ ]|\d\d$)|[qh]\d|(?<=\d{6})\d\d))*"
+_DATES = rf"({_DATE})(?:(?:[-_ ]|[-_ ]?to[-_ ]?){_DATE})?"
+_DATED = (re.compile(rf"(?:^|[-_ .]+|(?<=[a-z])){_DATES}$", re.I), re.compile(rf"^{_DATES}[-_ ]+", re.I))
+_NUMBERED = re.compile(r" ?\(\d+\)$|(^|[-_ ]+)(part|piece|chunk)[-_ ]?\d+$", re.I)
+# How far two downloads of one value may differ, as a share of it. Cheap stocks' bars are rounded to cents.
+_TOLERANCE = dict.fromkeys(("price", "volume", "dividend"), 1e-6) | dict.fromkeys(
+    ("open_ratio", "high_ratio", "low_ratio", "vwap_ratio", "dollar_volume"), 0.01
+)
+
+
+def owners(readings: list[Reading], stored: set[str]) -> list[str | None]:
+    """The entity that each one-asset file stands for. Ids that are `stored` stay as they are.
+
+    AAPL_2022 and AAPL_2023 are both AAPL. Files of any names are one asset if each starts as another ends.
+    """
+    labels = [reading.entity for reading in readings]
+    spans = {at: span for at, one in enumerate(readings) if one.entity and (span := _span(one))}
+    bare = {at: _undated(str(labels[at]), span[0]) for at, span in spans.items() if labels[at] not in stored}
+    steps = [(after[0] - before[1], after[2]) for before, after in pairwise(sorted(spans.values()))]
+    is_chain = len(steps) > 0 and all(0 <= step <= longest for step, longest in steps)
+    if len(bare) == len(spans) and (not any(bare.values()) or (is_chain and not stored)):
+        bare = dict.fromkeys(bare, next((bare[at] or str(labels[at]) for at in bare), ""))
+    return [bare.get(at) or label for at, label in enumerate(labels)]
+
+
+def _span(reading: Reading) -> tuple[int, int, int] | None:
+    """The first and last period of a file of one asset's market data, and the days from one to the next."""
+    facts = next(iter(reading.facts.values()), None)
+    if facts is None or facts.entities is not None or facts.info.timing != "close":
+        return None
+    period = facts.levels.period if isinstance(facts, Priced) else facts.period
+    if not len(period):
+        return None
+    first = int(period[0])
+    step = LONGEST_CLOSURE if facts.freq == "D" else first + 1 - int(periods.start_of(first, facts.freq))
+    return first, int(period[-1]), step
+
+
+def _undated(label: str, first: int) -> str:
+    """A file's name less a part number, or a date in the year in which its rows start."""
+    label = _NUMBERED.sub("", label)
+    for pattern in _DATED:
+        if (found := pattern.search(label)) and found[1][:4] in (
+            periods.day_text(first + n)[:4] for n in (0, 7)
+        ):
+            return pattern.sub("", label)
+    return label
+
+
+def without_noise(name: str, old: Facts, new: Facts) -> Facts:
+    """`new` with the old values wherever it differs from them only by rounding or rescaling."""
+    field = name.rpartition("/")[2]
+    if not is_noisy(name, new) or old.freq != new.freq or (old.entities is None) != (new.entities is None):
+        return new
+    entities = union_entities([old.entities, new.entities])
+    new = with_entities(new, entities)
+    known = with_entities(old, entities).lookup(new.entity, new.period, NEVER)
+    if new.info.kind == "returns":
+        return replace(new, value=np.where(np.abs(new.value - known) <= 1e-6, known, new.value))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratio = new.value / known
+    if field == "dollar_volume":  # each dividend scales down all earlier adjusted closes alike
+        scale = pd.Series(ratio).groupby(new.entity).transform("median").to_numpy()
+        ratio = ratio / np.where((scale > 0.5) & (scale < 2), scale, 1)
+    return replace(new, value=np.where(np.abs(ratio - 1) <= _TOLERANCE[field], known, new.value))
+
+
+def is_noisy(name: str, facts: Facts) -> bool:
+    """Whether `without_noise` applies. Returns that come with their prices are compared by those."""
+    is_market = facts.info.kind == "returns" or name.rpartition("/")[2] in _TOLERANCE
+    return is_market and facts.info.timing == "close" and not isinstance(facts, Priced)
