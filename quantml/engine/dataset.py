@@ -174,7 +174,8 @@ def outcome_of(study: Spec, timing: Clock) -> Outcome:
 
 
 def _require_unpublished(study: Spec, outcome: Outcome) -> None:
-    if outcome.published is not None and outcome.published.all():
+    published = outcome.published
+    if published is not None and published.any() and (published | (outcome.whole_at == NEVER)).all():
         raise InputError(
             f"At every decision, the period of {study.target.text} is already published, so there is nothing "
             "to forecast. Decide earlier, or look further ahead. To forecast a revision, take a later "

@@ -168,7 +168,7 @@ class Feature:
         Parameters
         ----------
         n : int
-            From 1. Every later vintage of the series counts, whether or not it changed that period.
+            From 1. Every later vintage that holds the period counts, whether or not it changed it.
         """
         releases.require_release(self.node, n, "The release's number")
         return Feature(releases.Release((periodic(self.node),), int(n)))
@@ -322,6 +322,12 @@ class Feature:
     def sign(self) -> Feature:
         """Take the sign: -1, 0 or 1."""
         return pointwise("{}.sign()", self)
+
+    def round(self, decimals: int = 0) -> Feature:
+        """Round to this many `decimals`, up to 15 either way."""
+        if not (isinstance(decimals, int | np.integer) and abs(decimals) <= 15):
+            raise InputError(f"decimals must be a whole number from -15 to 15, not {decimals!r}.")
+        return pointwise("{}.round({})", self, decimals)
 
     def clip(self, lower: float | None = None, upper: float | None = None) -> Feature:
         """Limit values to the range from `lower` to `upper`. Either may be left out."""

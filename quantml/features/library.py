@@ -172,7 +172,7 @@ def sahm_gap(unemployment: Feature) -> Feature:
         The monthly unemployment rate. The gap is in the same unit.
     """
     mean = unemployment.rolling(3, min_periods=2).mean()  # no rate was published for October 2025
-    return mean - mean.lag(1).rolling(12).min()
+    return (mean - mean.lag(1).rolling(12).min()).round(10)  # April 2008 is 0.5, and not a hair under
 
 
 def _half(window: int) -> int:

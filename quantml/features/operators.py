@@ -67,6 +67,7 @@ POINTWISE: dict[str, Callable[..., Any]] = {
     MAXIMUM: np.maximum,
     WHERE: lambda is_true, a, b: np.where(np.isnan(is_true), np.nan, np.where(is_true != 0, a, b)),
     "{}.clip({}, {})": np.clip,
+    "{}.round({})": lambda a, decimals: np.round(a, int(decimals)),
     "{}.where({})": lambda a, keep: np.where((keep != 0) & ~np.isnan(keep), a, np.nan),
     FILLNA: lambda a, b: np.where(np.isnan(a), b, a),
 }

@@ -9,6 +9,7 @@ from quantml.clock import periods
 from quantml.clock.calendar import TradingCalendar
 from quantml.clock.periods import NEVER, Days, Floats
 from quantml.facts.quotes import Quotes
+from quantml.facts.releases import NEAR_THE_JOINT, shows_rebasing
 from quantml.facts.table import Facts, same_as_previous
 from quantml.text import text_table
 
@@ -26,7 +27,8 @@ class Check:
     gaps: periods missing between `after` and `before`, longest first. Daily gaps count weekdays.
     stale: runs of one `value` from `first` to `last`, longest first.
     jumps: returns, or else changes, over 10 robust deviations from their entity's median, largest first.
-    revisions: the `first` and `latest` value of each revised period, largest `change` first.
+    revisions: the `first` and `latest` value of each revised period, largest `change` first. A change of
+        base year is no revision, so `first` is put on the latest base.
     thin_days: the days on which almost none of a daily panel is quoted, and how many `entities` are.
     survivors_only: whether this is a panel from which nobody ever leaves.
 
@@ -189,7 +191,22 @@ def _revisions(facts: Facts) -> pd.DataFrame:
     valued = facts.take(~np.isnan(facts.value))
     starts = np.flatnonzero(~valued.is_revision)
     times = np.diff(starts, append=len(valued)) - 1
-    rows, times = starts[times > 0], times[times > 0]
-    first, latest = valued.value[rows], valued.value[rows + times]
+    rebased, factor = _rebased(valued), np.ones(len(starts))
+    own, lasts = np.searchsorted(starts, rebased, side="right") - 1, starts + times
+    np.multiply.at(factor, own, valued.value[rebased] / valued.value[rebased - 1])
+    times -= np.bincount(own, minlength=len(starts))
+    rows, lasts, factor, times = (column[times > 0] for column in (starts, lasts, factor, times))
+    first, latest = valued.value[rows] * factor, valued.value[lasts]
     columns = {"period": _periods(valued, rows), "first": first, "latest": latest, "change": latest - first}
     return _frame(valued, rows, latest - first, **columns, times=times)
+
+
+def _rebased(facts: Facts) -> Days:
+    """The rows of releases that rescaled an entity's history, as a change of base year does."""
+    rows = np.flatnonzero(facts.is_revision)
+    rows = rows[facts.value[rows - 1] != 0]
+    rows = rows[np.lexsort((-facts.period[rows], facts.known_at[rows], facts.entity[rows]))]
+    release = np.cumsum(~(same_as_previous(facts.entity[rows]) & same_as_previous(facts.known_at[rows]))) - 1
+    sizes = np.bincount(release)
+    is_rebasing = shows_rebasing(release, facts.value[rows - 1], facts.value[rows], len(sizes))
+    return rows[(is_rebasing & (sizes >= NEAR_THE_JOINT))[release]]

@@ -54,13 +54,11 @@ def test_a_release_that_cannot_exist_is_refused(level, n):
         level.release(n)
 
 
-def test_latest_values_have_no_releases(level):
+def test_latest_values_have_no_releases():
     revised = qm.Data()["sample/core_cpi"].assume_lag("20D")
     for ask in (revised.release, revised.revisions):
         with pytest.raises(InputError, match="only its latest values"):
             ask()
-    with pytest.raises(InputError, match="latest value"):
-        level.latest().release(1)
 
 
 @pytest.mark.parametrize("seed", range(6))

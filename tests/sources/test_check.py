@@ -45,6 +45,15 @@ def test_revisions_run_from_the_first_value_to_the_latest():
     assert found.gaps["missing"].tolist() == [2]
 
 
+def test_a_change_of_base_is_no_revision():
+    months = periods.to_days(pd.period_range("2020-01", periods=8, freq="M"))
+    values = 100.0 + np.arange(8)
+    table = np.column_stack([values, 2 * values, 2 * values + 3 * (values == 107)])
+    vintages = periods.to_days(["2020-09", "2020-10", "2020-11"])
+    found = check("x", build.from_vintages("x", "M", months, vintages, table, Info()))
+    assert found.revisions[["first", "latest", "change", "times"]].to_numpy().tolist() == [[214, 217, 3, 1]]
+
+
 def test_facts_of_which_nothing_is_known_yet_can_be_checked():
     facts = build.from_matrix("r", "D", DAYS, list("ABC"), noise(), Info())
     assert str(check("r", facts.until(0))).startswith("r holds no values.")

@@ -74,6 +74,11 @@ def test_a_backcast_neither_learns_from_nor_is_scored_on_what_was_already_publis
     assert "Rows not scored (already published at the decision): 47 of 95." in result.assumptions
     with pytest.raises(InputError, match=r"already published.*release\(3\)"):
         study(data, -1).run()
+    market = data["sample/Mkt"]  # its last decisions are past the end of the data
+    with pytest.raises(InputError, match="already published"):
+        qm.Study(
+            {}, qm.ahead(market, 0), {"x": data["my/x"].fillna(0)}, qm.month_ends("2018"), benchmark=0
+        ).run()
     revision = replace(study(data, -1), target=qm.ahead(data["my/x"].release(3), -1)).run()
     np.testing.assert_allclose(revision.outcomes, revision.forecasts["walk"] + 2)
 
@@ -270,7 +275,7 @@ def test_the_command_line_runs_a_list_of_horizons(data, tmp_path):
 def test_the_real_time_sahm_rule_calls_each_recession_months_after_it_began(reference, n, how):
     data = qm.Data()
     data.import_files(reference / "macro/alfred/UNRATE.csv.gz")
-    models = {"sahm": qm.Forecast(qm.library.sahm_gap(data["fred/UNRATE"]) > 0.4999)}
+    models = {"sahm": qm.Forecast(qm.library.sahm_gap(data["fred/UNRATE"]) >= 0.5)}
     result = qm.Study(
         {}, qm.ahead(data["nber/recession"], n, how), models, qm.month_ends("1977", "2022")
     ).run()
