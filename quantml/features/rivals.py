@@ -15,10 +15,10 @@ from quantml.clock.periods import NEVER, Days, Floats
 from quantml.errors import InputError
 from quantml.facts.table import Facts
 from quantml.features import vintages
-from quantml.features.current import Latest
+from quantml.features.current import Reading
 from quantml.features.grid import Grid
-from quantml.features.nodes import Node, sources
-from quantml.features.operators import reach_of, with_future
+from quantml.features.nodes import Node, sources, walk
+from quantml.features.operators import Pipe, reach_of, with_future
 from quantml.features.targets import Ahead, Target
 
 
@@ -28,7 +28,7 @@ def is_rival(node: Node) -> bool:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ForTarget(Latest):
+class ForTarget(Reading):
     """The first input's value `n` periods ahead, or its sum or mean over the periods from 1 to `n`.
 
     They count from the decision's period or, if there is a second input, from the last that it has published.
@@ -41,9 +41,9 @@ class ForTarget(Latest):
     def entities(self) -> pd.Index | None:
         return self.inputs[0].entities
 
-    def limit(self, day: int) -> int:
-        """A forecast stands until it is replaced, however old its first period is."""
-        return 2 * NEVER
+    @cached_property
+    def freq(self) -> None:
+        return None
 
     def spell(self, *inputs: str) -> str:
         return inputs[0]
@@ -55,6 +55,7 @@ class ForTarget(Latest):
         number = periods.period_number(np.maximum(origin, periods.FIRST_DAY), freq)[:, None] + steps
         ends, entity = periods.period_end(number, freq), grid.positions_in(node.entities)
         is_out = (ends[:, -1] <= _reach(node, grid)) & _is_one_path(node, grid, number[:, 0])
+        plain = plain or any(isinstance(part, Pipe) for part in walk(node))  # its promises are not relied on
         values = np.full(ends.shape, np.nan)
         for run in vintages.epochs([node], grid.days, plain=plain):
             first = grid.bounds[run.start]

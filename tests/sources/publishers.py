@@ -20,7 +20,7 @@ from quantml.sources import registry, web
 KEY = "0123456789abcdefghijklmnopqrstuv"
 PAGE = b"<!DOCTYPE html><html><body>Sorry, something went wrong.</body></html>"
 OPEN = "9999-12-31"
-SETTINGS = ("FRED", "FRED_GRAPH", "FRENCH", "PHILLY", "FRED_MD", "GOYAL", "SEC")
+SETTINGS = ("FRED", "FRED_GRAPH", "FRENCH", "PHILLY", "FRED_MD", "GOYAL", "SEC", "SPF")
 
 
 @dataclass

@@ -247,7 +247,7 @@ def test_a_daily_file_that_breaks_off_resumes_at_the_year_in_which_it_stopped(ad
     finally:
         admin.execute("delete from crsp.dsf where permno = 99")
     assert asked == [2001, 2002, 2003, 2003]
-    assert whole["value"].iloc[0] == 0.5
+    assert whole.query("entity == 99")["value"].tolist() == [0.5]
     assert not list(Store().path.rglob("*.parquet"))
 
 
