@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ from quantml.live.holdings import Holdings
 from quantml.portfolio.portfolio import Portfolio
 from quantml.portfolio.simulator import buffered
 
-Prices = Feature | pd.Series | Mapping[Hashable, float]
+Prices: TypeAlias = Feature | pd.Series | Mapping[Hashable, float]
 
 
 def trades(holdings: Holdings, weights: pd.DataFrame, buffer: float) -> pd.DataFrame:

@@ -101,7 +101,7 @@ class Covariance:
             return Risk(specific[None], specific, is_known)
         own, specific[is_known] = self._parts(moves[:, is_known])
         if len(own) > own.shape[1]:
-            own = np.linalg.qr(own, mode="r")
+            own = np.asarray(np.linalg.qr(own, mode="r"))
         loadings = np.zeros((len(own), len(is_known)))
         loadings[:, is_known] = own
         return Risk(loadings, specific, is_known)

@@ -91,7 +91,7 @@ class Desk:
         patience = LONGEST_CLOSURE if data.freq == "D" and not data.is_bare else 0
         first = max(np.searchsorted(data.closes, data.closes[close] - patience) - 1, 0)
         is_quoted = ~np.isnan(data.returns[first:close]).all(axis=0)
-        return is_quoted & ~data.delistings.mask(self.seen[[decision]], len(is_quoted))[0]
+        return is_quoted & ~data.delistings.mask(self.seen[[decision]], len(self.assets))[0]
 
     def recent(self, decision: int, count: int) -> Recent:
         """Return the last `count` periods of returns, or as many as are known."""

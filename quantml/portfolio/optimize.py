@@ -103,7 +103,7 @@ class Optimize(StepRule):
             limit = getattr(self, name)
             for one in limit.values() if isinstance(limit, Mapping) and "group" in name else [limit]:
                 _range(one, name)
-        _range(self.net if np.ndim(self.net) or self.net is None else (self.net, self.net), "net")
+        _range((self.net, self.net) if np.isscalar(self.net) else self.net, "net")
         if (self.groups is None) != (self.group_weight is None and self.group_active is None):
             raise InputError(
                 "groups= works together with group_weight= or group_active=. Give both or neither."
@@ -231,7 +231,7 @@ class _Run:
         rule = self.rule
         if rule.long_only is not None:
             return rule.long_only
-        return not (rule.market_neutral or (np.ndim(rule.position) and _range(rule.position)[0] < 0))
+        return not (rule.market_neutral or (isinstance(rule.position, tuple | list) and rule.position[0] < 0))
 
     @cached_property
     def _benchmark(self) -> Callable[[int], Floats]:

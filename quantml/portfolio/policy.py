@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from numbers import Real
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import pandas as pd
 
 from quantml.clock.periods import Floats, Mask
 from quantml.errors import InputError, require_count, suggest
+from quantml.execution.binding import bound
 from quantml.features.feature import Feature
 from quantml.inputs.labels import entity_positions, is_dated, require_distinct
 from quantml.inputs.values import Table, numbers
@@ -152,7 +154,9 @@ class Policy(StepRule):
         return Reads.HOLDINGS
 
     def start(self, desk: Desk) -> Step:
-        return _Run(self, desk).step
+        # An object's attributes would otherwise carry the end of one run into the start of the next.
+        function = self.function if isinstance(self.function, FunctionType) else bound(self.function)
+        return _Run(Policy(function, self.inputs), desk).step
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,7 +171,8 @@ class _Run:
             found = desk.positions(forecasts.index)
             is_shown[found[found >= 0]] = True
         assets = desk.assets[is_shown]
-        read = {name: partial(self._side, name, decision, assets) for name in self.policy.inputs} | {
+        read: dict[str, Callable[..., Any]] = {
+            **{name: partial(self._side, name, decision, assets) for name in self.policy.inputs},
             "returns": partial(self._returns, decision, is_shown),
             "benchmark": lambda: pd.Series(self._benchmark(decision)[is_shown], assets),
         }

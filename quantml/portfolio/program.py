@@ -150,7 +150,8 @@ class _Program:
         }
         self.weights = w = cp.Variable(given["gain"].shape)
         gain, limits = given["gain"] @ w, [w >= given["low"], w <= given["high"]]
-        self.links = links = {}  # the constraints that tie the assets together
+        links: dict[str, Any] = {}  # the constraints that tie the assets together
+        self.links = links
         if "rows" in given:
             links["floor"] = given["rows"] @ w >= given["rows low"]
             links["ceiling"] = given["rows"] @ w <= given["rows high"]
@@ -207,4 +208,4 @@ class _Program:
                 f"The solver of Optimize stopped with {status}. Loosen limits that leave almost no room, or "
                 "bring the forecasts and the penalties to like sizes."
             )
-        return self.weights.value
+        return np.asarray(self.weights.value)

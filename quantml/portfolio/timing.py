@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
@@ -83,7 +83,7 @@ class Switch(Rule):
 
     def by_asset(self, forecasts: Table) -> Sized:
         """Size each asset as if it were the only one."""
-        above, below = np.array([self.above, self.below], float)
+        above, below = cast(tuple[float, float], (self.above, self.below))
         return _timed(forecasts, np.where(matrix(forecasts) > self.threshold, above, below))
 
 

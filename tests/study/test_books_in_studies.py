@@ -49,7 +49,7 @@ RULES = {
 
 
 @pytest.mark.parametrize(
-    ("name", "fill"), zip(RULES, ["next_close", "same_close", "next_close"], strict=True)
+    ("name", "fill"), [("drop", "next_close"), ("policy", "same_close"), ("combined", "next_close")]
 )
 def test_predict_the_audit_and_a_saved_result_agree_with_the_backtest(name, fill, data, tmp_path):
     study = traded(RULES[name], fill)
