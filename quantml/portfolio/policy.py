@@ -18,8 +18,9 @@ from quantml.inputs.labels import entity_positions, is_dated, require_distinct
 from quantml.inputs.values import Table, numbers
 from quantml.portfolio.covariance import Covariance, as_covariance
 from quantml.portfolio.desk import Desk, Step
-from quantml.portfolio.rule import Reads, StepRule
-from quantml.portfolio.side_inputs import SideInput
+from quantml.portfolio.groups import group_reader
+from quantml.portfolio.rule import Reads, StepRule, takes
+from quantml.portfolio.side_inputs import Input, SideInput
 
 
 class Book:
@@ -139,7 +140,7 @@ class Policy(StepRule):
     def __init__(
         self, function: Callable[[Any, Book], Any], inputs: Mapping[str, Any] | None = None, **named: Any
     ) -> None:
-        if not callable(function):
+        if not callable(function) or not takes(function, 2):
             raise InputError(f"Policy takes a function of (forecasts, book), not {function!r}.")
         if not isinstance(inputs, Mapping | None):
             raise InputError("Policy takes side inputs by name, as Policy(function, cap=feature).")
@@ -208,19 +209,28 @@ class _Run:
     def _side(self, name: str, decision: int, assets: pd.Index) -> Any:
         if name not in self._dated:
             return self.policy.inputs[name]
-        known = self._dated[name].known.iloc[decision]
+        known = self._dated[name].iloc[decision]
         if not isinstance(known, pd.Series):
             return known
         # The label of an asset that is yet to be listed is news too.
         return known[known.notna() | (entity_positions(assets, known.index) >= 0)].rename(name)
 
     @cached_property
-    def _dated(self) -> dict[str, SideInput]:
+    def _dated(self) -> dict[str, Table]:
         return {
-            name: SideInput(source, name, self.desk.days)
+            name: self._known(name, source)
             for name, source in self.policy.inputs.items()
             if isinstance(source, Feature) or (isinstance(source, Table) and is_dated(source.index))
         }
+
+    def _known(self, name: str, source: Input) -> Table:
+        """A side input at each decision. It may hold labels, such as sectors."""
+        if isinstance(source, Feature):
+            return source.at(self.desk.dates)
+        if source.ndim == 1 or all(dtype.kind in "biuf" for dtype in source.dtypes):
+            return SideInput(source, name, self.desk.days).known
+        labels = group_reader(source, self.desk.days, source.columns)
+        return pd.DataFrame(map(labels, range(len(self.desk.days))), columns=source.columns)
 
     @cached_property
     def _benchmark(self) -> Callable[[int], Floats]:

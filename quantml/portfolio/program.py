@@ -3,7 +3,7 @@
 Every number is a parameter. The arrays are padded with assets that are held at zero, so that a universe
 which changes a little needs no new program.
 
-A long-only answer holds few of a large universe. So the program is first solved on the assets that are held
+An answer often holds few of a large universe. So the program is first solved on the assets that are held
 or look best. Its dual values then price the others, and any that would improve the answer join for another
 round. When none would, the answer is that of the whole problem.
 """
@@ -20,7 +20,8 @@ from quantml.errors import InputError
 from quantml.portfolio.covariance import Risk
 
 _FAR = 100.0  # times wealth: stands for no bound
-_FIRST = 100  # assets with the best forecasts, which the first round tries
+_FIRST = 60  # assets with the best forecasts on each side, which the first round tries
+_MOST_TRIED = 0.6  # of the assets; beyond it, more rounds would cost more than trying them all
 _BY_ASSET = ("gain", "low", "high", "rows", "loadings", "specific")  # and each centre
 _TIE = 1e-6  # an asset this close to being worth buying joins too
 _SETTINGS = {"tol_gap_abs": 1e-9, "tol_gap_rel": 1e-9, "direct_solve_method": "qdldl"}  # twice as fast here
@@ -67,6 +68,7 @@ class Solver:
         by_asset = [name for name in values if name in _BY_ASSET or name.endswith("centre")]
         tried = _first_tried(values)
         while True:
+            tried |= tried.mean() > _MOST_TRIED
             part = values | {name: values[name][..., tried] for name in by_asset}
             program = self._program(part)
             if (found := program.solve(part)) is None:
@@ -79,7 +81,7 @@ class Solver:
                 weights = np.zeros(len(tried))
                 weights[tried] = found[: tried.sum()]
                 return weights
-            tried[np.argsort(-worth)[: min(count, tried.sum() // 2)]] = True
+            tried[np.argsort(-worth)[: min(count, tried.sum() // 2 + 1)]] = True
 
     def _program(self, values: dict[str, Any]) -> "_Program":
         form = tuple((name, tuple(map(_with_room, np.shape(value)))) for name, value in values.items())
@@ -104,13 +106,15 @@ def _with_room(size: int) -> int:
 
 
 def _first_tried(values: dict[str, Any]) -> Mask:
-    """The assets that look best, and all for which a weight of zero is not both the least and free."""
+    """The assets that look best to buy or to short, and all for which zero is not allowed or not free."""
     centres = [centre != 0 for name, centre in values.items() if name.endswith("centre")]
-    tried = np.any([values["low"] != 0, values["high"] < 0, *centres], axis=0)
-    best = np.argsort(-values["gain"])
-    enough = np.searchsorted(np.cumsum(np.maximum(values["high"][best], 0)), 1.5)  # to spend wealth, and more
-    tried[best[: max(_FIRST, enough)]] = True
-    return tried | (tried.mean() > 0.5)
+    tried = np.any([values["low"] > 0, values["high"] < 0, *centres], axis=0)
+    for side, room in ((1, values["high"]), (-1, -values["low"])):
+        best = np.argsort(-side * values["gain"])
+        best = best[room[best] > 0]
+        enough = np.searchsorted(np.cumsum(room[best]), 1.5)  # to spend wealth, and more
+        tried[best[: max(_FIRST, enough)]] = True
+    return tried | (not tried.any())
 
 
 def _numbers(problem: Problem) -> Iterator[tuple[str, Any]]:
@@ -175,18 +179,22 @@ class _Program:
                     limits.append(free == gap)
                     measure = cp.sum_squares(free)
             if role == "limit":
-                limits.append(measure <= given[name])
+                links[name] = measure <= given[name]
             else:
                 gain -= given[name] * measure
         self.problem = cp.Problem(cp.Maximize(gain), [*limits, *links.values()])
 
     def marginal_gains(self, values: dict[str, Any]) -> Floats:
         """At the last answer, the most that a first unit of each asset left out would add."""
-        gains = values["gain"] - sum(size for name, size in values.items() if name.endswith("sum cost"))
+        gains, toll = values["gain"], sum(size for name, size in values.items() if name.endswith("sum cost"))
         for name, link in self.links.items():
-            rows = values["loadings" if name == "exposure" else "rows"]
-            gains = gains + (-1 if name == "ceiling" else 1) * link.dual_value[: len(rows)] @ rows
-        return gains
+            if name.endswith("sum limit"):
+                toll += link.dual_value
+            elif not name.endswith("limit"):  # a first unit adds none of its own variance
+                rows = values["loadings" if name == "exposure" else "rows"]
+                gains = gains + (-1 if name == "ceiling" else 1) * link.dual_value[: len(rows)] @ rows
+        buying, shorting = np.where([values["high"] > 0, values["low"] < 0], [gains, -gains], -np.inf)
+        return np.maximum(buying, shorting) - toll
 
     def solve(self, values: dict[str, Any]) -> Floats | None:
         from cvxpy import SolverError

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -156,6 +157,17 @@ def require_sizing(sizing: object) -> None:
             f"The sizing rule is {sizing!r}. Give a rule with its settings, such as qm.sizing.TopN(10), or a "
             "function from forecasts to weights."
         )
+    if not isinstance(sizing, Rule) and not takes(sizing, 1) and takes(sizing, 2):
+        raise InputError("The sizing function takes a book as well. Give it as qm.sizing.Policy(function).")
+
+
+def takes(function: Callable[..., object], count: int) -> bool:
+    """Whether a function can be called with this many arguments."""
+    try:
+        signature(function).bind(*range(count))
+    except (TypeError, ValueError) as error:
+        return isinstance(error, ValueError)  # a compiled function may not say
+    return True
 
 
 def nested(sizing: Sizing) -> Iterator[Sizing]:

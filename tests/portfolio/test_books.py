@@ -155,6 +155,20 @@ def test_weights_that_are_handed_back_are_not_traded(fill, keep):
     assert result.wealth.iloc[-1] == approx(held)
 
 
+def test_a_policy_reads_labels_by_date_and_its_object_starts_each_run_afresh():
+    class Rotation:
+        calls = 0
+
+        def __call__(self, forecasts, book):
+            self.calls += 1
+            return (book.sector == "tech") / self.calls
+
+    sectors = pd.DataFrame({"A": ["tech", "bank", "bank"], "B": ["bank", "bank", "tech"]}, WEEK[:3])
+    portfolio = qm.Portfolio(noise(0), sizing.Policy(Rotation(), sector=sectors))
+    for _ in range(2):
+        assert_allclose(portfolio.weights(noise(1)[:3])[["A", "B"]], [[1, 0], [0, 0], [0, 1 / 3]])
+
+
 def test_top_n_replaces_only_the_worst_and_lets_the_rest_drift():
     returns = pd.DataFrame(0.0, WEEK[:4], list("ABCDE"))
     returns.loc[WEEK[1], "B"] = 0.5
@@ -224,6 +238,8 @@ def run(rule):
         (lambda: sizing.Stop(sizing.TopN(2), trailing=10), "below 1"),
         (lambda: sizing.Combine([sizing.Stop(sizing.TopN(2), 0.1)]), "around the whole"),
         (lambda: sizing.Combine([sizing.TopN(2)], [0.5, 0.5]), "one number for each"),
+        (lambda: sizing.Policy(lambda forecasts: forecasts), "function of .forecasts, book."),
+        (lambda: run(lambda forecasts, book: forecasts), r"Policy\(function\)"),
         (lambda: sizing.Policy(max, weights=1), "exists already"),
         (lambda: run(sizing.Policy(lambda forecasts, book: np.ones(4))), "names no assets"),
         (lambda: run(sizing.Policy(lambda forecasts, book: forecasts / 0)), "infinite"),

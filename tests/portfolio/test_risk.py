@@ -96,7 +96,6 @@ LIMITS = {
 
 @pytest.mark.parametrize("name", LIMITS)
 def test_optimize_equals_a_program_written_out_for_the_drifted_book(name, monkeypatch):
-    monkeypatch.setattr(program, "_FIRST", 4)  # so that most assets must be priced in
     (returns, scores), (limits, written) = market(40), LIMITS[name]
     rule = sizing.Optimize(4, turnover_penalty=0.002, groups=dict(enumerate(SECTORS)), **limits)
     weights = qm.Portfolio(returns, rule).weights(scores, "same_close")
@@ -109,6 +108,22 @@ def test_optimize_equals_a_program_written_out_for_the_drifted_book(name, monkey
     goal = cp.Maximize(100 * (gain - 0.002 * cp.norm1(w - held)))
     cp.Problem(goal, written(w, held, index, root, sums)).solve("CLARABEL")
     assert_allclose(weights.iloc[-1], w.value, atol=2e-4)
+
+
+@pytest.mark.parametrize("neutral", [False, True])
+def test_pricing_the_assets_that_were_left_out_gives_the_answer_of_the_whole_program(neutral, monkeypatch):
+    returns, scores = market(150, seed=1)
+    limits = {"groups": dict(enumerate(np.arange(150) % 5)), "group_weight": 0.05 if neutral else 0.22}
+    rule = sizing.Optimize(
+        9, market_neutral=neutral, turnover_penalty=0.002, volatility=0.13, window=24, **limits
+    )
+    answers, rounds, solve = [], [], program._Program.solve
+    monkeypatch.setattr(program._Program, "solve", lambda own, values: rounds.append(1) or solve(own, values))
+    for first in (5, 150):
+        monkeypatch.setattr(program, "_FIRST", first)
+        answers.append(qm.Portfolio(returns, rule).weights(scores[:2], "same_close"))
+    assert len(rounds) > 4
+    assert_allclose(*answers, atol=1e-4)
 
 
 def test_the_program_is_built_once(monkeypatch):
