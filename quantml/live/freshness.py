@@ -21,6 +21,7 @@ from quantml.features.expressions import (
     sources,
 )
 from quantml.features.grid import Grid
+from quantml.portfolio.rule import Reads, reads
 
 _MOST_NAMED = 20
 
@@ -87,9 +88,10 @@ def require_fresh(study: Spec, day: int) -> None:
 
 def _read_by_decisions(study: Spec) -> list[Node]:
     """Features, the universe, what sizing reads, and the returns that say who can be traded."""
-    sizing = study.portfolio and study.portfolio.sizing
+    sizing = None if study.portfolio is None else study.portfolio.sizing
     used = {"features": study.features, "universe": study.universe, "sizing": sizing}
-    markets = [node for node in traded_returns(study) if node.entities is not None]
+    reads_market = sizing is not None and reads(sizing) > Reads.FORECASTS
+    markets = [node for node in traded_returns(study) if node.entities is not None or reads_market]
     return [*(feature.node for feature in features_in(used)), *study.given.values(), *markets]
 
 
