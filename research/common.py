@@ -2,9 +2,11 @@
 
 import os
 import sys
+import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -47,6 +49,10 @@ RECESSION = (
         "the monthly factors in Kenneth French's data library",
     ),
 )
+FRED_MD = Input(
+    "macro/fred_md/all_vintages.tar.xz",
+    "every monthly vintage of FRED-MD, from the St. Louis Fed, packed in order as files like 2016-01.csv",
+)
 
 
 def locate(*inputs: Input) -> list[Path]:
@@ -70,6 +76,16 @@ def scratch_store(*inputs: Input) -> Iterator[qm.Data]:
         for one, path in zip(inputs, paths, strict=True):
             data.import_files(path, name=one.name)
         yield data
+
+
+@contextmanager
+def fred_md_files(until: str = "9999") -> Iterator[dict[str, Path]]:
+    """FRED-MD's vintages up to a month, unpacked into a temporary folder, by month."""
+    with tarfile.open(*locate(FRED_MD)) as archive, TemporaryDirectory() as folder:
+        files = (member for member in archive if member.isfile())
+        wanted = takewhile(lambda member: Path(member.name).stem <= until, files)
+        archive.extractall(folder, wanted, filter="data")
+        yield {path.stem: path for path in sorted(Path(folder).rglob("*.csv"))}
 
 
 def write_table(table: pd.DataFrame, path: Path, digits: int = 3) -> None:

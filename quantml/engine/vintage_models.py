@@ -21,6 +21,7 @@ from quantml.execution.progress import progress
 from quantml.features.block import is_optional
 from quantml.features.expressions import Node, Source, with_sources
 from quantml.features.feature import Feature
+from quantml.features.history import periodic
 from quantml.features.targets import Ahead
 from quantml.models.vintage import Vintage, VintageModel
 
@@ -60,7 +61,7 @@ class VintageReader:
     @classmethod
     def of(cls, study: Spec) -> "VintageReader":
         assert isinstance(study.target.window, Ahead)
-        features = {name: one.node for name, one in study.features.items() if one.freq is not None}
+        features = {name: periodic(one.node) for name, one in study.features.items()}
         return cls(study.target.window, features, study.window)
 
     def with_sources(self, change: Callable[[Source], Source]) -> "VintageReader":

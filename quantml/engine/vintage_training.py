@@ -20,10 +20,10 @@ from quantml.features.labels import Clock
 from quantml.features.past_rows import PastRows, past_rows
 from quantml.features.targets import Ahead, Target
 from quantml.features.traded import Markets
-from quantml.features.whole_sample import common_start
+from quantml.features.whole_sample import common_start, warm_up
 from quantml.walkforward.vintage_rows import VintageRows
 
-_ROUND = 64  # rows are read in multiples of this, so that neighbouring horizons share them
+_SPARE = 32  # more rows than are asked for are read, so that longer horizons share them
 
 
 @dataclass(eq=False)
@@ -36,7 +36,7 @@ class FeatureHistory:
     def rows(self, days: Days, freq: str, count: int) -> PastRows:
         """At least `count` rows back from each day."""
         if self._last is None or self._last[1] < count or not np.array_equal(self._last[0], days):
-            count = -(-count // _ROUND) * _ROUND
+            count += _SPARE
             self._last = days, count, past_rows(list(self.nodes.values()), days, freq, count)
         return self._last[2]
 
@@ -60,21 +60,22 @@ class VintageTraining:
         if window is not None:
             labels[np.cumsum(~np.isnan(labels), axis=1) > window] = np.nan
         labels = labels[:, : np.flatnonzero(~np.isnan(labels).all(axis=0)).max(initial=0) + 1]
-        past, steps = self.history.rows(days, freq, labels.shape[1]), np.arange(labels.shape[1])
+        past = self.history.rows(days, freq, labels.shape[1] + warm_up(freq))
         optional = np.array([is_optional(node) for node in self.history.nodes.values()], bool)
         kept = np.ones((len(days), len(optional)), bool)
         for k, day in enumerate(days.tolist()):
-            is_known, has_label = ~np.isnan(past.on(k, steps)), ~np.isnan(labels[k])
+            has_label = np.flatnonzero(~np.isnan(labels[k]))
+            is_known = ~np.isnan(past.on(k, np.arange(has_label.max(initial=0) + 1 + warm_up(freq))))
             oldest = _oldest_step(is_known, optional, has_label, freq)
             labels[k, oldest + 1 :] = np.nan
             kept[k] = ~optional | (is_known[0] & is_known[oldest:].any(axis=0))
             if not oldest or (len(optional) and not kept[k].any()):
                 raise self._no_rows(day, is_known, optional, has_label)
-        return VintageRows(days, freq, past, labels, kept, delay)
+        return VintageRows(days, freq, past, labels, kept, optional, delay)
 
-    def _no_rows(self, day: int, is_known: Mask, optional: Mask, has_label: Mask) -> InputError:
+    def _no_rows(self, day: int, is_known: Mask, optional: Mask, has_label: Days) -> InputError:
         cause = f"{self.target.text} has no known outcome yet. Start later"
-        if has_label.any():
+        if len(has_label):
             counts = np.where(optional & ~optional.all(), NEVER, is_known[has_label].sum(axis=0))
             cause = (
                 f"{list(self.history.nodes)[counts.argmin()]!r} has no values to go with the known outcomes. "
@@ -83,12 +84,12 @@ class VintageTraining:
         return InputError(f"The vintage of {periods.day_text(day)} has no row to train on: {cause}.")
 
 
-def _oldest_step(is_known: Mask, optional: Mask, has_label: Mask, freq: str) -> int:
-    """How far back the first training row lies, given a matrix of step by feature; 0 if there is none."""
+def _oldest_step(is_known: Mask, optional: Mask, has_label: Days, freq: str) -> int:
+    """How far back the first training row lies, or 0. `is_known` is a matrix of step by feature."""
     is_complete = is_known[:, ~optional].all(axis=1)
     oldest = len(is_known) - 1 - common_start(is_known[::-1, optional & is_known[0]].T, freq)
     oldest = min(oldest, np.flatnonzero(is_complete).max(initial=0))
-    return int(np.flatnonzero(has_label[: oldest + 1]).max(initial=0))
+    return int(has_label[has_label <= oldest].max(initial=0))
 
 
 def forecast_periods(target: Target, days: Days) -> Days:

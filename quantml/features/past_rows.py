@@ -14,9 +14,10 @@ import numpy as np
 from quantml.clock import periods
 from quantml.clock.periods import Days, Floats
 from quantml.features import vintages
-from quantml.features.current import Latest, current
-from quantml.features.nodes import Node, reduce, sources
-from quantml.features.operators import Lag, reach_of
+from quantml.features.current import Latest, current, lists_changes
+from quantml.features.history import periodic
+from quantml.features.nodes import Node, reduce
+from quantml.features.operators import Lag, Pointwise, reach_of
 
 
 def moved_back(days: Days | int, steps: Days, freq: str) -> Days:
@@ -52,19 +53,20 @@ def past_rows(nodes: Sequence[Node], days: Days, freq: str, count: int) -> PastR
     values = np.empty((len(days), len(distinct), len(steps)))
     for position, node in enumerate(distinct.values()):
         visit = partial(_visit, days, steps, freq)
-        values[:, position] = reduce(current(node), visit, stop=lambda node: isinstance(node, Latest))
+        values[:, position] = reduce(current(node), visit, stop=lambda node: not isinstance(node, Pointwise))
     places = {key: place for place, key in enumerate(distinct)}
     return PastRows(values, np.array([places[node.key] for node, _ in split], np.intp), lags)
 
 
 def _visit(days: Days, steps: Days, freq: str, node: Node, *inputs: Floats) -> Floats:
     """An expression's matrix of day by step back."""
-    if not isinstance(node, Latest):
+    if isinstance(node, Pointwise):
         return node.apply(*inputs)
-    inner, values = node.inputs[0], np.full((len(days), len(steps)), np.nan)
+    inner, max_age = (node.inputs[0], node.max_age) if isinstance(node, Latest) else (periodic(node), None)
+    values = np.full((len(days), len(steps)), np.nan)
     reach = reach_of(inner, days)[0]
-    is_fresh = reach >= vintages.oldest_fresh(inner, days, node.max_age)
-    last = reach if any(source.expires for source in sources(inner)) else days  # a state lists only changes
+    is_fresh = reach >= vintages.oldest_fresh(inner, days, max_age)
+    last = days if lists_changes(inner) else reach
     wanted = moved_back(np.where(is_fresh, last, days)[:, None], steps, freq)
     for run in vintages.epochs([inner], days):
         if is_fresh[run].any():

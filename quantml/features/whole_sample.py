@@ -111,15 +111,14 @@ class PrincipalComponents(_WholeSample):
         return Block(period, loadings[:, takes_part] @ values)
 
     def _earlier_loadings(self, day: int) -> Floats | float:
-        """Those of last year's final vintage. Signs follow them, so that a fit can serve later vintages."""
-        year_end = int(periods.start_of(day, "Y")) - 1
+        """Those of last year's end, or of the first vintage. Signs follow them, so that old fits serve on."""
         first, last = self._published
-        year_end = min(year_end, int(periods.end_of(last, "Y")))
-        if year_end < first:
+        if day <= first:
             return 0.0
-        if year_end not in self.results.loadings:
-            self.compute(year_end)
-        return self.results.loadings.get(year_end, 0.0)
+        earlier = max(min(int(periods.start_of(day, "Y")) - 1, int(periods.end_of(last, "Y"))), first)
+        if earlier not in self.results.loadings:
+            self.compute(earlier)
+        return self.results.loadings.get(earlier, 0.0)
 
     @cached_property
     def _published(self) -> tuple[int, int]:
@@ -172,4 +171,9 @@ def common_start(is_known: Mask, freq: str) -> int:
     starts = np.sort(is_known[is_known.any(axis=1)].argmax(axis=1))
     if not len(starts):
         return 0
-    return int(starts[starts <= starts[len(starts) // 2] + max(periods.PER_YEAR[freq[0]], 4)].max())
+    return int(starts[starts <= starts[len(starts) // 2] + warm_up(freq)].max())
+
+
+def warm_up(freq: str) -> int:
+    """How many periods after most others a series may begin, and still be waited for."""
+    return max(periods.PER_YEAR[freq[0]], 4)

@@ -47,15 +47,10 @@ class _PathModel(VintageModel):
         kind = type(self).__name__
         if target.steps or getattr(target.window, "how", None) == "any":
             raise InputError(f"{kind} forecasts amounts, but {target.text} is a class. Use a classifier.")
-        for name in self.features or features:
+        for name in self.features or ():
             if name not in features:
                 raise UnknownNameError(
                     f"{kind} names {name!r}, which is no feature.{suggest(name, features)}"
-                )
-            if features[name].freq is None:
-                raise InputError(
-                    f"{kind} needs each feature's history, but {name!r} is a latest value. Write it without "
-                    ".latest(), .where() and .fillna(), or name the others in the model's features=."
                 )
 
     def _names(self, vintage: Vintage) -> list[str]:
@@ -124,6 +119,8 @@ class _Aggregating(_PathModel):
         values = series.reindex(index).to_numpy(copy=True)
         for place in np.flatnonzero(np.isnan(values)):
             values[place] = ar[0] + ar[1] * values[place - 1]
+        if parts == 1:
+            return pd.Series(values, index)
         levels = values if kind == "mean" else values.cumsum()
         filled = pd.Series(np.exp(levels) if kind == "growth" else levels, index)
         means = filled.rolling(parts).mean().groupby(index.asfreq(last.freq)).last()

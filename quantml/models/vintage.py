@@ -31,7 +31,7 @@ class Vintage:
     target : Series
         The series that the target looks ahead at.
     features : dict of Series
-        The study's features, by name. Those with no value yet, or with no periods, are left out.
+        The study's features, by name. Those with no value yet are left out.
     """
 
     date: pd.Timestamp

@@ -130,6 +130,10 @@ def _is_default(value: object, default: object) -> bool:
 class StudyHasher(Hasher):
     """Leaves out stored data, default settings and the paths of our modules."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._nodes: dict[bytes, str] = {}  # by key, since the features of a block share most of theirs
+
     def _name(self, definition: Any) -> str | None:
         if not names.is_ours(definition):
             return super()._name(definition)
@@ -137,7 +141,7 @@ class StudyHasher(Hasher):
 
     def _describe(self, value: Any) -> Any:
         if isinstance(value, Node):
-            return reduce(value, self._node)
+            return reduce(value, self._node, stop=lambda node: node.key in self._nodes)
         if isinstance(value, Data | Facts):
             return "data"
         if names.is_ours(type(value)) and (is_dataclass(value) or hasattr(type(value), "_fields")):
@@ -154,6 +158,11 @@ class StudyHasher(Hasher):
         return "scipy.stats", name, self(frozen.args), self._each(frozen.kwds)
 
     def _node(self, node: Node, *inputs: str) -> str:
+        if node.key not in self._nodes:
+            self._nodes[node.key] = self._new_node(node, inputs)
+        return self._nodes[node.key]
+
+    def _new_node(self, node: Node, inputs: tuple[str, ...]) -> str:
         own = settings(node)
         own.pop("inputs", None)
         if isinstance(node, CrossSection):

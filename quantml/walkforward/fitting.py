@@ -37,14 +37,21 @@ class Fit:
     classes: Floats | None
     calibrated: BaseEstimator | None = None  # gives the probabilities where the estimator has none
     class_shares: Floats | None = None  # undoes balance=True
-    columns: Positions | None = None  # those that it was trained on, if not all
+    columns: Positions | None = None  # those that it was trained on, if it has rows of its own
+    fill_values: Floats | None = None  # for gaps in those columns
 
     def predict(self, X: Matrix) -> Floats:
         """One column of forecasts, or a column of probabilities for every class, made date by date."""
         if self.estimator is None:
             return np.tile(self.base_rate, (len(X), 1))
         if self.columns is not None:
-            X = X[:, self.columns] if isinstance(X, np.ndarray) else X.iloc[:, self.columns]
+            values = np.asarray(X)[:, self.columns]
+            values = np.where(np.isnan(values), self.fill_values, values)
+            X = (
+                values
+                if isinstance(X, np.ndarray)
+                else pd.DataFrame(values, X.index, X.columns[self.columns])
+            )
         X = _in_model_precision(self.estimator, X)
         if isinstance(X, np.ndarray) or self._row_wise:  # only a row-wise model `takes_arrays`
             return self._predict(X)
@@ -153,7 +160,11 @@ class Job:
         plan = self.plan
         if plan.vintages is not None:
             own, place = plan.own(k)
-            return replace(replace(self, plan=own).fit(model, place), columns=plan.columns(k))
+            fit, fill_values = (
+                replace(self, plan=own).fit(model, place),
+                plan.vintages.fill_values(k, own.rows.X),
+            )
+            return replace(fit, columns=plan.columns(k), fill_values=fill_values)
         day, base_rate = int(plan.day[k]), plan.base_rate(k)
         if plan.classes is not None and np.count_nonzero(base_rate) == 1:
             return Fit(day, None, SINGLE_CLASS, base_rate, plan.classes)

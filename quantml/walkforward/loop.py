@@ -113,7 +113,8 @@ class Run:
         if (own := self.job.plan.vintages) is not None and not own.kept.all():
             notes.append(
                 f"Each fit leaves out the block's features that do not span its rows: up to "
-                f"{(~own.kept).sum(axis=1).max():,} of {own.kept.shape[1]:,}."
+                f"{(~own.kept).sum(axis=1).max():,} of {own.kept.shape[1]:,}. One that ends between two fits "
+                "counts as its mean until the next."
             )
         return notes
 

@@ -14,7 +14,8 @@ class VintageRows:
     """For the fit at each position of `days`, its own row moved back by steps of one `freq` period.
 
     `labels` is a matrix of fit by step, with NaN on the rows that the fit does not train on. `kept` marks the
-    columns that each fit uses. The first label that its vintage holds is `delay` steps back.
+    columns that each fit uses, and `optional` those of blocks. The first label that a fit's vintage holds
+    is `delay` steps back.
     """
 
     days: Days
@@ -22,7 +23,15 @@ class VintageRows:
     past: PastRows
     labels: Floats
     kept: Mask
+    optional: Mask
     delay: Days
+
+    def fill_values(self, k: int, X: Floats) -> Floats:
+        """What fit k takes for a block's member that is missing on a later row, given its training rows.
+
+        That is the member's mean, unless the model has met gaps in it and so has its own way with them.
+        """
+        return np.where(self.optional[self.kept[k]], X.mean(axis=0), np.nan)
 
     def steps(self, k: int) -> Days:
         """How far back each of fit k's rows lies, oldest first."""

@@ -21,6 +21,10 @@ NEEDS = {
         *(f"alfred/{name}.csv.gz" for name in ("GS10", "TB3MS", "PAYEMS", "UNRATE", "HOUST")),
         "french/F-F_Research_Data_Factors_CSV.zip",
     ],
+    "nowcast.py": [
+        f"alfred/{name}.csv.gz"
+        for name in ("GDPC1", "PAYEMS", "TCU", "HOUST", "RSAFS", "NEWORDER", "DSPIC96", "UNRATE")
+    ],
     "equity_premium.py": ["goyal_welch/PredictorData2025.xlsx"],
 }
 
@@ -74,10 +78,16 @@ def test_honest_studies_that_look_like_leaks_raise_no_alarm(data, name):
 
 
 @pytest.mark.parametrize("file", sorted(STRATEGIES.glob("*.py")), ids=lambda file: file.name)
-def test_no_strategy_raises_an_alarm(file, request):
+def test_no_strategy_raises_an_alarm(file, request, tmp_path):
     data = qm.Data()
     if file.name in NEEDS:
         data.import_files(*(request.getfixturevalue("reference") / "macro" / one for one in NEEDS[file.name]))
+    if file.name == "inflation.py":  # a few series of one vintage, as the whole takes minutes
+        table = pd.read_csv(request.getfixturevalue("reference") / "macro/fred_md/2008-10.csv.gz")
+        table[["sasdate", "CPIAUCSL", "INDPRO", "PAYEMS", "HOUST"]].to_csv(
+            tmp_path / "2008-10.csv", index=False
+        )
+        data.import_files(tmp_path / "2008-10.csv")
     audit = qm.audit(file, data, cuts=1, dates=5)
     assert audit.to_frame().empty, audit
     assert "could not be rebuilt" not in repr(audit)

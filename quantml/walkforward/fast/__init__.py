@@ -108,7 +108,7 @@ def _outputs(linear: Linear, solution: Solution) -> Outputs:
 
 def _tables(solution: Solution) -> dict[str, pd.DataFrame]:
     coefficients = pd.DataFrame(solution.coefficients, columns=[str(name) for name in solution.names])
-    return {"coefficients": coefficients, "kept": coefficients != 0}
+    return {"coefficients": coefficients, "kept": coefficients.abs() > 0}
 
 
 def _with_fallbacks(fast: Outputs, plain: Outputs, fits: Positions, unsolved: Mask, plan: Plan) -> Outputs:

@@ -56,7 +56,7 @@ def solve(
     with closing(results), progress(sum(map(len, spans)), label) as advance:
         for _, fits in results:
             for k, choice, slopes, forecasts in fits:
-                solution.choice[k], solution.solved[k], solution.coefficients[k] = choice, True, 0
+                solution.choice[k], solution.solved[k], solution.coefficients[k] = choice, True, np.nan
                 solution.coefficients[k, plan.columns(k)] = slopes
                 solution.forecasts[plan.serves[k] - plan.serves[0] :][: len(forecasts), 0] = forecasts
             advance(len(fits))
@@ -87,6 +87,8 @@ class _Windows:
             choice = self._choose(own, place, X, Z, y)
         slopes = self._slopes(Z, y - y.mean(), self.linear.setting("alpha")[[choice]])[:, 0]
         served = self.plan.rows.X[self.plan.served(k)][:, self.plan.columns(k)]
+        if self.plan.vintages is not None:
+            served = np.where(np.isnan(served), self.plan.vintages.fill_values(k, X), served)
         forecasts = y.mean() + self._apply(preparation, served) @ slopes
         if not np.isfinite(forecasts).all():
             raise _UnsolvedError
