@@ -21,7 +21,6 @@ from quantml.execution.progress import progress
 from quantml.features.block import is_optional
 from quantml.features.expressions import Node, Source, with_sources
 from quantml.features.feature import Feature
-from quantml.features.history import periodic
 from quantml.features.targets import Ahead
 from quantml.models.vintage import Vintage, VintageModel
 
@@ -61,7 +60,9 @@ class VintageReader:
     @classmethod
     def of(cls, study: Spec) -> "VintageReader":
         assert isinstance(study.target.window, Ahead)
-        features = {name: periodic(one.node) for name, one in study.features.items()}
+        features = {
+            name: one.lag(0).node if one.freq is None else one.node for name, one in study.features.items()
+        }
         return cls(study.target.window, features, study.window)
 
     def with_sources(self, change: Callable[[Source], Source]) -> "VintageReader":

@@ -55,7 +55,7 @@ def test_training_rows_are_the_decisions_row_moved_back_inside_its_vintage(data,
     )
     features = {"jobs": data["db/jobs"].lag(1), "gap": data["db/jobs"].latest() - data["db/sales"].latest()}
     X, y, result = trained(features, qm.ahead(data["db/prices"], 1), "2002-07-10", window=30)
-    # Jobs end in June, sales in April and prices in May. August is forecast, so the last row is 3 months back.
+    # Jobs end in June, sales in April and prices in May. August is forecast: the last row is 3 months back.
     assert y.tolist() == prices[:"2002-05"].iloc[-30:].tolist()
     assert X["jobs"].tolist() == jobs[:"2002-02"].iloc[-30:].tolist()
     assert X["gap"].tolist() == (jobs - sales.shift(2, freq="M"))[:"2002-03"].iloc[-30:].tolist()
