@@ -24,9 +24,11 @@ from quantml.facts.table import union_entities
 from quantml.features import expressions
 from quantml.features.block import is_optional
 from quantml.features.expressions import Node, require_vintage, sources
+from quantml.features.feature import Feature
 from quantml.features.grid import Grid
 from quantml.features.labels import Clock, Outcome, labels, settled_until
 from quantml.features.rivals import ForTarget
+from quantml.features.targets import Ahead
 from quantml.walkforward.rows import Rows
 
 
@@ -123,6 +125,8 @@ def build_datasets(study: Spec, timetable: Timetable | None = None) -> Iterator[
     elif study.fitted_models:
         refits = grid.days
     history = _history(study)
+    if refits is None and _rivals_can_face_history(study, int(grid.days[0])):
+        refits, history = grid.days, FeatureHistory({})
     checks = grid.days if refits is None else np.union1d(grid.days, refits)
     decisions = timetable.continued(study.decide, grid.days)
     timing, index = clock(study, timetable, grid, decisions, checks), grid.index()
@@ -155,6 +159,19 @@ def _rivals(study: Spec, grid: Grid, start: int) -> dict[str, Floats]:
                 "which periods it covers, and check the horizon, the dates and any ids."
             )
     return rivals
+
+
+def _rivals_can_face_history(study: Spec, day: int) -> bool:
+    """Whether rivals can be judged from the first decision on, against the mean of the target's history."""
+    window = study.target.window
+    has_rivals = any(isinstance(node, ForTarget) for node in study.given.values())
+    if not has_rivals or study.benchmark is not None or not isinstance(window, Ahead):
+        return False
+    if window.node.entities is not None or any(
+        day < (one.first_vintage or day) for one in sources(window.node)
+    ):
+        return False
+    return len(Feature(window.node).as_of(periods.day_text(day))) > abs(window.n) + window.settle + 2
 
 
 def _history(study: Spec) -> FeatureHistory | None:
