@@ -112,6 +112,8 @@ class Data:
         calendar: CalendarCodes | None = None,
         dayfirst: bool | None = None,
         timezone: str | None = None,
+        dated: str | None = None,
+        suspects: str | None = None,
         replace: bool = False,
     ) -> Change:
         """Store your own facts.
@@ -125,7 +127,7 @@ class Data:
             row with a later `known_at`; a missing value withdraws the period.
         freq : {"D", "W", "M", "Q", "Y"}, optional
             By default it is read from the periods.
-        kind : {"series", "returns", "excess_returns", "price", "membership", "state"}
+        kind : {"series", "returns", "excess_returns", "price", "membership", "state", "forecast"}
             Returns and prices are known at their close, so they need no `known_at` and may be a Series by
             date or a frame of date by entity. Returns are simple and in decimals: percentages and prices
             are refused. A membership may be spells: `entity`, `start` and `end`, the first day out. It
@@ -141,6 +143,11 @@ class Data:
             Whether 01/02/2024 is 1 February, where no date shows it.
         timezone : str, optional
             The market's time zone, such as "Asia/Tokyo", for local midnights that were saved in UTC.
+        dated : {"start", "end"}, optional
+            Where in its week each weekly return or price is dated. By default a Monday starts its week,
+            Friday to Sunday end theirs, and other days are refused.
+        suspects : {"keep"}, optional
+            Store returns that would be refused as likely errors.
         replace : bool
             Put the new history in place of the stored one, where adding it would rewrite the past.
 
@@ -154,11 +161,11 @@ class Data:
 
         if exits is not None:
             self._facts(exits)
-        options = Options(freq=freq, dayfirst=dayfirst, timezone=timezone)
+        options = Options(freq=freq, dayfirst=dayfirst, timezone=timezone, dated=dated, suspects=suspects)
         facts = with_calendar(name, adding.to_facts(name, frame, kind, exits, options), calendar)
         facts = adding.for_store(name, facts, self._store, replace)
         if facts.info.kind == "returns":
-            require_return_facts(name, facts)
+            require_return_facts(name, facts, suspects)
         [change] = self._store.add({name: facts}, replace=replace)
         return change
 

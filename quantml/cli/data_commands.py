@@ -153,6 +153,7 @@ def import_files(
         str | None,
         option("--suspects", "WHAT", "Moves that look like a split or a new unit: keep, or drop the ticker."),
     ] = None,
+    table: Annotated[int | None, option("--table", "N", "Which of several tables to read, from 1.")] = None,
     timezone: Annotated[
         str | None, option("--timezone", "ZONE", "The market's time zone, for dates saved in UTC.")
     ] = None,

@@ -10,6 +10,7 @@ from quantml.clock import periods
 from quantml.clock.calendar import LONG_WEEKEND, WEEKDAYS, TradingCalendar, weekday
 from quantml.clock.periods import NEVER, Days
 from quantml.facts.quotes import named_calendars
+from quantml.facts.releases import backdated_downloads
 from quantml.facts.table import BLOCK_CELLS, Facts, blocks, same_as_previous
 from quantml.facts.views import View
 from quantml.facts.vintage import Block, Vintage, distinct_days, full_axis, positions
@@ -35,11 +36,9 @@ def backdate(facts: Facts, lag: int) -> Facts:
     """Date the first vintage at each period's end plus `lag` days, where that is earlier."""
     if not len(facts):
         return facts
-    first = np.full(facts.width, facts.known_at.min())
-    if facts.info.timing == "download":  # each entity came with a download of its own
-        first[:] = NEVER
-        np.minimum.at(first, facts.entity, facts.known_at)
-    moved = (facts.known_at == first[facts.entity]) & (facts.period + lag < facts.known_at)
+    if facts.info.timing == "download":
+        return backdated_downloads(facts, lag)
+    moved = (facts.known_at == facts.known_at.min()) & (facts.period + lag < facts.known_at)
     return replace(facts, known_at=np.where(moved, facts.period + lag, facts.known_at).astype(np.int32))
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.clock.periods import Days
 from quantml.errors import InputError
-from quantml.facts import releases
+from quantml.facts import releases, weeks
 from quantml.facts.build import from_columns, from_spells, without_repeats
 from quantml.facts.frames import by_date, from_pandas
 from quantml.facts.store import Store
@@ -45,14 +45,13 @@ def to_facts(name: str, frame: Frame, kind: Any, exits: str | None, options: Opt
             raise InputError(
                 f"{name} needs dates as its index. Pass one column, as a Series by date and entity."
             )
-        freq, period, rows = _bars(name, wide.index, None, options)
-        return from_pandas(name, wide.iloc[rows].set_axis(periods.to_dates(period)), freq, kind, exits)
+        freq, period = _closes(name, wide.index, None, options)
+        return from_pandas(name, wide.set_axis(periods.to_dates(period)), freq, kind, exits)
     _require(name, long, ["period", "value"] if is_at_close else ["period", "known_at", "value"])
     value, entity = numbers(long["value"], name, finite=False), long.get("entity")
     if is_at_close:
-        freq, period, rows = _bars(name, pd.Index(long["period"]), entity, options)
-        entity = None if entity is None else entity.iloc[rows]
-        return from_columns(name, freq, period, None, value[rows], Info(kind, "close", exits=exits), entity)
+        freq, period = _closes(name, pd.Index(long["period"]), entity, options)
+        return from_columns(name, freq, period, None, value, Info(kind, "close", exits=exits), entity)
     freq, period = _periods(name, pd.Index(long["period"]), entity, options, is_daily=kind == "membership")
     known_at = _dates(name, long[["known_at"]], options).dates("known_at", intraday=True)
     if freq in ("Q", "Y") and kind == "series":
@@ -107,9 +106,11 @@ def _coded(entity: pd.Series) -> tuple[Days, pd.Index]:
     return codes, pd.RangeIndex(len(ids))
 
 
-def _bars(
-    name: str, dates: pd.Index, entity: pd.Series | None, options: Options
-) -> tuple[str, Days, Days | slice]:
-    """Return the frequency of market data, a day in each finished bar's period, and those bars' rows."""
+def _closes(name: str, dates: pd.Index, entity: pd.Series | None, options: Options) -> tuple[str, Days]:
+    """Return the frequency of market data, and a day inside the period that each value closes."""
     freq, period = _periods(name, dates, entity, options)
-    return freq, period, slice(None)
+    names_its_end = isinstance(dates, pd.PeriodIndex) or (options.freq or "").upper().startswith("W-")
+    dated = options.dated or ("end" if names_its_end else None)
+    if len(period) and weeks.is_dated_at_start(name, freq, period[0], dated):
+        return weeks.from_starts(freq, period)
+    return freq, period

@@ -13,12 +13,12 @@ import pandas as pd
 
 from quantml.clock import periods
 from quantml.errors import InputError, require_choice
-from quantml.facts.build import without_repeats
 from quantml.facts.quotes import with_calendar
 from quantml.facts.store import Change, Store
 from quantml.facts.table import Facts
 from quantml.sources import fred as fred_api
 from quantml.sources import fred_md, french, goyal, nber, philly, sec, spf
+from quantml.sources.adding import for_store
 from quantml.sources.joining import join
 from quantml.sources.layouts import boe, filings, fred, membership, nyfed, refusals, tables, turning_points
 from quantml.sources.packing import members, read_bytes
@@ -87,6 +87,7 @@ def import_files(store: Store, paths: Iterable[Input], *, replace: bool = False,
     readings, skipped = _read_all(list(paths), chosen, store)
     turns = [reading.facts[nber.TURNS] for _, reading in readings if nber.TURNS in reading.facts]
     joined = join([one for one in readings if nber.TURNS not in one[1].facts], chosen.name, store, replace)
+    joined = filings.with_fourth_quarters(joined, store, replace)
     joined = {name: with_calendar(name, facts, chosen.calendar) for name, facts in joined.items()}
     if is_excess:
         joined = {name: _as_excess(facts) for name, facts in joined.items()}
@@ -124,12 +125,6 @@ def _chronology(turns: list[Facts], store: Store, replace: bool) -> Facts:
         )
     stored = [store.read(nber.TURNS)] if nber.TURNS in store and not replace else []
     return nber.chronology([*stored, *turns])
-
-
-def for_store(name: str, facts: Facts, store: Store, replace: bool) -> Facts:
-    """Drop a table's rows that have no value, unless there is a stored history for them to withdraw from."""
-    has_history = name in store and not replace
-    return facts if has_history or facts.info.timing != "published" else without_repeats(facts)
 
 
 def read_file(upload: Upload, options: Options) -> Reading:

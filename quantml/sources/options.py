@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from zoneinfo import ZoneInfo
 
 from quantml.clock import periods
-from quantml.errors import InputError, require_choice
+from quantml.errors import InputError, require_choice, require_count
 from quantml.facts.moves import SUSPECTS
 from quantml.facts.quotes import CalendarCodes
 from quantml.facts.table import Facts
 
-KINDS = ("returns", "excess_returns", "adjusted", "raw", "market", "membership")
+KINDS = ("returns", "excess_returns", "adjusted", "raw", "market", "membership", "forecast")
 _CHOICES = {
     "kind": KINDS,
     "units": ("percent", "decimal"),
@@ -29,7 +29,7 @@ class Options:
     known_at: the day on which a file of latest values was downloaded; by default today.
     lag: take undated values to be known this long after their period's end, such as "45D".
     kind: what the values are: "returns", the "excess_returns" of futures and factors, "adjusted" prices,
-        the "raw" prices of each day, other "market" data known at its close, or "membership".
+        the "raw" prices of each day, other "market" data known at its close, "membership", or a "forecast".
     units: "percent" or "decimal", for returns.
     freq: "D", "W", "M", "Q" or "Y".
     dayfirst: whether 01/02/2024 is 1 February.
@@ -38,6 +38,7 @@ class Options:
     columns: the only value columns to read.
     wide: the columns are the entities of one panel.
     sheet: the sheet of a workbook.
+    table: which of the tables that lie one below another to read, from 1.
     calendar: an exchange-calendars code such as "XTKS", or a dict of them by entity.
     timezone: the time zone whose dates the time stamps stand for, such as "Asia/Tokyo".
     dated: whether weekly bars are dated at their "start" or their "end".
@@ -59,6 +60,7 @@ class Options:
     columns: tuple[str, ...] = ()
     wide: bool = False
     sheet: str | None = None
+    table: int | None = None
     calendar: CalendarCodes | None = None
     timezone: str | None = None
     dated: str | None = None
@@ -69,6 +71,8 @@ class Options:
         for option, choices in _CHOICES.items():
             if getattr(self, option) is not None:
                 require_choice(option, getattr(self, option), choices)
+        if self.table is not None:
+            require_count("table", self.table)
         if self.timezone is not None:
             _require_timezone(self.timezone)
         if self.freq is not None:

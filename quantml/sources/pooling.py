@@ -81,11 +81,9 @@ def _pooled(group: list[Piece]) -> list[Piece]:
 
 
 def _runs_on(table: Table, date: str) -> bool:
-    """Whether no date has rows in two files, and every file adds some."""
+    """Whether no date has rows in two files, and the files are not all the same."""
     origins = pd.Series(table.origins)
-    return (
-        origins.nunique() == len(table.files) and origins.groupby(table.groups([date])).nunique().max() == 1
-    )
+    return origins.nunique() > 1 and origins.groupby(table.groups([date])).nunique().max() == 1
 
 
 def _concatenated(columns: list[pa.Array]) -> pa.Array:

@@ -37,19 +37,27 @@ def find_header(rows: Grid) -> int | None:
     filled = [(n, row) for n, row in texts if any(row) and not is_note(row)]
     is_data = [any(map(cells.is_number, row[:30])) or any(map(cells.is_date, row[:30])) for _, row in filled]
     for at, (n, row) in enumerate(filled):
-        below = [_extent(row) for _, row in filled[at + 1 : at + 4]]
-        if below and not is_data[at] and all(is_data[at + 1 : at + 4]) and _extent(row) >= min(below):
-            return (
-                filled[at - 1][0] if at and not is_data[at - 1] and _is_units(row, filled[at - 1][1]) else n
-            )
+        below = [texts for _, texts in filled[at + 1 : at + 4]]
+        if is_data[at] or not below:
+            continue
+        is_over_data = all(is_data[at + 1 : at + 4]) and _extent(row) >= min(map(_extent, below))
+        if is_over_data or (_extent(row) == _extent(below[0]) and _is_dated_row(below[0])):
+            is_units = at and not is_data[at - 1] and _is_units(row, filled[at - 1][1])
+            return filled[at - 1][0] if is_units else n
     widest = max(filled, key=lambda item: _extent(item[1]), default=None)
     return None if widest is None or cells.is_date(widest[1][0]) else widest[0]
+
+
+def _is_dated_row(row: list[str]) -> bool:
+    """Whether a row is data by itself, as the first row of a short table must be."""
+    return any(map(cells.is_date, row[:2])) and sum(map(cells.is_figure, row[:30])) > 1
 
 
 def _is_units(row: list[str], above: list[str]) -> bool:
     """Whether a row only adds to the full row of names above it."""
     names = [cell for cell in above if cell]
-    return len(set(names)) == len(names) >= _extent(row) > len({cell for cell in row if cell})
+    is_full = len(set(names)) == len(names) >= _extent(row)
+    return is_full and _extent(row) > len({cell for cell in row if cell})
 
 
 def _extent(row: list[str]) -> int:

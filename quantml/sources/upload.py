@@ -205,7 +205,7 @@ class Upload:
         """
         table = self.first_table(options, is_header, names)
         if table.remarks:
-            raise InputError(f"{self.name} holds several tables. Keep one in each file.")
+            raise InputError(f"{self.name} holds several tables. Choose one, as with --table 1.")
         return table
 
     def first_table(
@@ -213,9 +213,14 @@ class Upload:
     ) -> Table:
         """Return `table`, which is by default the first of several, with a remark on the others."""
         found = self.blocks(options, is_header, names)
-        table = found[0].table(self.name, options, self.separator)
-        remark = f"Only the first of {len(found)} tables was read."
-        return table if len(found) == 1 else replace(table, remarks=(remark,))
+        number = options.table or 1
+        if number > len(found):
+            raise InputError(f"{self.name} has no table {number}, only {len(found)}. Correct --table.")
+        table = found[number - 1].table(self.name, options, self.separator)
+        if options.table or len(found) == 1:
+            return table
+        remark = f"Only the first of {len(found)} tables was read. For the next one, pass --table 2."
+        return replace(table, remarks=(remark,))
 
     def blocks(
         self, options: Options, is_header: HeaderTest | None = None, names: list[str] | None = None

@@ -87,3 +87,29 @@ def test_trades_sell_what_is_outside_the_universe_and_keep_to_the_buffer():
     prediction = qm.predict(build, as_of=months[-1], holdings={"A": 0.47, "D": 0.2, "gone": -0.1})
     assert prediction.trades.loc["m", "trade"].to_dict() == {"A": 0, "B": 0.5, "D": -0.2, "gone": 0.1}
     assert any("are sold: gone" in note for note in prediction.notes)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Account,Name,Symbol,Shares,Share Price,Total Value,\n7,Apple,AAPL,25,200,5000,\n"
+        "7,Bank,NA,10,100,1000,\n"
+        "7,Federal Fund,VMFXX,4000,1,4000,\n\n\nAccount,Trade Date,Symbol,Shares,Amount,\n"
+        "7,01/02/2020,AAPL,5,-900,\n",
+        "Account,Symbol,Description,Change,Current Value,Type\nZ,CORE**,HELD IN CASH,,$4300.00,Cash,\n"
+        "Z,AAPL,APPLE,+$1.00,$5000.00,Cash,\nZ,NA,BANK,,$1000.00,Cash,\nZ,Pending Activity,,-$300.00,,,\n\n"
+        '"Figures are as of the close, and unaudited"',
+        "Positions\n\nBrokerage\nSymbol,Qty,Market Value\nAAPL,15,3000\nCash & Cash Investments,--,4000\n"
+        "Account Total,--,7000\n\n"
+        "Pension\nSymbol,Qty,Market Value\nAAPL,10,2000\nNA,10,1000\n"
+        "Account Total,--,3000\n",
+        "Account,Balance\nOwn,10000\n\nSymbol,Description,Value $\nAAPL,Apple,5000\n,Cash,4000\n"
+        ",Total,9000\n\n"
+        "Funds\nTicker,Units,Market Value\nNA,10,1000\n",
+    ],
+    ids=["transactions below", "pending cash", "two accounts", "a summary and sections"],
+)
+def test_a_brokers_export_gives_all_its_positions_and_nothing_else(tmp_path, text):
+    held = understood(tmp_path, text)
+    assert held.weights.to_dict() == pytest.approx({"AAPL": 0.5, "NA": 0.1})
+    assert held.wealth == 10_000

@@ -1,15 +1,23 @@
 """One row for each 10-Q or 10-K, as pystock-crawler writes them, with the day each was first seen."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from quantml.clock import periods
+from quantml.clock.periods import Days
 from quantml.errors import InputError
 from quantml.facts import build
-from quantml.facts.releases import fiscal_ends
+from quantml.facts.merge import merge, overwrite
+from quantml.facts.releases import FILINGS, fiscal_ends
+from quantml.facts.store import Store
 from quantml.facts.table import Facts, Info
+from quantml.inputs.labels import entity_positions
 from quantml.sources.layouts.records import known_column
 from quantml.sources.options import Options, Reading
+from quantml.sources.pooling import Piece
 from quantml.sources.table import Table, key
 from quantml.sources.upload import Upload
 
@@ -17,6 +25,7 @@ _BALANCES = ("assets", "cur_assets", "cur_liab", "cash", "equity")
 _INCOMES = ("revenues", "op_income", "net_income")
 _PER_SHARE = ("eps_basic", "eps_diluted", "dividend")
 _CASH_FLOWS = ("cash_flow_op", "cash_flow_inv", "cash_flow_fin")
+_YEAR_END = "annual/end_month"
 _KEY = ["entity", "period", "known_at"]
 _LAYOUT = (
     "A period is the calendar quarter or year in which the fiscal one ends. Fourth-quarter income is the "
@@ -25,11 +34,16 @@ _LAYOUT = (
 )
 
 
-def read(upload: Upload, options: Options) -> Reading | None:
-    """Quarterly and yearly figures apart, since a 10-K's income covers four quarters."""
+def read(upload: Upload, options: Options) -> Piece | None:
+    """Recognise a table of reports."""
     if not {"symbol", "enddate", "periodfocus"} <= set(map(key, upload.header(options))):
         return None
-    table = upload.table(options)
+    return Piece(upload.table(options), upload.stem, _read)
+
+
+def _read(table: Table, stem: str) -> Reading:
+    """Keep quarterly and yearly figures apart, since a 10-K's income covers four quarters."""
+    options = table.options
     reports = _reports(table)
     possible = reports[reports["ended"] <= reports["known_at"]]
     yearly = possible["is_year"]
@@ -42,15 +56,20 @@ def read(upload: Upload, options: Options) -> Reading | None:
         if name in _BALANCES + _CASH_FLOWS:
             fields[name + "_ytd" * (name in _CASH_FLOWS)] = _facts(name, "Q", rows)
         else:
-            fourth = _fourth_quarters(name, rows[~yearly], rows[yearly]) if name in _INCOMES else rows[:0]
-            fields[name] = _facts(name, "Q", pd.concat([rows[~yearly], fourth]))
+            fields[name] = _facts(name, "Q", rows[~yearly])
         if name not in _BALANCES:
             fields[f"annual/{name}"] = _facts(name, "Y", rows[yearly])
+    if not fields.keys().isdisjoint(_INCOMES):
+        years = possible[yearly]
+        months = periods.period_number(years["period"].to_numpy(), "M") % 12 + 1
+        fields[_YEAR_END] = _facts(_YEAR_END, "Y", years.assign(value=months))
     dropped = (
         f"{len(reports) - len(possible):,} reports were seen before their period ended, and are left out."
     )
     return Reading(
-        options.named(upload.stem, {name: facts for name, facts in fields.items() if len(facts)}),
+        replace(options, as_prefix=options.as_prefix or _YEAR_END in fields).named(
+            stem, {name: facts for name, facts in fields.items() if len(facts)}
+        ),
         "company filings",
         "Each figure is known from the day its report was first seen. An amendment is a revision.",
         (_LAYOUT, dropped) if len(possible) < len(reports) else (_LAYOUT,),
@@ -82,13 +101,55 @@ def _facts(name: str, freq: str, rows: pd.DataFrame) -> Facts:
     rows = rows[rows["amend"] == rows.groupby(_KEY, observed=True)["amend"].transform("max")]
     rows = rows.drop_duplicates([*_KEY, "value"]).drop_duplicates(_KEY, keep=False)
     period = rows["period"].to_numpy()
-    return build.from_columns(name, freq, period, rows["known_at"], rows["value"], Info(), rows["entity"])
+    info = Info(extra={FILINGS: True})
+    return build.from_columns(name, freq, period, rows["known_at"], rows["value"], info, rows["entity"])
 
 
-def _fourth_quarters(name: str, quarters: pd.DataFrame, years: pd.DataFrame) -> pd.DataFrame:
+def with_fourth_quarters(tables: Mapping[str, Facts], store: Store, overwriting: bool) -> dict[str, Facts]:
+    """Add the fourth quarters that new filings complete. A year's other reports may be in the store."""
+
+    def whole(name: str) -> Facts | None:
+        new, stored = tables.get(name), store.read(name) if name in store else None
+        if new is None or stored is None:
+            return stored if new is None else new
+        return overwrite(stored, new) if overwriting else merge(name, stored, new, periods.today())
+
+    completed = dict(tables)
+    filed = [name.rpartition("/") for name, facts in tables.items() if facts.info.extra.get(FILINGS)]
+    incomes = {
+        (folder.removesuffix("/annual"), field): None
+        for folder, _, field in filed
+        if folder and field in _INCOMES
+    }
+    for prefix, field in incomes:
+        name = f"{prefix}/{field}"
+        if (ends := whole(f"{prefix}/{_YEAR_END}")) is None:
+            continue
+        quarters, years = whole(name), whole(f"{prefix}/annual/{field}")
+        if quarters is not None and years is not None:
+            fourth = _fourth_quarters(name, quarters, years, ends)
+            if overwriting:  # which replaces whole entities
+                fourth = fourth.take((_codes(tables.get(name, fourth), fourth) >= 0) & (name in tables))
+            completed[name] = build.stack([tables[name], fourth], fourth.info) if name in tables else fourth
+    return {name: facts for name, facts in completed.items() if name in tables or len(facts)}
+
+
+def _codes(among: Facts, rows: Facts) -> Days:
+    """Each row's entity as a position among another table's, or -1."""
+    return entity_positions(pd.Index(among.entities), pd.Index(rows.entities))[rows.entity]
+
+
+def _fourth_quarters(name: str, quarters: Facts, years: Facts, ends: Facts) -> Facts:
     """Each year less its first three quarters, as those stood when the year was filed."""
-    known = _facts(name, "Q", quarters)
-    entity = pd.Index(known.entities).get_indexer(years["entity"].to_numpy())
-    earlier = periods.period_end(periods.period_number(years["period"], "Q")[:, None] - [1, 2, 3], "Q")
-    first_three = known.lookup(entity[:, None], earlier, years["known_at"].to_numpy()[:, None]).sum(axis=1)
-    return years.assign(value=years["value"] - first_three)
+    month = np.nan_to_num(ends.lookup(_codes(ends, years), years.period, years.known_at)).astype(int)
+    last = 4 * periods.period_number(years.period, "Y") + (month - 1) // 3
+    entity, earlier = _codes(quarters, years), periods.period_end(last[:, None] - [1, 2, 3], "Q")
+    first_three = quarters.lookup(entity[:, None], earlier, years.known_at[:, None]).sum(axis=1)
+    period = periods.period_end(last, "Q")
+    reported_at = replace(quarters, value=quarters.known_at.astype(float)).lookup(
+        entity, period, years.known_at
+    )
+    rows = (month > 0) & ~np.isnan(first_three) & (reported_at != years.known_at)
+    ids = pd.Categorical.from_codes(years.entity[rows], years.entities)
+    value = (years.value - first_three)[rows]
+    return build.from_columns(name, "Q", period[rows], years.known_at[rows], value, quarters.info, ids)
