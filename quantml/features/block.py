@@ -11,7 +11,9 @@ import pandas as pd
 
 from quantml.clock import periods
 from quantml.clock.periods import DateLike
+from quantml.clock.schedules import Dates
 from quantml.errors import InputError, UnknownNameError, require_count, suggest
+from quantml.features import reading
 from quantml.features.feature import Feature, Span, node_of
 from quantml.features.history import periodic
 from quantml.features.nodes import Node, Source, sources, with_sources
@@ -180,6 +182,27 @@ class FeatureBlock(Mapping[str, Feature]):
         _require_one_frequency(self._series("as_of"), "as_of")
         history = pd.DataFrame({name: feature.as_of(date) for name, feature in self.items()})
         return history.dropna(axis=1, how="all").sort_index()
+
+    def at(self, dates: Dates, universe: Feature | None = None, dtype: str = "float64") -> pd.DataFrame:
+        """Return the members' latest values on some dates, as one matrix. Shared parts are computed once.
+
+        Parameters
+        ----------
+        dates : dates or Schedule
+            The days by whose end the values were known.
+        universe : Feature, optional
+            Entities outside it have no rows, and take no part in cross-sectional operators.
+        dtype : {"float64", "float32"}
+            The type that the values are kept in. They are always computed in 64 bits.
+
+        Returns
+        -------
+        DataFrame
+            By `decided_at`, and for a panel by each `entity` with fresh data, with a column per member.
+        """
+        universes = [] if universe is None else [node_of(universe, "universe")]
+        nodes = {name: feature.node for name, feature in self.items()}
+        return reading.latest_table(nodes, dates, universes, reading.float_type(dtype))
 
     def _key(self, name: str) -> str:
         """A member's name, which may be given with its source, as in "fred_md/INDPRO"."""

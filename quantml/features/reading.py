@@ -9,9 +9,10 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.clock.periods import DateLike, Days
 from quantml.clock.schedules import Dates, Schedule
+from quantml.errors import InputError
 from quantml.facts.table import union_entities
 from quantml.features import vintages
-from quantml.features.current import direct_readings, read_one, read_rows, rows_in
+from quantml.features.current import direct_readings, has_fresh_data, members, read_matrix, read_one, read_rows, rows_in
 from quantml.features.grid import Grid
 from quantml.features.history import has_own_rows, in_universes, periodic
 from quantml.features.nodes import Node, require_vintage, walk
@@ -44,6 +45,28 @@ def latest_values(node: Node, dates: Dates, universes: Sequence[Node]) -> Any:
     grid = rows_in([node], universes, distinct, entities)
     values = grid.spread(read_one(node, grid), node.text)
     return values if np.array_equal(distinct, days) else values.iloc[order]
+
+
+def latest_table(nodes: dict[str, Node], dates: Dates, universes: Sequence[Node], dtype: str) -> pd.DataFrame:
+    """See `FeatureBlock.at`."""
+    roots = list(nodes.values())
+    if universes and has_own_rows(*roots):
+        roots = [in_universes(root, universes) for root in roots]
+    days, entities = np.unique(days_of(dates)), union_entities(node.entities for node in roots)
+    grid = Grid.full(days, entities)
+    if entities is not None:
+        grid = grid.keep(has_fresh_data(roots, grid))
+    for universe in universes:
+        if entities is not None or universe.entities is None:
+            grid = grid.keep(members(universe, grid))
+    return pd.DataFrame(read_matrix(roots, grid, dtype), grid.index(), list(nodes), copy=False)
+
+
+def float_type(dtype: object) -> str:
+    """The name of a type that features can be held in."""
+    if not any(dtype == known for known in ("float32", "float64", np.float32, np.float64, float)):
+        raise InputError(f"dtype={dtype!r} is not a type for features. Use 'float64' or 'float32'.")
+    return np.dtype(dtype).name  # type: ignore[call-overload]
 
 
 def days_of(dates: Dates) -> Days:
