@@ -124,7 +124,9 @@ def with_kunquant(bars: pd.DataFrame) -> Callable[[], dict[str, np.ndarray]]:
         for formula, name in zip(*AllData(**given).build(config), strict=True):
             Output(formula, name)
     settings = KunCompilerConfig(input_layout="TS", output_layout="TS", allow_unaligned=True)
-    library = cfake.compileit([("alpha158", Function(builder.ops), settings)], "alpha158", cfake.CppCompilerConfig())
+    library = cfake.compileit(
+        [("alpha158", Function(builder.ops), settings)], "alpha158", cfake.CppCompilerConfig()
+    )
     matrices = {field: np.ascontiguousarray(bars[field].unstack(0), np.float32) for field in FIELDS}
     executor, days = KunRunner.createSingleThreadExecutor(), len(matrices["close"])
     return lambda: KunRunner.runGraph(executor, library.getModule("alpha158"), matrices, 0, days)

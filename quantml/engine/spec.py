@@ -21,6 +21,7 @@ from quantml.engine.forecasters import (
 from quantml.errors import InputError, require_choice, require_count
 from quantml.features.expressions import Node, Source, sources
 from quantml.features.feature import Feature, node_of
+from quantml.features.reading import float_type
 from quantml.features.releases import require_release
 from quantml.features.rivals import for_target
 from quantml.features.targets import Target
@@ -56,6 +57,7 @@ class Spec:
     tune: Dates | None = None
     score_on: str | int = "latest"
     train_on: str = "first_seen"
+    dtype: str = "float64"
     title: str = "Study"
     origin: Origin = field(default_factory=lambda: Origin(None, {}), init=False)
 
@@ -97,6 +99,7 @@ class Spec:
             require_choice("fill", self.fill, ("next_close", "same_close"))
         if not 0 < self.threshold < 1:
             raise InputError(f"threshold={self.threshold!r} must be a probability between 0 and 1.")
+        object.__setattr__(self, "dtype", float_type(self.dtype))
         self._check_release()
 
     def _check_vintages(self) -> None:

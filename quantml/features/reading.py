@@ -12,7 +12,15 @@ from quantml.clock.schedules import Dates, Schedule
 from quantml.errors import InputError
 from quantml.facts.table import union_entities
 from quantml.features import vintages
-from quantml.features.current import direct_readings, has_fresh_data, members, read_matrix, read_one, read_rows, rows_in
+from quantml.features.current import (
+    direct_readings,
+    has_fresh_data,
+    members,
+    read_matrix,
+    read_one,
+    read_rows,
+    rows_in,
+)
 from quantml.features.grid import Grid
 from quantml.features.history import has_own_rows, in_universes, periodic
 from quantml.features.nodes import Node, require_vintage, walk

@@ -55,6 +55,7 @@ from .returns import volatility as volatility
 from .returns import wealth as wealth
 from .returns import win_rate as win_rate
 from .scoring import score_table as score_table
+from .screening import screen as screen
 from .selection import deflated_sharpe as deflated_sharpe
 from .selection import overfitting_probability as overfitting_probability
 from .selection import probabilistic_sharpe as probabilistic_sharpe

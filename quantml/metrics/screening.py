@@ -27,7 +27,14 @@ from quantml.text import counted, date_range, text_table
 
 _FEW = 6  # entities, up to which it is quicker to take them out of the ranks than to rank again
 _SHOWN = 20
-_FORMATS: dict[Any, str] = {"ic": ".4f", "icir": ".3f", "t": ".2f", "q_value": ".3f", "turnover": ".0%", "coverage": ".0%"}
+_FORMATS: dict[Any, str] = {
+    "ic": ".4f",
+    "icir": ".3f",
+    "t": ".2f",
+    "q_value": ".3f",
+    "turnover": ".0%",
+    "coverage": ".0%",
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,8 +76,9 @@ class Screen:
 
     def __repr__(self) -> str:
         best = self.table.sort_values(["p_value", "n"]).head(_SHOWN)[list(_FORMATS)]
+        dates = f"{counted(len(self.ic), 'date')}, {date_range(self.ic.index)}"
         lines = [
-            f"{counted(len(self.table), 'feature')} on {counted(len(self.ic), 'date')}, {date_range(self.ic.index)}.",
+            f"{counted(len(self.table), 'feature')} on {dates}.",
             f"{self.table['discovery'].sum():,} pass at a false discovery rate of {self.fdr:g}.",
             *([f"{counted(self.thin_dates, 'thin date')} left out."] if self.thin_dates else []),
             text_table(best.rename_axis(None), _FORMATS, max_chars=18),
@@ -175,8 +183,8 @@ class _Panel:
             self.group, self.groups = pd.factorize(_beside(by, index, "by"), sort=True)
             if len(self.groups) > len(entities) / 2:
                 raise InputError(
-                    f"by= takes {len(self.groups):,} values among {len(entities):,} entities. Give a few codes, "
-                    "such as sectors or a comparison like size > 1e9."
+                    f"by= takes {len(self.groups):,} values among {len(entities):,} entities. Give a few "
+                    "codes, such as sectors or a comparison like size > 1e9."
                 )
 
 
@@ -211,7 +219,9 @@ class _Sums:
                     _add(self.later[:, number], ics)
             for code in np.unique(group[group >= 0]):
                 own = group == code
-                _add(self.grouped[:, code], _Ranks(ranks.values[:, own]).ic(panel.outcomes[date, entity[own]]))
+                _add(
+                    self.grouped[:, code], _Ranks(ranks.values[:, own]).ic(panel.outcomes[date, entity[own]])
+                )
             self._compare(ranks)
             is_top = np.zeros_like(was_top)
             is_top[:, entity] = ranks.ranks > 0.6 * ranks.counts[:, None] - 1e-9

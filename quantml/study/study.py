@@ -53,6 +53,8 @@ class Study(Spec):
         The training rows: the earlier decisions' own, or the fit day's row moved back one period of the
         target at a time inside that day's vintage. These reach back as far as the vintage does, and all have
         the same ragged edge. `window` then counts them.
+    dtype : {"float64", "float32"}
+        The type in which features are held, after they are computed in 64 bits. 32 halves the memory.
     title : str
         The report's heading.
 

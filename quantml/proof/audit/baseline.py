@@ -175,7 +175,7 @@ class Baseline:
         nodes, full = own_nodes(rebuilt), own_values(self.study, self.dataset)
         for position, values in sorted(read(list(nodes.values()), grid), key=lambda pair: pair[0]):
             name = list(nodes)[position]
-            yield ("feature", name), full[name][rows], values
+            yield ("feature", name), full[name][rows], values.astype(full[name].dtype, copy=False)
         traded, kept = _on_days(grid, self.days)
         sides = zip(side_nodes(self.study), side_nodes(rebuilt), strict=False)
         for position, ((kind, node), (_, again)) in enumerate(sides):
