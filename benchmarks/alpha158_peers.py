@@ -20,7 +20,7 @@ def with_polars(bars: pd.DataFrame, folder: Path) -> Callable[[], pl.DataFrame]:
     quicker than `.over("entity")`.
     """
     pl.from_pandas(bars.reset_index()).write_parquet(folder / "bars.parquet")
-    o, h, low, c, v, vwap = map(pl.col, FIELDS)
+    o, h, low, c, _, vwap = map(pl.col, FIELDS)
     top, bottom, span = pl.max_horizontal(o, c), pl.min_horizontal(o, c), h - low + TINY
     columns = {
         **{"KMID": (c - o) / o, "KLEN": (h - low) / o, "KMID2": (c - o) / span},
