@@ -63,7 +63,9 @@ def alpha158(folder: Path) -> Iterator[Case]:
     for dtype in ("float64", "float32"):
         tracemalloc.start()
         size = ours(dtype).to_numpy().nbytes
-        print(f"Peak memory, {dtype}: {tracemalloc.get_traced_memory()[1] / size:.2f} matrices", file=sys.stderr)
+        print(
+            f"Peak memory, {dtype}: {tracemalloc.get_traced_memory()[1] / size:.2f} matrices", file=sys.stderr
+        )
         tracemalloc.stop()
     work = f"Alpha158 on {STOCKS} stocks x {DAYS:,} days, from store to matrix"
     polars = peers.with_polars(bars.rename_axis(["entity", "date"]), folder)
@@ -137,7 +139,11 @@ def _vintages(rng: np.random.Generator, dates: pd.DatetimeIndex) -> pd.DataFrame
     depth[0] = len(months) - len(dates)
     last = np.arange(len(months) - len(dates), len(months))
     period = np.concatenate([np.arange(stop - n, stop) for stop, n in zip(last, depth, strict=True)])
-    columns = {"period": months[period], "known_at": dates.repeat(depth), "value": rng.normal(size=len(period))}
+    columns = {
+        "period": months[period],
+        "known_at": dates.repeat(depth),
+        "value": rng.normal(size=len(period)),
+    }
     return pd.DataFrame(columns)
 
 

@@ -18,6 +18,7 @@ from quantml.clock.schedules import Schedule
 from quantml.engine.closes import Closes
 from quantml.engine.spec import Spec
 from quantml.engine.timetable import Timetable, require_days
+from quantml.engine.universes import mortal_returns
 from quantml.engine.vintage_training import FeatureHistory, VintageTraining
 from quantml.errors import InputError
 from quantml.facts.table import union_entities
@@ -219,21 +220,29 @@ def read_rows(
     names = [*study.features, *study.given]
     nodes = [*(feature.node for feature in study.features.values()), *study.given.values()]
     grid = sample(study, days, dict(zip(names, nodes, strict=True)), timetable)
-    values = np.empty((len(grid), len(nodes)))
-    present = np.empty((len(nodes), len(days)), dtype=bool)
-    for column, read in expressions.read(nodes, grid):
-        values[:, column], present[column] = read, grid.any_on_date(~np.isnan(read))
-        present[column] |= isinstance(
-            nodes[column], ForTarget
-        )  # a rival's short record costs no training rows
-        del read  # or it would be held while the next feature is computed
+    values = expressions.read_matrix(nodes, grid, study.dtype)
+    present = _has_values(values, grid)
+    present[[isinstance(node, ForTarget) for node in nodes]] = True  # a rival's short record costs no rows
     members = [column for column, node in enumerate(nodes[: len(study.features)]) if is_optional(node)]
     present[members] = present[members].any(axis=0)  # a block has a value while any of its members has
     first, last, notes = _usable_dates(names, present, days, isinstance(study.decide, Schedule))
     rows = slice(grid.bounds[first], grid.bounds[last])
     grid = Grid(days[first:last], grid.entities, grid.date[rows] - first, grid.entity[rows])
     width = len(study.features)
-    return grid, values[rows, :width], dict(zip(study.given, values[rows, width:].T, strict=True)), notes
+    given = dict(zip(study.given, np.asarray(values[rows, width:].T, np.float64), strict=True))
+    return grid, values[rows, :width], given, notes
+
+
+def _has_values(values: Floats, grid: Grid) -> Mask:
+    """Column by date: whether any row has a value. Mostly a date's first row settles it."""
+    has_rows = np.diff(grid.bounds) > 0
+    present = ~np.isnan(values.take(grid.bounds[:-1], axis=0, mode="clip")) & has_rows[:, None]
+    for date in np.flatnonzero(~present.all(axis=1) & (np.diff(grid.bounds) > 1)):
+        unsure = np.flatnonzero(~present[date])
+        present[date, unsure] = ~np.isnan(values[grid.bounds[date] : grid.bounds[date + 1], unsure]).all(
+            axis=0
+        )
+    return present.T
 
 
 def sample(study: Spec, days: Days, nodes: dict[str, Node], timetable: Timetable | None = None) -> Grid:
@@ -245,7 +254,7 @@ def sample(study: Spec, days: Days, nodes: dict[str, Node], timetable: Timetable
         if panels:
             raise InputError(
                 f"{panels[0]!r} is a panel, but the target {study.target.text} is a single series. "
-                "Forecast a panel too, or reduce the panel to one series before storing it."
+                "Forecast a panel too, pick one entity with [id], or reduce the panel with .across('mean')."
             )
         grid = Grid.full(days, None)
     else:
@@ -263,12 +272,7 @@ def sample(study: Spec, days: Days, nodes: dict[str, Node], timetable: Timetable
 
 def _alive(study: Spec, grid: Grid, nodes: list[Node], timetable: Timetable) -> Grid:
     """Entities that traded at the latest close or, where nothing is traded, that have any fresh data."""
-    mortal = [
-        source
-        for source in sources(*study.target.nodes)
-        if source.exits is not None or source.stored.info.kind == "returns"
-    ]
-    traded = dict.fromkeys(timetable.traded or map(timetable.markets.of, mortal))
+    traded = dict.fromkeys(timetable.traded or map(timetable.markets.of, mortal_returns(study)))
     markets = [market for market in traded if market.node.entities is not None]
     for market in markets:
         grid = grid.keep(market.eligible(grid))

@@ -5,6 +5,7 @@ from dataclasses import fields, replace
 from quantml.engine.spec import Spec, features_in, map_features
 from quantml.features.expressions import Node, has_own_rows, in_universes, sources
 from quantml.features.feature import Feature
+from quantml.features.traded import returns_node
 from quantml.features.universes import Tradable
 
 
@@ -19,7 +20,8 @@ def in_own_universe(study: Spec) -> Spec:
     if not has_own_rows(*study.target.nodes, *(feature.node for feature in features_in(study))):
         return study
     held = None if study.portfolio is None else study.portfolio.returns
-    traded = [node for node in (isinstance(held, Feature) and held.node, study.target.returns) if node]
+    traded = [returns_node(held, "A portfolio")] if isinstance(held, Feature) else []
+    traded += [] if study.target.returns is None else [study.target.returns]
     markets = {node.key: node for node in traded or mortal_returns(study) if node.entities is not None}
     scope: list[Node] = [Tradable((in_universes(node, []),)) for node in markets.values()]
     universe = None if study.universe is None else Feature(in_universes(study.universe.node, scope))

@@ -250,8 +250,11 @@ def has_fresh_data(nodes: Sequence[Node], grid: Grid) -> Mask:
     panels = [node for node in found if node.entities is not None and (node.assembles or not node.inputs)]
     fresh = np.full(len(grid), not panels)
     for panel in [node for node in panels if not isinstance(node, Source) or node.expires] or panels:
-        values = vintages.latest(panel, grid)[0] if panel.freq else read_one(panel, grid)
-        fresh |= ~np.isnan(values)
+        if not panel.freq:
+            fresh |= ~np.isnan(read_one(panel, grid))
+        elif not fresh.all():
+            rows = np.flatnonzero(~fresh) if 4 * np.count_nonzero(~fresh) < len(grid) else slice(None)
+            fresh[rows] |= ~np.isnan(vintages.latest(panel, grid.keep(rows))[0])
     return fresh
 
 

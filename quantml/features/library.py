@@ -1,5 +1,7 @@
 """Standard characteristics and technical indicators. Each takes features and returns one.
 
+`alpha158` gives a whole set of them.
+
 Windows count the periods of the input: the defaults of the characteristics suit monthly data, and those of
 the indicators daily data. Anything that compares levels over time starts from returns, since a raw price
 jumps at a split.
@@ -11,9 +13,11 @@ jumps at a split.
 
 from typing import Any
 
+from quantml.features.alpha158 import alpha158
 from quantml.features.feature import Feature
 
 __all__ = [
+    "alpha158",
     "beta",
     "book_to_market",
     "illiquidity",

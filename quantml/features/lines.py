@@ -111,7 +111,7 @@ class Lines:
         return first // count, grid.days[(stop - 1) % count], line
 
     def compute(self) -> Found:
-        """Yield the latest values, a block of lines at a time."""
+        """Yield the latest values, a block of lines at a time. Each block overwrites the one before."""
         grid, plan = self.grid, Plan(self.roots, stop=is_leaf)
         entities, days, lines = self._assigned()
         standing = {key: t.on(int(grid.days[-1]), with_withdrawn=True) for key, t in self._timelines.items()}
@@ -123,7 +123,7 @@ class Lines:
             timing = frozenset(node.key for node in limits[number]), oldest.tobytes()
             wanted[root.key].append((number, timing))
         own = self._own | {r.key: own_positions(r, grid) for r in self.roots if r.key in reaches}
-        siblings = _siblings(plan.order)
+        siblings, buffer = _siblings(plan.order), np.empty(0)
         step = next(blocks(len(entities), self._length * (16 if len(plan.order) > _MANY else 4))).stop
         for first, rows in _rows_by_block(lines, len(entities), step):
             used, line = _renumbered(lines[rows] - np.intp(first))
@@ -136,7 +136,9 @@ class Lines:
                 for key, at in own.items()
                 if any(key in timing[0] for uses in wanted.values() for _, timing in uses)
             }
-            values, places = np.empty((len(self.roots), len(rows))), {}
+            if len(buffer) < len(self.roots) * len(rows):  # fresh memory is slow, so it is used again
+                buffer = np.empty(len(self.roots) * len(rows))
+            values, places = buffer[: len(self.roots) * len(rows)].reshape(-1, len(rows)), {}
             for root, (layout, matrix) in plan.run(_Pass(given, siblings).visit):
                 for number, timing in wanted[root.key]:
                     if (layout, len(matrix), timing) not in places:

@@ -14,10 +14,12 @@ from quantml.facts.gaps import longest_halt, open_joints, spanned_periods
 from quantml.facts.quotes import Quotes, is_many, named_calendars
 from quantml.facts.vintage import Block, distinct_days, positions
 from quantml.features import vintages
+from quantml.features.current import Latest
 from quantml.features.feature import node_of
 from quantml.features.grid import Grid
+from quantml.features.history import periodic
 from quantml.features.market import Market
-from quantml.features.nodes import Node, Source, sources
+from quantml.features.nodes import Node, Source, is_leaf, sources, walk
 from quantml.features.operators import vintage_within_reach
 from quantml.inputs.labels import entity_positions
 
@@ -25,7 +27,7 @@ from quantml.inputs.labels import entity_positions
 def returns_node(feature: object, role: str) -> Node:
     """The expression of a feature that can stand for returns."""
     node = node_of(feature, role)
-    if node.freq is None:
+    if isinstance(node, Latest):
         raise InputError(
             f"{role} needs returns by period, but {node.text} is a latest value. Drop .latest()."
         )
@@ -34,12 +36,13 @@ def returns_node(feature: object, role: str) -> Node:
             f"{role} needs simple returns, but {node.text} is a {node.stored.info.kind}. Use the source's "
             "returns, which include dividends and allow for splits."
         )
+    node = periodic(node)
     for source, lost, among in dropped_returns(node):
         if is_many(len(lost), among):
             raise InputError(
                 f"{role} would lose the returns of {source.name} on {len(lost):,} days, from "
                 f"{periods.day_text(lost[0])} on, as {node.text} has only the days that all its series "
-                "share. Subtract bills with excess= or cash=, hold several assets as a panel, or "
+                "share. Subtract bills with excess= or cash=, hold several assets with qm.panel(), or "
                 '.resample("W").compound() each series first.'
             )
     return node
@@ -51,7 +54,10 @@ def dropped_returns(node: Node) -> Iterator[tuple[Source, Days, int]]:
         for child in node.inputs:
             yield from dropped_returns(child)
         return
-    daily = [source for source in sources(node) if source.freq == "D" and not source.stored.info.is_state]
+    parts = walk(node, stop=lambda part: part.assembles or is_leaf(part))
+    for child in (child for part in parts if part.assembles for child in part.inputs):
+        yield from dropped_returns(child)
+    daily = [part for part in parts if isinstance(part, Source) and part.freq == "D" and part.expires]
     if len(daily) < 2:
         return
     shared = reduce(np.intersect1d, (source.timeline.axis(source.quotes.days) for source in daily))
@@ -100,13 +106,16 @@ class Traded:
     def calendars(self) -> dict[TradingCalendar, Days]:
         """Each exchange calendar that was named, with the positions of its assets."""
         node = self.node
+        if node.assembles:
+            own = [next(iter(Traded(series).calendars), None) for series in node.inputs]
+            return {one: np.flatnonzero([one == other for other in own]) for one in own if one is not None}
         for source in sources(node):
             if named := named_calendars(source.facts):
-                if node.entities is None:
-                    return named
-                if source.entities is not None:
+                if node.entities is None and (source.entities is None or len(named) == 1):
+                    return dict.fromkeys(named, np.zeros(1, np.intp))
+                if node.entities is not None and source.entities is not None:
                     position = entity_positions(node.entities, source.entities)
-                    return {calendar: position[group] for calendar, group in named.items()}
+                    return {one: position[group][position[group] >= 0] for one, group in named.items()}
         return {}
 
     @cached_property

@@ -45,11 +45,15 @@ def _parts(n: int) -> tuple[int, int]:
     return (n - 1, 1) if n % 2 else (n // 2, n // 2)
 
 
+def _is_table(figure: object) -> bool:
+    return isinstance(figure, np.ndarray) and figure.ndim > 0
+
+
 def _halves(table: Callable[[int], Any], n: int) -> tuple[Any, Any]:
     """A figure of the older and of the newer part of each run of `n`. One number may stand for all runs."""
     older, newer = _parts(n)
     old, new = table(older), table(newer)
-    return old[:-newer] if np.ndim(old) else old, new[older:] if np.ndim(new) else new
+    return old[:-newer] if _is_table(old) else old, new[older:] if _is_table(new) else new
 
 
 class Trailing:
@@ -176,7 +180,7 @@ class Trailing:
         moment = self._step(second, n) * self._shares(n)[1]
         moment *= self._step(first, n)
         for part in _halves(lambda part: self._moment(first, second, part), n):
-            if np.ndim(part) or part:
+            if _is_table(part) or part:
                 moment += part
         return moment
 

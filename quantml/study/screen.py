@@ -63,7 +63,8 @@ def screen(
     >>> import quantml as qm
     >>> data = qm.Data()
     >>> features = {name: data[f"sim/{name}"] for name in ("x1", "x2")}
-    >>> found = qm.screen(features, qm.forward_return(data["sim/returns"]), qm.month_ends("2010", "2014"))
+    >>> target = qm.forward_return(data["sim/returns"])
+    >>> found = qm.screen(features, target, qm.month_ends("2010", "2014"), fill="same_close")
     >>> found.table["n"].tolist()
     [60, 60]
     """
