@@ -61,6 +61,7 @@ class Data:
         self._lens: Lens | None = None
         self._simulated: Mapping[str, Facts] = {}
         self._loaded: dict[str, tuple[object, Facts]] = {}  # shared with every view of this store
+        self._made: dict[object, Source] | None = None
 
     @property
     def path(self) -> Path:
@@ -75,6 +76,10 @@ class Data:
     def source(self, name: str) -> Source:
         """The leaf of an expression that reads this name. For the package's own use."""
         return self._source(name)
+
+    def sharing(self) -> Data:
+        """A view whose studies share their sources, and all that those cache. For the package's own use."""
+        return self._with(_made={})
 
     def __getitem__(self, name: str) -> Feature | Any:
         """The feature of this name. It is downloaded if it is absent, and never refreshed unasked.
@@ -304,7 +309,10 @@ class Data:
         return sorted(names - (set(sim.NAMES) - set(self._simulated)) if self._simulated else names)
 
     def _source(self, name: str, exits: Facts | None = None) -> Source:
-        return Source((), name, self._facts(name), self._cut, self._lens, exits=exits, store=self.path)
+        facts, made = self._facts(name), {} if self._made is None else self._made
+        if (key := (name, facts, exits, self._cut, id(self._lens))) not in made:
+            made[key] = Source((), name, facts, self._cut, self._lens, exits=exits, store=self.path)
+        return made[key]
 
     def _facts(self, name: str) -> Facts:
         if not isinstance(name, str):

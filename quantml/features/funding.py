@@ -1,12 +1,13 @@
 """Which returns are excess returns: those of futures and long-short factors, which tie up no cash."""
 
 import numpy as np
+import pandas as pd
 
 from quantml.clock.periods import Floats, Mask
 from quantml.features.history import Within
 from quantml.features.nodes import Node, Source, reduce
 from quantml.features.operators import Pointwise
-from quantml.features.panels import Assembled
+from quantml.features.panels import Assembled, Pick
 from quantml.inputs.labels import entity_positions
 
 
@@ -24,6 +25,10 @@ def _capital(node: Node, *inputs: Floats) -> Floats:
     if isinstance(node, Source):
         info = node.stored.info
         return np.full(width, float(not info.excess) if info.kind == "returns" else np.nan)
+    if isinstance(node, Pick) and not isinstance(node.ids, tuple):
+        among = node.inputs[0].entities
+        assert among is not None
+        return np.append(inputs[0], np.nan)[entity_positions(among, pd.Index([node.ids]))]
     if isinstance(node, Assembled):
         return np.concatenate(inputs)
     if isinstance(node, Within):  # the rest are universes

@@ -17,6 +17,7 @@ from quantml.clock.periods import Floats
 from quantml.errors import InputError, require_choice, require_count
 from quantml.features import cross_section
 from quantml.features.feature import Feature, node_of
+from quantml.features.funding import is_excess
 from quantml.features.grid import ByDate, ByRow, Grid
 from quantml.features.history import periodic
 from quantml.features.labels import Clock, Outcome
@@ -301,6 +302,8 @@ def forward_return(returns: Feature, n: int | Iterable[int] = 1, *, excess: Feat
     base = None if excess is None else returns_node(excess, "excess=")
     if base is not None:
         Pointwise((node, base), "({} - {})", (None, None))  # refuses different frequencies
+        if is_excess(node).any():
+            raise InputError(f"{node.text} holds excess returns already. Leave out excess=.")
     return Target(ForwardReturn(node, horizons[-1], base), horizons=horizons if _is_list(n) else ())
 
 

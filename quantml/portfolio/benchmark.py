@@ -27,6 +27,8 @@ _MOST_NAMED = 3  # assets in the name of a mix
 
 def checked(benchmark: object) -> Benchmark | None:
     """Return a benchmark with any mix as a dict, or refuse what is none."""
+    if isinstance(benchmark, pd.DataFrame) and benchmark.shape[1] == 1:
+        benchmark = benchmark.iloc[:, 0]
     if isinstance(benchmark, pd.Series) and not is_dated(benchmark.index):
         benchmark = benchmark.to_dict()
     if isinstance(benchmark, Mapping):
@@ -65,7 +67,8 @@ def name_of(benchmark: Benchmark) -> str:
     if form_of(benchmark) == "weighted":
         return "the weighted universe"
     text = benchmark.node.text if isinstance(benchmark, Feature) else benchmark.name
-    return text if isinstance(text, str) and len(text) <= 40 and text != "returns" else "the index"
+    is_telling = isinstance(text, str) and len(text) <= 40 and text != "returns"
+    return str(text).removesuffix("/returns") if is_telling else "the index"
 
 
 def mix_weights(mix: Mapping[Hashable, float], days: Days, data: MarketData) -> Weights:

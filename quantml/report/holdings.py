@@ -14,7 +14,8 @@ from quantml.report.plots import MOST_MODELS, Plots
 from quantml.text import number, shortened
 
 _MOST_ROWS = 10
-_POINTS = "Mean return a year, in points of the portfolio’s."
+_STRAGGLING = 0.1  # of the mean turnover, below which a close's trades are late orders or stops
+_POINTS = "A contribution is a part of the portfolio’s mean return a year, not compounded."
 
 
 def relative(traded: BacktestEvaluation, plots: Plots, ranking: list[str]) -> list[Block]:
@@ -55,7 +56,7 @@ def holdings(traded: BacktestEvaluation, plots: Plots, model: str) -> list[Block
     positions, year = traded.positions(model), traded.year
     if positions.rows.empty:
         return []
-    blocks = _latest(positions, name)
+    blocks = _latest(positions, backtest.turnover, name)
     legs = by_position(backtest, positions, "leg")
     by_leg = _yearly(legs.assign(total=backtest.returns), weights_by(positions, "leg"), year)
     by_leg = by_leg[(by_leg["contribution"] != 0) | (by_leg.index == "total")]
@@ -80,22 +81,24 @@ def _yearly(earned: pd.DataFrame, held: pd.DataFrame, year: float) -> pd.DataFra
     return pd.DataFrame(means, earned.columns)
 
 
-def _latest(positions: Positions, name: str) -> list[Block]:
-    rows, blocks = positions.rows, []
-    last_trade = rows["close"][rows["trade"].abs() > 1e-12].max()
-    for title, column, close in (
-        ("Holdings", "weight", len(positions.labels) - 1),
-        ("Last trades", "trade", last_trade),
-    ):
-        table = positions.at(int(np.nan_to_num(close)))
-        table = table[table[column].abs() > 1e-12].sort_values(
-            column, key=abs, ascending=False, kind="stable"
-        )
-        note = f"At the close of {number(positions.labels[int(np.nan_to_num(close))])}, as shares of wealth."
-        note += f" The {_MOST_ROWS} largest of {len(table):,}." if len(table) > _MOST_ROWS else ""
-        shown = table.filter(dict.fromkeys(["group", column, "weight"])).head(_MOST_ROWS)
-        blocks += listing(f"{title}: {name}", shown, note, "half") or [Notes(f"{title}: {name}", ["None."])]
-    return blocks
+def _latest(positions: Positions, turnover: pd.Series, name: str) -> list[Block]:
+    """The holdings at the end, and the last trades that were more than stragglers."""
+    traded = np.flatnonzero(turnover >= _STRAGGLING * turnover[turnover > 1e-12].mean())
+    return [
+        _largest(positions, len(positions.labels) - 1, "weight", f"Holdings: {name}"),
+        _largest(positions, int(traded.max(initial=0)), "trade", f"Trades at the last rebalancing: {name}"),
+    ]
+
+
+def _largest(positions: Positions, close: int, column: str, title: str) -> Block:
+    table, date = positions.at(close), number(positions.labels[close])
+    table = table[table[column].abs() > 1e-12].sort_values(column, key=abs, ascending=False, kind="stable")
+    if table.empty:
+        return Notes(title, [f"There were no positions at the close of {date}."])
+    note = f"At the close of {date}, as shares of wealth."
+    note += f" The {_MOST_ROWS} largest of {len(table):,}." if len(table) > _MOST_ROWS else ""
+    columns = [name for name in dict.fromkeys(["group", column, "weight"]) if name in table]
+    return listing(title, table[columns].head(_MOST_ROWS), note, "half")[0]
 
 
 def _contributors(positions: Positions, year: float, name: str) -> list[Block]:

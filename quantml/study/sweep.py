@@ -81,7 +81,7 @@ def sweep(
     """
     function, data, settings = files.load(study), require_data(data), _settings(grid)
     held = None if holdout is None else Holdout.starting(holdout, function, data)
-    seen = data if held is None else held.data_before
+    seen = (data if held is None else held.data_before).sharing()
     wholes = [_built(function, seen, setting) for setting in settings]
     hashes = [recorder.hashes_of(own) for whole in wholes for own in whole.by_horizon().values()]
     wholes = wholes if held is None else [held.cut(whole) for whole in wholes]

@@ -9,7 +9,9 @@ from pytest import approx
 
 import quantml as qm
 from quantml.errors import InputError
+from quantml.facts.store import Store
 from quantml.portfolio.simulator import Simulator
+from tests.report.results import verdict
 
 MONTHS = pd.date_range("2020-01-31", periods=4, freq="ME")
 RETURNS = pd.DataFrame({"A": [0.0, 0.10, -0.05, 0.02], "B": [0.0, 0.00, 0.01, 0.03]}, MONTHS)
@@ -76,3 +78,60 @@ def test_an_excess_return_leaves_cash_earning_interest():
     assert [other.exposures["cash"].iloc[0] for other in others] == [1, 1, 0]
     yearly = qm.Portfolio(factor, qm.sizing.Switch(), cash=bills).run(always[::12], "same_close")
     assert yearly.gross_returns.tolist() == approx(Simulator(yearly._plan).run().path.gross)
+
+
+@pytest.mark.parametrize("way", ["add", "file", "relabelled"])
+def test_futures_beside_a_fund_borrow_nothing(way, tmp_path):
+    data, bills = qm.Data(), pd.Series(0.002, MONTHS)
+    data.add("t/fund", RETURNS["A"], kind="returns")
+    if way == "file":
+        RETURNS["B"].rename("ret").rename_axis("date").to_csv(tmp_path / "f.csv")
+        data.import_files(tmp_path / "f.csv", name="t/future", kind="excess_returns", units="decimal")
+    for kind in {"add": ["excess_returns"], "relabelled": ["returns", "excess_returns"]}.get(way, []):
+        data.add("t/future", RETURNS["B"], kind=kind)
+    both = qm.panel({"A": data["t/fund"], "B": data["t/future"]})
+    rule = qm.sizing.Fixed({"A": 0.7, "B": 2})
+    result = qm.Portfolio(both, rule, cash=bills, financing_bps=500).run(SCORES, "same_close")
+    assert result.returns.tolist() == approx((RETURNS @ [0.7, 2] + 0.3 * bills).iloc[1:].tolist())
+    assert result.exposures["cash"].iloc[0] == approx(0.3)
+    alone = qm.Portfolio(both["B"], qm.sizing.Switch(), cash=bills).run(SCORES["B"], "same_close")
+    assert alone.returns.tolist() == approx((RETURNS["B"] + bills).iloc[1:].tolist())
+    with pytest.raises(InputError, match="excess returns already"):
+        qm.forward_return(data["t/future"], excess=data["t/fund"])
+
+
+@pytest.mark.parametrize("is_first_release", [False, True])
+def test_the_market_factor_has_the_markets_sharpe_ratio(reference, is_first_release):
+    data = qm.Data()
+    data.import_files(reference / "macro/french/F-F_Research_Data_Factors_CSV.zip")
+    if is_first_release:
+        store = Store(data.path)
+        facts = store.read("french/Mkt-RF")
+        store.add({"french/Mkt-RF": replace(facts, info=replace(facts.info, excess=False))}, replace=True)
+        assert not store.read("french/Mkt-RF").info.excess
+    always = pd.Series(1.0, pd.date_range("1969-12-31", "2024-11-30", freq="ME"))
+    portfolio = qm.Portfolio(data["french/Mkt-RF"], qm.sizing.Switch(), cash=data["french/RF"])
+    result = portfolio.run(always, "same_close")
+    assert qm.metrics.sharpe(result.returns, result.cash_returns) == approx(0.461, abs=5e-4)
+    alpha = qm.metrics.factor_alpha(result, {"market": data["french/Mkt-RF"]})["estimate"]
+    assert alpha.tolist() == approx([0, 1], abs=1e-9)
+
+
+def test_a_fund_is_judged_against_its_own_index(reference):
+    data = qm.Data()
+    data.import_files(reference / "macro/french/49_Industry_Portfolios_CSV.zip")
+    name = "french/49_Industry_Portfolios"
+    returns = data[name]
+    cap = data[f"{name}/firms"] * data[f"{name}/size"] * (1 + returns)
+    rule = qm.sizing.Optimize(active=0.03, tracking_error=0.02, turnover_penalty=0.001)
+    result = qm.Study(
+        {},
+        qm.forward_return(returns),
+        {"momentum": 0.002 * returns.compound(11).lag(1).zscore()},
+        qm.month_ends("1999-12", "2024-11"),
+        portfolio=qm.Portfolio(returns, rule, cost_bps=10, benchmark=cap),
+        fill="same_close",
+    ).run()
+    assert result.performance.loc["benchmark", "cagr"] == approx(0.08115, abs=5e-6)
+    assert result.performance.loc["momentum", "information_ratio"] == approx(0.291, abs=5e-3)
+    assert "beat the weighted universe after costs" in verdict(result)
