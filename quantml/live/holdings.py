@@ -96,7 +96,7 @@ def _positions(listing: Listing, ids: str, known: Mapping[str, Hashable]) -> tup
     """The table without its totals, and each row's label. An asset with no size is not taken for a note."""
     table = positions.with_cash_named(listing.table, ids, {spelling.casefold() for spelling in known})
     rows = zip(*(column.to_pylist() for column in table.columns.values()), strict=True)
-    has_number = np.array([any(map(is_number, row)) for row in rows])  # a row of units has none, and no id
+    has_number = np.array([any(map(is_number, row)) for row in rows], bool)  # a row of units has none
     table = table.take(has_number | (table.ids(ids, allow_missing=True).codes >= 0))
     labels = [str(label).strip("\0") for label in table.ids(ids)]
     if not labels:

@@ -132,7 +132,7 @@ def _spelled_numbers(
     except pa.ArrowInvalid:
         pass
     text = pc.replace_substring(pc.replace_substring_regex(cells, _DRESSING, ""), "−", "-")
-    text = pc.replace_substring_regex(text, r"^\((.*)\)$", r"-\1")
+    text = pc.replace_substring_regex(text, r"^\((.*)\)$|^([\d.,]+)-$", r"-\1\2")
     for number, flag in enumerate(FLAGS):
         text = pc.replace_substring_regex(text, f"(?i)^{flag}$", str(number))
     percent = _matches(cells, "%")

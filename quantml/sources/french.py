@@ -79,7 +79,7 @@ def fetch(name: str, store: Store) -> dict[str, Facts]:
 
 def read(upload: Upload, options: Options) -> Reading | None:
     """A file of the library, as served or cut down to one table."""
-    if upload.format not in ("text", "workbook") or not _is_french(upload.top(), options):
+    if upload.format in ("json", "parquet") or not _is_french(upload.top(), options):
         return None
     return Reading(
         _read(upload, options, upload.stem),

@@ -23,7 +23,7 @@ import pyarrow.compute as pc
 
 from quantml.errors import InputError
 from quantml.sources import cells
-from quantml.sources.layouts.records import ENTITIES, date_column, entity_column, known_column
+from quantml.sources.layouts.records import date_column, entity_column, known_column
 from quantml.sources.options import Options
 from quantml.sources.table import Column, Grid, Table, is_note, key, whole
 from quantml.sources.upload import Upload
@@ -32,6 +32,7 @@ _VARIABLES = (
     "indicator_code", "series_code", "indicator", "indicator_name", "series_name", "variable", "field",
     "metric", "measure", "item", "line_item", "concept", "attribute",
 )  # fmt: skip
+_SUMMARIES = ("total", "sum", "average", "mean")
 _CLOSES = {"close", "adjclose"}
 _DRESSED_PERIOD = re.compile(r"(?:FY|CY|YR|[XY_])\s?(\d{4})|(.+?)\s*\[.*\]", re.IGNORECASE)
 _DECIMAL_YEAR = re.compile(r"(1[7-9]|2[01])\d\d([.,]\d+)?")
@@ -40,7 +41,7 @@ _DECIMAL_YEAR = re.compile(r"(1[7-9]|2[01])\d\d([.,]\d+)?")
 def tidy_table(upload: Upload, options: Options) -> Table:
     """Return a file's table with its dates in one column and each variable in a column of its own."""
     top = [] if upload.format == "json" else upload.top(options.sheet)
-    if (across := _row_of_periods(top, options)) is not None:
+    if options.date_column is None and (across := _row_of_periods(top)) is not None:
         table = _periods_down(upload.first_table(options, top[across].__eq__))
     else:
         table = _with_one_date(_months_down(_under_headings(upload, top, options)))
@@ -104,28 +105,31 @@ def _period(heading: str) -> str | None:
     return heading if cells.is_date(heading) else None
 
 
-def _row_of_periods(top: Grid, options: Options) -> int | None:
+def _row_of_periods(top: Grid) -> int | None:
     """The position of a header whose headings are periods, beside any that name labels."""
     rows = [(n, row) for n, row in enumerate(top) if any(row) and not is_note(row)]
     widest = 0
     for place, (n, row) in enumerate(rows):
         filled = sum(map(bool, row))
-        if filled > widest and len(row) > 2 and not cells.is_figure(row[0]):
-            dated = [column for column, cell in enumerate(row) if _period(cell)]
-            under = (
-                [cell for _, below in rows[place + 1 :][:1] for cell in below[dated[0] :][:2]]
-                if dated
-                else []
-            )
-            if (
-                len(dated) > 1
-                and sum(map(cells.is_figure, row)) <= len(dated) == dated[-1] - dated[0] + 1
-                and all(cells.is_number(cell) or cell.lower() in cells.MISSING for cell in under)
-                and not (options.date_column or (key(row[0]) == "date" and cells.is_number(row[1])))
-            ):
-                return n
+        below = rows[place + 1][1] if place + 1 < len(rows) else []
+        if filled > widest and len(row) > 2 and _heads_periods(row, below):
+            return n
         widest = max(widest, filled + (not row[0]))
     return None
+
+
+def _heads_periods(row: list[str], below: list[str]) -> bool:
+    if cells.is_figure(row[0]) and cells.is_figure(row[-1]):
+        return False
+    dated = [column for column, cell in enumerate(row) if _period(cell)]
+    if len(dated) < 2 or not sum(map(cells.is_figure, row)) <= len(dated) == dated[-1] - dated[0] + 1:
+        return False
+    is_dated_down = below and cells.is_date(below[0]) and not cells.is_number(below[0])
+    if dated[0] and (is_dated_down or key(row[0]) in ("date", "yyyymm")):
+        return not cells.is_number(row[dated[0]])  # Tokyo's tickers look like years
+    under = [cell for cell in below[dated[0] : dated[-1] + 1][:20] if cell.lower() not in cells.MISSING]
+    is_units = len(set(under)) == 1 < len(under)
+    return is_units or 2 * sum(map(cells.is_number, under)) >= len(under)
 
 
 def _periods_down(table: Table) -> Table:
@@ -141,36 +145,30 @@ def _periods_down(table: Table) -> Table:
     if len(side) > 1 and all(map(_part_of_year, side)):
         long = _melted(table, {"month": labels[0]}, dated, "year")
         return _with_one_date(long)
-    return _melted(table, _label_roles(table, labels), dated, "date")
+    roles = _label_roles(table, labels)
+    for role in roles.values():
+        rows = np.flatnonzero(np.asarray(table.columns[role].is_null()))
+        table = table.take(~np.isin(np.arange(len(table)), [row for row in rows if _is_margin(table, row)]))
+    return _melted(table, roles, dated, "date")
 
 
 def _label_roles(table: Table, labels: list[str]) -> dict[str, str]:
     """Which of the labels beside the periods are the `entity`, the `variable` and the `known_at`."""
-    roles = {"entity": entity_column(table), "variable": table.find(*_VARIABLES)}
-    if roles["entity"] is None or (not table.options.entity_column and len(labels) == 1):
-        is_id = len(labels) > 1 or (labels and key(labels[0]) in set(map(key, ENTITIES)) - {"name", "series"})
-        others = [name for name in labels if name != roles["variable"]]
-        widest = max(others, key=lambda name: len(table.columns[name].unique()), default=None)
-        is_told_apart = roles["variable"] and len(table.columns[roles["variable"]].unique()) == len(table)
-        roles["entity" if is_id else "variable"] = (
-            None if is_id and is_told_apart else widest or roles["variable"]
-        )
-    if roles["entity"] and roles["variable"] and len(table.columns[roles["variable"]].unique()) == 1:
-        roles["variable"] = None
-    if (
-        roles["entity"]
-        and not roles["variable"]
-        and len(table.columns[roles["entity"]].unique()) < len(table)
-    ):
-        others = [name for name in labels if name not in (roles["entity"], known_column(table))]
-        roles["variable"] = next((name for name in others if _are_keys(table, roles["entity"], name)), None)
-    return {
-        role: name for role, name in (roles | {"known_at": known_column(table)}).items() if name is not None
-    }
+    entity, variable, known = entity_column(table), table.find(*_VARIABLES), known_column(table)
+    others = [name for name in labels if name not in (entity, variable, known)]
 
+    def count(*names: str | None) -> int:
+        return int(table.groups([name for name in names if name is not None]).max()) + 1
 
-def _are_keys(table: Table, *names: str | None) -> bool:
-    return bool(table.groups([name for name in names if name is not None]).max() == len(table) - 1)
+    if len(labels) == 1 and not table.options.entity_column and key(entity) in ("", "name", "series"):
+        entity, variable = None, labels[0]  # a row for each series
+    elif entity is None and (variable is None or count(variable, known) < len(table)):
+        entity = max(others, key=count, default=None)
+    if entity is not None and count(variable) == 1:
+        keys = (name for name in others if count(entity, known, name) > count(entity, known))
+        variable = max(keys, key=lambda name: count(entity, known, name), default=None)
+    roles = {"entity": entity, "variable": variable, "known_at": known}
+    return {role: name for role, name in roles.items() if name is not None}
 
 
 def _melted(table: Table, labels: dict[str, str], headings: dict[str, str], into: str) -> Table:
@@ -206,14 +204,13 @@ def _months_down(table: Table) -> Table:
     is_named = all(key(name) in cells.MONTHS for name in months)
     parts = months if len(months) >= (4 if is_named else 12) else dict(parts.items() - months.items())
     year = table.options.date_column or table.find("year") or table.names[0]
-    if len(parts) < 4 or {*map(cells.spelled_freq, table.sample(table.require(year)))} != {"Y"}:
+    if len(parts) < 4 or {*map(cells.spelled_freq, table.sample(table.require(year)))} - {None} != {"Y"}:
         return table
     roles = {"year": table.require(year), "entity": entity_column(table), "known_at": known_column(table)}
     labels = {role: name for role, name in roles.items() if name is not None}
     left = [name for name in table.names if name not in parts and name not in labels.values()]
-    remarks = (f"Columns left out: {', '.join(left)}.",) * bool(left)
     table = _without_margins(table, labels["year"])
-    return replace(_melted(table, labels, parts, "month"), remarks=table.remarks + remarks)
+    return replace(_melted(table, labels, parts, "month"), remarks=_leaving_out(table, left))
 
 
 def _with_one_date(table: Table) -> Table:
@@ -222,30 +219,41 @@ def _with_one_date(table: Table) -> Table:
     month = month or (table.find("period") if year and _holds_parts(table, "period") else None)
     date = table.options.date_column or table.find("date", "period" if month is None else "date")
     if year and (month or quarter) and key(date or year) == "year" and _holds_parts(table, month or quarter):
-        years, parts = _texts(table, year), _texts(table, str(month or quarter))
+        years, parts = _whole_texts(table, year), _whole_texts(table, str(month or quarter))
         spelled = {part: _part_of_year(part) or part for part in set(parts)}
         if not month:
             spelled = {part: "Q" + text.removeprefix("Q") for part, text in spelled.items()}
         dates = [f"{year}-{spelled[part]}" if year else "" for year, part in zip(years, parts, strict=True)]
         if month and day:
-            dates = list(map("-".join, zip(dates, _texts(table, day), strict=True)))
+            dates = list(map("-".join, zip(dates, _whole_texts(table, day), strict=True)))
         kept = {name: cells for name, cells in table.columns.items() if name not in (month, day, quarter)}
         return replace(table, columns=kept | {year: pa.array(dates)})
-    name = table.require(date or month or quarter or year or table.names[0])
+    return _with_years_respelled(table, date or month or quarter or year)
+
+
+def _with_years_respelled(table: Table, date: str | None) -> Table:
+    name = table.names[0] if date is None else table.require(date)
     sample = table.sample(name)
-    if sample and all(map(_DECIMAL_YEAR.fullmatch, sample)) and not all(map(cells.is_date, sample)):
-        return replace(table, columns=table.columns | {name: pa.array(_decimal_years(_texts(table, name)))})
-    return table
+    if not sample or not all(map(_DECIMAL_YEAR.fullmatch, sample)) or all(map(cells.is_date, sample)):
+        return table
+    others = (cell for other in table.names[1:20] for cell in table.sample(other)[:1])
+    if date is None and any(cells.is_date(cell) and not cells.is_number(cell) for cell in others):
+        return table  # they are prices
+    return replace(table, columns=table.columns | {name: pa.array(_decimal_years(_texts(table, name)))})
 
 
 def _holds_parts(table: Table, name: str | None) -> bool:
     found = name and table.find(name)
-    return bool(found and table.sample(found) and _part_of_year(table.sample(found)[0]))
+    return bool(found and table.sample(found) and _part_of_year(table.sample(found)[0].removesuffix(".0")))
 
 
 def _texts(table: Table, name: str) -> list[str]:
     codes, texts = cells.distinct(whole(table.columns[name]))
     return [texts[code] for code in codes.tolist()]
+
+
+def _whole_texts(table: Table, name: str) -> list[str]:
+    return [text.removesuffix(".0") for text in _texts(table, name)]
 
 
 def _decimal_years(texts: list[str]) -> list[str]:
@@ -270,23 +278,32 @@ def _without_margins(table: Table, date: str | None = None) -> Table:
     keep = np.ones(len(table), dtype=bool)
     for rows in (range(len(table)), reversed(range(len(table)))):
         for row in takewhile(lambda row: not cells.is_date(column[row].as_py()), rows):
-            texts = [cells.cell_text(cells_[row].as_py()) for cells_ in table.columns.values()]
-            is_summary = key(texts[0]) in ("total", "sum", "average", "mean")
-            if not is_summary and any(map(cells.is_figure, texts)):
+            if not _is_margin(table, row):
                 break
             keep[row] = False
     return table.take(keep) if keep.any() else table
 
 
+def _is_margin(table: Table, row: int) -> bool:
+    texts = [text for column in table.columns.values() if (text := cells.cell_text(column[row].as_py()))]
+    return not any(map(cells.is_figure, texts)) or any(key(text) in _SUMMARIES for text in texts)
+
+
 def _spread(table: Table) -> Table:
     """Turn the rows (date, id, variable, value) into a column for each variable."""
     variable, value = table.find(*_VARIABLES), table.find("value", "obs_value")
-    if variable is None or value is None:
+    if variable is None or value is None or variable == table.options.entity_column:
         return table
     keys = [
         name for name in (date_column(table), entity_column(table), known_column(table)) if name is not None
     ]
-    fields = table.ids(variable)
+    fields, entity = table.ids(variable), entity_column(table)
+    if (
+        entity is not None
+        and len(fields.categories) > 1
+        and (table.groups([entity]) == table.groups([variable])).all()
+    ):
+        return table  # the variable is only another name for the id
     if variable in keys or (len(fields.categories) == 1 and len(table.columns) > 3):
         return table
     groups = table.groups(keys)
@@ -304,4 +321,9 @@ def _spread(table: Table) -> Table:
         columns[field + "_" * (field in keys)] = pc.take(
             table.columns[value], pa.array(taken, mask=taken < 0)
         )
-    return replace(table, columns=columns, rows=table.rows[first])
+    left = [name for name in table.names if name and name not in (*keys, variable, value)]
+    return replace(table, columns=columns, rows=table.rows[first], remarks=_leaving_out(table, left))
+
+
+def _leaving_out(table: Table, names: list[str]) -> tuple[str, ...]:
+    return table.remarks + (f"Columns left out: {', '.join(names[:20])}.",) * bool(names)

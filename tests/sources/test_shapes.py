@@ -36,6 +36,7 @@ def scratch(tmp_path, monkeypatch):
     [
         "country,year,value\nAA,2001,1\nAA,2002,2\nBB,2002,3\n",
         "country,2001,2002\nAA,1,2\nBB,,3\n",
+        "2002,2001,iso3,Name\nkg,kg,,\n2,1,AA,Aland\n3,,BB,Bland\n5,1,,Total\n",
         "Country,FY2002,FY2001\nAA,2,1\nBB,3,n/a\n",
         "Source,Bank,\n\nUpdated,2005-03-01,\n\nCountry Name,Country Code,Indicator Code,2000,2001,2002,\n"
         "None,XX,G,,,,\nAland,AA,G,,1,2,\nBland,BB,G,,,3,\n",
@@ -58,6 +59,11 @@ def test_each_variable_of_a_long_table_gets_a_name(text):
     assert load(text) == {"x/gdp": {("AA", "2001"): 1, ("AA", "2002"): 2}, "x/cpi": {("AA", "2001"): 3}}
 
 
+def test_tickers_that_look_like_years_are_no_periods():
+    found = load(",1801,1802\n2020-01-31,1,2\n2020-02-29,3,4\n", wide=True)
+    assert found["x/value"][1802, "2020-02"] == 4
+
+
 def grid(headings):
     return (
         f"Year,{','.join(headings)},Annual\n1990,{','.join(map(str, range(1, 13)))},78\n1991,13{',' * 12}\n"
@@ -72,7 +78,7 @@ def by_month(spell):
     "text",
     [
         "Prices\nSeries Id:,CU1\n\n" + grid(calendar.month_abbr[1:]),
-        grid(calendar.month_name[1:]),
+        grid(calendar.month_name[1:]).replace("1990", "1990.0") + f"Total{',9' * 13}\n",
         grid(map(str, range(1, 13))),
         "Month,1990,1991\n"
         + "".join(f"{calendar.month_abbr[n]},{n},{'13' * (n == 1)}\n" for n in range(1, 13)),
