@@ -38,6 +38,11 @@ class Decisions(NamedTuple):
     def of(cls, weights: Table | Weights) -> "Decisions":
         if isinstance(weights, Weights):
             return cls(weights.days, weights.assets.fillna(0), weights.is_series, weights)
+        if callable(weights):
+            raise InputError(
+                "qm.backtest takes a table of weights, not a rule. Use qm.Portfolio(returns, rule)"
+                ".run(forecasts), which decides on the dates of the forecasts."
+            )
         table = dated(weights, "weights")
         require_finite(table.frame, "weights")
         return cls(table.days, table.frame.columns, weights.ndim == 1, table.frame.to_numpy())

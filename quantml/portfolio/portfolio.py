@@ -235,11 +235,12 @@ class Trader:
     def stopped(self, weights: Weights) -> pd.Index:
         """Return the assets of the last decision but one that have reached a stop by the last."""
         limits, data = stop_limits(self.portfolio.sizing), self.data
-        if limits is None or len(self.days) < 2:
+        if limits is None or len(weights.days) < 2:
             return data.assets[:0]
         held = weights[-2:-1][0]
         columns = [0] if data.market.assets is None else entity_positions(data.assets, weights.assets)
-        since = data.returns[self._fills()[-2] : data.latest_closes(self.days)[-1], columns]
+        filled = data.fills(weights.days, self._convention)[-2]
+        since = data.returns[filled : data.latest_closes(self.days)[-1], columns]
         return weights.assets[stopped(limits, since, held)]
 
     def hold_table(self, universe: Table) -> Backtest:
