@@ -32,6 +32,8 @@ class Template(StrEnum):
     recession = "recession"
     timing = "timing"
     stocks = "stocks"
+    nowcast = "nowcast"
+    inflation = "inflation"
 
 
 def run(
@@ -66,7 +68,7 @@ def demo(out: OutOption = Path("out"), data: DataOption = None) -> None:
 def new(
     template: Annotated[Template, typer.Argument(help="The kind of study.")], data: DataOption = None
 ) -> None:
-    """Write a study file here, which runs offline and is yours to change."""
+    """Write a study file here, which is yours to change. All but nowcast and inflation run offline."""
     file = Path(f"{template}.py")
     try:
         with file.open("xb") as copy:
