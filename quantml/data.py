@@ -15,9 +15,11 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.clock.periods import DateLike
 from quantml.errors import InputError, UnknownNameError, suggest
+from quantml.facts import delistings
 from quantml.facts.build import with_evident_kind
 from quantml.facts.quotes import CalendarCodes, with_calendar
 from quantml.facts.returns import require_return_facts
+from quantml.facts.splits import on_split_basis
 from quantml.facts.store import Change, Store
 from quantml.facts.table import Facts
 from quantml.features.block import FeatureBlock
@@ -90,10 +92,33 @@ class Data:
             return self._block(name)
         facts = self._facts(name)
         exits = None if facts.info.exits is None else self._source(facts.info.exits).facts
+        if exits is not None and delistings.APART in exits.info.extra:
+            exits = delistings.aligned(self._facts(str(facts.info.exits)), facts)
+            exits = exits if self._cut is None else exits.until(self._cut)
         return Feature(self._source(name, exits))
 
     def __contains__(self, name: str) -> bool:
         return name in self._simulated or name in _BUILT_IN or name in self._store
+
+    def per_share(self, name: str, splits: str) -> Feature:
+        """Return a per-share figure on the split basis of each day, so that it compares with the raw price.
+
+        Earnings of 4 a share that were published in July read 1 from the day of a 4-for-1 split in August.
+
+        Parameters
+        ----------
+        name : str
+            Figures as they were published, with their publication dates, such as "filings/eps".
+        splits : str
+            Split ratios by day, as new shares for each old one, such as "stocks/split_ratio".
+
+        Returns
+        -------
+        Feature
+            The figures, with every period restated at each later split.
+        """
+        facts = on_split_basis(name, self._facts(name), self._facts(splits))
+        return Feature(Source((), f"{name} per current share", facts, self._cut, self._lens, store=self.path))
 
     def as_of(self, date: DateLike) -> Data:
         """Return a view of the store that hides everything published after a date.
@@ -245,7 +270,7 @@ class Data:
         """
         from quantml.sources.check import check
 
-        return check(name, self._source(name).facts)
+        return check(name, self._source(name).facts, is_early=self._store.is_early(name))
 
     def facts(self, name: str) -> pd.DataFrame:
         """Return every row of a name, revisions included.
@@ -259,6 +284,7 @@ class Data:
         -------
         DataFrame
             The columns `entity` (for a panel), `period`, `known_at` and `value`, sorted in that order.
+            Categories that were imported as text also have their `label`.
         """
         return self._source(name).facts.to_frame()
 
@@ -326,9 +352,13 @@ class Data:
         if name not in _BUILT_IN and name not in self._store:
             self._download(name)
         stat = self._store.file(name).stat() if name in self._store else None
-        version = stat and (stat.st_ino, stat.st_mtime_ns, stat.st_size)
+        exits = delistings.beside(name) if stat else None
+        exits = exits if exits is not None and exits in self._store else None
+        version = stat and (stat.st_ino, stat.st_mtime_ns, stat.st_size, exits and self._facts(exits))
         if name not in self._loaded or self._loaded[name][0] != version:
             facts = with_evident_kind(self._store.read(name)) if version else _built_in(name)
+            if exits is not None:
+                facts = delistings.included(facts, self._facts(exits), exits)
             self._loaded[name] = version, facts
         return self._loaded[name][1]
 

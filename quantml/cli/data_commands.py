@@ -116,7 +116,9 @@ def import_files(
     ] = None,
     kind: Annotated[
         str | None,
-        option("--kind", "KIND", "What the values are: returns, adjusted, raw, market or membership."),
+        option(
+            "--kind", "KIND", "What the values are: returns, adjusted, raw, market, category or membership."
+        ),
     ] = None,
     units: Annotated[str | None, option("--units", "UNITS", "Of returns: percent or decimal.")] = None,
     known_at: Annotated[

@@ -19,7 +19,7 @@ from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import StoreError
 from quantml.facts.table import Facts
 
-_OPTIONAL = ("worth", "close")
+_OPTIONAL = ("worth", "close", "rounding")
 
 
 class Origin(IntFlag):
@@ -38,6 +38,7 @@ class Levels:
     level: the price; missing where only the return is known.
     worth: what a share held since the row before is worth, after a split or a dividend. None if `level`.
     close: the close beside an adjusted level; None if there is none.
+    rounding: the most by which any download of this level was rounded, as a share of it; None if unknown.
     """
 
     entity: Days
@@ -47,6 +48,7 @@ class Levels:
     origin: Days
     worth: Floats | None = None
     close: Floats | None = None
+    rounding: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.period)

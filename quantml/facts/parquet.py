@@ -29,8 +29,11 @@ class DamagedError(StoreError):
     """A stored file that is not as it was written."""
 
 
-def write(path: Path, name: str, facts: Facts) -> None:
-    """Write the columns `entity` (for a panel), `period` (its last day), `known_at` and `value`."""
+def write(path: Path, name: str, facts: Facts, is_early: bool = False) -> None:
+    """Write the columns `entity` (for a panel), `period` (its last day), `known_at` and `value`.
+
+    `is_early` says that some rows were stored by the first release, which checked less.
+    """
     columns = {
         "period": pa.array(facts.period, pa.int32()).view(pa.date32()),
         "known_at": pa.array(facts.known_at, pa.int32()).view(pa.date32()),
@@ -43,6 +46,7 @@ def write(path: Path, name: str, facts: Facts) -> None:
         "format_version": FORMAT_VERSION,
         "name": name,
         "spans_halts": True,
+        "checked": not is_early,
         "freq": facts.freq,
         "entities": None if facts.entities is None else facts.entities.tolist(),
         "entity_rows": np.bincount(facts.entity, minlength=facts.width).tolist(),
@@ -50,11 +54,19 @@ def write(path: Path, name: str, facts: Facts) -> None:
         "summary": summarise(facts),
         "rows_crc32": checksum(facts),
     }
+    sample = facts.value[:: len(facts) // 1000 + 1]
+    is_sparse = len(np.unique(sample)) < 0.9 * len(sample)  # else compression takes time and saves nothing
     text = json.dumps(header).encode()
     pq.write_table(
         pa.table(columns, metadata={"quantml": text, "quantml_crc32": str(crc32(text))}),
         path,
-        compression="snappy",
+        compression={
+            "entity": "snappy",
+            "period": "snappy",
+            "known_at": "snappy",
+            "value": "snappy" if is_sparse else "none",
+        },
+        write_statistics=False,
         use_dictionary=["entity", "period", "known_at"],
     )
 

@@ -99,6 +99,10 @@ def _united(rows: Levels, piece: Days, is_new: Mask) -> tuple[Levels, Mask, Mask
     is_first = ~(same_as_previous(entity) & same_as_previous(period))
     cell, last = np.cumsum(is_first) - 1, order[np.roll(is_first, -1)]
     levels = rows.select(last)
+    if rows.rounding is not None or (np.abs(np.diff(rows.change[order]))[~is_first[1:]] > _NOISE).any():
+        error = np.fmax(_rounding(rows, piece), rows.column("rounding"))
+        rows = replace(rows, rounding=error)
+        levels = replace(levels, rounding=np.maximum.reduceat(error[order], np.flatnonzero(is_first)))
     before = np.where(same_as_previous(levels.entity), np.roll(levels.period, 1), NEVER)
     has_change, is_bare = ~np.isnan(rows.change[order]), np.isnan(rows.level[order])
     fits = has_change & (own_before[order] == before[cell])
@@ -107,21 +111,19 @@ def _united(rows: Levels, piece: Days, is_new: Mask) -> tuple[Levels, Mask, Mask
     is_loose = ~np.isnan(levels.change)
     starts = ~same_as_previous(cell[fits])
     cells, earliest, latest = cell[fits][starts], order[fits][starts], order[fits][np.roll(starts, -1)]
-    levels.change[cells], is_loose[cells] = _standing(rows, piece, earliest, latest), False
+    levels.change[cells], is_loose[cells] = _standing(rows, earliest, latest), False
     is_known = np.zeros(len(levels), bool)
     is_known[cell[fits & (~is_bare | is_new[order])]] = True
     return levels, is_new[last], is_known, is_loose
 
 
-def _standing(rows: Levels, piece: Days, earliest: Days, latest: Days) -> Floats:
+def _standing(rows: Levels, earliest: Days, latest: Days) -> Floats:
     """The earlier of two returns for one period, unless rounding cannot explain the later one."""
     old, new = rows.change[earliest], rows.change[latest]
-    if len(differ := np.flatnonzero(np.abs(old - new) > _NOISE)):
-        error = _rounding(rows, piece)
-        slack = sum(error[at[differ]] + error[at[differ] - 1] for at in (earliest, latest))
-        differ = differ[np.abs(old - new)[differ] > _NOISE + slack * (1 + np.maximum(old[differ], 0))]
-        old[differ] = new[differ]
-    return old
+    if rows.rounding is None:
+        return old
+    slack = sum(rows.rounding[at] + rows.rounding[at - 1] for at in (earliest, latest))
+    return np.where(np.abs(old - new) > _NOISE + slack * (1 + np.maximum(old, 0)), new, old)
 
 
 def _rounding(rows: Levels, piece: Days) -> Floats:

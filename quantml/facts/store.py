@@ -16,7 +16,7 @@ from filelock import FileLock
 
 from quantml.clock import periods
 from quantml.errors import InputError, StoreError, UnknownNameError, suggest
-from quantml.facts import levels, parquet, splicing
+from quantml.facts import gaps, levels, parquet, splicing
 from quantml.facts.files import atomic, flush
 from quantml.facts.levels import Priced
 from quantml.facts.merge import count_news, merge, overwrite
@@ -28,12 +28,16 @@ _WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Change:
-    """What one write did to one name: `added` of its `rows` are new."""
+    """What one write did to one name: `added` of its `rows` are new.
+
+    `open_joints` counts the places in it where two files of prices could not be joined.
+    """
 
     name: str
     added: int
     rows: int
     replaced: bool = False
+    open_joints: int = 0
 
 
 class Store:
@@ -70,6 +74,10 @@ class Store:
     def header(self, name: str) -> dict[str, Any]:
         """A name's frequency, info and summary, without reading its rows."""
         return parquet.read_header(self._stored_file(name))
+
+    def is_early(self, name: str) -> bool:
+        """Whether a name holds rows that the first release stored, whose importer checked less."""
+        return name in self and not self.header(name).get("checked")
 
     def backups(self, name: str) -> list[Path]:
         """The former files of a name, one for each time that it was replaced, oldest first."""
@@ -118,9 +126,10 @@ class Store:
         if len(merged) and (
             is_fresh or added or (old and (merged.info, len(merged)) != (old.info, len(old)))
         ):
+            is_whole = old is None or (replaced and len(merged) == len(new))
             with _staged(pending, self.file(name)) as scratch:
-                parquet.write(scratch, name, merged)
-        return Change(name, added, len(merged), replaced)
+                parquet.write(scratch, name, merged, not is_whole and self.is_early(name))
+        return Change(name, added, len(merged), replaced, len(gaps.open_joints(merged)[0]))
 
     def _backed_up(self, name: str) -> Facts | None:
         """Copy a name's file to replaced/, and read it. Replacing is the remedy for a damaged one."""

@@ -19,6 +19,8 @@ from quantml.errors import InputError, require_choice
 
 KINDS = ("series", "returns", "excess_returns", "price", "membership", "state", "forecast")
 TIMINGS = ("published", "download", "close", "assumed")
+LABEL = "label:"  # in `Info.extra`, followed by a category's code
+UNIT = "unit"  # in `Info.extra`: "shares" for a volume that is not money
 BLOCK_CELLS = 1 << 19  # worked on at a time, so that temporary arrays stay small
 _BITS = 19  # enough for any day, counted from 2 * FIRST_DAY
 
@@ -184,9 +186,11 @@ class Facts:
         """Every row, with the columns `entity` (for a panel), `period`, `known_at` and `value`."""
         entity = {} if self.entities is None else {"entity": self.entities.take(self.entity)}
         period = periods.to_periods(self.period, self.freq)
-        return pd.DataFrame(
+        frame = pd.DataFrame(
             {**entity, "period": period, "known_at": periods.to_dates(self.known_at), "value": self.value}
         )
+        labels = {float(k.removeprefix(LABEL)): v for k, v in self.info.extra.items() if k.startswith(LABEL)}
+        return frame.assign(label=frame["value"].map(labels)) if labels else frame
 
 
 def blocks(count: int, width: int = 1) -> Iterator[slice]:

@@ -11,6 +11,8 @@ from quantml.clock import periods
 from quantml.clock.fills import Fill, resolve_fill
 from quantml.clock.periods import NEVER, Days, Floats
 from quantml.errors import InputError
+from quantml.facts.table import UNIT
+from quantml.features.expressions import sources
 from quantml.features.feature import Feature
 from quantml.features.grid import Grid
 from quantml.features.traded import Markets, returns_node
@@ -106,6 +108,12 @@ max_participation, halted, buffer
         require_sizing(self.sizing)
         object.__setattr__(self, "sizing", bound_sizing(self.sizing))
         check_missing(self.missing)
+        read = sources(self.volume.node) if isinstance(self.volume, Feature) else []
+        if read and all(source.stored.info.extra.get(UNIT) == "shares" for source in read):
+            raise InputError(
+                f"volume= needs the value traded, in money, but {read[0].name} counts shares. "
+                f"Use {read[0].name.removesuffix('volume')}dollar_volume."
+            )
         if not isinstance(self.groups, Mapping | Input | None):
             raise InputError(
                 f"groups= takes each asset's group, as {{'SPY': 'Stocks'}}, not {self.groups!r}."

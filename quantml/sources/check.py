@@ -8,12 +8,14 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.clock.calendar import TradingCalendar
 from quantml.clock.periods import NEVER, Days, Floats
+from quantml.facts.gaps import open_joints
 from quantml.facts.quotes import Quotes
 from quantml.facts.releases import NEAR_THE_JOINT, shows_rebasing
 from quantml.facts.table import Facts, same_as_previous
+from quantml.sources.faults import early_faults
 from quantml.text import text_table
 
-_STALE_RUN = {"D": 10, "W": 8, "M": 12, "Q": 8, "Y": 5}
+_STALE_RUN = {"D": 10, "W": 8, "B": 8, "M": 12, "Q": 8, "S": 6, "Y": 5}
 _LONGEST_HOLIDAY = 5  # days from one close to the next
 _JUMP_DEVIATIONS = 10
 _SHOWN = 5
@@ -30,9 +32,11 @@ class Check:
     revisions: the `first` and `latest` value of each revised period, largest `change` first. A change of
         base year is no revision, so `first` is put on the latest base.
     thin_days: the days on which almost none of a daily panel is quoted, and how many `entities` are.
+    joints: where two imported files could not be joined. The move into `period` is unknown.
+    faults: signs that an earlier release stored something wrongly, each with its remedy.
     survivors_only: whether this is a panel from which nobody ever leaves.
 
-    For a panel, gaps, stale, jumps and revisions have an `entity` column.
+    For a panel, gaps, stale, jumps, revisions and joints have an `entity` column.
     """
 
     summary: str
@@ -43,6 +47,8 @@ class Check:
     revisions: pd.DataFrame
     thin_days: pd.DataFrame
     survivors_only: bool
+    joints: pd.DataFrame
+    faults: tuple[str, ...]
 
     def __repr__(self) -> str:
         sizes = self.revisions["change"].abs()
@@ -56,6 +62,20 @@ class Check:
         ]
         if len(self.thin_days):
             parts.append(_section("Thin days", self.thin_days, ", which are no trading days for the rest"))
+        if len(self.joints):
+            parts.append(
+                _section("Open joints", self.joints, ", where the move between two files is unknown")
+                + "\nA holding stops at each. Import a file that covers the gap and a day on either side."
+            )
+        if self.faults:
+            parts.append(
+                "\n".join(
+                    [
+                        "Stored by an earlier quantml, which checked less:",
+                        *(f"- {one}" for one in self.faults),
+                    ]
+                )
+            )
         if self.survivors_only:
             parts.append(
                 "Survivorship: nobody ever dies or leaves in this panel. If it holds firms, they were "
@@ -79,7 +99,7 @@ def _section(title: str, frame: pd.DataFrame, detail: str = "") -> str:
     return f"{title}: {len(frame):,}{detail}{'; the largest' * (len(frame) > _SHOWN)}\n{shown}"
 
 
-def check(name: str, facts: Facts) -> Check:
+def check(name: str, facts: Facts, *, is_early: bool = False) -> Check:
     """Coverage by year, gaps, stale runs, suspicious jumps, revisions and missing deaths."""
     latest = facts.take(facts.in_force(NEVER))
     # A state is stored only where it changes, so it has no gaps, runs or jumps.
@@ -96,7 +116,15 @@ def check(name: str, facts: Facts) -> Check:
         _revisions(facts),
         _thin_days(moving),
         survivors_only,
+        _joints(facts),
+        tuple(early_faults(name, facts)) if is_early and len(facts) else (),
     )
+
+
+def _joints(facts: Facts) -> pd.DataFrame:
+    entity, period = open_joints(facts)
+    ids = {} if facts.entities is None else {"entity": facts.entities.take(entity)}
+    return pd.DataFrame({**ids, "period": periods.to_periods(period, facts.freq)})
 
 
 def _summary(name: str, facts: Facts) -> str:

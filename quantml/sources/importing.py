@@ -20,7 +20,17 @@ from quantml.sources import fred as fred_api
 from quantml.sources import fred_md, french, goyal, nber, philly, sec, spf
 from quantml.sources.adding import for_store
 from quantml.sources.joining import join
-from quantml.sources.layouts import boe, filings, fred, membership, nyfed, refusals, tables, turning_points
+from quantml.sources.layouts import (
+    boe,
+    categories,
+    filings,
+    fred,
+    membership,
+    nyfed,
+    refusals,
+    tables,
+    turning_points,
+)
 from quantml.sources.packing import members, read_bytes
 from quantml.sources.pooling import Piece, pooled
 from quantml.sources.upload import NotDataError, Options, Reading, Upload
@@ -45,6 +55,7 @@ LAYOUTS: list[Callable[[Upload, Options], Reading | Piece | None]] = [
     fred.read,
     nyfed.read,
     filings.read,
+    categories.read,
     membership.read,
     tables.read,
 ]
@@ -281,7 +292,7 @@ def _understood(readings: list[tuple[str, Reading]]) -> Iterator[str]:
 
 def _describe(change: Change, facts: Facts) -> str:
     if not len(facts):
-        return f"{change.name}: no values"
+        return f"{change.name}: " + (f"{change.added:,} values added" if change.added else "no values")
     kind = facts.info.label + ("" if facts.entities is None else f" for {facts.width:,} entities")
     first, last = (periods.period_text(day, facts.freq) for day in (facts.period.min(), facts.period.max()))
     known = f", first known {periods.day_text(facts.known_at.min())}" * (facts.info.timing != "close")
@@ -289,4 +300,5 @@ def _describe(change: Change, facts: Facts) -> str:
     return (
         f"{change.name}: {periods.freq_name(facts.freq)} {kind}, {first} to {last}{known}; {outcome}"
         + " in place of the stored history" * change.replaced
+        + f"; {change.open_joints:,} open joints, which `quantml check` lists" * bool(change.open_joints)
     )

@@ -11,7 +11,7 @@ from quantml.facts.moves import SUSPECTS
 from quantml.facts.quotes import CalendarCodes
 from quantml.facts.table import Facts
 
-KINDS = ("returns", "excess_returns", "adjusted", "raw", "market", "membership", "forecast")
+KINDS = ("returns", "excess_returns", "adjusted", "raw", "market", "category", "membership", "forecast")
 _CHOICES = {
     "kind": KINDS,
     "units": ("percent", "decimal"),
@@ -29,7 +29,8 @@ class Options:
     known_at: the day on which a file of latest values was downloaded; by default today.
     lag: take undated values to be known this long after their period's end, such as "45D".
     kind: what the values are: "returns", the "excess_returns" of futures and factors, "adjusted" prices,
-        the "raw" prices of each day, other "market" data known at its close, "membership", or a "forecast".
+        the "raw" prices of each day, other "market" data known at its close, a "category" as text,
+        "membership", or a "forecast".
     units: "percent" or "decimal", for returns.
     freq: "D", "W", "M", "Q" or "Y".
     dayfirst: whether 01/02/2024 is 1 February.
@@ -116,7 +117,7 @@ def is_whole_name(name: str, fields: list[str]) -> bool:
 
     A bare word stays a prefix for returns and members, so that both can be imported under the same word.
     """
-    return len(fields) == 1 and ("/" in name or fields[0] not in ("returns", "member"))
+    return len(fields) == 1 and ("/" in name or fields[0] not in ("returns", "member", "delisting"))
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from quantml.facts.levels import Priced
 from quantml.facts.table import Facts, union_entities
 from quantml.sources.options import Reading
 
-_DATE = r"(?:19|20)\d\d(?:[-_. ]?(?:\d\d(?!\d\d[-_ ]|\d\d$)|[qh]\d|(?<=\d{6})\d\d))*"
+_DATE = r"(?:19|20)\d\d(?:[-_. ]?(?:\d\d|[qh]\d)){0,2}"
 _DATES = rf"({_DATE})(?:(?:[-_ ]|[-_ ]?to[-_ ]?){_DATE})?"
 _DATED = (re.compile(rf"(?:^|[-_ .]+|(?<=[a-z])){_DATES}$", re.I), re.compile(rf"^{_DATES}[-_ ]+", re.I))
 _NUMBERED = re.compile(r" ?\(\d+\)$|(^|[-_ ]+)(part|piece|chunk)[-_ ]?\d+$", re.I)

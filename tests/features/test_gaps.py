@@ -17,6 +17,11 @@ MONTHS = pd.date_range("2019-01-01", "2021-12-31", freq="BME")
 LONG = qm.sizing.Switch(-9, 1, 1)
 
 
+@pytest.fixture(autouse=True)
+def _in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 def halved(dates, until):
     """Prices that are missing from 10 March 2020 to `until`, and then half of what they were."""
     prices = pd.Series(np.where(dates < "2020-03-10", 100.0, 50.0), dates, name="Adj Close")

@@ -169,7 +169,10 @@ def test_a_split_leaves_the_price_of_its_day_alone(store, load):
     ],
 )
 def test_a_level_that_may_hold_later_splits_is_never_a_price(store, load, text):
-    assert set(load(text).names) <= {"x/returns", "x/volume", "x/split_ratio"}
+    assert {name for name in load(text).names if not name.endswith("_ratio")} <= {
+        "x/returns",
+        "x/dollar_volume",
+    }
     assert as_of(store, "x/returns") == pytest.approx({"2001-01-17": 0.25})
 
 

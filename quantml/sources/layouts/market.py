@@ -5,28 +5,30 @@ from typing import Any
 
 import numpy as np
 
+from quantml.clock import periods
 from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError
+from quantml.facts import delistings
 from quantml.facts.levels import Levels, Origin, Priced
 from quantml.facts.returns import require_whole_moves
 from quantml.facts.splicing import longest_link, priced
-from quantml.facts.table import Facts, same_as_previous
+from quantml.facts.table import UNIT, Facts, same_as_previous
 from quantml.sources.layouts import bars, columns, suspects
-from quantml.sources.layouts.columns import ADJUSTED, CLOSES, PRICES, RETURNS
+from quantml.sources.layouts.columns import ADJUSTED, CLOSES, DELISTINGS, PRICES, RETURNS
 from quantml.sources.layouts.raw import raw_rows
 from quantml.sources.layouts.records import Records
-from quantml.sources.layouts.timing import Timing
+from quantml.sources.layouts.timing import AT_CLOSE, Timing
 from quantml.sources.options import Options
 from quantml.sources.table import key
 
-__all__ = ["ADJUSTED", "CLOSES", "PRICES", "RETURNS", "UNUSED", "market_facts"]
+__all__ = ["ADJUSTED", "CLOSES", "DELISTINGS", "PRICES", "RETURNS", "UNUSED", "market_facts"]
 
 UNUSED = tuple(map(key, ("open_int", "capital_gains")))
 _READ = frozenset(
     key(name)
     for names in (
         *(ADJUSTED, PRICES, columns.VOLUMES, columns.TRADED_VALUES, columns.DIVIDENDS, columns.SPLITS),
-        *(columns.OTHERS, *columns.BAR.values(), *columns.ADJUSTED_BAR.values()),
+        *(DELISTINGS, columns.OTHERS, *columns.BAR.values(), *columns.ADJUSTED_BAR.values()),
     )
     for name in names
 )
@@ -99,7 +101,22 @@ def market_facts(
             fields[name] = rows.facts(values, info)
     if returns.values is not None and rows is not None:
         fields["returns"] = _with_levels(records, rows, fields["returns"], returns, options)
+    if records.find(*DELISTINGS):
+        fields[delistings.FIELD] = _delistings(records, options)
     return {name: one for name, one in fields.items() if len(one) or isinstance(one, Priced)}, used
+
+
+def _delistings(records: Records, options: Options) -> Facts:
+    """Delisting returns, by day. They are in the units of the returns beside them, if those show any."""
+    column, given = str(records.find(*DELISTINGS)), records.find(*RETURNS)
+    if given is not None and options.units is None and column not in records.percent:
+        options = replace(options, units=_units_shown(records, given, records.find(*ADJUSTED, *PRICES)))
+    values = _in_decimals(records, column, None, options)
+    suspects.settle(records, [suspects.bad_returns(records, values)], replace(options, suspects=None))
+    days = periods.end_of(records.period, records.freq)
+    return AT_CLOSE.facts(
+        column, "D", days, values, records.entity, kind="returns", extra={delistings.APART: True}
+    )
 
 
 def _beside_returns(records: Records, header: list[str], is_raw: Mask) -> dict[str, Field]:
@@ -120,7 +137,7 @@ def _beside_returns(records: Records, header: list[str], is_raw: Mask) -> dict[s
         "price": (None if price is None else bars.positive(price), {"kind": "price"}),
         **{name: (ratio, {}) for name, ratio in bars.ratios(records, close, adjusted).items()},
         "dollar_volume": (traded, {"notes": notes}),
-        "volume": (volume, {}),
+        "volume": (volume, {"extra": {UNIT: "shares"}}),
         "dividend": (read(*columns.DIVIDENDS, raw_only=True), {}),
         "split_ratio": (read(*columns.SPLITS), {}),
         **{name: (read(name), {}) for name in columns.OTHERS},

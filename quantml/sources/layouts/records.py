@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import islice
 
 import numpy as np
@@ -14,6 +15,7 @@ from quantml.clock.periods import Days, Floats
 from quantml.errors import InputError
 from quantml.facts.table import same_as_previous
 from quantml.sources import cells
+from quantml.sources.layouts.columns import ADJUSTED, CLOSES
 from quantml.sources.options import NotDataError
 from quantml.sources.table import Table, key
 
@@ -81,8 +83,13 @@ class Records:
 
     def find(self, *spellings: str) -> str | None:
         """The first of these value columns that is present, whatever its case and punctuation."""
-        by_key = {key(name): name for name in self.values}
-        return next((by_key[key(name)] for name in spellings if key(name) in by_key), None)
+        return _first_present(tuple(self.values), spellings)
+
+
+@lru_cache(256)
+def _first_present(names: tuple[str, ...], spellings: tuple[str, ...]) -> str | None:
+    by_key = {key(name): name for name in names}
+    return next((by_key[key(name)] for name in spellings if key(name) in by_key), None)
 
 
 def entity_column(table: Table) -> str | None:
@@ -254,7 +261,11 @@ def in_entity_order(records: Records) -> Records:
 
 def spaced_freq(table: Table, date: str, records: Records) -> str:
     """Return the frequency, from the spacing within each entity: firms' quarters end on many days."""
-    gaps = np.diff(records.period)[records.follows[1:]]
+    period, follows = records.period, records.follows
+    if (close := records.find(*ADJUSTED, *CLOSES)) and (is_event := np.isnan(records.values[close])).any():
+        # A dividend may have a row of its own between two bars.
+        period, follows = period[~is_event], same_as_previous(np.cumsum(~follows)[~is_event])
+    gaps = np.diff(period)[follows[1:]]
     gaps = gaps[gaps > 0]
     if table.options.freq or not len(gaps) or cells.spelled_freq(table.sample(date)[0]):
         return table.freq(date, records.period)

@@ -41,7 +41,11 @@ def read(upload: Upload, options: Options) -> Reading | Piece | None:
     header = upload.header(options)
     if not header and not any(map(any, upload.top(options.sheet))):
         return None
-    if options.units and not options.kind and {*map(key, header)}.isdisjoint(map(key, market.RETURNS)):
+    names = {*map(key, header)}
+    if not names.isdisjoint(map(key, market.DELISTINGS)):
+        if names.isdisjoint(map(key, market.RETURNS + market.ADJUSTED + market.PRICES)):
+            options = replace(options, freq="D", kind=None)  # delistings fall on any day
+    elif options.units and not options.kind and names.isdisjoint(map(key, market.RETURNS)):
         options = replace(options, kind="returns")
     table = tidy_table(upload, options)
     if options.sheet is None and upload.format == "workbook" and len(upload.sheets) > 1:
@@ -113,7 +117,7 @@ def _is_market(table: Table) -> bool:
     # A bare "price" may be a house price index, published months later.
     traded = has(*market.PRICES) and has("open", "volume", *TICKERS)
     return known_column(table) is None and (
-        traded or has(*market.RETURNS, *market.ADJUSTED[:3], *market.CLOSES)
+        traded or has(*market.RETURNS, *market.DELISTINGS, *market.ADJUSTED[:3], *market.CLOSES)
     )
 
 
