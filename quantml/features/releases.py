@@ -82,7 +82,8 @@ def release_days(node: Node, n: int) -> tuple[Days, Days]:
     leaves = sources(node)
     days = np.unique(np.concatenate([pd.unique(source.facts.known_at) for source in leaves]))
     reach = np.maximum.accumulate(reach_of(node, days), axis=1)
-    axis = full_axis(reach[reach > -NEVER], str(node.freq))
+    reached = pd.unique(reach.ravel())
+    axis = full_axis(reached[reached > -NEVER], str(node.freq))
     if node.freq == "D":  # several days may be published at once
         axis = np.union1d(axis, vintages.vintage(node, LAST_DAY).period)
     axis = axis[axis > max(_history_until(source.stored) for source in leaves)]

@@ -187,7 +187,8 @@ def period_forecast(study: Spec, dataset: Dataset, day: int) -> tuple[pd.Period 
     grid = Grid(days, dataset.grid.entities, np.zeros_like(entity), entity)
     outcome = study.target.outcome(clock(study, dataset.timetable, grid, days, days))
     found = periods.to_periods(np.unique(outcome.ends_at), str(study.target.nodes[0].freq)).dropna()
-    return found[0] if len(found) == 1 else None, outcome.published is not None and outcome.published.all()
+    is_published = outcome.published is not None and bool(outcome.published.all())
+    return found[0] if len(found) == 1 else None, is_published
 
 
 def rows_on(dataset: Dataset, day: int) -> slice:

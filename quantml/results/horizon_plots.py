@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -102,7 +103,7 @@ class HorizonPlots:
         drawn = drawing.Drawn()
         names = [name for name in ranking(self._results) if name in table][:MOST_MODELS]
         for name in [*names, *(["benchmark"] if "benchmark" in table else [])]:
-            look = {"color": style.GREY, "linestyle": "--"} if name == "benchmark" else {}
+            look: dict[str, Any] = {"color": style.GREY, "linestyle": "--"} if name == "benchmark" else {}
             (drawn[name],) = ax.plot(table.index, table[name], marker="o", markersize=3, **look)
         return drawing.named(ax, drawn)
 
