@@ -97,12 +97,12 @@ class Dataset:
         if self.decisions_spanned is not None:
             return self.decisions_spanned
         first = self.grid.bounds[:-1][np.diff(self.grid.bounds) > 0]
-        if self.shares_outcomes:
+        ends = self.outcome.ends[first]
+        if self.shares_outcomes or (np.diff(ends[ends < NEVER]) == 0).sum() > len(ends) / 4:
             whole = self.outcome.whole[first]
             waits = (np.searchsorted(self.grid.days, whole) - self.grid.date[first])[whole < LAST_DAY]
             waits = waits[~np.isnan(self.outcomes.to_numpy()[first][whole < LAST_DAY])]
             return max(int(np.quantile(waits, 0.75, method="lower")), 1) if len(waits) else max(len(first), 1)
-        ends = self.outcome.ends[first]
         spans = np.searchsorted(self.grid.days, ends, side="right") - 1 - self.grid.date[first]
         inside = ends <= self.grid.days[-1]
         return max(int(np.median(spans[inside])), 1) if inside.any() else max(len(first), 1)

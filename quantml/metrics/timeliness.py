@@ -19,8 +19,8 @@ def by_days_to_release(losses: pd.DataFrame, decided_at: Days, released_at: Days
     """
     days = released_at - decided_at
     gaps = np.diff(np.unique(decided_at))
-    usual = gaps[gaps < 1.5 * np.median(gaps)] if len(gaps) else [0]
-    steps = days / max(float(np.mean(usual)), _SHORTEST_STEP)
+    usual = gaps[gaps < 1.5 * np.median(gaps)].mean() if len(gaps) else 0
+    steps = days / np.maximum(usual, _SHORTEST_STEP)
     phase = np.angle(np.exp(2j * np.pi * steps).sum()) / (2 * np.pi)
     places, sizes = np.unique(np.round(steps - phase), return_counts=True)
     places = places[sizes >= _SMALLEST_SHARE * sizes.max()]
@@ -55,7 +55,7 @@ def spell_leads(
     spell = np.where(outcome > 0, latest, -1)
     runs = np.flatnonzero(np.diff(values > cutoff, prepend=False, append=False)).reshape(-1, 2)
     found, over = [], -NEVER
-    for k in np.unique(spell[spell >= 0]):
+    for k in np.unique(spell[spell >= 0]).tolist():
         rows, later = np.flatnonzero(spell == k), day[spell > k].min(initial=NEVER)
         over = max(over, stops[k - 1] if k else -NEVER)
         until = max(stops[k], day[rows[-1]] + 1, min(stops[k] + _GRACE, later))

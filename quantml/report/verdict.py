@@ -36,6 +36,7 @@ class Finding:
     headline: str
     tiles: list[Tile] = field(default_factory=list)
     sentences: list[str] = field(default_factory=list)
+    is_more_than_luck: bool = False
 
 
 def forecast_finding(forecasting: ForecastEvaluation, benchmark: str, trials: int = 0) -> Finding:
@@ -63,7 +64,8 @@ def forecast_finding(forecasting: ForecastEvaluation, benchmark: str, trials: in
     headline = _headline(who, measure, scores[measure], luck)
     if measure != skill and scores[skill] < -1e-9:
         headline += " On squared error it lost to its benchmark."
-    return Finding("Forecasts", headline, _forecast_tiles(forecasting, model, skill), sentences)
+    tiles = _forecast_tiles(forecasting, model, skill)
+    return Finding("Forecasts", headline, tiles, sentences, luck == _LUCK[True])
 
 
 def _headline(who: str, measure: str, score: float, luck: str) -> str:

@@ -73,16 +73,18 @@ def _assumptions(notes: Sequence[Note]) -> list[str]:
 
 def _finding(results: Results) -> verdict.Finding:
     """How often some model won, and each horizon's own verdict."""
-    lines, wins = [], 0
+    lines, wins, sure = [], 0, 0
     for horizon, result in results.items():
         forecasting = result.forecast_evaluation
         own = verdict.forecast_finding(forecasting, views.benchmark_name(result), result.models_tried)
         lines.append(f"Horizon {horizon}: {own.headline}")
         best = forecasting.scores.loc[forecasting.ranking[0], forecasting.measure]
-        wins += best > (0.5 if forecasting.measure == "auc" else 0.0) + 1e-9
+        if best > (0.5 if forecasting.measure == "auc" else 0.0) + 1e-9:
+            wins, sure = wins + 1, sure + own.is_more_than_luck
     measure = _first(results).forecast_evaluation.measure
     rival = "chance at ranking outcomes" if measure in ("auc", "rank_ic") else "the benchmark"
-    headline = f"A model beat {rival} at {wins} of {len(results)} horizons."
+    luck = f", at {sure} by more than luck explains" if sure else ", but that could be luck" if wins else ""
+    headline = f"A model beat {rival} at {wins} of {len(results)} horizons{luck}."
     return verdict.Finding("Forecasts", headline, [], lines)
 
 

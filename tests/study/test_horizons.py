@@ -154,6 +154,11 @@ def test_each_horizon_of_a_list_is_its_ordinary_result_and_trial(data):
     assert row["diebold_mariano_p"] == pytest.approx(qm.metrics.diebold_mariano(*pair, horizon=3)["p_value"])
 
 
+def test_errors_overlap_for_as_long_as_decisions_await_the_same_release(data):
+    results = study(data, [0, 1], decide=TWICE_A_MONTH).run()
+    assert [result.horizon for result in results.values()] == [3, 5]
+
+
 def test_accuracy_is_grouped_by_days_to_release(data):
     result = study(data, 0, decide=TWICE_A_MONTH).run()
     table = result.by_days_to_release().xs("walk", level="model")
@@ -184,8 +189,8 @@ def test_horizons_are_saved_loaded_and_reported_together(tmp_path):
 
 def recession(data, n=(3, 6, 12)):
     market = data["sample/Mkt"]
-    features = {"trend": market.compound(6), "risk": market.rolling(6).std()}
-    models = {"logit": LogisticRegression(C=1e4), "mean": qm.Average("logit")}
+    features = {"trend": 100 * market.compound(6), "risk": 100 * market.rolling(6).std()}
+    models = {"logit": LogisticRegression(), "mean": qm.Average("logit")}
     target = qm.ahead(data["nber/recession"], n, how="any", settle=12)
     return qm.Study(features, target, models, qm.month_ends("1960", "2009"), qm.year_ends("2005"), window=240)
 
