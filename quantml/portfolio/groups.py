@@ -16,7 +16,7 @@ from quantml.portfolio.side_inputs import SideInput
 def group_reader(groups: object, days: Days, assets: pd.Index) -> Callable[[int], np.ndarray]:
     """Return a function from the position of a day to each asset's label, or None where it has none."""
     labels, columns = group_table(groups, days, assets)
-    return lambda day: np.where(columns >= 0, labels[min(day, len(labels) - 1), columns], None)
+    return lambda day: np.where(columns >= 0, labels[min(day, len(labels) - 1), columns], np.array(None))
 
 
 def group_table(groups: object, days: Days, assets: pd.Index) -> tuple[np.ndarray, Days]:

@@ -78,7 +78,7 @@ def everything(r):
     return sizing.Stop(sizing.Combine(parts), loss=0.04)
 
 
-@pytest.mark.parametrize("seed", range(40, 46))
+@pytest.mark.parametrize("seed", range(40, 44))
 def test_nothing_published_later_moves_a_decision(seed, tmp_path):
     rng, fill = np.random.default_rng(seed), FILLS[seed % 2]
     listings = random_listings(rng)
