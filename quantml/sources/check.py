@@ -223,7 +223,7 @@ def _revisions(facts: Facts) -> pd.DataFrame:
     own, lasts = np.searchsorted(starts, rebased, side="right") - 1, starts + times
     np.multiply.at(factor, own, valued.value[rebased] / valued.value[rebased - 1])
     times -= np.bincount(own, minlength=len(starts))
-    rows, lasts, factor, times = (column[times > 0] for column in (starts, lasts, factor, times))
+    rows, lasts, factor, times = starts[times > 0], lasts[times > 0], factor[times > 0], times[times > 0]
     first, latest = valued.value[rows] * factor, valued.value[lasts]
     columns = {"period": _periods(valued, rows), "first": first, "latest": latest, "change": latest - first}
     return _frame(valued, rows, latest - first, **columns, times=times)
