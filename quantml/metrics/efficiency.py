@@ -129,7 +129,7 @@ def fluctuation_path(
 def _window_size(window: float, n: int) -> int:
     is_share = isinstance(window, float) and 0 < window < 1
     if not is_share:
-        require_count("window", window, least=2)  # type: ignore[arg-type]
+        require_count("window", window, least=2)
     size = round(window * n) if is_share else int(window)
     if not 2 <= size < n:
         raise InputError(
