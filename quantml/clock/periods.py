@@ -229,6 +229,12 @@ def infer_freq(days: Days, what: str = "dates") -> str:
     return "D"
 
 
+def start_half_years(days: Days) -> bool:
+    """Whether these dates are a run of half-years' first days. Read as quarters, they would end too soon."""
+    days = np.unique(days)
+    return len(days) > 2 and bool((days == start_of(days, "SA")).all()) and infer_freq(days) == "Q"
+
+
 def index_freq(index: pd.Index, what: str = "dates") -> str:
     """The frequency of a pandas index: the one that it carries, else the one that its spacing shows."""
     if isinstance(index, pd.PeriodIndex) and index.freqstr in _SPELLINGS:

@@ -16,7 +16,7 @@ def frequency(period: Days, usual: str, known_at: Days | int | None = None) -> s
     was published before such a fortnight would have ended.
     """
     days = np.unique(period)
-    if usual == "Q" and len(days) > 2 and (days == periods.start_of(days, "SA")).all():
+    if usual == "Q" and periods.start_half_years(days):
         return "SA"
     steps = np.diff(days)
     is_fortnightly = len(days) > 3 and (steps % 14 == 0).all() and np.median(steps) == 14

@@ -240,7 +240,7 @@ class Table:
             raise InputError(
                 f"{self.source} has fewer than two dates, so its frequency is unknown. Pass --freq."
             )
-        return periods.infer_freq(days)
+        return "SA" if periods.start_half_years(days) else periods.infer_freq(days)
 
     def ids(self, name: str, *, allow_missing: bool = False) -> pd.Categorical:
         """A column as ids. Text such as NA or 001004 is kept as it is."""

@@ -150,6 +150,13 @@ def test_half_years_and_fortnights_are_whole_periods(server, tmp_path, route, co
     assert history[-1].end_time.strftime("%F") == end
 
 
+def test_any_table_dated_on_the_first_of_january_and_july_holds_half_years(tmp_path):
+    (tmp_path / "mine.csv").write_text("when,sales\n2019-01-01,1\n2019-07-01,2\n2020-01-01,3\n")
+    (data := Data()).import_files(tmp_path / "mine.csv", name="my/sales", lag="10D")
+    assert data["my/sales"].at(["2020-07-09", "2020-07-10"]).tolist() == [2, 3]
+    assert "semiannual" in str(data.check("my/sales"))
+
+
 def test_fortnights_that_are_published_within_days_are_dated_at_their_end(server):
     days = ["2020-01-01", "2020-01-15", "2020-01-29"]
     server.series["X"] = [(day, f"{day[:-2]}{int(day[-2:]) + 1:02}", OPEN, "1") for day in days]
