@@ -117,7 +117,9 @@ def import_files(
     kind: Annotated[
         str | None,
         option(
-            "--kind", "KIND", "What the values are: returns, adjusted, raw, market, category or membership."
+            "--kind",
+            "KIND",
+            "What the values are: returns, excess_returns, adjusted, raw, market, category or membership.",
         ),
     ] = None,
     units: Annotated[str | None, option("--units", "UNITS", "Of returns: percent or decimal.")] = None,

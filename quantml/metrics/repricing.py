@@ -75,7 +75,9 @@ def capacity_curve(backtest: Backtest, capital: Iterable[float] | None = None) -
 
 
 def _levels(name: str, levels: Iterable[float], least: float) -> Floats:
-    listed = list(levels) if isinstance(levels, Iterable) and not isinstance(levels, str) else [levels]
+    listed: list[object] = (
+        list(levels) if isinstance(levels, Iterable) and not isinstance(levels, str) else [levels]
+    )
     for level in listed or [None]:
         require_number(name, level, least)
     return np.array(listed, float)

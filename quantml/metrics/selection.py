@@ -17,6 +17,7 @@ from quantml.metrics.intervals import sharpe_influence
 from quantml.metrics.returns import beside, deviation, excess
 from quantml.metrics.rows import mean, ratio
 
+_CELLS = 200_000  # splits times strategies, worked on at a time
 _MOST_BLOCKS = 20  # 184,756 splits
 
 
@@ -169,7 +170,7 @@ def overfitting_probability(
         return np.nan
     moments = np.array([[(part**power).sum(axis=0) for part in parts] for power in (0, 1, 2)])
     halves = np.eye(blocks, dtype=bool)[list(combinations(range(blocks), blocks // 2))].max(axis=1)
-    batches = np.array_split(halves, -(-len(halves) // 500))
+    batches = np.array_split(halves, -(-len(halves) // np.clip(_CELLS // gains.shape[1], 1, 500)))
     return sum(_overfitted(batch @ moments, ~batch @ moments) for batch in batches) / len(halves)
 
 

@@ -92,7 +92,7 @@ def import_files(store: Store, paths: Iterable[Input], *, replace: bool = False,
             "option", option, (f.name for f in dataclasses.fields(Options) if f.name != "as_prefix")
         )
     is_excess = options.get("kind") == "excess_returns"
-    chosen = Options(**options | ({"kind": "returns"} if is_excess else {}))
+    chosen = dataclasses.replace(Options(**options), kind="returns") if is_excess else Options(**options)
     if chosen.name is not None:
         store.file(chosen.name)  # refuses a bad name before the work of reading
     readings, skipped = _read_all(list(paths), chosen, store)

@@ -149,7 +149,8 @@ class Sweep:
         """
         result, model = self.result(), self.best_model
         found = dict.fromkeys(["deflated_sharpe", "overfitting_probability", "spa_p"], np.nan)
-        traded, cash, rival, horizon = result.backtest_evaluation, None, 0.0, result.horizon
+        traded, cash, horizon = result.backtest_evaluation, None, result.horizon
+        rival: pd.Series | float | None = 0.0
         if traded is not None:
             found["deflated_sharpe"] = self.table["deflated_sharpe"].iloc[self._best_row]
             cash, horizon = traded.cash, 1
