@@ -68,8 +68,10 @@ class Dataset:
 
     @cached_property
     def is_yes_or_no(self) -> bool:
-        """Whether every known outcome is 0 or 1."""
+        """Whether every known outcome is 0 or 1. Until there is one, the last fit's vintage may tell."""
         outcomes = self.outcomes.to_numpy()
+        if self.rows.vintages is not None and np.isnan(outcomes).all():
+            outcomes = self.rows.vintages(self.fit_days[-1:], None).labels
         return bool(((outcomes == 0) | (outcomes == 1) | np.isnan(outcomes)).all())
 
     @cached_property

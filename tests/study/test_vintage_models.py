@@ -53,6 +53,12 @@ def test_a_function_is_handed_the_ragged_vintage_and_nothing_later(data, facts):
     }
 
 
+def test_a_nowcast_is_an_amount_before_any_outcome_is_known(data, facts):
+    result = replace(study(data.as_of("2002-01-31")), decide=["2002-01-31"]).run()
+    assert result.task == "regression"
+    assert result.benchmark.iloc[0] == pytest.approx(economy.vintage(facts, "q/gdp", "2002-01-31").mean())
+
+
 def test_a_model_is_fitted_on_the_refit_dates_and_its_window(data):
     class Dates(qm.models.VintageModel):
         def fit(self, vintage):
