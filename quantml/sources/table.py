@@ -210,7 +210,13 @@ class Table:
 
     def numbers(self, name: str, missing: Sequence[str] = ()) -> Floats:
         """A column as floats, NaN where empty or one of `missing`. A cell such as 5% is 0.05."""
-        return cells.numbers(whole(self.columns[name]), self.where(name), self._mark, missing)
+        column = whole(self.columns[name])
+        return cells.numbers(column, self.where(name), self._mark if cells.is_text(column) else None, missing)
+
+    def is_numeric(self, name: str) -> bool:
+        """Whether a column is typed as floats and starts with one, so that its cells need no inspection."""
+        column = self.columns[name]
+        return bool(column.type == pa.float64() and len(column) and pd.notna(column[0].as_py()))
 
     def matrix(self, names: Sequence[str]) -> Floats:
         """Several columns as floats, row by column."""

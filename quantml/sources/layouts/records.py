@@ -140,7 +140,9 @@ def to_records(table: Table, unused: tuple[str, ...] = ()) -> Records:
         None if entity is None else table.ids(entity),
         None if known is None else table.dates(known, allow_missing=True, intraday=True),
         {name: table.numbers(name) for name in names},
-        frozenset(name for name in names if any("%" in cell for cell in table.sample(name))),
+        frozenset(
+            name for name in names if not table.is_numeric(name) and "%" in "".join(table.sample(name))
+        ),
         remarks=[*table.remarks, *remarks],
     )
     records = in_entity_order(_unpaired(records, unused) if any(map(_PAIR.fullmatch, names)) else records)
@@ -175,7 +177,7 @@ def value_columns(
     if table.options.columns:
         return [table.require(name) for name in table.options.columns], []
     candidates = [name for name in table.names if name not in taken and key(name) not in _ID_KEYS]
-    samples = {name: table.sample(name) for name in candidates}
+    samples = {name: ["1"] if table.is_numeric(name) else table.sample(name) for name in candidates}
     names = [
         name
         for name, sample in samples.items()
