@@ -11,8 +11,8 @@ from quantml.facts.build import from_columns
 from quantml.facts.table import LABEL, Facts, Info
 from quantml.sources import cells
 from quantml.sources.layouts.records import ENTITIES, date_column, entity_column, known_column
+from quantml.sources.layouts.shapes import tidy_table
 from quantml.sources.options import Options, Reading
-from quantml.sources.shapes import tidy_table
 from quantml.sources.table import Table, key
 from quantml.sources.upload import Upload
 

@@ -22,10 +22,10 @@ from quantml.sources.layouts.records import (
     known_column,
     to_records,
 )
+from quantml.sources.layouts.shapes import tidy_table
 from quantml.sources.layouts.timing import AT_CLOSE, Timing, undated
 from quantml.sources.options import Options, Reading
 from quantml.sources.pooling import Piece
-from quantml.sources.shapes import tidy_table
 from quantml.sources.table import Table, key
 from quantml.sources.upload import Upload
 
