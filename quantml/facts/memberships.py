@@ -62,9 +62,8 @@ def joint_form(old: Info, new: Info) -> dict[str, object]:
 
 def _is_plain(facts: Facts) -> bool:
     is_membership = facts.info.kind == "membership" and facts.freq == "D"
-    return (
-        is_membership and np.array_equal(facts.period, facts.known_at) and np.isin(facts.value, (0, 1)).all()
-    )
+    is_flag = bool(np.isin(facts.value, (0, 1)).all())
+    return is_membership and is_flag and np.array_equal(facts.period, facts.known_at)
 
 
 def _alternates(facts: Facts) -> bool:

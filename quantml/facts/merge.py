@@ -213,8 +213,8 @@ def _is_full(old: Facts, new: Facts) -> Mask:
     """By entity, whether `new`'s first release is a full vintage, or rebases the stored one."""
     standing, restated = _restated(old, new)
 
-    def count(rows: Mask) -> Floats:
-        return np.bincount(standing.entity, rows, old.width)
+    def count(rows: Mask) -> Days:
+        return np.bincount(standing.entity[rows], minlength=old.width)
 
     listed = count(~np.isnan(restated))
     is_rebased = shows_rebasing(standing.entity, standing.value, restated, old.width)

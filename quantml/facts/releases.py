@@ -9,7 +9,7 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError
-from quantml.facts.build import from_columns, in_order, same_values, stack
+from quantml.facts.build import from_columns, in_order, same_values, stack, with_evident_kind
 from quantml.facts.table import Facts, Info, same_as_previous
 
 FILINGS = "filings"  # in `Info.extra`: each release is one report, which speaks only for what it lists
@@ -48,7 +48,7 @@ def published(
     """
     freq = periods.parse_freq(freq, period)
     facts = from_columns(name, freq, period, known_at, value, info, entity)
-    if info.is_state or info.kind == "forecast":
+    if with_evident_kind(facts).info.is_state or info.kind == "forecast":
         return facts
     # With row numbers for values, no row is dropped as a repeat.
     listed = from_columns(name, freq, period, known_at, np.arange(len(value)), Info("forecast"), entity)
@@ -66,7 +66,9 @@ def published(
 
 def _concatenated(first: Facts, second: Facts) -> Facts:
     names = ("entity", "period", "known_at", "value")
-    columns = {name: np.concatenate([getattr(first, name), getattr(second, name)]) for name in names}
+    columns: dict[str, Any] = {
+        name: np.concatenate([getattr(first, name), getattr(second, name)]) for name in names
+    }
     return in_order(replace(first, **columns))
 
 
@@ -85,6 +87,8 @@ def _require_measured(name: str, listed: Facts, stated: Days) -> None:
             periods.start_of(listed.period, "M") + 2 * _WEEK, np.where(is_start, listed.period, own)
         )
     early = (listed.known_at < earliest) & ~np.isnan(listed.value)
+    if listed.info.kind in ("returns", "price") and listed.entities is not None:
+        early[listed.bounds[1:] - 1] = False  # an asset's last period ends on the day of its exit
     if early.any():
         row = int(early.argmax())
         raise InputError(

@@ -64,7 +64,7 @@ def _repeated_headers(block: Block) -> list[int]:
     if not names or not cells.is_text(column) or pc.index(column, names[0]).as_py() < 0:
         return []
     rows = np.flatnonzero(np.asarray(pc.equal(column, names[0]).fill_null(False)))
-    return [int(row) for row in rows if _names(block.row(row, _LOOKED_AT)) == names]
+    return [row for row in rows.tolist() if _names(block.row(row, _LOOKED_AT)) == names]
 
 
 def _headers_after_gaps(block: Block) -> list[int]:

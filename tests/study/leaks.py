@@ -11,6 +11,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import quantml as qm
+from quantml.clock import periods
+from quantml.facts.build import from_columns
+from quantml.facts.store import Store
+from quantml.facts.table import Info
 
 MARKET = {"assets": 40, "periods": 96, "start": "2004", "seed": 3}
 LEAKS, HONEST = {}, {}
@@ -79,9 +83,10 @@ def plant(data):
     stored(data, "bad/sentiment", market.shift(-1) + 0.7 * market.std() * noise)
     stored(data, "bad/next_returns", returns.shift(-1))
     stored(data, "bad/next_macro", data["sim/macro"].as_of().shift(-3))
-    early = pd.DataFrame({"period": market.index, "known_at": market.index.start_time})
-    data.add("bad/early_market", early.assign(value=market.to_numpy()), kind="returns")
-    data.add("bad/observation_dates", early.assign(value=noise))
+    # data.add refuses these two, but a store written by an earlier release may hold them.
+    starts = periods.to_days(market.index.start_time)
+    for name, values, kind in (("early_market", market, "returns"), ("observation_dates", noise, "series")):
+        Store(data.path).add({f"bad/{name}": from_columns(name, "M", starts, starts, values, Info(kind))})
     data.add("bad/survivors", returns.dropna(axis=1), kind="returns")
 
 

@@ -12,7 +12,7 @@ column for each value.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, takewhile
 
@@ -68,7 +68,8 @@ def _is_heading(row: list[str]) -> bool:
 
 def _spanned(row: Sequence[str]) -> list[str]:
     """A merged cell has its text in the first of its columns."""
-    return [row[0], *accumulate(row[1:], lambda last, cell: cell or last)]
+    spanned: Iterator[str] = accumulate(row[1:], lambda last, cell: cell or last)
+    return [row[0], *spanned]
 
 
 def _paired_names(rows: Grid) -> list[str] | None:
@@ -147,7 +148,7 @@ def _periods_down(table: Table) -> Table:
         return _with_one_date(long)
     roles = _label_roles(table, labels)
     for role in roles.values():
-        rows = np.flatnonzero(np.asarray(table.columns[role].is_null()))
+        rows = np.flatnonzero(np.asarray(table.columns[role].is_null())).tolist()
         table = table.take(~np.isin(np.arange(len(table)), [row for row in rows if _is_margin(table, row)]))
     return _melted(table, roles, dated, "date")
 
