@@ -58,11 +58,10 @@ def _of_returns(name: str, facts: Facts) -> Iterator[str]:
             f"{moves.describe_move(facts.value[rows[0]])} "
             f"({len(rows):,} such). If so, correct the file and import it with --replace."
         )
-    if len(days := _lost_joints(facts)):
+    if len(rows := _lost_joints(facts)):
         yield (
-            f"Nothing has a return just before {periods.period_text(days[0], facts.freq)} ({len(days):,} "
-            "such). If two files met there, the move between them was lost. Import all the files again, at "
-            "once."
+            f"A return is missing just before that of {facts.describe_row(rows[0])} ({len(rows):,} such). If "
+            "two files met there, the move between them was lost. Import all the files again, at once."
         )
     try:
         require_whole_moves(name, facts, None)
@@ -71,15 +70,16 @@ def _of_returns(name: str, facts: Facts) -> Iterator[str]:
 
 
 def _lost_joints(facts: Facts) -> Days:
-    """The periods before which the whole table lacks one: for daily data, the first weekday of a month."""
-    days = distinct_days(facts.period)
+    """The rows before which a file may have begun: after a missing period, or a month's first weekday."""
+    rows = gaps.rows_after_gaps(facts, 1)
+    before, after = facts.period[rows - 1], facts.period[rows]
     if facts.freq != "D":
-        is_late = np.diff(periods.period_number(days, facts.freq)) > 1
-        eve = periods.start_of(days[1:], facts.freq) - 1
-        return np.asarray(days[1:][is_late & ~np.isin(eve, gaps.spanned_periods(facts))])
-    first = periods.start_of(days[1:], "M")
-    is_turn = days[:-1] < first
-    # New Year's Day is a holiday nearly everywhere, and so is the Monday after one on a Sunday.
-    opening = np.where(periods.period_number(first, "M") % 12 == 0, first + 1 + (weekday(first) == 6), first)
-    start, stop = (day.astype("datetime64[D]") for day in (np.minimum(opening, days[1:]), days[1:]))
-    return np.asarray(days[1:][is_turn & (np.busday_count(start, stop) > 0)])
+        eve = periods.start_of(after, facts.freq) - 1
+        is_lacking = ~np.isin(eve, np.append(distinct_days(facts.period), gaps.spanned_periods(facts)))
+        return rows[(eve > before) & is_lacking]
+    first = periods.start_of(after, "M")
+    is_turn = (before < first) & (first - before < 5)
+    missed = np.busday_count(*(day.astype("datetime64[D]") for day in (np.maximum(first, before + 1), after)))
+    if (missed[~is_turn] > 0).any():  # the market has holidays, and so New Year's Day
+        missed -= (periods.period_number(first, "M") % 12 == 0) & (weekday(first) != 5)
+    return rows[is_turn & (missed == 1)]

@@ -20,8 +20,7 @@ from quantml.facts.store import Store
 from quantml.facts.table import Facts, require_same_shape
 from quantml.sources import pieces
 from quantml.sources.options import Reading, is_whole_name
-
-Part = tuple[str, str | None, Facts]  # the file, the entity that it stands for, and its facts
+from quantml.sources.pieces import Part
 
 
 def join(
@@ -36,12 +35,16 @@ def join(
         for target, facts in reading.facts.items():
             if len(facts) or len(reading.facts) == 1 or isinstance(facts, Priced):
                 parts[target].append((file, label, facts))
+    parts = {target: kept for target, of_name in parts.items() if (kept := pieces.proven(of_name))}
     if name is not None and is_whole_name(name, [target.removeprefix(f"{name}/") for target in parts]):
         parts = dict.fromkeys([name], *parts.values())
     # A field that only one of several tickers has, such as a raw price, belongs to their panel too.
     is_panel = len({label for label in labels if label is not None}) > 1 and f"{name}/returns" in parts
     is_panel |= name is not None and _is_stored_panel(f"{name}/returns", store, overwriting)
-    joined, ids = {}, cache(lambda label: pd.Index([label], name="entity"))
+    joined, ids = (
+        {},
+        cache(lambda label: pd.Index([label], object if isinstance(label, str) else None, name="entity")),
+    )
     for target, of_name in parts.items():
         is_market = is_panel and of_name[0][2].info.timing == "close"
         facts = _joined(target, _as_panel_rows(target, of_name, store, overwriting, is_market, ids))

@@ -1,7 +1,8 @@
 """Files of market data as pieces of one history: whose they are, and what in them is new."""
 
 import re
-from dataclasses import replace
+from collections import defaultdict
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -9,12 +10,15 @@ import pandas as pd
 
 from quantml.clock import periods
 from quantml.clock.calendar import LONGEST_CLOSURE
-from quantml.clock.periods import NEVER
+from quantml.clock.periods import NEVER, Mask
 from quantml.facts.build import with_entities
 from quantml.facts.levels import Priced
 from quantml.facts.table import Facts, union_entities
 from quantml.sources.options import Reading
 
+Part = tuple[str, str | None, Facts]  # the file, the entity that it stands for, and its facts
+
+MANY_SPLITS = 10  # entities whose splits show in a column, and so prove it raw for those that had none
 _DATE = r"(?:19|20)\d\d(?:[-_. ]?(?:\d\d|[qh]\d)){0,2}"
 _DATES = rf"({_DATE})(?:(?:[-_ ]|[-_ ]?to[-_ ]?){_DATE})?"
 _DATED = (re.compile(rf"(?:^|[-_ .]+|(?<=[a-z])){_DATES}$", re.I), re.compile(rf"^{_DATES}[-_ ]+", re.I))
@@ -23,6 +27,41 @@ _NUMBERED = re.compile(r" ?\(\d+\)$|(^|[-_ ]+)(part|piece|chunk)[-_ ]?\d+$", re.
 _TOLERANCE = dict.fromkeys(("price", "volume", "dividend"), 1e-6) | dict.fromkeys(
     ("open_ratio", "high_ratio", "low_ratio", "vwap_ratio", "dollar_volume"), 0.01
 )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Unproven(Facts):
+    """Levels that count only where the close is raw. `proven` marks the entities that show it here."""
+
+    proven: Mask
+    header: tuple[str, ...]
+
+    @classmethod
+    def of(cls, facts: Facts, proven: Mask, header: list[str]) -> "Unproven":
+        """Mark these facts."""
+        rows = facts.entity, facts.period, facts.known_at, facts.value
+        return cls(facts.freq, facts.entities, *rows, facts.info, proven=proven, header=tuple(header))
+
+
+def proven(parts: list[Part]) -> list[Part]:
+    """The parts less the levels that no file with the same columns proves raw."""
+
+    def ids(label: str | None, facts: Facts) -> np.ndarray:
+        return np.array([label] if facts.entities is None else facts.entities, object)
+
+    shown: dict[tuple[str, ...], set[object]] = defaultdict(set)
+    for _, label, facts in parts:
+        if isinstance(facts, Unproven):
+            shown[facts.header].update(ids(label, facts)[facts.proven])
+    kept = []
+    for file, label, facts in parts:
+        if isinstance(facts, Unproven) and len(raw := shown[facts.header]) < MANY_SPLITS:
+            is_raw = np.array([one in raw for one in ids(label, facts)])
+            if not is_raw.any():
+                continue
+            facts = facts.take(is_raw[facts.entity])
+        kept.append((file, label, facts))
+    return kept
 
 
 def owners(readings: list[Reading], stored: set[str]) -> list[str | None]:

@@ -207,3 +207,11 @@ def test_replacing_one_ticker_keeps_the_levels_of_the_others():
         flat("A", 11, "2021-03-01", "2021-03-05"), flat("B", 90, "2021-03-01", "2021-03-05"), name="p"
     )
     assert data["p/returns"].as_of().sum().tolist() == pytest.approx([0.1, -0.1])
+
+
+def test_files_imported_together_prove_a_close_raw_for_each_other():
+    data, close = qm.Data(), np.where(DAYS < "2021-03-10", 100, 25)
+    split = pd.DataFrame({"Date": DAYS, "Close": close, "Adj Close": 24.0})
+    files = {"A_part1": split[:20], "A_part2": split[20:], "B": split.assign(Close=25)}
+    data.import_files(*(saved(table, f"{name}.csv") for name, table in files.items()), name="p")
+    assert data["p/price"].as_of().to_dict("list") == {"A": close.tolist()}

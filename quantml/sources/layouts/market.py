@@ -19,6 +19,7 @@ from quantml.sources.layouts.raw import raw_rows
 from quantml.sources.layouts.records import Records
 from quantml.sources.layouts.timing import AT_CLOSE, Timing
 from quantml.sources.options import Options
+from quantml.sources.pieces import Unproven
 from quantml.sources.table import key
 
 __all__ = ["ADJUSTED", "CLOSES", "DELISTINGS", "PRICES", "RETURNS", "UNUSED", "market_facts"]
@@ -88,10 +89,13 @@ def market_facts(
                 return {}, used
             records, returns = kept, _returns(kept, header, options)
     records.remarks.extend(returns.notes)
+    # Whether a close is raw may show only in another of the files, so that verdict waits for them all.
+    is_pending = options.as_prefix and options.kind is None and not records.find(*columns.SPLITS)
+    is_pending = is_pending and bool(close and (given or adjusted)) and records.known_at is None
     if close is not None and options.kind is None:
-        records.remarks.append(_price_remark(records, close, returns.is_raw))
+        records.remarks.append(_price_remark(records, close, returns.is_raw, is_pending))
     wanted = {"returns": (returns.values, {"kind": "returns", "notes": returns.notes})}
-    wanted |= _beside_returns(records, header, returns.is_raw)
+    wanted |= _beside_returns(records, header, returns.is_raw | is_pending)
     fields = {}
     rows = None if records.known_at is not None else _Rows.of(records, timing)
     for name, (values, info) in wanted.items():
@@ -101,6 +105,10 @@ def market_facts(
             fields[name] = rows.facts(values, info)
     if returns.values is not None and rows is not None:
         fields["returns"] = _with_levels(records, rows, fields["returns"], returns, options)
+        if is_pending:
+            proven = np.bincount(rows.index.entity, returns.is_raw[rows.order], rows.index.width) > 0
+            for name in fields.keys() & {"price", "volume", "dividend"}:
+                fields[name] = Unproven.of(fields[name], proven, header)
     if records.find(*DELISTINGS):
         fields[delistings.FIELD] = _delistings(records, options)
     return {name: one for name, one in fields.items() if len(one) or isinstance(one, Priced)}, used
@@ -144,9 +152,14 @@ def _beside_returns(records: Records, header: list[str], is_raw: Mask) -> dict[s
     }
 
 
-def _price_remark(records: Records, close: str, is_raw: Mask) -> str:
+def _price_remark(records: Records, close: str, is_raw: Mask, is_pending: bool) -> str:
     if is_raw.all():
         return f"{close!r} is taken as the raw price of its day. If it is adjusted, pass --kind adjusted."
+    if is_pending:
+        return (
+            f"A price and share volume are stored only where splits show that {close!r} is raw. If it is the "
+            "price quoted on each day, pass --kind raw."
+        )
     others = ""
     if is_raw.any() and records.entity is not None:
         ids = records.entity[~is_raw].unique()

@@ -9,9 +9,8 @@ from quantml.facts.moves import SPLITS
 from quantml.sources.layouts import bars, columns
 from quantml.sources.layouts.records import Records
 from quantml.sources.options import Options
+from quantml.sources.pieces import MANY_SPLITS
 from quantml.sources.table import key
-
-_MANY = 10  # entities whose splits show in a column, and so prove it raw for those that had none
 
 
 def raw_rows(
@@ -39,7 +38,7 @@ def raw_rows(
     shown = (
         np.bincount(entity[_shows_a_split(records, close, changes, returns)], minlength=entity[-1] + 1) > 0
     )
-    return np.asarray((shown | (shown.sum() >= _MANY))[entity])
+    return np.asarray((shown | (shown.sum() >= MANY_SPLITS))[entity])
 
 
 def _follows_splits(ratio: Floats, change: Floats) -> Floats:
