@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+import quantml as qm
+
 FREQUENCIES = {"M": 30, "Q": 91, "D": 1, "W-FRI": 7}
 
 
@@ -46,6 +48,18 @@ def _running_peak(x):
     return x.cummax()
 
 
+def _r2(values):
+    return np.corrcoef(values, range(len(values)))[0, 1] ** 2 if np.ptp(values) else np.nan
+
+
+def _less(x, y):
+    return x - y
+
+
+def _against_the_rest(x, y):
+    return x.sub(x.mean(axis=1), axis=0).add(y, axis=0)
+
+
 # Each step is written twice: for a feature, and for a pandas object on an axis without holes.
 STEPS = [
     (lambda f: f.lag(2), lambda x: x.shift(2)),
@@ -64,6 +78,40 @@ STEPS = [
     (lambda f: f > 0.123, lambda x: (x > 0.123).astype(float).where(x.notna())),
     (lambda f: f.pipe(_running_peak, causal=True), _running_peak),
     (lambda f: f.pipe(_centred), _centred),
+    (lambda f: f.rolling(3).argmax(), lambda x: x.rolling(3).apply(np.argmax, raw=True)),
+    (lambda f: f.rolling(3).argmin(), lambda x: x.rolling(3).apply(np.argmin, raw=True)),
+    (lambda f: f.rolling(3).slope(), lambda x: x.diff(2) / 2 + 0 * x.shift()),
+    (lambda f: f.rolling(3).r2(), lambda x: x.rolling(3).apply(_r2, raw=True)),
+    (lambda f: f.rolling(3).residual(), lambda x: x.diff().diff() / 6),
+    (lambda f: f.rolling(3).decay(), lambda x: (3 * x + 2 * x.shift() + x.shift(2)) / 6),
+    (lambda f: f.cumsum(), lambda x: x.cumsum()),
+    (lambda f: f.cummax(), lambda x: x.cummax()),
+    (lambda f: (f - 0.123).sign(), lambda x: np.sign(x - 0.123)),
+    (lambda f: qm.maximum(f, f.lag(), -1), lambda x: np.maximum(x, x.shift()).clip(lower=-1)),
+    (lambda f: qm.minimum(0.5, f), lambda x: x.clip(upper=0.5)),
+    (lambda f: qm.where(f > 0.123, f, -2 * f), lambda x: x.where(x > 0.123, -2 * x)),
+    (lambda f: f.where(f > -0.9).lag(), lambda x: x.where(x > -0.9).shift()),
+    (lambda f: f.log().fillna(0.5).diff(), lambda x: np.log(x.where(x > 0)).fillna(0.5).diff()),
+    (lambda f: f.log().fillna(f).lag(), lambda x: np.log(x.where(x > 0)).fillna(x).shift()),
+    (lambda f: f.pipe(_less, f.lag(), causal=True), lambda x: x.diff()),
+]
+
+# Each takes a panel with the entity "x", and any feature of its frequency, and gives such a panel.
+PANEL_STEPS = [
+    lambda p, other: p.rank(),
+    lambda p, other: p.zscore().fillna(0),
+    lambda p, other: p.winsorize(0.2).neutralize(),
+    lambda p, other: p.fill_median().top(2),
+    lambda p, other: p.fillna(other),
+    lambda p, other: p.latest() * other,
+    lambda p, other: p - p.across("mean"),
+    lambda p, other: p.across("sum", by=other > 0, weights=p.abs()),
+    lambda p, other: p.rolling(3, 2).cov(p.across("median")),
+    lambda p, other: p - p["x"].lag(),
+    lambda p, other: p.rank()[["x"]] + p,
+    lambda p, other: qm.panel({"x": p["x"].lag(), "y": p.across("max").lag(), "z": p["x"].diff()}),
+    lambda p, other: qm.panel({"x": p.rank()["x"], "w": p.across("count")}),
+    lambda p, other: p.pipe(_against_the_rest, other, causal=True),
 ]
 
 

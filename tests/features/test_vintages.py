@@ -13,12 +13,12 @@ from tests.histories import FREQUENCIES, STEPS, expression, history, rewritten_a
 SLOWER = {"D": "W", "W-FRI": "M", "M": "Q", "Q": "Y"}
 
 
-def world(seed):
+def world(seed, length=40):
     rng = np.random.default_rng(seed)
     freq = list(FREQUENCIES)[seed % 4]
     style = rng.choice(["close", "late", "revised", None])
-    frames = {name: history(rng, freq, ids[rng.integers(2)], style=style) for name, ids in ENTITIES.items()}
-    days = np.unique(rng.integers(0, 44 * FREQUENCIES[freq] + 14, 45))
+    frames = {name: history(rng, freq, ids[rng.integers(2)], length, style) for name, ids in ENTITIES.items()}
+    days = np.unique(rng.integers(0, (length + 4) * FREQUENCIES[freq] + 14, 45))
     return rng, freq, frames, pd.Timestamp("2000-01-03") + pd.to_timedelta(days, "D")
 
 
