@@ -9,10 +9,10 @@ from quantml.features.panels import REDUCTIONS
 
 _TO_PANDAS = "To get its values as a pandas object, call .as_of() or .at(dates)."
 _OF_WINDOWS = {"skew": "", "kurt": "", "argmax": "", "argmin": "", "quantile": "0.9", "corr": "y", "cov": "y"}
-_KEEP_THE_INDEX = ("interpolate", "bfill", "round", "isna", "notna", "isnull", "notnull")
+_KEEP_THE_INDEX = ("interpolate", "bfill", "isna", "notna", "isnull", "notnull")
 _INSTEAD = {
     "shift": ".lag(n)",
-    "expanding": ".rolling(100_000, min_periods=1)",
+    "expanding": ".rolling(100_000, min_periods=1).mean() or another statistic",
     "mask": ".where(~condition)",
     "sqrt": "feature ** 0.5",
     "pow": "feature ** n",

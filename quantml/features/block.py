@@ -15,8 +15,8 @@ from quantml.clock.schedules import Dates
 from quantml.errors import InputError, UnknownNameError, require_count, suggest
 from quantml.features import reading
 from quantml.features.feature import Feature, Span, node_of
-from quantml.features.history import periodic
-from quantml.features.nodes import Node, Source, sources, with_sources
+from quantml.features.history import Within, periodic
+from quantml.features.nodes import Node, Source, reduce, with_sources
 from quantml.features.whole_sample import Factor, PrincipalComponents, WithoutOutliers
 
 _MOST_FEATURES = 20_000
@@ -221,7 +221,13 @@ class FeatureBlock(Mapping[str, Feature]):
 
 def is_optional(node: Node) -> bool:
     """Whether an expression comes from a block, so that a study goes on where it has no value."""
-    return all(source.optional for source in sources(node))
+
+    def visit(part: Node, *inputs: bool) -> bool:
+        if isinstance(part, Source):
+            return part.optional
+        return inputs[0] if isinstance(part, Within) else all(inputs)  # its universes do not count
+
+    return reduce(node, visit)
 
 
 def block_name(source: Source) -> str:

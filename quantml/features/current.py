@@ -16,7 +16,8 @@ from quantml.facts.table import blocks
 from quantml.features import cross_section, nodes, vintages
 from quantml.features.grid import Grid
 from quantml.features.nodes import Node, Plan, Source, is_leaf, require_vintage, walk, with_inputs
-from quantml.features.operators import Pipe, reach_of, settled_reach
+from quantml.features.operators import reach_of, settled_reach
+from quantml.features.pipes import Pipe
 
 
 @dataclass(frozen=True, eq=False, repr=False)

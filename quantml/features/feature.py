@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from numbers import Real
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -17,37 +17,16 @@ from quantml.clock.schedules import Dates
 from quantml.errors import InputError, LookAheadError, require_count
 from quantml.execution.binding import bound
 from quantml.features import advice, cross_section, panels, reading, releases
+from quantml.features.arithmetic import Arithmetic
+from quantml.features.arithmetic import node_of as node_of
 from quantml.features.current import CrossSection, Latest, current, with_latest
-from quantml.features.history import operand, periodic, together
-from quantml.features.nodes import Node, sources, with_lag
-from quantml.features.operators import FILLNA, POINTWISE, Cumulative, ForwardFill, Lag, Pipe, Pointwise
+from quantml.features.history import periodic, together
+from quantml.features.nodes import Node, with_lag
+from quantml.features.operators import Cumulative, ForwardFill, Lag
+from quantml.features.pipes import Pipe
 from quantml.features.statistics import EwmWindow, Resampler, RollingWindow
 
 Span = str | float | timedelta | np.timedelta64  # a number counts days
-
-_UFUNCS: dict[np.ufunc, str] = {
-    **{function: form for form, function in POINTWISE.items() if isinstance(function, np.ufunc)},
-    **{np.power: "({} ** {})", np.equal: "({} == {})", np.not_equal: "({} != {})"},
-    **{np.less: "({} < {})", np.less_equal: "({} <= {})"},
-    **{np.fabs: "{}.abs()", np.greater: "({} > {})", np.greater_equal: "({} >= {})"},
-}
-_FORMULAS: dict[np.ufunc, Callable[[Feature], Feature]] = {
-    np.sqrt: lambda x: x**0.5,
-    np.square: lambda x: x * x,
-    np.log1p: lambda x: (1 + x).log(),
-    np.expm1: lambda x: x.exp() - 1,
-}
-
-
-def _is_scalar_array(value: object) -> bool:
-    return isinstance(value, np.ndarray) and not value.ndim
-
-
-def _operator(form: str, *, reflected: bool = False) -> Callable[[Feature, Feature | float], Feature]:
-    def method(self: Feature, other: Feature | float) -> Feature:
-        return pointwise(form, other, self) if reflected else pointwise(form, self, other)
-
-    return method
 
 
 def _cumulative(stat: str, word: str) -> Callable[[Feature], Feature]:
@@ -59,7 +38,7 @@ def _cumulative(stat: str, word: str) -> Callable[[Feature], Feature]:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Feature:
+class Feature(Arithmetic):
     """A series or panel, and what to compute from it. Get one with `data["source/field"]`.
 
     It always means: take what was known on the date, compute along periods inside that vintage, keep the
@@ -73,16 +52,6 @@ class Feature:
     >>> round(float(inflation.at(["2009-01-31"]).iloc[0]), 4)
     0.0176
     """
-
-    node: Node
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Feature:
-        """Serves `np.log(feature)` and `np.float64(2) * feature`."""
-        if ufunc in _FORMULAS and method == "__call__" and not options:
-            return _FORMULAS[ufunc](self)
-        if ufunc not in _UFUNCS or method != "__call__" or options:
-            raise TypeError(f"np.{ufunc.__name__} cannot take a feature. {advice.for_ufunc(ufunc, method)}")
-        return pointwise(_UFUNCS[ufunc], *(x.item() if _is_scalar_array(x) else x for x in inputs))
 
     # Reading
 
@@ -214,11 +183,13 @@ class Feature:
 
     def diff(self, n: int = 1) -> Feature:
         """Take the change over `n` periods, counted as in `lag`."""
-        return self - self.lag(n)
+        along = Feature(periodic(self.node))
+        return along - along.lag(n)
 
     def pct_change(self, n: int = 1) -> Feature:
         """Take the growth over `n` periods, counted as in `lag`, as a decimal."""
-        return self / self.lag(n) - 1
+        along = Feature(periodic(self.node))
+        return along / along.lag(n) - 1
 
     def compound(self, n: int, min_periods: int | None = None) -> Feature:
         """Chain the last `n` simple returns into one.
@@ -305,43 +276,6 @@ class Feature:
 
         return build
 
-    # Value by value
-
-    def log(self) -> Feature:
-        """Take the natural logarithm."""
-        return pointwise("{}.log()", self)
-
-    def exp(self) -> Feature:
-        """Take the exponential."""
-        return pointwise("{}.exp()", self)
-
-    def abs(self) -> Feature:
-        """Take the absolute value."""
-        return pointwise("{}.abs()", self)
-
-    def sign(self) -> Feature:
-        """Take the sign: -1, 0 or 1."""
-        return pointwise("{}.sign()", self)
-
-    def round(self, decimals: int = 0) -> Feature:
-        """Round to this many `decimals`, up to 15 either way."""
-        if not (isinstance(decimals, int | np.integer) and abs(decimals) <= 15):
-            raise InputError(f"decimals must be a whole number from -15 to 15, not {decimals!r}.")
-        return pointwise("{}.round({})", self, decimals)
-
-    def clip(self, lower: float | None = None, upper: float | None = None) -> Feature:
-        """Limit values to the range from `lower` to `upper`. Either may be left out."""
-        bounds = -np.inf if lower is None else lower, np.inf if upper is None else upper
-        return pointwise("{}.clip({}, {})", self, *bounds)
-
-    def where(self, condition: Feature) -> Feature:
-        """Take the latest value where the feature `condition` is true; elsewhere it is missing."""
-        return pointwise("{}.where({})", Feature(current(self.node)), condition)
-
-    def fillna(self, value: Feature | float) -> Feature:
-        """Take the latest value, or `value` (a number or a feature) where there is none."""
-        return pointwise(FILLNA, Feature(current(self.node)), value)
-
     # Across the entities of each date's universe, on their latest values
 
     def rank(self) -> Feature:
@@ -411,34 +345,6 @@ class Feature:
     def _across(self, name: str, operator: Callable[..., Any], *options: Any) -> Feature:
         return Feature(CrossSection((current(self.node),), name, operator, options))
 
-    __add__, __radd__ = _operator("({} + {})"), _operator("({} + {})", reflected=True)
-    __sub__, __rsub__ = _operator("({} - {})"), _operator("({} - {})", reflected=True)
-    __mul__, __rmul__ = _operator("({} * {})"), _operator("({} * {})", reflected=True)
-    __truediv__, __rtruediv__ = _operator("({} / {})"), _operator("({} / {})", reflected=True)
-    __pow__, __rpow__ = _operator("({} ** {})"), _operator("({} ** {})", reflected=True)
-    __lt__, __le__ = _operator("({} < {})"), _operator("({} <= {})")
-    __gt__, __ge__ = _operator("({} > {})"), _operator("({} >= {})")
-    __eq__, __ne__ = _operator("({} == {})"), _operator("({} != {})")  # type: ignore[assignment]
-    __hash__ = object.__hash__
-    __abs__ = abs
-
-    def __and__(self, other: Feature) -> Feature:
-        return _logical("({} & {})", self, other)
-
-    def __or__(self, other: Feature) -> Feature:
-        return _logical("({} | {})", self, other)
-
-    def __invert__(self) -> Feature:
-        return pointwise("~{}", self)
-
-    def __neg__(self) -> Feature:
-        return pointwise("-{}", self)
-
-    def __bool__(self) -> NoReturn:
-        raise TypeError(
-            "A feature has no single truth value. Combine conditions with &, | and ~, in brackets."
-        )
-
     if not TYPE_CHECKING:  # so that a type checker still catches a misspelt method
 
         def __getattr__(self, name):
@@ -452,41 +358,6 @@ class Feature:
         timing = "latest value" if self.freq is None else periods.freq_name(self.freq)
         shape = "one series" if self.node.entities is None else f"{len(self.node.entities):,} entities"
         return f"<Feature {self.node.text}: {timing}, {shape}>"
-
-
-def node_of(feature: object, role: str) -> Node:
-    """The expression of a feature. Anything else is a TypeError that says what `role` needs."""
-    if isinstance(feature, Feature):
-        return feature.node
-    if getattr(feature, "looks_ahead", False):
-        raise TypeError(
-            f"{role} needs a feature, but {feature!r} looks ahead, and can serve only as target=."
-        )
-    if isinstance(feature, RollingWindow | EwmWindow | Resampler):
-        raise TypeError(f"{role} needs a feature, not a window. Finish it with a statistic, such as .mean().")
-    raise TypeError(
-        f"{role} needs a feature, not a {type(feature).__name__}. Get one with data['source/field']; "
-        "store your own values first with data.add()."
-    )
-
-
-def pointwise(form: str, *operands: Feature | float, any_freqs: bool = False) -> Feature:
-    """An operation value by value. With `any_freqs`, different frequencies meet at their latest values."""
-    constants = tuple(float(x) if isinstance(x, Real | np.bool_) else None for x in operands)
-    features = [x for x, constant in zip(operands, constants, strict=True) if constant is None]
-    nodes = [operand(node_of(x, "Arithmetic on a feature")) for x in features]
-    freqs = {node.freq for node in nodes}
-    if None in freqs or (any_freqs and len(freqs) > 1):
-        nodes = [current(node) for node in nodes]
-    return Feature(Pointwise(tuple(nodes), form, constants))
-
-
-def _logical(form: str, left: Feature, right: Feature) -> Feature:
-    """Conditions meet at their latest values if they differ in frequency or in the panels that they read."""
-    nodes = left.node, node_of(right, "Combining conditions")
-    panels = [{source.key for source in sources(node) if source.entities is not None} for node in nodes]
-    is_alike = left.freq == right.freq and (panels[0] == panels[1] or not all(panels))
-    return pointwise(form, left if is_alike else Feature(current(left.node)), right)
 
 
 def _whole_days(span: Span, what: str) -> int:

@@ -6,7 +6,8 @@ from typing import Any
 
 from quantml.errors import InputError
 from quantml.features import panels
-from quantml.features.feature import Feature, node_of, pointwise
+from quantml.features.arithmetic import node_of, pointwise
+from quantml.features.feature import Feature
 from quantml.features.operators import MAXIMUM, MINIMUM, WHERE
 
 

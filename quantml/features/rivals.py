@@ -18,7 +18,8 @@ from quantml.features import vintages
 from quantml.features.current import Reading
 from quantml.features.grid import Grid
 from quantml.features.nodes import Node, sources, walk
-from quantml.features.operators import Pipe, reach_of, with_future
+from quantml.features.operators import reach_of, with_future
+from quantml.features.pipes import Pipe
 from quantml.features.targets import Ahead, Target
 
 

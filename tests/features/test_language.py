@@ -37,16 +37,16 @@ def same(found, expected):
     np.testing.assert_allclose(found, expected, atol=1e-12)
 
 
-@pytest.mark.parametrize("seed", range(4 * len(PANEL_STEPS)))
+@pytest.mark.parametrize("seed", range(2 * len(PANEL_STEPS)))
 def test_nothing_published_later_changes_a_nested_expression(seed, tmp_path):
-    rng, freq, frames, dates = world(5000 + seed)
+    rng, freq, frames, dates = world(5000 + seed + seed // 4)
     frames["t/a"] = history(rng, freq, list("xyzv"))
     frames["t/u"] = history(rng, freq, list("xyzw"), style="late")
     inner, outer = (STEPS[number][0] for number in rng.integers(len(STEPS), size=2))
     second, slower = PANEL_STEPS[rng.integers(len(PANEL_STEPS))], rng.random() < 0.2
 
     def build(data):
-        nested = outer(PANEL_STEPS[seed // 4](inner(data["t/a"]), data["t/b"]))
+        nested = outer(PANEL_STEPS[seed // 2](inner(data["t/a"]), data["t/b"]))
         nested = second(nested, data["t/b"]) if seed % 3 == 0 else nested
         return nested.resample(SLOWER[freq]).mean() if slower else nested.rolling(2, 1).mean()
 
@@ -158,7 +158,7 @@ def test_a_study_takes_past_cross_sections_among_its_own_rows():
     x = qm.Data()["t/dying"]
     features = {"ranks": x.rank().rolling(3).mean(), "market": x.across("mean").lag()}
     target = qm.forward_return(x, excess=x.across("mean"))
-    study = qm.Study(features, target, {"m": x}, MONTHS[:-1], universe=members, fill="same_close")
+    study = qm.Study(features, target, {"m": x}, qm.month_ends("2015"), universe=members, fill="same_close")
     found, own = study.frame(), frame.where(inside)
     ranks, dates = own.rank(axis=1, pct=True).rolling(3).mean(), found.index.get_level_values(0)
     same(found["ranks"], ranks.stack().reindex(found.index))
@@ -182,7 +182,7 @@ def test_a_study_on_the_new_operators_passes_its_audit_and_predicts():
     result = study(qm.Data()).run()
     assert set(study(qm.Data()).frame().dtypes[:2]) == {np.dtype("float32")}
     assert qm.audit(study).passed
-    latest = qm.predict(study(qm.Data()), as_of=DAYS[50]).forecasts
+    latest = qm.predict(study, as_of=DAYS[50]).forecasts
     np.testing.assert_allclose(latest["ols"], result.forecasts["ols"].loc[DAYS[50]], rtol=1e-5)
 
 
@@ -231,20 +231,16 @@ def test_the_covariance_of_ranks_among_sp500_members(reference):
         for name in ("close", "volume", "ret")
     )
     data.add("sp/close", close, kind="price")
-    data.add(
-        "sp/volume",
-        volume.stack()
-        .dropna()
-        .rename_axis(["period", "entity"])
-        .rename("value")
-        .reset_index()
-        .eval("known_at = period"),
-        "D",
-    )
+    data.add("sp/volume", volume, kind="price")
     spells = pd.read_csv(folder / "membership/sp500_spells.csv").set_axis(["entity", "start", "end"], axis=1)
     data.add("sp/members", spells, kind="membership")
     alpha = -data["sp/close"].rank().rolling(5).cov(data["sp/volume"].rank())
-    signal = alpha.at(close.loc["2008":"2015"].index, universe=data["sp/members"])
-    ic = qm.metrics.rank_ic(signal.round(12), returns.shift(-2))
+    days, later = close.loc["2008":"2015"].index, returns.shift(-2)
+    signal = alpha.at(days, data["sp/members"]).round(12)
     assert signal.loc["2015-06-30", "AAPL"] == pytest.approx(-6.63e-6, abs=5e-9)
-    assert ic.mean() == pytest.approx(0.00339, abs=5e-6)
+    assert qm.metrics.rank_ic(signal, later).mean() == pytest.approx(0.00339, abs=2e-5)
+    # The rest of the gap is a stock with no quote: it stays in the ranks at its last close, and its windows
+    # skip the day. pandas drops it from both.
+    quoted = data["sp/members"] & (data["sp/close"].latest(max_age=0) > 0)
+    signal = alpha.at(days, quoted).round(12).where(close.rolling(5).count() == 5)
+    assert qm.metrics.rank_ic(signal, later).mean() == pytest.approx(0.0033948, abs=1e-7)

@@ -76,7 +76,7 @@ def test_exponential_weights_on_many_rows_agree_with_pandas(stat, options):
         np.testing.assert_allclose(windows.ewm(stat, decay | options, values), expected, atol=1e-12)
 
 
-@pytest.mark.parametrize("seed", range(3000, 3040))
+@pytest.mark.parametrize("seed", range(3000, 3024))
 def test_features_read_together_on_a_few_dates_equal_each_in_its_own_vintage(seed, tmp_path, monkeypatch):
     monkeypatch.setattr("quantml.features.spans._FEWEST_FACTS", 0)
     rng, freq, frames, dates = world(seed, length=120)

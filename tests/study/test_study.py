@@ -404,7 +404,7 @@ def test_numpy_and_pandas_spellings_work_or_name_the_remedy():
     assert qm.month_ends("202001") == qm.month_ends("2020Q1") == qm.month_ends(2020)
     with pytest.raises(AttributeError, match=r"\.lag\(n\)"):
         x.shift(1)
-    with pytest.raises(TypeError, match=r"\.pipe\(np\.tanh\)"):
+    with pytest.raises(TypeError, match=r"\.pipe\(np\.tanh, causal=True\)"):
         np.tanh(x)
     with pytest.raises(TypeError, match="Finish it with a statistic"):
         mean_study(qm.ahead(x, 1), x.rolling(3))
