@@ -87,8 +87,9 @@ def _require_measured(name: str, listed: Facts, stated: Days) -> None:
             periods.start_of(listed.period, "M") + 2 * _WEEK, np.where(is_start, listed.period, own)
         )
     early = (listed.known_at < earliest) & ~np.isnan(listed.value)
-    if listed.info.kind in ("returns", "price") and listed.entities is not None:
-        early[listed.bounds[1:] - 1] = False  # an asset's last period ends on the day of its exit
+    if listed.entities is not None and len(listed):  # an entity's last period ends on the day of its exit
+        last = listed.bounds[1:] - 1
+        early[last] &= (listed.info.kind == "series") & (listed.period[last] == listed.period.max())
     if early.any():
         row = int(early.argmax())
         raise InputError(
