@@ -105,7 +105,7 @@ def _labels(target: Target, days: Days) -> Floats:
     ends = forecast_periods(target, days)
     own = periods.period_number(np.where(ends < NEVER, ends, days), freq)
     begins = min(source.facts.period.min(initial=days[0]) for source in sources(window.node))
-    numbers = np.arange(min(periods.period_number(begins, freq), own.min()), own.max() + 1)
+    numbers = np.arange(min(int(periods.period_number(begins, freq)), int(own.min())), own.max() + 1)
     # One decision for each period, whose window ends with it.
     window = replace(window, n=max(window.n, 1), start="decision")
     grid = Grid.full(periods.period_end(numbers - window.n, freq).astype(np.int32), None)

@@ -70,7 +70,7 @@ def _releases(sources: list[Source], since: int, today: int) -> dict[tuple[int, 
     for source in sources:
         block = block_name(source)
         by_name[block if sizes[block] > _MOST_STEPS else source.name].append(source)
-    found = {}
+    found: dict[tuple[int, str], list[Source]] = {}
     for name, own in by_name.items():
         days = np.unique(np.concatenate([_first_days(source) for source in own]))
         days = days[(days > since) & (days <= today)]

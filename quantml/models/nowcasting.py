@@ -323,4 +323,4 @@ def _least_squares(rows: Floats, what: str) -> Floats:
             f"Only {len(rows)} periods are complete for {what}, which has {rows.shape[1] - 1} coefficients. "
             "Use fewer features or an earlier start=, or start the study later."
         )
-    return np.linalg.lstsq(rows[:, :-1], rows[:, -1], rcond=None)[0]
+    return np.linalg.lstsq(rows[:, :-1], rows[:, -1], rcond=None)[0].astype(float)

@@ -26,7 +26,7 @@ class VintageRows:
     optional: Mask
     delay: Days
 
-    def fill_values(self, k: int, X: Floats) -> Floats:
+    def fill_values(self, k: int, X: np.ndarray) -> Floats:
         """What fit k takes for a block's member that is missing on a later row, given its training rows.
 
         That is the member's mean, unless the model has met gaps in it and so has its own way with them.

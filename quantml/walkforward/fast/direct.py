@@ -86,7 +86,7 @@ class _Windows:
         if choice is None:
             choice = self._choose(own, place, X, Z, y)
         slopes = self._slopes(Z, y - y.mean(), self.linear.setting("alpha")[[choice]])[:, 0]
-        served = self.plan.rows.X[self.plan.served(k)][:, self.plan.columns(k)]
+        served = self.plan.rows.X[self.plan.served(k)][:, self.plan.columns(k)].astype(float)
         if self.plan.vintages is not None:
             served = np.where(np.isnan(served), self.plan.vintages.fill_values(k, X), served)
         forecasts = y.mean() + self._apply(preparation, served) @ slopes
@@ -139,7 +139,7 @@ class _Windows:
             slopes, _, rank, _ = np.linalg.lstsq(Z, y[:, None], rcond=_LEAST_SINGULAR)
             if rank < Z.shape[1]:
                 raise _UnsolvedError
-            return slopes
+            return slopes.astype(float)
         is_dual = Z.shape[1] > len(Z)
         gram, right = (Z @ Z.T, y) if is_dual else (Z.T @ Z, y @ Z)
         found = np.column_stack([_penalised(gram, right, alpha) for alpha in alphas])
