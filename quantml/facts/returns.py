@@ -8,6 +8,7 @@ from quantml.clock import periods
 from quantml.clock.calendar import LONGEST_CLOSURE, weekday
 from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError
+from quantml.facts import moves
 from quantml.facts.gaps import rows_after_gaps
 from quantml.facts.table import Facts
 from quantml.facts.vintage import distinct_days, positions
@@ -46,6 +47,12 @@ def require_return_facts(name: str, facts: Facts, suspects: str | None = None) -
         for code in np.flatnonzero(np.diff(bounds) >= _LONG_HISTORY):
             values = facts.value[bounds[code] : bounds[code + 1]]
             require_simple_returns(values, f"{facts.entities[code]} in {name}", cell, _OTHER_KINDS)
+    rows = np.flatnonzero(facts.value > 50)
+    if suspects != "keep" and len(rows := rows[moves.is_change_of_unit(facts.value[rows])]):
+        raise InputError(
+            f"{name}: the price for {facts.describe_row(rows[0])} moves by "
+            f"{moves.describe_move(facts.value[rows[0]])}. Correct it, or pass suspects='keep' if it is real."
+        )
     require_whole_moves(name, facts, suspects)
 
 
@@ -75,11 +82,13 @@ def _after_lost_days(facts: Facts) -> Days:
     rows = rows[facts.period[rows] - facts.period[rows - 1] <= LONGEST_CLOSURE]
     before, after, entity = facts.period[rows - 1], facts.period[rows], facts.entity[rows]
     days = distinct_days(facts.period)
-    is_own = (positions(days, after) - positions(days, before) > 1) | (facts.entities is None)
-    is_monday = (after - before == 4) & (weekday(after) == 1)
-    mondays, kept = (np.bincount(entity, one, facts.width) for one in (is_monday, weekday(after) == 0))
-    if len(lost := rows[is_own & is_monday & ((mondays >= 2 * _FEW) & (kept == 0))[entity]]):
-        return lost
+    skipped = positions(days, after) - positions(days, before) - 1  # days on which others traded
+    is_weekend = (weekday(before) == 4) & (skipped >= 2) & (skipped == after - before - 1)
+    is_lost, is_kept = is_weekend & (skipped == 3), is_weekend & (skipped == 2)
+    lost, kept = (np.bincount(entity, one, facts.width) for one in (is_lost, is_kept))
+    if (is_lost := is_lost & ((lost >= _FEW) & (kept == 0))[entity]).any():
+        return rows[is_lost]
+    is_own = (skipped > 0) | (facts.entities is None)
     week = [day < 5 and (day == 0 or day in weekday(days)) for day in range(7)]
     start, stop = (day[is_own].astype("datetime64[D]") for day in (before + 1, after))
     missed = np.busday_count(start, stop, week)

@@ -131,10 +131,18 @@ def test_one_assets_bars_under_unknown_names_are_not_several_assets():
     assert list(load(assets, name="y", kind="adjusted")["y/returns"].as_of()) == list("ABCD")
 
 
+def test_returns_made_from_pence_among_pounds_are_refused_in_a_frame_too():
+    returns = pd.Series(WIGGLE * np.where(np.arange(20) == 10, 100, 1), DAYS).pct_change()
+    with pytest.raises(InputError, match=r"2020-08-31.*100-fold"):
+        qm.Data().add("my/r", returns, kind="returns")
+    assert qm.Data().add("my/r", returns, kind="returns", suspects="keep").rows == 19
+
+
 def test_pct_change_beside_an_asset_that_trades_every_day_is_refused():
     prices = pd.DataFrame({"COIN": 1.0, "STOCK": 1.0}, pd.date_range("2021-01-01", periods=60))
     prices.loc[prices.index.day_of_week > 4, "STOCK"] = np.nan
-    with pytest.raises(InputError, match=r"STOCK on 2021-01-11.*suspects='keep'"):
+    prices = pd.concat([pd.DataFrame({"STOCK": 1.0}, pd.bdate_range("2020-11-02", "2020-12-31")), prices])
+    with pytest.raises(InputError, match=r"STOCK on 2021-01-04.*suspects='keep'"):
         qm.Data().add("my/r", prices / prices.shift() - 1, kind="returns")
     assert qm.Data().add("my/r", prices / prices.shift() - 1, kind="returns", suspects="keep").rows
     assert qm.Data().add("my/s", prices.ffill().pct_change().where(prices.notna()), kind="returns").rows
