@@ -48,7 +48,8 @@ def published(
     """
     freq = periods.parse_freq(freq, period)
     facts = from_columns(name, freq, period, known_at, value, info, entity)
-    if with_evident_kind(facts).info.is_state or info.kind == "forecast":
+    is_plain = freq == "D" and len(facts) == len(value) and not facts.is_revision.any()
+    if is_plain or with_evident_kind(facts).info.is_state or info.kind == "forecast":
         return facts
     # With row numbers for values, no row is dropped as a repeat.
     listed = from_columns(name, freq, period, known_at, np.arange(len(value)), Info("forecast"), entity)

@@ -20,6 +20,8 @@ from quantml.sources.layouts.records import Records, in_entity_order, spaced_fre
 from quantml.sources.options import Options
 from quantml.sources.table import Table
 
+_ROLES = ("entity", "period", "known_at", "value", "start", "end")
+_SHOWN = 12  # columns, in a message
 _MARKET_KINDS = ("returns", "excess_returns", "price")
 
 
@@ -66,16 +68,21 @@ def for_store(name: str, facts: Facts, store: Store, replace: bool) -> Facts:
 
 
 def _with_plain_columns(table: Frame) -> pd.DataFrame:
-    frame = pd.DataFrame(table)
-    levels = [level for level in frame.index.names if level and level not in frame]
-    return (frame.reset_index(levels) if levels else frame).rename(columns=lambda c: str(c).strip().lower())
+    """Return the columns and index levels in lower case: those with a role, and enough for a message."""
+    frame = pd.DataFrame(table).rename(columns=lambda name: str(name).strip().lower())
+    frame = frame.loc[:, frame.columns.isin(_ROLES) | (np.arange(frame.shape[1]) < _SHOWN)]
+    levels = [level for level in frame.index.names if level and str(level).lower() not in frame]
+    return (
+        frame.reset_index(levels).rename(columns=lambda name: str(name).strip().lower()) if levels else frame
+    )
 
 
 def _require(name: str, frame: pd.DataFrame, needed: list[str]) -> None:
     found = list(frame.columns)
     if any(found.count(column) != 1 for column in needed):
+        shown = ", ".join(found[:_SHOWN]) or "none"
         raise InputError(
-            f"{name} needs one column each of {', '.join(needed)}; it has {', '.join(found[:12]) or 'none'}. "
+            f"{name} needs one column each of {', '.join(needed)}; it has {shown}. "
             "known_at is the day on which each value was published. Market data needs none: pass "
             "kind='returns' or kind='price'. For other tables, use data.import_files(frame, name=)."
         )
