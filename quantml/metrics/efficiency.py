@@ -115,7 +115,9 @@ def fluctuation_path(
     own, rival = date_losses(rows, ["forecast", "benchmark"], loss)
     gain, dates = overlap.difference(rival, own), rows.dates[(rows.date_sizes > 0) & ~rows.is_thin]
     size = _window_size(window, len(gain))
-    lags = overlap.bandwidth(gain, horizon) - 1 if lags is None else lags
+    require_count("horizon", horizon)
+    if lags is None:  # not from the series' own memory, as which the very swings that are sought would count
+        lags = min(max(int(4 * (len(gain) / 100) ** (2 / 9)), 3 * (horizon - 1)), len(gain) // 3)
     require_count("lags", lags, least=0)
     is_testable = overlap.is_testable(gain, horizon) and lags < len(gain)
     variance = overlap.newey_west_variance(gain, lags) if is_testable else np.nan

@@ -71,6 +71,13 @@ def test_critical_values_are_those_of_giacomini_and_rossis_table_1(share, level,
     assert test["critical_value"] == pytest.approx(published, abs=0.03)
 
 
+def test_an_edge_that_turns_round_is_found_though_it_averages_out():
+    outcome = np.random.default_rng(0).normal(size=200)
+    forecast = np.where(np.arange(200) < 100, outcome, -0.4 * outcome)
+    assert metrics.diebold_mariano(outcome, forecast, 0)["p_value"] > 0.5
+    assert metrics.fluctuation_test(outcome, forecast, 0)["p_value"] < 0.05
+
+
 @pytest.mark.parametrize("window", [0, 1, 120, 1.5, -0.2, "3", 0.001, True])
 def test_a_window_that_cannot_roll_is_refused(window):
     with pytest.raises(InputError, match="window"):

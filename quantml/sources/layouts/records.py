@@ -274,4 +274,5 @@ def spaced_freq(table: Table, date: str, records: Records) -> str:
     usual = int(np.partition(gaps, middle := (len(gaps) - 1) // 2)[middle])
     if usual == 1:
         return "D"
-    return periods.parse_freq(periods.infer_freq(np.array([0, usual]))[0], records.period)
+    freq = periods.parse_freq(periods.infer_freq(np.array([0, usual]))[0], records.period)
+    return "SA" if freq == "Q" and periods.start_half_years(records.period) else freq
