@@ -107,7 +107,9 @@ def replay(plan: Plan) -> tuple[Positions, Path]:
 
 def constant_plan(plan: Plan) -> Plan | None:
     """The plan that restores the mean target at each decision; None unless its assets trade throughout."""
-    is_gap = np.isnan(plan.returns) if plan.is_bare else np.isnan(plan.returns[:10]).all(axis=0)[None]
+    is_gap = (
+        np.isnan(plan.returns) if plan.is_bare else np.isnan(plan.returns[:10]).all(axis=0, keepdims=True)
+    )
     is_passing = np.array(is_gap.any(axis=0))
     is_passing[plan.delistings.asset] = is_passing[plan.breaks.asset[plan.breaks.kind == Break.STOP]] = True
     lengths, mean = np.diff(plan.fills, append=len(plan.returns)), np.zeros(len(plan.assets))
