@@ -83,7 +83,7 @@ def _all_models(
     signals, forecasts = raw_signals(study.models), dict[str, Forecasts]()
     for name, model in study.models.items():
         if name in fitted:
-            forecasts[name] = fitted[name]
+            forecasts[name] = replace(fitted[name], kind=Kind.SIGNAL) if name in signals else fitted[name]
         elif isinstance(model, Average):
             if kind is Kind.CLASSES and model.how == "discounted":
                 raise InputError(

@@ -11,6 +11,7 @@ from quantml.features.expressions import Node
 from quantml.features.feature import Feature, node_of
 from quantml.features.rivals import ForTarget, is_rival
 from quantml.features.targets import Target
+from quantml.models.ranking import is_ranker
 from quantml.models.timeseries import ARMA, GARCH
 from quantml.walkforward.rows import Rows
 
@@ -111,7 +112,7 @@ def raw_signals(models: Mapping[str, object]) -> list[str]:
     """The models whose forecasts only order the rows, and are not in the target's units."""
     raw: list[str] = []
     for name, model in models.items():
-        is_signal = isinstance(model, Feature) and not is_rival(model.node)
+        is_signal = not is_rival(model.node) if isinstance(model, Feature) else is_ranker(model)
         if is_signal or (isinstance(model, Average) and model.names[0] in raw):
             raw.append(name)
     return raw

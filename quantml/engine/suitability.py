@@ -76,7 +76,9 @@ def _require_suitable(rule: Timing, study: Spec, dataset: Dataset, kind: Kind) -
     fitted, raw = _of_target(study, dataset, kind), raw_signals(study.models)
     for name, model in study.models.items():
         if not isinstance(model, Average):  # which is of the kind of its parts
-            output = _of_feature(dataset, name, fitted, name in raw) if name in dataset.given else fitted
+            output = Output(Kind.SIGNAL) if name in raw else fitted
+            if name in dataset.given:
+                output = _of_feature(dataset, name, fitted, name in raw)
             if problem := _problem(rule, output):
                 noun, remedy = _WORDING[output.kind]
                 raise InputError(f"{name!r} gives {noun}, but {problem}. {remedy}")

@@ -6,6 +6,8 @@ from .catalogue import model as model
 from .catalogue import model_names as model_names
 from .interactions import Interactions as Interactions
 from .linear import Probit as Probit
+from .networks import NeuralNetworkClassifier as NeuralNetworkClassifier
+from .networks import NeuralNetworkRegressor as NeuralNetworkRegressor
 from .nowcasting import VAR as VAR
 from .nowcasting import Bridge as Bridge
 from .nowcasting import DynamicFactor as DynamicFactor
@@ -18,6 +20,7 @@ from .preparation import Winsorize as Winsorize
 from .preparation import forest_selector as forest_selector
 from .preparation import impute as impute
 from .preparation import standardize as standardize
+from .ranking import rank_ic as rank_ic
 from .search import Search as Search
 from .signed import SignedRegression as SignedRegression
 from .stepwise import StepwiseClassifier as StepwiseClassifier

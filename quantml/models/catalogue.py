@@ -22,6 +22,7 @@ from quantml.models.boosting import XGBoostClassifier, XGBoostRegressor
 from quantml.models.calibration import Calibrated
 from quantml.models.compat import LogisticRegression, reciprocal
 from quantml.models.estimators import SEED
+from quantml.models.networks import NeuralNetworkClassifier, NeuralNetworkRegressor
 from quantml.models.preparation import DropConstant
 from quantml.models.search import KernelSearch, Pipeline, Search
 from quantml.models.stepwise import StepwiseClassifier, StepwiseRegressor
@@ -112,6 +113,11 @@ def _xgboost(classify: bool) -> Recipe:
     return Recipe(boosted, {"max_depth": [1, 3, 5]}, cv=3, prepare=False)
 
 
+def _neural_network(classify: bool) -> Recipe:
+    networks = NeuralNetworkClassifier() if classify else NeuralNetworkRegressor()
+    return Recipe(networks, {"alpha": [3.0, 0.1]}, cv=2, reducer=DropConstant())  # as for the kernel SVM
+
+
 def _svm(classify: bool, kernel: str = "rbf") -> Recipe:
     """The linear kernel is solved in the primal, which scales to any number of rows."""
     from sklearn.svm import SVC, SVR
@@ -150,6 +156,7 @@ _RECIPES: dict[str, Callable[[bool], Recipe]] = {
     "gradient_boosting": _gradient_boosting,
     "xgboost": _xgboost,
     "svm": _svm,
+    "neural_network": _neural_network,
 }
 
 
@@ -182,8 +189,9 @@ def model(name: str, task: str, **overrides: Any) -> BaseEstimator:
         One of `model_names(task)`.
     task : {"regression", "classification"}
     **overrides
-        Any hyperparameter of the estimator: one value fixes it, and a list searches it. `cv`, `scoring` and
-        `n_jobs` go to the search. Classifiers also take `class_weight`, after which their probabilities are
+        Any hyperparameter of the estimator: one value fixes it, and a list searches it. `cv`, `scoring`
+        (scikit-learn's, or "rank_ic") and `n_jobs` go to the search.
+        Classifiers also take `class_weight`, after which their probabilities are
         calibrated, and `multiclass` ("ovr" or "ovo"). A logit's penalty is given as `C` or as `alpha`, which
         is 1 / `C`, and is reported as `C`.
 
@@ -277,7 +285,8 @@ def _configure(name: str, pipeline: Pipeline, settings: dict[str, Any]) -> dict[
     grid = {}
     for setting, value in settings.items():
         path = find_setting(name, pipeline, setting)
-        if not isinstance(value, _SEARCHED):
+        is_layers = setting == "hidden_layer_sizes" and isinstance(value, tuple)
+        if is_layers or not isinstance(value, _SEARCHED):
             pipeline.set_params(**{path: value})
         elif not len(value):
             raise InputError(f"{setting}= lists no value to search. Give at least one.")

@@ -45,9 +45,9 @@ GAUSSIAN_PROCESSES = _both("GaussianProcess")
 SCALERS = ("StandardScaler", "RobustScaler", "MinMaxScaler", "MaxAbsScaler")
 IMPUTERS = ("SimpleImputer", "KNNImputer", "IterativeImputer")
 SEARCHES = ("GridSearchCV", "RandomizedSearchCV", "BaseSearchCV")
-_NETWORKS = _both("MLP")
+NETWORKS = _both("MLP")
 _STOCHASTIC = (*_both("SGD", "PassiveAggressive"), "Perceptron")
-EARLY_STOPPERS = (*HISTOGRAM_BOOSTING, *_NETWORKS, *_STOCHASTIC)
+EARLY_STOPPERS = (*HISTOGRAM_BOOSTING, *NETWORKS, *_STOCHASTIC)
 _LINEAR_SEARCHES = (
     *("LassoCV", "ElasticNetCV", "RidgeCV", "RidgeClassifierCV", "LarsCV", "LassoLarsCV"),
     *("LogisticRegressionCV", "OrthogonalMatchingPursuitCV", "MultiTaskLassoCV", "MultiTaskElasticNetCV"),
@@ -56,6 +56,22 @@ CROSS_VALIDATORS = (
     *(*SEARCHES, *_LINEAR_SEARCHES, *STACKING, "TargetEncoder", "RFECV", "SequentialFeatureSelector"),
     *("CalibratedClassifierCV", "TunedThresholdClassifierCV"),
 )
+RANKERS = ("XGBRanker", "LGBMRanker", "CatBoostRanker")
+# The libraries' synonyms for the settings that stop training early, and for the number of trees.
+LIGHTGBM_STOPPING = ("early_stopping_round", "early_stopping_rounds", "early_stopping", "n_iter_no_change")
+LIGHTGBM_ROUNDS = (
+    *("num_iterations", "num_iteration", "n_iter", "num_tree", "num_trees", "num_round", "num_rounds"),
+    *("nrounds", "num_boost_round", "max_iter"),
+)
+CATBOOST_STOPPING = (
+    "early_stopping_rounds",
+    "od_wait",
+    "od_type",
+    "od_pval",
+    "use_best_model",
+    "eval_fraction",
+)
+CATBOOST_ROUNDS = ("iterations", "n_estimators", "num_boost_round", "num_trees")
 _THRESHOLDS = ("TunedThresholdClassifierCV", "FixedThresholdClassifier")
 
 _PUBLISHED = {
@@ -72,12 +88,14 @@ _PUBLISHED = {
     "sklearn.model_selection": ("GridSearchCV", "RandomizedSearchCV", *_THRESHOLDS),
     "sklearn.model_selection._search": ("BaseSearchCV",),
     "sklearn.multiclass": ("OneVsOneClassifier", "OneVsRestClassifier", "OutputCodeClassifier"),
-    "sklearn.neural_network": _NETWORKS,
+    "sklearn.neural_network": NETWORKS,
     "sklearn.pipeline": ("Pipeline", "FeatureUnion"),
     "sklearn.preprocessing": (*SCALERS, "TargetEncoder"),
     "sklearn.svm": SUPPORT_VECTOR_MACHINES,
     "sklearn.tree": TREES,
-    "xgboost.sklearn": ("XGBModel",),  # the package itself loads the name only when asked, from 3.5
+    "xgboost.sklearn": ("XGBModel", "XGBRanker"),  # the package loads the names only when asked, from 3.5
+    "lightgbm.sklearn": ("LGBMModel", "LGBMRanker"),
+    "catboost.core": ("CatBoost", "CatBoostRanker"),
     "quantml.models.calibration": ("Calibrated", "CostThreshold"),
     "quantml.models.linear": ("LinearMarginClassifier", "LinearMarginRegressor"),
     "quantml.models.preparation": ("Winsorize",),
@@ -241,12 +259,23 @@ def quiet_numpy_deprecations() -> Iterator[None]:
 @contextmanager
 def overridden(estimator: BaseEstimator, settings: Mapping[str, object]) -> Iterator[None]:
     """Give an estimator these settings for the length of a block."""
+    settings = _as_attributes(estimator, settings)
     before = {name: getattr(estimator, name) for name in settings}
     vars(estimator).update(settings)
     try:
         yield
     finally:
         vars(estimator).update(before)
+
+
+def _as_attributes(estimator: BaseEstimator, settings: Mapping[str, object]) -> Mapping[str, object]:
+    """LightGBM keeps most settings in a private dict, and CatBoost all. There, None removes one."""
+    if not is_a(estimator, "LGBMModel", "CatBoost"):
+        return settings
+    store = "_other_params" if is_a(estimator, "LGBMModel") else "_init_params"
+    merged = {name: value for name, value in (vars(estimator)[store] | settings).items() if value is not None}
+    own = {name: value for name, value in settings.items() if name in vars(estimator)}
+    return own | {store: merged} | dict.fromkeys(vars(estimator).keys() & {"_canonized_params"})
 
 
 def reciprocal(penalty: float) -> float:

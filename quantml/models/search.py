@@ -11,6 +11,7 @@ from sklearn.model_selection import GridSearchCV, ParameterGrid
 from quantml.errors import InputError
 from quantml.models.compat import overridden
 from quantml.models.estimators import Matrix, Vector, weights_for
+from quantml.models.ranking import rank_scoring
 from quantml.models.validation import CV, align, folds, purged_like
 
 
@@ -32,7 +33,7 @@ class Search(GridSearchCV):
     Parameters
     ----------
     estimator, param_grid, scoring, n_jobs, refit, verbose, pre_dispatch, error_score, return_train_score
-        As for `GridSearchCV`.
+        As for `GridSearchCV`. `scoring` may also be "rank_ic".
     cv : int or splitter
         Outside a walk-forward, a number takes each outcome to end before the next date. If outcomes overlap,
         pass one of `qm.splitters` with `known_at=`, which also purges the folds of our estimators inside.
@@ -50,7 +51,7 @@ class Search(GridSearchCV):
         """Choose the best candidate and fit it on all rows."""
         y, sample_weight = align(X, y), align(X, sample_weight, "sample_weight")
         splits = folds(self.cv, X, y, classify=is_classifier(self.estimator))
-        settings = {"cv": splits, "estimator": purged_like(self.cv, self.estimator)}
+        settings = {"cv": splits, "estimator": purged_like(self.cv, self.estimator), **rank_scoring(self)}
         if not splits:
             first = next(iter(ParameterGrid(self.param_grid)))
             settings["cv"] = [(np.arange(len(y)),) * 2]

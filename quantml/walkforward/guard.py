@@ -3,25 +3,32 @@
 1. `check` refuses, before any fit, what cannot be made safe, and a library's class that it cannot place.
 2. `guarded` copies the model, and hooks the `fit` of each part that splits its rows (see `hooks`). The hook
    sees the rows before the library strips their index.
-3. It finds out which rows of the window it was handed, puts purged folds in place of `cv`, turns off
-   shuffled early stopping, and calls the library's own `fit`.
+3. It finds out which rows of the window it was handed, puts purged folds in place of `cv`, stops early on
+   the latest of them (see `stopping`), gives a ranker its dates, and calls the library's own `fit`.
 4. A part that may use its whole batch gets held-out rows one date at a time.
 """
 
 from collections.abc import Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, clone
 
 from quantml.errors import InputError, LookAheadError
 from quantml.models import compat
 from quantml.models.batches import is_row_wise, is_step, plain_settings
-from quantml.models.compat import is_a, overridden, take_rows
+from quantml.models.compat import is_a, overridden
 from quantml.models.estimators import Matrix, Vector, children, grids, is_ours, parts
 from quantml.models.forward import Fold
+from quantml.models.networks import stopping_on_purpose
+from quantml.models.ranking import rank_scoring
+from quantml.models.validation import row_dates
+from quantml.walkforward import stopping
 from quantml.walkforward.hooks import Hooks, hooks_on, plain_clone, release
+from quantml.walkforward.rankers import GRADES, grouped
 from quantml.walkforward.rows import Positions
 from quantml.walkforward.splitters import as_splitter, inner_folds
 from quantml.walkforward.window import Window
@@ -52,7 +59,12 @@ def check(model: BaseEstimator) -> list[str]:
     for part in parts(model):
         _refuse(part)
         name = type(part).__name__
-        if _stopping_off(part):
+        if is_a(part, *compat.RANKERS):
+            notes.append(
+                f"{name}: each date is a group, and forecasts only order its rows. Where the objective needs "
+                f"grades, outcomes that are not whole numbers are cut into {GRADES} quantiles of their date."
+            )
+        if _stopping_off(part) and not is_a(part, *compat.HISTOGRAM_BOOSTING, *compat.NETWORKS):
             notes.append(
                 f"{name}: early stopping is off, as it validates on shuffled rows. Tune the rounds instead."
             )
@@ -113,18 +125,15 @@ def _uses_oob(part: BaseEstimator) -> bool:
     return bool(getattr(part, "oob_score", False))
 
 
-def _stops_on_eval_set(part: BaseEstimator) -> bool:
-    return is_a(part, "XGBModel") and bool(part.early_stopping_rounds)
-
-
 def _needs_folds(part: BaseEstimator) -> bool:
-    return _has_cv(part) or _shuffles_for_probability(part) or _stops_on_eval_set(part)
+    return _has_cv(part) or _shuffles_for_probability(part) or stopping.stops_early(part)
 
 
 def needs_guard(part: BaseEstimator) -> bool:
     """Whether the part splits its rows, or would if a grid changed its settings."""
     splitting = (*compat.BOOSTING, *compat.EARLY_STOPPERS, *compat.SUPPORT_VECTOR_CLASSIFIERS)
-    return is_a(part, *splitting, "OneVsOneClassifier") or _needs_folds(part) or _uses_oob(part)
+    others = ("OneVsOneClassifier", "XGBRanker", "LGBMModel", "CatBoost")
+    return is_a(part, *splitting, *others) or _needs_folds(part) or _uses_oob(part)
 
 
 def guarded(model: BaseEstimator, window: Window) -> BaseEstimator:
@@ -164,7 +173,12 @@ def _refuse_bare_steps(model: BaseEstimator) -> None:
 def _fit(hooks: Hooks, X: Matrix, y: Vector, *args: object, **params: object) -> BaseEstimator:
     """The part's own `fit`, with safe settings."""
     part = hooks.part
-    with overridden(part, _safe_settings(part, X, y, params)):
+    settings = _safe_settings(part, X, y, params)
+    if is_a(part, *compat.RANKERS):
+        X, y, params = grouped(part, X, y, params, hooks.window.day[_rows(part, X, y)])
+    if "scoring" in settings and row_dates(y) is None:  # the rank IC reads each row's date off y
+        y = pd.Series(np.ravel(y), hooks.window.y.index[_rows(part, X, y)])
+    with overridden(part, settings), stopping_on_purpose() if "max_iter" in settings else nullcontext():
         fitted = hooks.plain("fit")(X, y, *args, **params)
     if is_a(part, *compat.SEARCHES) and np.isnan(getattr(part, "best_score_", 0.0)):
         raise InputError(
@@ -176,11 +190,11 @@ def _fit(hooks: Hooks, X: Matrix, y: Vector, *args: object, **params: object) ->
 def _safe_settings(part: BaseEstimator, X: Matrix, y: Vector, params: dict[str, object]) -> dict[str, object]:
     """The settings to fit these rows with."""
     _refuse(part)  # a grid may have changed it
-    settings = _stopping_off(part)
+    settings = _stopping_off(part) | stopping.quiet(part)
     if _uses_oob(part):
         settings["oob_score"] = False
     if _has_cv(part):
-        settings["cv"] = _folds(part, X, y)
+        settings |= {"cv": _folds(part, X, y), **rank_scoring(part)}
     if _shuffles_for_probability(part):
         from sklearn.calibration import CalibratedClassifierCV
 
@@ -192,21 +206,20 @@ def _safe_settings(part: BaseEstimator, X: Matrix, y: Vector, params: dict[str, 
             _guard(replace(hooks_on(part), part=bare, validated=True, delegated={}), by_date=True)
         release(calibrated.fit(X, y, **params))
         hooks_on(part).delegate("predict_proba", calibrated.predict_proba)
-    if _stops_on_eval_set(part):
-        settings |= {"n_estimators": _best_rounds(part, X, y, params), "early_stopping_rounds": None}
+    if stopping.stops_early(part):
+        settings |= _stopped(part, X, y, params)
+    elif stopping.stops_by_default(part, np.shape(X)[0]):
+        with suppress(NoFoldsError, LookAheadError):  # nobody asked, so without a fold it just does not stop
+            settings |= _stopped(part, X, y, params)
     if is_a(part, "OneVsOneClassifier") and (rows := _locate(part, X, y)) is not None:
         hooks_on(part).window.subsets += [rows[np.isin(y, pair)] for pair in combinations(np.unique(y), 2)]
     return settings
 
 
-def _best_rounds(booster: BaseEstimator, X: Matrix, y: Vector, params: dict[str, object]) -> int:
-    """The number of trees that does best on the latest purged fold."""
-    train, test = _folds(booster, X, y)[-1]
-    trial = plain_clone(booster)
-    weights = {name: take_rows(values, train) for name, values in params.items() if values is not None}
-    held_out = [(take_rows(X, test), take_rows(y, test))]
-    trial.fit(take_rows(X, train), take_rows(y, train), eval_set=held_out, verbose=False, **weights)
-    return trial.best_iteration + 1
+def _stopped(part: BaseEstimator, X: Matrix, y: Vector, params: dict[str, object]) -> dict[str, object]:
+    """The settings that train for the number of rounds that does best on the latest purged fold."""
+    fold, day = _folds(part, X, y)[-1], hooks_on(part).window.day[_rows(part, X, y)]
+    return stopping.best_rounds(plain_clone(part), X, y, params, fold, day)
 
 
 def _locate(part: BaseEstimator, X: Matrix, y: Vector) -> Positions | None:
@@ -214,14 +227,20 @@ def _locate(part: BaseEstimator, X: Matrix, y: Vector) -> Positions | None:
     return hooks.window.locate(X, y, hooks.in_order)
 
 
-def _folds(part: BaseEstimator, X: Matrix, y: Vector) -> list[Fold]:
-    window, name = hooks_on(part).window, type(part).__name__
+def _rows(part: BaseEstimator, X: Matrix, y: Vector) -> Positions:
+    """Which rows of the window the part was handed."""
     rows = _locate(part, X, y)
     if rows is None:
         raise LookAheadError(
-            f"{name} sits inside a wrapper that resamples its rows and drops their dates, so its folds "
-            "cannot be purged. Put the search outside the wrapper, or make it pass on pandas objects."
+            f"{type(part).__name__} sits inside a wrapper that resamples its rows and drops their dates, so "
+            "its folds cannot be purged. Put the search outside the wrapper, or make it pass on pandas "
+            "objects."
         )
+    return rows
+
+
+def _folds(part: BaseEstimator, X: Matrix, y: Vector) -> list[Fold]:
+    window, name, rows = hooks_on(part).window, type(part).__name__, _rows(part, X, y)
     folds = _feasible(part, window, rows)
     if not folds and not is_ours(part):
         raise NoFoldsError(f"{name} has too few rows for one purged fold.")

@@ -13,7 +13,6 @@ from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import (
     BaggingRegressor,
     GradientBoostingRegressor,
-    HistGradientBoostingRegressor,
     RandomForestRegressor,
     StackingRegressor,
     VotingRegressor,
@@ -22,7 +21,6 @@ from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.feature_selection import RFECV, SelectFromModel, SequentialFeatureSelector
 from sklearn.frozen import FrozenEstimator
 from sklearn.multiclass import OneVsOneClassifier
-from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler, TargetEncoder
 from sklearn.svm import SVC
@@ -161,9 +159,7 @@ def test_what_cannot_be_purged_is_refused_with_the_remedy(sample, model, remedy)
 @pytest.mark.parametrize(
     ("model", "on"),
     [
-        (HistGradientBoostingRegressor(max_iter=4, early_stopping=False), {"early_stopping": True}),
         (GradientBoostingRegressor(n_estimators=4), {"n_iter_no_change": 1}),
-        (MLPRegressor(hidden_layer_sizes=2, max_iter=4), {"early_stopping": True}),
         (lm.SGDRegressor(), {"early_stopping": True}),
         (RandomForestRegressor(3), {"oob_score": True}),
     ],

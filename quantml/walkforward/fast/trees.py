@@ -15,6 +15,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from quantml.models.compat import BOOSTING, FORESTS, SCORER_CLASS, TREE_ATTRIBUTES, is_a, take_rows
 from quantml.models.estimators import Matrix, Vector, is_estimator, nested_values, parts, settings_of
 from quantml.models.forward import Fold
+from quantml.models.ranking import rank_ic
 from quantml.models.search import Search
 from quantml.models.validation import neg_brier
 from quantml.walkforward.fast.recognise import Params, candidates, class_name
@@ -48,7 +49,7 @@ class _SharedTrees(GridSearchCV):
         key, folds = _last_step(self.estimator)[0] + "n_estimators", list(check_cv(self.cv).split(X, y))
         is_numeric_frame = isinstance(X, pd.DataFrame) and set(X.dtypes) <= _FLOATS
         if is_numeric_frame and class_name(self.estimator) != "Pipeline":
-            X, y = np.asarray(X), np.asarray(y)  # arrays are checked far quicker
+            X = np.asarray(X)  # arrays are checked far quicker
         counts, others = (
             np.array([candidate[key] for candidate in tried]),
             [repr(candidate | {key: 0}) for candidate in tried],
@@ -137,7 +138,7 @@ def _can_share(search: BaseEstimator) -> bool:
         # A scorer of the user's own may read the pipeline or its input, and gets neither here.
         and (
             isinstance(search.scoring, str | None)
-            or search.scoring is neg_brier
+            or search.scoring in (neg_brier, rank_ic)
             or class_name(search.scoring) == SCORER_CLASS
         )
     )
