@@ -213,17 +213,18 @@ def _earlier(last: Vintage, entities: Days, days: Days) -> Floats:
     """Sorted lines: the last vintage less what came later, and with what was since revised put back."""
     facts, span = last.facts, np.int64(2 * NEVER)
     distinct, which = np.unique(entities, return_inverse=True)
-    rows = facts.rows_of(distinct)
+    values, early = last.values(distinct)[which], np.flatnonzero(days < last.day)
+    rewritten, own = np.unique(entities[early], return_inverse=True)
+    rows = facts.rows_of(rewritten)
     rows = rows[facts.known_at[rows] <= last.day]
-    entity, column = np.searchsorted(distinct, facts.entity[rows]), positions(last.axis, facts.period[rows])
-    known_at, revises = facts.known_at[rows], facts.is_revision[rows]
-    released = np.full((len(distinct), len(last.axis)), NEVER, dtype=np.int32)
-    released[entity[~revises], column[~revises]] = known_at[~revises]
-    values = last.values(distinct)[which]
-    values[released[which] > days[:, None].astype(np.int32)] = np.nan
+    entity, known_at, revises = facts.entity[rows], facts.known_at[rows], facts.is_revision[rows]
+    column, is_first = positions(last.axis, facts.period[rows]), ~revises
+    released = np.full((len(rewritten), len(last.axis)), NEVER, dtype=np.int32)
+    released[np.searchsorted(rewritten, entity[is_first]), column[is_first]] = known_at[is_first]
+    values[early] = np.where(released[own] > days[early, None].astype(np.int32), np.nan, values[early])
     old = np.flatnonzero(revises) - 1
     first, stop = (
-        np.searchsorted(which * span + days, entity[old] * span + known_at[r]) for r in (old, old + 1)
+        np.searchsorted(entities * span + days, entity[old] * span + known_at[r]) for r in (old, old + 1)
     )
     cells = ranges(first, stop - first) * len(last.axis) + column[old].repeat(stop - first)
     values.reshape(-1)[cells] = facts.value[rows[old]].repeat(stop - first)
