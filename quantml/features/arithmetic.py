@@ -14,7 +14,7 @@ from quantml.features import advice
 from quantml.features.current import current
 from quantml.features.history import operand
 from quantml.features.nodes import Node, sources
-from quantml.features.operators import FILLNA, POINTWISE, Pointwise
+from quantml.features.operators import FILLNA, POINTWISE, WHERE, Pointwise
 from quantml.features.statistics import EwmWindow, Resampler, RollingWindow
 
 F = TypeVar("F", bound="Arithmetic")
@@ -85,8 +85,10 @@ class Arithmetic:
         bounds = -np.inf if lower is None else lower, np.inf if upper is None else upper
         return pointwise("{}.clip({}, {})", self, *bounds)
 
-    def where(self, condition: Arithmetic) -> Self:
-        """Take the latest value where the feature `condition` is true; elsewhere it is missing."""
+    def where(self, condition: Arithmetic, other: Arithmetic | float | None = None) -> Self:
+        """Take the latest value where the feature `condition` is true; elsewhere `other`, or no value."""
+        if other is not None:
+            return pointwise(WHERE, condition, self._current(), other)
         return pointwise("{}.where({})", self._current(), condition)
 
     def fillna(self, value: Arithmetic | float) -> Self:

@@ -21,6 +21,7 @@ from quantml.clock.calendar import WEEKDAYS
 from quantml.clock.periods import NEVER, Days, Floats
 from quantml.facts.table import Facts, Info, blocks
 from quantml.facts.timeline import Timeline
+from quantml.facts.vintage import full_axis
 from quantml.features.current import (
     CrossSection,
     Latest,
@@ -127,6 +128,10 @@ class History(Leaf):
         if tables:
             dated = [pd.unique(source.facts.known_at) for source in tables]
             days = np.unique(np.concatenate([*dated, *(s.view.days for s in tables if s.view is not None)]))
+            if len(days) and any(source.freq != self.freq for source in tables):
+                # A resampled period that ends on a holiday is complete on a day without news.
+                ends = periods.end_of([days[0], days[-1] + periods.max_age(self.freq)], self.freq)
+                days = np.union1d(days, full_axis(ends, self.freq))
         else:  # states have no periods of their own, and count weekdays
             first = min(int(source.facts.known_at.min(initial=periods.today())) for source in everything)
             days = WEEKDAYS.sessions(first, periods.today())

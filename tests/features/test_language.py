@@ -81,6 +81,12 @@ def test_past_ranks_are_taken_in_each_days_own_universe(index):
     same(members.rolling(3).sum().at(index[-1:]).iloc[0], [3, 0, 3, 3, 3])
 
 
+def test_a_month_that_ends_on_a_holiday_is_ranked_at_its_end():
+    x, frame, _, _ = market(pd.bdate_range("2021-02-01", "2021-07-30").drop(pd.Timestamp("2021-05-31")))
+    expected = frame.resample("ME").sum().rank(axis=1, pct=True).rolling(2).mean()
+    same(x.resample("M").sum().rank().rolling(2).mean().at(expected.index), expected)
+
+
 def test_a_revision_leaves_past_cross_sections_as_first_seen():
     data = qm.Data()
     rows = [
@@ -131,6 +137,7 @@ def test_panels_are_picked_from_reduced_and_assembled():
         (x.where(members).across("mean").compound(4), (1 + mean).rolling(4).apply(np.prod) - 1),
         (qm.panel({"q": x["a"], "p": y["b"]}).diff(), pd.concat([other["b"], frame["a"]], axis=1).diff()),
         (x.pipe(lambda a, b, c: (a * b).div(c, axis=0), y, y["a"]), (frame * other).div(other["a"], axis=0)),
+        (x.where(x > y, 0).rolling(2).sum(), frame.where(frame > other, 0).rolling(2).sum()),
         (np.maximum(x, y) - np.sign(y), np.maximum(frame, other) - np.sign(other)),
     ]:
         same(feature.at(DAYS), expected)
