@@ -121,11 +121,16 @@ class Traded:
     @cached_property
     def calendar(self) -> TradingCalendar:
         """The trading days that the returns do not show: before them, after them, and inside a month."""
+        return self._known_calendar or TradingCalendar.from_days(self.ends)
+
+    @cached_property
+    def _known_calendar(self) -> TradingCalendar | None:
+        """The calendar, unless it must be read from daily returns themselves."""
         if len(self.calendars) == 1:
             [(calendar, assets)] = self.calendars.items()
             if self.node.entities is None or len(assets) == len(self.node.entities):
                 return calendar
-        return TradingCalendar.from_days(self.ends) if self.freq == "D" else WEEKDAYS
+        return None if self.freq == "D" else WEEKDAYS
 
     @cached_property
     def market(self) -> Market:
@@ -144,9 +149,7 @@ class Traded:
         asset, period, _ = self.exits
         found = np.isin(period, block.period)
         exits = asset[found], np.searchsorted(block.period, period[found])
-        calendar = (
-            self.calendar if self.calendars or self.freq != "D" else TradingCalendar.from_days(block.period)
-        )
+        calendar = self._known_calendar or TradingCalendar.from_days(block.period)
         longest = min(longest_halt(source.stored) for source in sources(self.node))
         joints = self._joints
         values, shut = _with_stops(block, self.freq, joints), self._shut(block.period)

@@ -158,6 +158,15 @@ def test_an_assembled_panel_keeps_each_series_own_days_and_frequency():
     same(qm.panel({**fast, "slow": data["t/slow"]}).rank().lag().at(["2021-01-12"]), [[2 / 3, 1, 1 / 3]])
 
 
+def test_series_of_two_exchanges_are_traded_as_a_panel():
+    data, days = qm.Data(), pd.bdate_range("2021-01-12", "2021-01-29")
+    data.add("t/jp", pd.Series(0.01, days), kind="returns", calendar="XTKS")
+    data.add("t/us", pd.Series(0.02, days.drop(pd.Timestamp("2021-01-18"))), kind="returns", calendar="XNYS")
+    both = qm.panel({"jp": data["t/jp"], "us": data["t/us"]})
+    study = qm.Study({}, qm.forward_return(both), {"m": both}, ["2021-01-13", "2021-01-20"])
+    same(study.frame()["outcome"].iloc[:2], [1.01**5 - 1, 1.02**4 - 1])
+
+
 def test_a_study_takes_past_cross_sections_among_its_own_rows():
     _, frame, members, inside = market(MONTHS)
     frame.iloc[40:, 3] = np.nan  # a member whose last return stays fresh for months after it stops trading
