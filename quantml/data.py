@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import re
 from collections.abc import Mapping
@@ -118,7 +119,9 @@ class Data:
             The figures, with every period restated at each later split.
         """
         facts = on_split_basis(name, self._facts(name), self._facts(splits))
-        return Feature(Source((), f"{name} per current share", facts, self._cut, self._lens, store=self.path))
+        return Feature(
+            dataclasses.replace(self._source(name), name=f"{name} per current share", stored=facts)
+        )
 
     def as_of(self, date: DateLike) -> Data:
         """Return a view of the store that hides everything published after a date.

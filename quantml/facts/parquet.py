@@ -49,7 +49,7 @@ def write(path: Path, name: str, facts: Facts, is_early: bool = False) -> None:
         "checked": not is_early,
         "freq": facts.freq,
         "entities": None if facts.entities is None else facts.entities.tolist(),
-        "entity_rows": np.bincount(facts.entity, minlength=facts.width).tolist(),
+        "entity_rows": np.diff(facts.bounds).tolist(),
         "info": asdict(facts.info),
         "summary": summarise(facts),
         "rows_crc32": checksum(facts),
@@ -67,7 +67,8 @@ def write(path: Path, name: str, facts: Facts, is_early: bool = False) -> None:
             "value": "snappy" if is_sparse else "none",
         },
         write_statistics=False,
-        use_dictionary=["entity", "period", "known_at"],
+        use_dictionary=["entity"],
+        column_encoding=dict.fromkeys(["period", "known_at"], "DELTA_BINARY_PACKED"),
     )
 
 

@@ -61,8 +61,14 @@ class _Rows:
         return cls(index, slice(None) if index.value is numbers else index.value.astype(np.intp))
 
     def facts(self, values: Floats, info: dict[str, Any]) -> Facts:
-        facts = replace(self.index, value=values[self.order], info=replace(self.index.info, **info))
-        return facts.take(~np.isnan(facts.value))
+        index, values = self.index, values[self.order]
+        is_missing = np.isnan(values)
+        first = int(is_missing[0])  # returns lack just their first row, and a slice copies nothing
+        rows: Mask | slice = ~is_missing if is_missing[first:].any() else slice(first, None)
+        period = index.period[rows]
+        known_at = period if index.known_at is index.period else index.known_at[rows]
+        about = replace(index.info, **info) if info else index.info
+        return Facts(index.freq, index.entities, index.entity[rows], period, known_at, values[rows], about)
 
 
 def market_facts(
