@@ -44,7 +44,7 @@ class Fit:
         """One column of forecasts, or a column of probabilities for every class, made date by date."""
         if self.estimator is None:
             return np.tile(self.base_rate, (len(X), 1))
-        if self.columns is not None:
+        if self.fill_values is not None and self.columns is not None:
             values = np.asarray(X)[:, self.columns]
             values = np.where(np.isnan(values), self.fill_values, values)
             X = (
