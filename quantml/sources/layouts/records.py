@@ -186,7 +186,7 @@ def value_columns(
     ]
     if not names:
         raise NotDataError(
-            f"{table.source} has dates but no column of numbers. Give categories as numeric codes."
+            f"{table.source} has dates but no column of numbers. For text, pass --kind category."
         )
     left = sorted(set(candidates) - set(names))
     remarks = [f"Columns left out: {', '.join(left[:20])}."] if left else []

@@ -33,7 +33,7 @@ def bad_prices(records: Records, column: str) -> Fault:
     return Fault(
         np.flatnonzero((level < 0) | np.isinf(level)),
         lambda row: f"{column!r} for {bars.describe(records, row)} has a negative or infinite price",
-        "Correct it, or pass --kind market if it is no price.",
+        "Correct it." + " If it is no price, pass --kind market." * (records.find(*columns.ADJUSTED) is None),
     )
 
 
