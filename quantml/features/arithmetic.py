@@ -158,5 +158,5 @@ def _logical(form: str, left: F, right: Arithmetic) -> F:
     """Conditions meet at their latest values if they differ in frequency or in the panels that they read."""
     nodes = left.node, node_of(right, "Combining conditions")
     panels = [{source.key for source in sources(node) if source.entities is not None} for node in nodes]
-    is_alike = left.freq == right.freq and (panels[0] == panels[1] or not all(panels))
+    is_alike = nodes[0].freq == nodes[1].freq and (panels[0] == panels[1] or not all(panels))
     return pointwise(form, left if is_alike else type(left)(current(left.node)), right)

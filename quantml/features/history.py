@@ -34,7 +34,7 @@ from quantml.features.current import (
     rows_in,
     with_latest,
 )
-from quantml.features.nodes import Leaf, Node, reduce, sources, walk, with_inputs
+from quantml.features.nodes import Leaf, Node, Source, reduce, sources, walk, with_inputs
 from quantml.features.operators import FILLNA, Fill, Pointwise
 from quantml.inputs.labels import entity_positions
 
@@ -90,6 +90,11 @@ class History(Leaf):
     def entities(self) -> pd.Index | None:
         return self.inputs[0].entities
 
+    @cached_property
+    def _tables(self) -> list[Source]:
+        """The facts whose publication opens its periods."""
+        return sources(*(node for node in _paced(self._pacer) if node.freq == self.freq))
+
     def spell(self, *inputs: str) -> str:
         return inputs[0]
 
@@ -114,7 +119,7 @@ class History(Leaf):
         period, known_at = reach[is_new], np.broadcast_to(days, is_new.shape)[is_new]
         known_at = period if np.array_equal(period, known_at) else known_at
         # It keeps its data's calendars, and is seen by same-close decisions as that data is.
-        tables = sources(*(node for node in _paced(self._pacer) if node.freq == self.freq))
+        tables = self._tables
         alike = [source for source in tables if (source.entities is None) == (self.entities is None)]
         info = alike[0].stored.info if alike else Info()
         info = Info("price" if info.kind in ("price", "returns") else "series", extra=info.extra)
@@ -123,8 +128,7 @@ class History(Leaf):
 
     def _releases(self) -> tuple[Days, Days]:
         """The days on which a period may have been published, and entity by day the newest one so far."""
-        tables = sources(*(node for node in _paced(self._pacer) if node.freq == self.freq))
-        everything = sources(self)
+        tables, everything = self._tables, sources(self)
         if tables:
             dated = [pd.unique(source.facts.known_at) for source in tables]
             days = np.unique(np.concatenate([*dated, *(s.view.days for s in tables if s.view is not None)]))
@@ -225,7 +229,9 @@ def in_universes(root: Node, universes: Sequence[Node]) -> Node:
     def applies(universe: Node, node: Node) -> bool:
         if universe.entities is None or node.entities is None:
             return False
-        return not len(universe.entities) or (entity_positions(universe.entities, node.entities) >= 0).any()
+        return universe.entities.empty or bool(
+            (entity_positions(universe.entities, node.entities) >= 0).any()
+        )
 
     def rebuild(node: Node, *inputs: Node) -> Node:
         if isinstance(node, Within) and node.compares:

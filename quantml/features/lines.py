@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, reduce
 from itertools import pairwise
 
 import numpy as np
@@ -32,6 +32,7 @@ from quantml.inputs.labels import entity_positions
 # Some rows of a grid, expression by row their values, and the periods of the last expression's values.
 Found = Iterator[tuple[Days | slice, Floats, Days]]
 
+_Timing = tuple[frozenset[bytes], bytes]  # the nodes whose least reach is a root's, and its oldest periods
 _MANY = 40  # nodes, beyond which their matrices must be smaller to share the cache
 
 
@@ -112,44 +113,68 @@ class Lines:
 
     def compute(self) -> Found:
         """Yield the latest values, a block of lines at a time. Each block overwrites the one before."""
-        grid, plan = self.grid, Plan(self.roots, stop=is_leaf)
-        entities, days, lines = self._assigned()
-        standing = {key: t.on(int(grid.days[-1]), with_withdrawn=True) for key, t in self._timelines.items()}
-        reaches = {root.key: reach_of(root, grid.days) for root in self.roots if root.key in self._resamples}
-        # The nodes whose least reach is each root's.
-        limits = [[root] if root.key in reaches else leaves(root) for root in self.roots]
-        wanted = defaultdict(list)
-        for number, (root, oldest) in enumerate(zip(self.roots, self.oldest, strict=True)):
-            timing = frozenset(node.key for node in limits[number]), oldest.tobytes()
-            wanted[root.key].append((number, timing))
-        own = self._own | {r.key: own_positions(r, grid) for r in self.roots if r.key in reaches}
+        plan, (entities, days, lines) = Plan(self.roots, stop=is_leaf), self._assigned()
+        last_day = int(self.grid.days[-1])
+        standing = {key: one.on(last_day, with_withdrawn=True) for key, one in self._timelines.items()}
         siblings, buffer = _siblings(plan.order), np.empty(0)
         step = next(blocks(len(entities), self._length * (16 if len(plan.order) > _MANY else 4))).stop
         for first, rows in _rows_by_block(lines, len(entities), step):
             used, line = _renumbered(lines[rows] - np.intp(first))
-            entity, day, date = entities[first + used], days[first + used], grid.date[rows].astype(np.intp)
-            given = {key: _lines(vintage, own[key][entity], day) for key, vintage in standing.items()}
-            distinct, which = np.unique(entity, return_inverse=True)
-            cell = which.take(line) * len(grid.days) + date
-            reach = {
-                key: _reach(self._timelines.get(key), reaches.get(key), at[distinct], grid.days).take(cell)
-                for key, at in own.items()
-                if any(key in timing[0] for uses in wanted.values() for _, timing in uses)
-            }
+            entity, day = entities[first + used], days[first + used]
+            given = {key: _lines(vintage, self._own[key][entity], day) for key, vintage in standing.items()}
             if len(buffer) < len(self.roots) * len(rows):  # fresh memory is slow, so it is used again
                 buffer = np.empty(len(self.roots) * len(rows))
-            values, places = buffer[: len(self.roots) * len(rows)].reshape(-1, len(rows)), {}
-            for root, (layout, matrix) in plan.run(_Pass(given, siblings).visit):
-                for number, timing in wanted[root.key]:
-                    if (layout, len(matrix), timing) not in places:
-                        reached = np.min([reach[key] for key in timing[0]], axis=0)
-                        where = line if len(matrix) > 1 else np.zeros_like(line)
-                        found = layout.find(where, reached, self.oldest[number].take(date))
-                        places[layout, len(matrix), timing] = found
-                    cells, stale, ends = places[layout, len(matrix), timing]
-                    matrix.take(cells, out=values[number], mode="clip")
-                    values[number, stale] = np.nan
-            yield rows, values, ends
+            values = buffer[: len(self.roots) * len(rows)].reshape(-1, len(rows))
+            results = plan.run(_Pass(given, siblings).visit)
+            yield rows, values, self._gather(values, results, entity, line, self.grid.date[rows])
+
+    @cached_property
+    def _timings(self) -> dict[bytes, list[tuple[int, _Timing]]]:
+        """By root: its positions among the roots, each with what decides the cells that its rows read."""
+        timings = defaultdict(list)
+        for number, (root, oldest) in enumerate(zip(self.roots, self.oldest, strict=True)):
+            limits = [root] if root.key in self._whole_reach else leaves(root)
+            timings[root.key].append((number, (frozenset(node.key for node in limits), oldest.tobytes())))
+        return timings
+
+    @cached_property
+    def _whole_reach(self) -> dict[bytes, tuple[Days, Days]]:
+        """For each root that resamples: its reach, and where the grid's entities stand in that."""
+        roots = (root for root in self.roots if root.key in self._resamples)
+        return {root.key: (reach_of(root, self.grid.days), own_positions(root, self.grid)) for root in roots}
+
+    def _reach(self, key: bytes, entities: Days) -> Days:
+        """Entity by day: the reach of a leaf, or of a root that resamples, for a few sorted entities."""
+        whole, own = self._whole_reach.get(key) or (None, self._own[key])
+        known, which = np.unique(own[entities], return_inverse=True)
+        present = known[known >= 0]
+        if whole is None:
+            timeline = self._timelines[key]
+            table = Timeline(timeline.facts.of_entities(present), timeline.view).reach(self.grid.days)
+        else:
+            table = whole[present]
+        if len(present) < len(known):
+            table = np.vstack([np.full(len(self.grid.days), -NEVER, table.dtype), table])
+        return table if np.array_equal(which, np.arange(len(which))) else table[which]
+
+    def _gather(
+        self, out: Floats, results: Iterator[tuple[Node, _Value]], entity: Days, line: Days, date: Days
+    ) -> Days:
+        """Write each root's value for rows of these lines and dates. Return the last root's periods."""
+        distinct, which = np.unique(entity, return_inverse=True)
+        cell = which.take(line) * len(self.grid.days) + date
+        reach = cache(lambda key: self._reach(key, distinct).take(cell))
+        places = {}
+        for root, (layout, matrix) in results:
+            for number, timing in self._timings[root.key]:
+                if (place := (layout, len(matrix), timing)) not in places:
+                    reached = reduce(np.minimum, map(reach, timing[0]))
+                    own = line if len(matrix) > 1 else np.zeros_like(line)
+                    places[place] = layout.find(own, reached, self.oldest[number].take(date))
+                cells, stale, ends = places[place]
+                matrix.take(cells, out=out[number], mode="clip")
+                out[number, stale] = np.nan
+        return ends
 
 
 def own_positions(node: Node, grid: Grid) -> Days:
@@ -175,24 +200,9 @@ def _rows_by_block(line: Days, count: int, step: int) -> Iterator[tuple[int, Day
         for found, (first, stop) in zip(pieces, pairwise(edges), strict=True):
             if stop > first:
                 found.append(order[first:stop])
-    for number, found in enumerate(pieces):
+    for block, found in enumerate(pieces):
         if found:
-            yield number * step, np.concatenate(found, dtype=np.intp)
-
-
-def _reach(timeline: Timeline | None, whole: Days | None, entities: Days, days: Days) -> Days:
-    """Entity by day: the reach of a few entities, from a timeline or from the whole table of it."""
-    known, which = np.unique(entities[entities >= 0], return_inverse=True)
-    if whole is not None:
-        table = whole[known]
-    else:
-        assert timeline is not None
-        table = Timeline(timeline.facts.of_entities(known), timeline.view).reach(days)
-    if len(known) == len(entities) and (known == entities).all():
-        return table
-    out = np.full((len(entities), len(days)), -NEVER, dtype=np.int32)
-    out[entities >= 0] = table[which]
-    return out
+            yield block * step, np.concatenate(found, dtype=np.intp)
 
 
 def _lines(last: Vintage, entities: Days, days: Days) -> Block:
@@ -242,6 +252,11 @@ class _Layout:
     def _front(self) -> Mask:
         assert self.open is not None
         return windows.fronts(self.open)
+
+    def fits(self, block: Block) -> bool:
+        if self.open is None or block.open is None:
+            return self.open is block.open and np.array_equal(self.period, block.period)
+        return np.array_equal(self.period, block.period) and np.array_equal(self.open, block.open)
 
     def packed(self, values: Floats) -> Floats:
         if not len(self.period):  # operators need a column to work on
@@ -311,7 +326,7 @@ class _Pass:
     def _value(self, block: Block) -> _Value:
         """A block in its layout. Equal layouts are one object, so that their matrices meet at no cost."""
         for layout in self._layouts:
-            if np.array_equal(layout.period, block.period) and np.array_equal(layout.open, block.open):
+            if layout.fits(block):
                 return layout, layout.packed(block.values)
         self._layouts.append(_Layout(block.period, block.open))
         return self._layouts[-1], self._layouts[-1].packed(block.values)

@@ -186,7 +186,7 @@ class Cumulative(Node):
         return f"{inputs[0]}.cum{self.stat}()"
 
     def apply(self, *values: Floats) -> Floats:
-        running = {"sum": np.nancumsum, "prod": np.nancumprod}.get(self.stat)
+        running: Any = {"sum": np.nancumsum, "prod": np.nancumprod}.get(self.stat)
         with np.errstate(all="ignore"):
             out = (running or getattr(np, f"f{self.stat}").accumulate)(values[0], axis=1)
             return _finite(out + 0 * values[0])

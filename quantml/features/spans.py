@@ -64,7 +64,7 @@ def _has_enough_days(
     the others must be ready by its first day.
     """
     width = len(own[tables[0].key])
-    counted, is_cut, is_read = np.ones((width, oldest - start), bool), np.zeros(width, bool), False
+    counted, (is_cut, is_read) = np.ones((width, oldest - start), bool), np.zeros((2, width), bool)
     has_panel = any(leaf.entities is not None for leaf in tables)
     for leaf in tables:
         facts, entity = leaf.timeline.facts, own[leaf.key]
