@@ -109,8 +109,11 @@ def _history(node: Node, day: int, since: int) -> pd.Series:
 
 @contextmanager
 def _blaming(name: str, day: int) -> Iterator[None]:
+    from quantml.models.compat import quiet_numpy_deprecations
+
     try:
-        yield
+        with quiet_numpy_deprecations():
+            yield
     except Exception as error:
         error.add_note(f"In the model {name!r}, on the vintage of {periods.day_text(day)}.")
         raise

@@ -298,7 +298,7 @@ def _parts(series: pd.Series, name: str, period: pd.Period) -> int:
     if parts is None:
         raise InputError(
             f"{name!r} is {periods.freq_name(frequency(series))}, which does not add up to the target's "
-            "periods. Resample faster data, as in .resample('M').mean(), and leave slower data out of the "
+            "periods. Bring faster data to those with .resample(), and leave slower data out of the "
             "model's features=."
         )
     return parts

@@ -97,5 +97,6 @@ def as_model(model: Any) -> Any:
 
 
 def frequency(series: pd.Series) -> str:
-    """The first letter of the frequency of a Series by period."""
-    return str(series.index.freqstr[0])
+    """The first letter of the frequency of a Series by period. pandas calls a half-year 6M."""
+    spelling = str(series.index.freqstr)
+    return {"6M": "S", "2W": "B"}.get(spelling[:2], spelling[0])
