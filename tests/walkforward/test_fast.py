@@ -225,9 +225,10 @@ def test_more_features_than_rows(name):
     assert compare(MODELS[name], rows, FIT_DAYS[:2]) == 0
 
 
-def test_far_more_features_than_rows_are_left_to_the_plain_loop():
+def test_far_more_features_than_rows_are_left_to_the_plain_loop_unless_it_is_ridge():
     rows = make_rows(entities=4, width=160)
-    assert compare(MODELS["ridge"], rows, FIT_DAYS[[0, 3]]) == 1
+    assert compare(MODELS["ridge"], rows, FIT_DAYS[[0, 3]]) == 0
+    assert compare(MODELS["ols"], rows, FIT_DAYS[[0, 3]]) == 1
 
 
 @pytest.mark.parametrize("scoring", [None, "roc_auc", "neg_brier_score"])
