@@ -27,6 +27,12 @@ TERMS: dict[Hashable, Term] = {
     "mae": Term("MAE", "#.4g", "in the target’s units"),
     "relative_rmse": Term("Relative RMSE", ".3f", "over the benchmark’s; below 1 is better"),
     "oos_r2": Term("Out-of-sample R²", ".2%", "share of the benchmark’s squared error removed"),
+    "pinball": Term("Pinball loss", "#.4g", "in the target’s units; lower is better"),
+    "relative_pinball": Term("Relative pinball loss", ".3f", "over the benchmark’s; below 1 is better"),
+    "pinball_skill": Term("Pinball skill", ".1%", "share of the benchmark’s pinball loss removed"),
+    "coverage": Term("Coverage", ".1%", "share of outcomes between the outer quantiles, or below a lone one"),
+    "crps": Term("CRPS", "#.4g", "error of the whole distribution, in the target’s units"),
+    "below": Term("Outcomes below", ".1%", "should be near the quantile"),
     "hit_rate": Term("Hit rate (recall)", ".1%", "share of the rows with the event that it caught"),
     "false_alarm_rate": Term(
         "False alarm rate", ".1%", "share of the rows without the event that it flagged"

@@ -25,7 +25,7 @@ from quantml.cli.options import (
 from quantml.errors import InputError
 
 OutOption = Annotated[Path, typer.Option("--out", metavar="DIR", help="Where the report and results go.")]
-_HEADLINES = ("auc", "oos_r2", "rank_ic", "sharpe")
+_HEADLINES = ("auc", "oos_r2", "pinball_skill", "rank_ic", "sharpe")
 
 
 class Template(StrEnum):

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from quantml.clock.periods import NEVER
+from quantml.engine import quantiles
 from quantml.engine.dataset import Dataset
 from quantml.engine.forecasters import Average, raw_signals
 from quantml.engine.spec import Spec
@@ -17,8 +19,10 @@ from quantml.engine.suitability import require_suitable_sizing
 from quantml.engine.vintage_models import vintage_forecasts
 from quantml.errors import InputError
 from quantml.models.estimators import Task, task_of
+from quantml.models.quantiles import takes_quantiles
 from quantml.walkforward import loop
-from quantml.walkforward.forecasts import Forecasts, Kind, class_labels
+from quantml.walkforward.quantiles import run_quantiles, running_quantiles
+from quantml.walkforward.forecasts import Forecasts, Kind, class_labels, quantile_labels
 from quantml.walkforward.plan import find_classes, make_plan
 
 
@@ -46,6 +50,7 @@ def forecast(
     """Walk each estimator forward, and add the models that need no fitting."""
     kind, _ = _target_kind(study, dataset)
     require_suitable_sizing(study, dataset, kind)
+    quantiles.require_amounts(study, dataset)
     settings: dict[str, Any] = {
         "window": study.window,
         "half_life": study.half_life,
@@ -55,14 +60,20 @@ def forecast(
     }
     runs = {}
     for name, model in study.estimators.items():
+        walk = partial(run_quantiles, study.levels) if fits_quantiles(study, name) else loop.run
         try:
-            runs[name] = loop.run(model, dataset.rows, dataset.fit_days, label=name, **settings, **execution)
+            runs[name] = walk(model, dataset.rows, dataset.fit_days, label=name, **settings, **execution)
         except Exception as error:
             error.add_note(f"In the model {name!r}.")
             raise
     grid, index = dataset.forecast_grid, dataset.forecast_index
     fitted = {name: run.forecasts_on(grid, index) for name, run in runs.items()}
     return ModelForecasts(_all_models(study, dataset, fitted, execution.get("n_jobs")), runs)
+
+
+def fits_quantiles(study: Spec, name: str) -> bool:
+    """Whether a model is an estimator that is fitted for each of the study's quantiles."""
+    return bool(study.levels) and takes_quantiles(study.models[name])
 
 
 def with_unfitted(study: Spec, dataset: Dataset, fitted: Mapping[str, pd.DataFrame]) -> dict[str, Forecasts]:
@@ -72,6 +83,8 @@ def with_unfitted(study: Spec, dataset: Dataset, fitted: Mapping[str, pd.DataFra
         name: Forecasts(kind, dataset.forecast_grid, dataset.forecast_index, frame.to_numpy(), classes)
         for name, frame in fitted.items()
     }
+    for name in filter(partial(fits_quantiles, study), fitted):
+        typed[name] = replace(typed[name], kind=Kind.QUANTILES, classes=quantile_labels(study.levels))
     return _all_models(study, dataset, typed)
 
 
@@ -84,6 +97,8 @@ def _all_models(
     for name, model in study.models.items():
         if name in fitted:
             forecasts[name] = replace(fitted[name], kind=Kind.SIGNAL) if name in signals else fitted[name]
+        elif isinstance(model, Average) and study.levels:
+            forecasts[name] = quantiles.averaged(model, [forecasts[part] for part in model.names], dataset)
         elif isinstance(model, Average):
             if kind is Kind.CLASSES and model.how == "discounted":
                 raise InputError(
@@ -101,6 +116,7 @@ def _all_models(
             values = dataset.given[name][dataset.start :, None]
             own_kind = Kind.SIGNAL if name in signals else kind
             forecasts[name] = Forecasts(own_kind, dataset.forecast_grid, dataset.forecast_index, values)
+        forecasts[name] = quantiles.as_quantiles(study, dataset, name, forecasts[name])
     return forecasts
 
 
@@ -115,7 +131,12 @@ def _target_kind(study: Spec, dataset: Dataset) -> tuple[Kind, pd.Index | None]:
 
 
 def side_by_side(frames: Mapping[str, pd.DataFrame], by_class: bool) -> pd.DataFrame:
-    """Join forecasts into a column per model or, with `by_class`, per (model, class)."""
+    """Join forecasts into a column per model or, with `by_class`, per (model, class).
+
+    Quantiles get a column per (model, quantile).
+    """
+    if next(iter(frames.values())).columns.name == "quantile":
+        return pd.concat(frames, axis=1, names=["model", "quantile"])
     combined = pd.concat(frames, axis=1, names=["model", "class"])
     return combined if by_class else combined.droplevel("class", axis=1).rename_axis(columns=None)
 
@@ -128,7 +149,13 @@ def study_task(study: Spec, dataset: Dataset) -> Task:
             f"{tasks['classification']!r} is a classifier and {tasks['regression']!r} a regressor, so their "
             "scores cannot share a table. Put them in separate studies."
         )
-    return next(iter(tasks), None) or ("classification" if dataset.is_yes_or_no else "regression")
+    if study.levels and "classification" in tasks:
+        raise InputError(
+            f"{tasks['classification']!r} is a classifier, which has no quantiles. Use a regressor, or leave "
+            "out quantiles=."
+        )
+    is_event = not study.levels and not tasks and dataset.is_yes_or_no
+    return next(iter(tasks), None) or ("classification" if is_event else "regression")
 
 
 def as_event(outcomes: pd.Series, dataset: Dataset) -> pd.Series:
@@ -139,15 +166,18 @@ def as_event(outcomes: pd.Series, dataset: Dataset) -> pd.Series:
 
 
 def benchmark_forecasts(study: Spec, dataset: Dataset, task: str) -> pd.Series | pd.DataFrame:
-    """The forecast to beat: the study's own, or else the mean or base rate of each fit's window."""
-    index, start = dataset.forecast_index, dataset.start
+    """The forecast to beat: the study's own, or else the mean, base rate or quantiles of each fit's window."""
+    index, start, levels = dataset.forecast_index, dataset.start, quantile_labels(study.levels)
     if study.benchmark is not None:
         values = dataset.given["benchmark"][start:] if "benchmark" in dataset.given else study.benchmark
-        return pd.Series(values, index, dtype=float, name="benchmark")
+        own = pd.Series(values, index, dtype=float, name="benchmark")
+        return pd.DataFrame(quantiles.around(study, dataset, own.to_numpy()), index, levels) if study.levels else own
     has_labels = dataset.rows.vintages is not None or dataset.rows.labels.known_at.min() < NEVER
     if not len(dataset.fit_days) or not has_labels:
-        return pd.Series(np.nan, index, name="benchmark")
+        return pd.DataFrame(np.nan, index, levels) if study.levels else pd.Series(np.nan, index, name="benchmark")
     plan = make_plan(dataset.rows, dataset.fit_days, task, window=study.window)
+    if study.levels:
+        return pd.DataFrame(running_quantiles(plan, study.levels, start), index, levels)
     if plan.kind is Kind.CLASSES:
         return pd.DataFrame(plan.benchmark(start), index, class_labels(plan.classes), copy=False)
     return pd.Series(plan.benchmark(start)[:, 0], index, name="benchmark", copy=False)

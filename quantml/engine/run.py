@@ -18,6 +18,7 @@ from quantml.engine.forecast import (
     study_task,
 )
 from quantml.engine.horizons import Horizon, naming, never_falling, rearranged
+from quantml.engine.quantiles import quantile_notes, require_enough_errors
 from quantml.engine.spec import Spec
 from quantml.engine.timetable import as_seen
 from quantml.engine.trading import trade
@@ -49,7 +50,7 @@ def conclude_horizons(horizons: Sequence[Horizon]) -> dict[int, Result]:
     for study, dataset, forecasts, notes in never_falling(horizons):
         result = conclude(study, dataset, forecasts)
         results[study.target.window.n] = replace(result, notes=(*result.notes, *notes))
-    if len(horizons) > 1 and horizons[0].study.target.is_cumulative:
+    if len(horizons) > 1 and horizons[0].study.target.is_cumulative and not horizons[0].study.levels:
         rates, _ = rearranged([result.benchmark.to_numpy() for result in results.values()])
         for (n, result), rate in zip(results.items(), rates, strict=True):
             results[n] = replace(result, benchmark=pd.Series(rate, result.benchmark.index, name="benchmark"))
@@ -78,6 +79,7 @@ def run_at_each_price(studies: Sequence[Spec], **execution: Any) -> Iterator[Res
 def conclude(study: Spec, dataset: Dataset, forecasts: ModelForecasts) -> Result:
     """Put forecasts beside their outcomes and benchmark, and backtest them."""
     task = study_task(study, dataset)
+    require_enough_errors(study, dataset, forecasts.by_model)
     combined = side_by_side(forecasts.frames, forecasts.by_class)
     kinds = {name: own.kind for name, own in forecasts.by_model.items()}
     known = dataset.outcomes.to_numpy()[dataset.start :]
@@ -95,6 +97,7 @@ def conclude(study: Spec, dataset: Dataset, forecasts: ModelForecasts) -> Result
             outcomes, provisional, forecasts.frames | {"benchmark": benchmark}, assumptions.left_out(dataset)
         ),
         *assumptions.fit_notes(dataset, forecasts.runs),
+        *quantile_notes(study, forecasts.by_model),
         *assumptions.trading_notes(dataset, backtests),
     )
     return Result(

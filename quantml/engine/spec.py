@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, field, fields, is_dataclass
 from functools import cached_property
@@ -16,6 +16,7 @@ from quantml.engine.forecasters import (
     check_models,
     check_rivals,
     given_feature,
+    raw_signals,
     require_piped,
 )
 from quantml.errors import InputError, require_choice, require_count
@@ -27,6 +28,7 @@ from quantml.features.rivals import for_target
 from quantml.features.targets import Target
 from quantml.models.vintage import VintageModel, as_model
 from quantml.portfolio.portfolio import Portfolio
+from quantml.walkforward.forecasts import MEDIAN, Levels, checked_levels
 
 
 class Origin(NamedTuple):
@@ -57,6 +59,7 @@ class Spec:
     tune: Dates | None = None
     score_on: str | int = "latest"
     train_on: str = "first_seen"
+    quantiles: Sequence[float] | None = None
     dtype: str = "float64"
     title: str = "Study"
     origin: Origin = field(default_factory=lambda: Origin(None, {}), init=False)
@@ -84,6 +87,7 @@ class Spec:
         self._check_options()
         check_rivals(self.models, self.given, self.target)
         self._check_vintages()
+        self._check_quantiles()
 
     def _check_options(self) -> None:
         if self.universe is not None:
@@ -115,6 +119,29 @@ class Spec:
             if self.half_life is not None or self.balance:
                 raise InputError(f"{name!r} cannot take half_life= or balance=. Give it a study of its own.")
             model.check(self.features, self.target)
+
+    def _check_quantiles(self) -> None:
+        if self.quantiles is not None:
+            object.__setattr__(self, "quantiles", checked_levels(self.quantiles))
+        if self.levels and (signals := raw_signals(self.models)):
+            raise InputError(
+                f"{signals[0]!r} is a raw signal, which has no quantiles. Wrap it in qm.Forecast if it is in "
+                "the target's units, or make it a feature of a model."
+            )
+        if self.levels and self.portfolio is not None and MEDIAN not in self.levels:
+            raise InputError(
+                f"A portfolio trades the median, but the quantiles are {list(self.levels)}. Pass quantiles= "
+                "with 0.5 among them, or leave out portfolio=."
+            )
+
+    @cached_property
+    def levels(self) -> Levels:
+        """For the package's own use: the quantiles forecast, from `quantiles=` or else the estimators."""
+        if self.quantiles is not None or not self.estimators:
+            return tuple(self.quantiles or ())
+        from quantml.models.quantiles import shared_quantiles  # slow to import
+
+        return shared_quantiles({name: one for name, one in self.models.items() if not isinstance(one, Average)})
 
     def _check_release(self) -> None:
         if isinstance(self.score_on, str):

@@ -21,6 +21,7 @@ from quantml.features.expressions import Source, read, sources, with_sources
 from quantml.features.grid import Grid
 from quantml.live.decision import on_day, rows_on
 from quantml.walkforward.fitting import Fit
+from quantml.walkforward.forecasts import Forecasts
 
 RECENT = 12  # decisions that are compared with the training rows
 _EXACT = 6  # up to this many inputs, every order is taken
@@ -66,8 +67,22 @@ class Forecaster:
         return sources(*(feature.node for feature in nodes if feature is not None), *target)
 
     @cached_property
+    def _points(self) -> dict[str, Forecasts]:
+        """Each model's forecasts, before any quantiles of its errors were added."""
+        return {name: own.point or own for name, own in self.forecasts.by_model.items()}
+
+    @cached_property
+    def _offsets(self) -> dict[str, Floats]:
+        """What each point forecast has added to it on this day, for each quantile."""
+        found = {}
+        for name, own in self.forecasts.by_model.items():
+            if own.point is not None:
+                found[name] = on_day(own.frame - own.point.values, self.dataset, self.day).max().to_numpy()
+        return found
+
+    @cached_property
     def _given_values(self) -> dict[str, Floats]:
-        before, made = np.full(self.dataset.start, np.nan), self.forecasts.by_model
+        before, made = np.full(self.dataset.start, np.nan), self._points
         own = {name: np.append(before, made[name].values) for name in self.study.vintage_models}
         return self.dataset.given | own
 
@@ -77,7 +92,7 @@ class Forecaster:
 
     @cached_property
     def _weights(self) -> dict[str, Floats | None]:
-        by_model = self.forecasts.by_model
+        by_model = self._points
         return {
             name: model.discounted_weights(
                 np.stack([by_model[part].values for part in model.names]), self.dataset.rows, day
@@ -122,10 +137,13 @@ class Forecaster:
                 values[name] = inputs[:, [width + self.given.index(name)]]
             elif model.how == "discounted":
                 values[name] = np.average([values[part] for part in model.names], 0, self._weights.get(name))
+            elif self.study.levels and name not in self._offsets:
+                parts = np.stack([values[part] + self._offsets.get(part, 0) for part in model.names])
+                values[name] = getattr(np, model.how)(parts, axis=0)
             else:
                 parts = np.stack([values[part] for part in model.names])
                 values[name] = model.combine(parts, whole, whole.day[:0])
-        return np.hstack(list(values.values()))
+        return np.hstack([own + self._offsets.get(name, 0) for name, own in values.items()])
 
     @cached_property
     def training(self) -> Floats:
@@ -235,8 +253,8 @@ def _revised(source: Source, before: int, day: int) -> Facts | None:
 
 
 def _long(names: list[str], parts: list[Floats], like: pd.DataFrame) -> pd.DataFrame:
-    """Matrices shaped like one decision's forecasts, as columns by model, any class and any entity."""
-    index = like.columns.to_frame(index=False).set_axis(["model", "class"][: like.columns.nlevels], axis=1)
+    """Matrices shaped like one decision's forecasts, as columns by model, any class or quantile, and any entity."""
+    index = like.columns.to_frame(index=False, name=["model", *like.columns.names[1:]])
     if like.index.nlevels > 1:
         index = index.merge(pd.DataFrame({"entity": like.index.get_level_values(1)}), how="cross")
     labels = pd.MultiIndex.from_frame(index) if index.shape[1] > 1 else pd.Index(index["model"])

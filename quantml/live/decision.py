@@ -16,7 +16,7 @@ from quantml.clock.periods import NEVER, Days, Floats
 from quantml.clock.schedules import Dates, schedule_days, unending
 from quantml.engine.closes import Closes
 from quantml.engine.dataset import Dataset, build_datasets, clock, read_rows
-from quantml.engine.forecast import ModelForecasts, forecast
+from quantml.engine.forecast import ModelForecasts, fits_quantiles, forecast
 from quantml.engine.forecasters import Average
 from quantml.engine.spec import Spec
 from quantml.engine.timetable import YEAR, Timetable, decision_closes
@@ -172,6 +172,8 @@ def _decisions_needed(study: Spec) -> int | None:
     """How many of the last decisions must be forecast; None for all."""
     if any(isinstance(model, Average) and model.how == "discounted" for model in study.models.values()):
         return None
+    if study.levels and not all(fits_quantiles(study, name) for name in study.fitted_models):
+        return None  # a point forecast's quantiles come from all its past errors
     earlier = 0 if study.portfolio is None else lookback(study.portfolio.sizing)
     return None if earlier is None else max(earlier + 1, 2)
 

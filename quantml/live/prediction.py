@@ -28,6 +28,9 @@ _SCORES = (
     "brier_skill",
     "rmse",
     "oos_r2",
+    "pinball",
+    "pinball_skill",
+    "coverage",
     "directional_accuracy",
     "accuracy",
     "rank_ic",
@@ -51,7 +54,7 @@ class Prediction:
     live : bool
         False for a rerun with `as_of`.
     forecasts : Series or DataFrame
-        As `result.forecasts.loc[decided_at]`: by model, or entity by model for a panel.
+        As `result.forecasts.loc[decided_at]`: by model, or entity by model for a panel. Quantiles add a level.
     weights : DataFrame or None
         Asset by model, the target shares of wealth. None without a portfolio.
     trades : DataFrame or None

@@ -21,6 +21,7 @@ from quantml.engine.spec import Spec
 from quantml.facts.strict_json import to_json
 from quantml.features.grid import Grid
 from quantml.inputs.labels import entity_positions
+from quantml.metrics.quantiles import quantile_scores
 from quantml.models.estimators import is_estimator
 from quantml.records import journal, names, recorder
 from quantml.records.identity import StudyHasher
@@ -119,6 +120,11 @@ def live_scores(study: Spec, dataset: Dataset, forecasts: pd.DataFrame, task: st
     known, signals, tables = forecasts.loc[outcomes.index], raw_signals(study.models), {}
     for name in study.models:
         if name not in known or known[name].isna().all(axis=None):
+            continue
+        if study.levels:
+            own = known.reindex(columns=pd.MultiIndex.from_product([[name, "benchmark"], study.levels]))
+            scores = quantile_scores(outcomes, own[[name]], own["benchmark"])
+            tables |= {name: scores.loc[name]} if scores["n"].iloc[0] else {}
             continue
         scores = metrics.score_table(
             outcomes,

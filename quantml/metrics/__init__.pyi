@@ -2,6 +2,9 @@ from . import diagnostics as diagnostics
 from .amounts import mae as mae
 from .amounts import oos_r2 as oos_r2
 from .amounts import rmse as rmse
+from .quantiles import coverage as coverage
+from .quantiles import crps as crps
+from .quantiles import pinball as pinball
 from .classes import auc as auc
 from .classes import brier as brier
 from .classes import class_table as class_table

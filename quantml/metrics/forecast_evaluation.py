@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from quantml.errors import InputError, UnknownNameError, suggest
 from quantml.metrics import overlap, timeliness
 from quantml.metrics.regimes import By, count_episodes
 from quantml.metrics.scored_rows import ScoredRows
-from quantml.walkforward.forecasts import Kind
+from quantml.walkforward.forecasts import Kind, Levels
 
 FEWEST_EPISODES = 10  # with fewer, a test mostly measures how long each episode lasted
 
@@ -30,6 +31,12 @@ class ForecastEvaluation(ScoredRows):
     is_benchmark_named: bool = False
     spells: pd.DataFrame | None = None
     periods: pd.Series | None = None
+    error: ClassVar[str] = "rmse"  # the score that sums up `losses`
+
+    @property
+    def levels(self) -> Levels:
+        """The quantiles that are forecast, if any."""
+        return ()
 
     @cached_property
     def scores(self) -> pd.DataFrame:
@@ -145,20 +152,21 @@ class ForecastEvaluation(ScoredRows):
                 return leads
         return metrics.episodes(outcomes, forecasts, cutoff, horizon=self.horizon)
 
-    def relative_rmse(self, against: str) -> pd.DataFrame:
-        """Return by model the RMSE, its ratio to that of `against`, and the test of their difference."""
+    def relative_errors(self, against: str) -> pd.DataFrame:
+        """Return by model the `error`, its ratio to that of `against`, and the test of their difference."""
         require_model(against, [*self.models, "benchmark"])
         if against in self.signals:
             raise InputError(f"{against!r} is a raw signal, which has no errors. Wrap it in qm.Forecast.")
-        rmse = (self.losses.mul(self.rows_by_date, axis=0).sum(min_count=1) / max(self.count, 1)) ** 0.5
-        tests = pd.Series(np.nan, rmse.index)
-        for name in rmse.index.drop(against) if self.count and not self.is_inconclusive else ():
-            losses = self._tested_losses[name], self._tested_losses[against]
-            tests[name] = metrics.diebold_mariano(0.0, *losses, horizon=self.horizon, loss="absolute")[
-                "p_value"
-            ]
-        table = {"rmse": rmse, "relative_rmse": rmse / (rmse[against] or np.nan), "diebold_mariano_p": tests}
-        return pd.DataFrame(table).assign(n=self.count).rename_axis("model")
+        errors = self.losses.mul(self.rows_by_date, axis=0).sum(min_count=1) / max(self.count, 1)
+        errors, tests = errors**0.5 if self.error == "rmse" else errors, pd.Series(np.nan, errors.index)
+        for name in errors.index.drop(against) if self.count and not self.is_inconclusive else ():
+            tests[name] = self._equal_loss_p(name, against)
+        table = {self.error: errors, f"relative_{self.error}": errors / (errors[against] or np.nan)}
+        return pd.DataFrame(table).assign(diebold_mariano_p=tests, n=self.count).rename_axis("model")
+
+    def _equal_loss_p(self, model: str, against: str) -> float:
+        losses = self._tested_losses[model], self._tested_losses[against]  # each its own distance from zero
+        return metrics.diebold_mariano(0.0, *losses, horizon=self.horizon, loss="absolute")["p_value"]
 
     def row_losses(self) -> pd.DataFrame:
         """Return each scored row's loss, by model and then `benchmark`."""
@@ -197,11 +205,7 @@ class ForecastEvaluation(ScoredRows):
             return {}
         kind, horizon, tests = self.kinds[model], self.horizon, {}
         if kind is not Kind.SIGNAL:
-            # A loss is its own absolute distance from zero.
-            losses = self._tested_losses[model], self._tested_losses["benchmark"]
-            tests["diebold_mariano_p"] = metrics.diebold_mariano(
-                0.0, *losses, horizon=horizon, loss="absolute"
-            )
+            tests["diebold_mariano_p"] = {"p_value": self._equal_loss_p(model, "benchmark")}
         if kind in (Kind.MEAN, Kind.PROBABILITY):
             tests["clark_west_p"] = metrics.clark_west(*self._pair(model), self.benchmark, horizon=horizon)
         if kind is not Kind.CLASSES and self._can_test_direction:

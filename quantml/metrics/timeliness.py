@@ -11,8 +11,10 @@ _SMALLEST_SHARE = 0.2  # of the largest group's rows, in any other
 _GRACE = 92  # days after an event in which a prediction is late, and not absent: its data is still coming in
 
 
-def by_days_to_release(losses: pd.DataFrame, decided_at: Days, released_at: Days) -> pd.DataFrame:
+def by_days_to_release(losses: pd.DataFrame, decided_at: Days, released_at: Days, error: str = "rmse") -> pd.DataFrame:
     """By (days_to_release, model): the `rmse`, the `relative_rmse` and `n`, from each row's squared error.
+
+    Another `error` is the plain mean of its losses.
 
     Release dates wander by a few days, so rows are grouped in steps of the time between decisions, placed
     where the rows cluster. Stray rows join the nearest group, and a group is named by its median.
@@ -27,11 +29,11 @@ def by_days_to_release(losses: pd.DataFrame, decided_at: Days, released_at: Days
     nearest = np.searchsorted((places[1:] + places[:-1]) / 2, steps - phase)
     median = pd.Series(days).groupby(nearest).transform("median").round().astype(int)
     groups = losses.rename_axis(columns="model").groupby(pd.Index(median, name="days_to_release"))
-    rmse = groups.mean().sort_index(ascending=False) ** 0.5
+    rmse = groups.mean().sort_index(ascending=False) ** (0.5 if error == "rmse" else 1)
     ratios = rmse.div(rmse["benchmark"].where(rmse["benchmark"] > 0), axis=0)
     index = pd.MultiIndex.from_product([rmse.index, rmse.columns])
     counts = groups.size()[rmse.index].to_numpy().repeat(rmse.shape[1])
-    columns = {"rmse": rmse.to_numpy().ravel(), "relative_rmse": ratios.to_numpy().ravel(), "n": counts}
+    columns = {error: rmse.to_numpy().ravel(), f"relative_{error}": ratios.to_numpy().ravel(), "n": counts}
     return pd.DataFrame(columns, index)
 
 

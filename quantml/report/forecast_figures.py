@@ -18,6 +18,9 @@ from numpy.typing import ArrayLike
 from quantml import metrics
 from quantml.metrics.date_blocks import mean_by_date
 from quantml.report import drawing, style
+from quantml.walkforward.forecasts import percent
+
+_MOST_BANDS = 6
 
 
 def plot_probabilities(
@@ -84,9 +87,26 @@ def plot_class_shares(probabilities: pd.DataFrame, ax: Axes | None = None) -> Ax
     return drawing.named(ax, drawing.lines(ax, mean_by_date(probabilities).add_prefix("Class ")))
 
 
-def plot_gain(losses: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """The running sum of the `benchmark` column's mean squared error by date, less each model's."""
-    ax = style.axes(ax, x="Decided on", y="Squared error saved, summed", title="Gain over the benchmark")
+def plot_fan(quantiles: pd.DataFrame, outcomes: pd.Series, title: str, ax: Axes | None = None) -> Axes:
+    """Bands between pairs of quantiles, from the outermost in, a line for one left over, and the outcome."""
+    ax, drawn = style.axes(ax, x="Decided on", y="Target’s units", title=title), drawing.Drawn()
+    levels, dates, pairs = list(quantiles), drawing.plottable(quantiles.index), quantiles.shape[1] // 2
+    places = range(0, pairs, -(-pairs // _MOST_BANDS) or 1)
+    for place, shade in zip(places, np.linspace(0.22, 0.6, len(places)), strict=True):
+        low, high = levels[place], levels[-1 - place]
+        drawn[f"{percent(low)} to {percent(high)}"] = ax.fill_between(
+            dates, quantiles[low], quantiles[high], color=colormaps[style.SEQUENTIAL](shade), linewidth=0
+        )
+    if len(levels) % 2:
+        middle = quantiles[levels[pairs]].to_frame(f"{percent(levels[pairs])} quantile")
+        drawn |= drawing.lines(ax, middle, color=colormaps[style.SEQUENTIAL](0.9))
+    drawn |= drawing.lines(ax, outcomes.to_frame("Outcome"), color="black", linestyle="-", linewidth=0.7)
+    return drawing.named(ax, drawn)
+
+
+def plot_gain(losses: pd.DataFrame, ax: Axes | None = None, loss: str = "Squared error") -> Axes:
+    """The running sum of the `benchmark` column's mean `loss` by date, less each model's."""
+    ax = style.axes(ax, x="Decided on", y=f"{loss} saved, summed", title="Gain over the benchmark")
     gains = losses.drop(columns="benchmark").rsub(losses["benchmark"], axis=0).cumsum()
     drawn = drawing.lines(ax, gains)
     drawing.zero_line(ax)

@@ -37,6 +37,8 @@ class Plots:
     def forecasts(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
         """Forecasts by date; a probability over the shaded event. Raw signals are drawn only alone."""
         forecasting, names = self._forecasts, self._names(models)
+        if forecasting.levels:
+            return self.fan(ax, model=self._first(models))
         if forecasting.is_multiclass:
             return forecast_figures.plot_class_shares(forecasting.forecasts[self._first(models)], ax)
         scaled = [name for name in names if name not in forecasting.signals]
@@ -50,9 +52,23 @@ class Plots:
             table, forecasting.outcomes, forecasting.threshold, self._spells, ax
         )
 
+    def fan(self, ax: Axes | None = None, *, model: str | None = None, entity: object = None) -> Axes:
+        """One model's quantiles over the outcome. Of a panel, one `entity`; by default the most scored."""
+        forecasting = self._forecasts
+        _require(forecasting.levels, "quantiles. Give the study quantiles=[0.05, 0.5, 0.95]")
+        table, outcomes = forecasting.forecasts[forecasting.pick(model)], forecasting.outcomes
+        if not forecasting.is_panel:
+            return forecast_figures.plot_fan(table, outcomes, "Fan chart", ax)
+        counts = forecasting.scored_outcomes.groupby(level=1, observed=True).count()
+        entity = counts.idxmax() if entity is None else entity
+        _require(entity in counts.index, f"an entity of the study, which {entity!r} is not")
+        table, outcomes = table.xs(entity, level=1), outcomes.xs(entity, level=1)
+        return forecast_figures.plot_fan(table, outcomes, f"Fan chart of {shortened(str(entity), 30)}", ax)
+
     def gain(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
-        """The squared error saved over the benchmark, summed by date. It rises while a model leads."""
-        return forecast_figures.plot_gain(self._forecasts.losses[[*self._scaled(models), "benchmark"]], ax)
+        """The loss saved over the benchmark, summed by date. It rises while a model leads."""
+        losses = self._forecasts.losses[[*self._scaled(models), "benchmark"]]
+        return forecast_figures.plot_gain(losses, ax, "Pinball loss" if self._forecasts.levels else "Squared error")
 
     def roc(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
         """ROC curves, on the sign of an amount. With more classes, one model's classes against the rest."""
@@ -70,6 +86,7 @@ class Plots:
     def confusion(self, ax: Axes | None = None, *, model: str | None = None) -> Axes:
         """Counts of outcomes against predictions."""
         rows = self._scored
+        _require(not rows.levels, "one forecast a row, not quantiles")
         counts = rows.confusion(rows.pick(model))
         words = ["0 or less", "Above 0"] if self._forecasts.is_amount else ["No event", "Event"]
         words = [f"{float(label):g}" for label in counts.index] if rows.is_multiclass else words
@@ -201,6 +218,7 @@ class Plots:
         return _require(names, "forecasts in the target's units, which a raw signal is not")
 
     def _curves(self, names: list[str], models: Names) -> tuple[pd.Series, pd.DataFrame, bool]:
+        _require(not self._forecasts.levels, "one forecast a row, not quantiles")
         outcomes, forecasts, _ = self._scored.sample()
         by_class = self._forecasts.is_multiclass
         return outcomes, forecasts[self._first(models) if by_class else names], by_class
@@ -208,7 +226,7 @@ class Plots:
     @property
     def _panel(self) -> ForecastEvaluation:
         _require(
-            self._forecasts.is_panel and not self._forecasts.is_multiclass, "a panel with one forecast a row"
+            self._forecasts.is_panel and self._forecasts.forecasts.columns.nlevels == 1, "a panel with one forecast a row"
         )
         return self._scored
 

@@ -10,6 +10,7 @@ from quantml import metrics
 from quantml.metrics.backtest_evaluation import BacktestEvaluation, deepest_drawdowns
 from quantml.metrics.date_blocks import describe
 from quantml.metrics.forecast_evaluation import ForecastEvaluation
+from quantml.metrics.quantile_evaluation import QuantileEvaluation
 from quantml.metrics.scored_rows import MOST_SAMPLED
 from quantml.report import effects, holdings, verdict
 from quantml.report.blocks import (
@@ -24,7 +25,7 @@ from quantml.report.blocks import (
 )
 from quantml.report.plots import MOST_FEATURES, MOST_KEPT, MOST_MODELS, Plots
 from quantml.text import counted, date_range, number, shortened
-from quantml.walkforward.forecasts import Kind
+from quantml.walkforward.forecasts import Kind, percent
 
 _MOST_EPISODES = 20
 _MOST_EXPLAINED = 24
@@ -37,6 +38,9 @@ def timeline(forecasting: ForecastEvaluation, plots: Plots) -> list[Block]:
     """The forecasts by date, unless they are amounts of a panel, whose mean says little."""
     if forecasting.is_panel and forecasting.measure == "rank_ic":
         return []
+    if forecasting.levels:
+        note = "Of one entity, the one with the most scored rows. " if forecasting.is_panel else ""
+        return [wide(plots.fan, f"{note}Each outcome is drawn at the date of its forecast.", forecasting.ranking[0])]
     return [wide(plots.forecasts, of=forecasting.ranking[0] if forecasting.is_multiclass else "")]
 
 
@@ -63,7 +67,9 @@ def forecasts(forecasting: ForecastEvaluation, plots: Plots, benchmark: str) -> 
         blocks.append(
             Chart(plots.gain, "A line rises while that model’s errors are smaller than the benchmark’s.")
         )
-    if forecasting.is_panel and is_single:
+    if isinstance(forecasting, QuantileEvaluation):
+        blocks += _by_quantile(forecasting)
+    elif forecasting.is_panel and is_single:
         blocks += [
             Chart(plots.ic, "A steady rise means that the ranking kept working."),
             Chart(plots.quantiles, "Entities are sorted into fifths on each date."),
@@ -72,11 +78,19 @@ def forecasts(forecasting: ForecastEvaluation, plots: Plots, benchmark: str) -> 
     return blocks + _by_part(forecasting)
 
 
+def _by_quantile(forecasting: QuantileEvaluation) -> list[Block]:
+    table, names = forecasting.by_quantile, [*forecasting.ranking[:MOST_MODELS], "benchmark"]
+    return [
+        of_one_statistic(name, "by quantile", table[name].unstack()[names].rename(index=percent))
+        for name in ("below", "pinball")
+    ]
+
+
 def _tests(forecasting: ForecastEvaluation) -> list[Block]:
     if forecasting.is_inconclusive:
         return [Notes("Is it luck?", [verdict.too_few_episodes(forecasting)])]
     evidence = forecasting.tests
-    if forecasting.is_event or (forecasting.is_amount and not forecasting.is_panel):
+    if forecasting.is_event or (forecasting.is_amount and not forecasting.is_panel and not forecasting.levels):
         evidence = pd.concat([forecasting.intervals, evidence], axis=1)
     jointly = " The confidence set allows for this study’s models." if "confidence_set_p" in evidence else ""
     note = (

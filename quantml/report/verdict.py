@@ -10,6 +10,7 @@ from quantml import metrics
 from quantml.metrics.backtest_evaluation import BacktestEvaluation
 from quantml.metrics.forecast_evaluation import FEWEST_EPISODES, ForecastEvaluation
 from quantml.text import counted, date_range, number, shortened, shown, term
+from quantml.walkforward.forecasts import percent
 
 _LEVEL = 0.05
 _ACTIVE = ("information_ratio", "tracking_error")
@@ -37,6 +38,7 @@ class Finding:
     tiles: list[Tile] = field(default_factory=list)
     sentences: list[str] = field(default_factory=list)
     is_more_than_luck: bool = False
+    is_win: bool = False  # of trading: more return, at a higher Sharpe ratio
 
 
 def forecast_finding(forecasting: ForecastEvaluation, benchmark: str, trials: int = 0) -> Finding:
@@ -54,7 +56,8 @@ def forecast_finding(forecasting: ForecastEvaluation, benchmark: str, trials: in
     sentences = [evidence, *_accuracy(forecasting, model)]
     if pd.notna(scores[skill]):
         side = "below" if scores[skill] >= 0 else "above"
-        error = f"Its squared error was {shown(skill, abs(scores[skill]))} {side} that of {benchmark}."
+        loss = "pinball loss" if forecasting.levels else "squared error"
+        error = f"Its {loss} was {shown(skill, abs(scores[skill]))} {side} that of {benchmark}."
         sentences.insert(0 if measure == skill else 1, error)
     if measure != skill and pd.notna(scores[measure]):
         what = "mean rank correlation with outcomes" if measure == "rank_ic" else "AUC"
@@ -121,6 +124,8 @@ def _forecast_evidence(forecasting: ForecastEvaluation, model: str, trials: int)
 def _accuracy(forecasting: ForecastEvaluation, model: str) -> list[str]:
     """Recall, the false alarm rate and accuracy, the last beside that of a constant prediction."""
     scores = forecasting.scores.loc[model]
+    if forecasting.levels:
+        return [f"Its coverage was {shown('coverage', scores['coverage'])}.", *nominal_coverage(forecasting)]
     recall = shown("hit_rate", scores["hit_rate"])
     if forecasting.is_multiclass:
         own, rival = (
@@ -141,12 +146,22 @@ def _accuracy(forecasting: ForecastEvaluation, model: str) -> list[str]:
     return [caught, f"Its accuracy was {own}, against {constant}."]
 
 
+def nominal_coverage(forecasting: ForecastEvaluation) -> list[str]:
+    """What the coverage of true quantiles would be; nothing for other forecasts."""
+    if not forecasting.levels:
+        return []
+    low, high = forecasting.levels[0], forecasting.levels[-1]
+    where = f"from the {percent(low)} to the" if low < high else "at or below the"
+    return [f"{percent(high - low or high)} of outcomes should lie {where} {percent(high)} quantile."]
+
+
 def _forecast_tiles(forecasting: ForecastEvaluation, model: str, skill: str) -> list[Tile]:
     scores = forecasting.scores.loc[model]
-    wanted = dict.fromkeys([forecasting.measure, skill, "rmse" if forecasting.is_amount else "auc"])
+    error = forecasting.error
+    wanted = dict.fromkeys([forecasting.measure, skill, error if forecasting.is_amount else "auc"])
     against = {"rank_ic": "0 is chance", "auc": "0.5 is chance", skill: "0 is the benchmark"}
     if forecasting.is_amount:
-        against["rmse"] = f"benchmark: {shown('rmse', forecasting.scores.loc['benchmark', 'rmse'])}"
+        against[error] = f"benchmark: {shown(error, forecasting.scores.loc['benchmark', error])}"
     names = [name for name in wanted if pd.notna(scores[name])][:2]
     return [Tile(term(name).label, shown(name, scores[name]), against[name]) for name in names]
 
@@ -183,7 +198,8 @@ def trading_finding(
     if (top := traded.performance.loc[traded.ranking[0], "sharpe"]) > own["sharpe"] + 0.005:
         best = shortened(traded.ranking[0], 40)
         sentences.append(f"The highest Sharpe ratio, {shown('sharpe', top)}, was that of {best}.")
-    return Finding("Trading", f"{subject} {outcome}.", tiles, sentences)
+    is_win = not is_ruined and bool(own["cagr"] - rival["cagr"] >= 1e-9) and not _sharpe_lead(own, rival) <= 0
+    return Finding("Trading", f"{subject} {outcome}.", tiles, sentences, is_win and luck == _LUCK[True], is_win)
 
 
 def returns_note(traded: BacktestEvaluation) -> str:
@@ -230,9 +246,14 @@ def _cash(traded: BacktestEvaluation) -> pd.Series:
     return pd.Series({"cagr": metrics.cagr(cash), "sharpe": 0.0, "max_drawdown": metrics.max_drawdown(cash)})
 
 
+def _sharpe_lead(own: pd.Series, rival: pd.Series) -> float:
+    """As the reader sees the two ratios."""
+    return np.round(own["sharpe"], 2) - np.round(rival["sharpe"], 2)
+
+
 def _outcome(own: pd.Series, rival: pd.Series, luck: str, against: str) -> str:
     growth = own["cagr"] - rival["cagr"]
-    sharpe = np.round(own["sharpe"], 2) - np.round(rival["sharpe"], 2)  # as the reader sees them
+    sharpe = _sharpe_lead(own, rival)
     if np.isnan(growth):
         return "has too few returns to judge"
     if abs(growth) < 1e-9:

@@ -15,6 +15,7 @@ from quantml.errors import InputError
 from quantml.metrics import timeliness
 from quantml.metrics.backtest_evaluation import BacktestEvaluation
 from quantml.metrics.forecast_evaluation import ForecastEvaluation
+from quantml.metrics.quantile_evaluation import QuantileEvaluation
 from quantml.notes import Note, sentences
 from quantml.results import effects
 from quantml.results.explanation import Explanation
@@ -108,8 +109,9 @@ class Contents:
         Of its `fits`, `flagged` forecast a base rate, and `at_edge` chose a value at the edge of a grid.
         """
         evaluation = self.forecast_evaluation
-        second = "rmse" if evaluation.is_amount and not self.signals else "auc"
+        second = evaluation.error if evaluation.is_amount and not self.signals else "auc"
         tables = [self.scores[list(dict.fromkeys([evaluation.measure, second]))]]
+        tables.append(self.scores.filter(["coverage"]))
         if self.backtest_evaluation is not None:
             tables.append(self.performance[["cagr", "sharpe", "max_drawdown"]])
         if len(self.folds):
@@ -135,7 +137,47 @@ class Contents:
             By model: the `rmse` (of probabilities, the root of the Brier score), the `relative_rmse`, the
             two-sided `diebold_mariano_p` and the number of rows `n`. Raw signals have no errors.
         """
-        return self.forecast_evaluation.relative_rmse(against)
+        if self.quantiles:
+            raise InputError("Quantiles are not judged by squared error. Use relative_pinball().")
+        return self.forecast_evaluation.relative_errors(against)
+
+    def relative_pinball(self, against: str = "benchmark") -> pd.DataFrame:
+        """Compare every model's quantiles with those of one, on the same rows.
+
+        Parameters
+        ----------
+        against : str
+            A model's name, or "benchmark".
+
+        Returns
+        -------
+        DataFrame
+            By model: the mean `pinball` loss, the `relative_pinball`, the two-sided `diebold_mariano_p` and
+            the number of rows `n`.
+        """
+        return self._quantile_evaluation.relative_errors(against)
+
+    @property
+    def quantiles(self) -> tuple[float, ...]:
+        """The quantiles that are forecast, in rising order; empty for any other study."""
+        return self.forecast_evaluation.levels
+
+    def by_quantile(self) -> pd.DataFrame:
+        """Score each quantile on its own.
+
+        Returns
+        -------
+        DataFrame
+            By (quantile, model): `pinball`, `pinball_skill`, the share of outcomes at or `below` the forecast,
+            the two-sided `diebold_mariano_p` against the benchmark, and the number of rows `n`.
+        """
+        return self._quantile_evaluation.by_quantile
+
+    @property
+    def _quantile_evaluation(self) -> QuantileEvaluation:
+        if not isinstance(self.forecast_evaluation, QuantileEvaluation):
+            raise InputError("This result has no quantiles. Give the study quantiles=[0.05, 0.5, 0.95].")
+        return self.forecast_evaluation
 
     def by_days_to_release(self) -> pd.DataFrame:
         """Measure accuracy as the outcome's first release comes nearer.
@@ -146,6 +188,7 @@ class Contents:
         -------
         DataFrame
             By (days_to_release, model), the `rmse`, the `relative_rmse` and the number of rows `n`.
+            Quantiles have `pinball` and `relative_pinball` instead.
         """
         if not self.has_releases:
             raise InputError(
@@ -156,7 +199,8 @@ class Contents:
         released_at = to_days(self.released_at[scored], allow_missing=True)
         losses = self.forecast_evaluation.row_losses()[released_at < NEVER]
         decided_at = to_days(losses.index.get_level_values(0))
-        return timeliness.by_days_to_release(losses, decided_at, released_at[released_at < NEVER])
+        error = self.forecast_evaluation.error
+        return timeliness.by_days_to_release(losses, decided_at, released_at[released_at < NEVER], error)
 
     @property
     def has_releases(self) -> bool:
@@ -269,12 +313,13 @@ class Contents:
     def forecast_evaluation(self) -> ForecastEvaluation:
         """For the package's own use: the scores and tests of the forecasts."""
         kind = Kind.MEAN if self.task == "regression" else Kind.PROBABILITY
-        return ForecastEvaluation(
+        kind = next((own for own in self.kinds.values() if own in (Kind.CLASSES, Kind.QUANTILES)), kind)
+        return (QuantileEvaluation if kind is Kind.QUANTILES else ForecastEvaluation)(
             outcomes=self._settled_outcomes,
             forecasts=self.forecasts,
             benchmark=self.benchmark,
             kinds=self.kinds,
-            kind=Kind.CLASSES if Kind.CLASSES in self.kinds.values() else kind,
+            kind=kind,
             threshold=self.threshold,
             horizon=self.horizon,
             is_benchmark_named=bool(self.benchmark_text),

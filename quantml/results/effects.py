@@ -69,6 +69,8 @@ def _left_out(reason: str) -> Tables:
 def _measure(run: Run, outcomes: np.ndarray) -> Tables:
     from quantml.results.standin import stand_in
 
+    if run.forecasts.columns.name == "quantile":
+        raise _LeftOutError("they are measured by squared error, which suits no quantile")
     plan = run.job.plan
     known = np.flatnonzero(~np.isnan(outcomes))
     known += plan.serves[0]

@@ -71,7 +71,8 @@ class Explanation:
         Returns
         -------
         estimator or None
-            None if that fit forecast a base rate.
+            None if that fit forecast a base rate. A model that is fitted for each quantile gives a dict by
+            quantile.
         """
         return self._live.fit_on(periods.LAST_DAY if date is None else periods.to_day(date)).estimator
 
@@ -175,6 +176,11 @@ class Explanation:
         return self._features.iloc[len(self._features) - len(self._outcomes) :]
 
     def _each_fit(self) -> Iterator[Fit]:
+        if self._live.forecasts.columns.name == "quantile":
+            raise InputError(
+                f"{self.model!r} forecasts quantiles, and this diagnostic is for means and probabilities. Use "
+                "its coefficients or importances, or take the fits from estimator()."
+            )
         days = self._live.job.plan.day
         with progress(len(days), self.model) as advance:
             for day in days:

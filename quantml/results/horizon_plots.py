@@ -15,6 +15,7 @@ from quantml.report import drawing, style
 from quantml.report.plots import MOST_MODELS
 from quantml.results.contents import Contents
 from quantml.results.horizon_tables import by_days_to_release, by_period, has_paths, ranking
+from quantml.text import term
 
 _MOST_PATHS = 60
 
@@ -67,7 +68,7 @@ class HorizonPlots:
     def forecasts(self, ax: Axes | None = None, *, model: str | None = None) -> Axes:
         """One model's forecasts by date, with a line for each horizon. A panel's are averaged."""
         model = self._pick(model)
-        if any(result.forecast_evaluation.is_multiclass for result in self._results.values()):
+        if any(result.forecasts.columns.nlevels > 1 for result in self._results.values()):
             raise InputError(
                 "This figure needs one forecast a row. Pick a horizon, and use its plot.forecasts()."
             )
@@ -82,22 +83,31 @@ class HorizonPlots:
         return drawing.named(ax, dict(list(drawn.items())[:: -(-len(drawn) // 12)]))
 
     def relative_rmse(self, ax: Axes | None = None, *, against: str = "benchmark") -> Axes:
-        """Each model's RMSE over that of `against`, a model or the benchmark, by horizon."""
-        ratios = {n: result.relative_rmse(against)["relative_rmse"] for n, result in self._results.items()}
-        ax = style.axes(ax, x="Horizon", y=f"RMSE over that of {against}", title="Relative RMSE by horizon")
+        """Each model's RMSE over that of `against`, a model or the benchmark, by horizon.
+
+        For quantiles, it is the pinball loss.
+        """
+        name = f"relative_{self._error}"
+        ratios = {n: own.forecast_evaluation.relative_errors(against)[name] for n, own in self._results.items()}
+        unit = f"{term(self._error).label} over that of {against}"
+        ax = style.axes(ax, x="Horizon", y=unit, title=f"{term(name).label} by horizon")
         drawing.zero_line(ax, 1)
         ax.locator_params("x", integer=True, min_n_ticks=1)
         return self._marked(ax, pd.DataFrame(ratios).T.drop(columns=against))
 
     def days_to_release(self, ax: Axes | None = None) -> Axes:
         """Each model's RMSE as the outcome's first release comes nearer, over all horizons."""
-        table = by_days_to_release(self._results)["rmse"].unstack().droplevel("horizon")
-        ax = style.axes(ax, x="Days to the first release", y="RMSE", title="Accuracy by days to release")
+        table = by_days_to_release(self._results)[self._error].unstack().droplevel("horizon")
+        ax = style.axes(ax, x="Days to the first release", y=term(self._error).label, title="Accuracy by days to release")
         ax.invert_xaxis()
         return self._marked(ax, table.sort_index())
 
     def __repr__(self) -> str:
         return f"<Plots: {', '.join(name for name in dir(self) if not name.startswith('_'))}>"
+
+    @property
+    def _error(self) -> str:
+        return next(iter(self._results.values())).forecast_evaluation.error
 
     def _marked(self, ax: Axes, table: pd.DataFrame) -> Axes:
         drawn = drawing.Drawn()

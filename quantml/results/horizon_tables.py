@@ -33,7 +33,8 @@ def ranking(results: Mapping[int, Contents]) -> list[str]:
 def has_paths(results: Mapping[int, Contents]) -> bool:
     """Whether all horizons forecast the same amount of each period, so that one line shows the outcome."""
     evaluation = next(iter(results.values())).forecast_evaluation
-    if evaluation.is_panel or not evaluation.is_amount or evaluation.signals == evaluation.models:
+    is_point = evaluation.is_amount and not evaluation.levels and evaluation.signals != evaluation.models
+    if evaluation.is_panel or not is_point:
         return False
     values = by_period(results).groupby("period")["outcome"].nunique()
     return bool(values.max() == 1)

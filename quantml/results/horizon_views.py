@@ -38,11 +38,11 @@ def page(results: Results, target: str, notes: Sequence[Note], against: str) -> 
     from quantml.results.horizon_plots import HorizonPlots
 
     first, plots, order = _first(results), HorizonPlots(results), ranking(results)
-    first.relative_rmse(against)  # refuses an unknown name
+    first.forecast_evaluation.relative_errors(against)  # refuses an unknown name
     lead: list[Block] = []
     if has_paths(results):
         lead = [wide(plots.paths, "Each path joins the forecasts of one decision, from its dot on.")]
-    elif not (first.forecast_evaluation.is_multiclass or first.forecast_evaluation.is_panel):
+    elif not (first.forecasts.columns.nlevels > 1 or first.forecast_evaluation.is_panel):
         lead = [wide(plots.forecasts, of=order[0])]
     detailed = list(results.items())[:_MOST_DETAILED]
     return Page(
@@ -50,7 +50,7 @@ def page(results: Results, target: str, notes: Sequence[Note], against: str) -> 
         subtitle=f"{views.extent(first)}. Target: {shortened(target, 200)}",
         warning=views.warning(first),
         stamp=storage.stamp(storage.horizons_json(results, target, sentences(notes))),
-        findings=[_finding(results)],
+        findings=[_finding(results), *_trading_findings(results)],
         caveats=verdict.picked(len(order), "model", first.forecast_evaluation.measure)
         + views.caveats(first, order[0]),
         lead=lead,
@@ -83,21 +83,39 @@ def _finding(results: Results) -> verdict.Finding:
             wins, sure = wins + 1, sure + own.is_more_than_luck
     measure = _first(results).forecast_evaluation.measure
     rival = "chance at ranking outcomes" if measure in ("auc", "rank_ic") else "the benchmark"
-    luck = f", at {sure} by more than luck explains" if sure else ", but that could be luck" if wins else ""
-    headline = f"A model beat {rival} at {wins} of {len(results)} horizons{luck}."
+    headline = f"A model beat {rival} {_tally(wins, sure, len(results))}."
     return verdict.Finding("Forecasts", headline, [], lines)
 
 
+def _trading_findings(results: Results) -> list[verdict.Finding]:
+    """How often trading on the best forecasts won, and each horizon's own verdict; none without a portfolio."""
+    found = {
+        horizon: views.trading_finding(result, traded, f"Trading on {shortened(result.forecast_evaluation.ranking[0], 40)}")
+        for horizon, result in results.items()
+        if (traded := result.backtest_evaluation) is not None
+    }
+    wins, sure = (sum(getattr(own, name) for own in found.values()) for name in ("is_win", "is_more_than_luck"))
+    headline = f"Trading on the best forecasts beat its benchmark {_tally(wins, sure, len(results))}."
+    lines = [f"Horizon {horizon}: {own.headline} {own.sentences[0]}" for horizon, own in found.items()]
+    return [verdict.Finding("Trading", headline, [], lines)] if found else []
+
+
+def _tally(wins: int, sure: int, count: int) -> str:
+    luck = f", at {sure} by more than luck explains" if sure else ", but that could be luck" if wins else ""
+    return f"at {wins} of {count} horizons{luck}"
+
+
 def _ratios(results: Results, against: str = "benchmark") -> pd.DataFrame:
-    """Horizon by model: the relative RMSE and its p-value, as text."""
+    """Horizon by model: the relative RMSE or pinball loss and its p-value, as text."""
+    name = f"relative_{_first(results).forecast_evaluation.error}"
 
     def cells(table: pd.DataFrame) -> pd.Series:
-        ratios, tests = table["relative_rmse"], table["diebold_mariano_p"]
-        return ratios.map(partial(shown, "relative_rmse")) + [
+        ratios, tests = table[name], table["diebold_mariano_p"]
+        return ratios.map(partial(shown, name)) + [
             "" if pd.isna(p) else f" ({number(p, 'p')})" for p in tests
         ]
 
-    tables = {n: result.relative_rmse(against).drop(against) for n, result in results.items()}
+    tables = {n: own.forecast_evaluation.relative_errors(against).drop(against) for n, own in results.items()}
     if tables[next(iter(tables))].empty:
         return pd.DataFrame()
     return pd.DataFrame({n: cells(table) for n, table in tables.items()}).T.rename_axis("horizon")
@@ -117,8 +135,9 @@ def _by_horizon(results: Results, plots: HorizonPlots, order: list[str], against
         rival = views.benchmark_name(_first(results)) if against == "benchmark" else shortened(against, 40)
         rows = [Row(str(horizon), "", list(cells)) for horizon, cells in ratios.iterrows()]
         columns = [shortened(name, 40) for name in ratios]
+        title = term(f"relative_{_first(results).forecast_evaluation.error}").label
         blocks.append(
-            Table("Relative RMSE by horizon", f"Against {rival}. {_TEST}", "Horizon", columns, rows)
+            Table(f"{title} by horizon", f"Against {rival}. {_TEST}", "Horizon", columns, rows)
         )
         blocks.append(Chart(partial(plots.relative_rmse, against=against)))
     return [*blocks, of_one_statistic(measure, "by horizon", _score_by_horizon(results, measure)[order])]
@@ -139,7 +158,7 @@ def _by_days(results: Results, plots: HorizonPlots) -> list[Block]:
 
 def _details(result: Contents) -> list[Block]:
     """One horizon's scores, tests and returns."""
-    from quantml.report.blocks import side_by_side
+    from quantml.report.blocks import side_by_side, wide
 
     forecasting = result.forecast_evaluation
     if not forecasting.count:
@@ -150,6 +169,8 @@ def _details(result: Contents) -> list[Block]:
     scores = result.scores[[name for name in [*views.main_scores(forecasting), "n"] if name in result.scores]]
     tests = forecasting.tests.filter(["diebold_mariano_p", "rank_ic_p", "confidence_set_p"])
     blocks = side_by_side("Scores", scores.join(tests), note, "Rows scored")
+    if forecasting.levels:
+        blocks.append(wide(result.plot.fan, *verdict.nominal_coverage(forecasting), of=forecasting.ranking[0]))
     if result.backtest_evaluation is not None:
         note = verdict.returns_note(result.backtest_evaluation)
         blocks += side_by_side("Performance", result.performance[views.SHORT_RETURNS], note, "Periods")
@@ -165,7 +186,9 @@ def text(results: Results, target: str, notes: Sequence[Note]) -> str:
     measure, ratios = first.forecast_evaluation.measure, _ratios(results)
     if len(ratios):
         legend = views.wrapped(f"The benchmark is {views.benchmark_name(first)}.", _TEST)
-        parts.append(f"RMSE over the benchmark's\n{text_table(ratios.rename_axis(columns=None))}\n{legend}")
+        error = term(first.forecast_evaluation.error).label
+        parts.append(f"{error} over the benchmark's\n{text_table(ratios.rename_axis(columns=None))}\n{legend}")
+    measure = "coverage" if first.quantiles else measure
     if measure != "oos_r2":
         scores = _score_by_horizon(results, measure).drop(columns="benchmark").rename_axis(columns=None)
         parts.append(f"{term(measure).label}\n{text_table(scores, term(measure).form)}")

@@ -121,6 +121,25 @@ class HorizonResults(ByHorizon[Contents]):
         """
         return pd.concat({n: result.relative_rmse(against) for n, result in self.items()}, names=["horizon"])
 
+    def relative_pinball(self, against: str = "benchmark") -> pd.DataFrame:
+        """Compare every model's quantiles with those of one, at each horizon.
+
+        Parameters
+        ----------
+        against : str
+            A model's name, or "benchmark".
+
+        Returns
+        -------
+        DataFrame
+            By (horizon, model), the columns of `Result.relative_pinball`.
+        """
+        return pd.concat({n: result.relative_pinball(against) for n, result in self.items()}, names=["horizon"])
+
+    def by_quantile(self) -> pd.DataFrame:
+        """Return `Result.by_quantile` by (horizon, quantile, model)."""
+        return pd.concat({n: result.by_quantile() for n, result in self.items()}, names=["horizon"])
+
     def by_days_to_release(self) -> pd.DataFrame:
         """Measure accuracy as the outcome's first release comes nearer.
 

@@ -21,9 +21,9 @@ class Result(Contents):
     ----------
     forecasts : DataFrame
         A column per model, from the first fit on. A binary classifier gives the probability of class 1.
-        With more classes the columns are (model, class).
+        With more classes the columns are (model, class), and with quantiles (model, quantile).
     kinds : dict
-        By model, what its forecasts are: "mean", "probability", "classes" or "signal".
+        By model, what its forecasts are: "mean", "probability", "classes", "quantiles" or "signal".
     task : {"regression", "classification"}
         Whether the benchmark and the fitted models forecast a mean or probabilities.
     outcomes : Series
@@ -33,7 +33,7 @@ class Result(Contents):
     provisional : Series
         Which outcomes have not settled yet. They are left out of every score, test and figure.
     benchmark : Series or DataFrame
-        The forecast to beat, by default the mean or base rate of each fit's training window.
+        The forecast to beat, by default the mean, base rate or quantiles of each fit's training window.
     benchmark_text : str
         What the benchmark is, if the study named one.
     features : DataFrame

@@ -293,7 +293,7 @@ def _fields(
         and RowPeriods(
             manifest["freq"], *(rows[name].to_numpy() for name in ("ends", "released") if name in rows)
         ),
-        "benchmark": benchmark.squeeze(axis=1),
+        "benchmark": benchmark if Kind.QUANTILES in manifest["kinds"].values() else benchmark.squeeze(axis=1),
         "backtests": {name: with_targets(name) for name in manifest["backtests"]},
         "passive": manifest["passive"] and backtest(manifest["passive"]),
         "saved_tables": {

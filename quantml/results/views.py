@@ -49,10 +49,9 @@ def page(result: Contents) -> Page:
     timeline, growth, portfolio = sections.timeline(forecasting, plots), [], []
     if traded is not None:
         subject = f"Trading on {'it' if is_ranked else shortened(best, 40)}"
-        episodes = forecasting.episode_count if verdict.too_few_episodes(forecasting) else None
-        findings.append(verdict.trading_finding(traded, best, subject, episodes))
+        findings.append(trading_finding(result, traded, subject))
         growth = sections.growth(traded, plots, best)
-        portfolio = sections.portfolio(traded, plots, forecasting.ranking, episodes)
+        portfolio = sections.portfolio(traded, plots, forecasting.ranking, _few_episodes(forecasting))
     lead = growth if growth and (forecasting.is_amount or not timeline) else timeline
     scores = sections.forecasts(forecasting, plots, benchmark)
     classes = "Direction" if forecasting.is_amount else "Classification"
@@ -76,20 +75,33 @@ def page(result: Contents) -> Page:
     )
 
 
+def trading_finding(result: Contents, traded: BacktestEvaluation, subject: str) -> verdict.Finding:
+    """The verdict on trading the best forecasts."""
+    forecasting = result.forecast_evaluation
+    return verdict.trading_finding(traded, forecasting.ranking[0], subject, _few_episodes(forecasting))
+
+
+def _few_episodes(forecasting: ForecastEvaluation) -> int | None:
+    return forecasting.episode_count if verdict.too_few_episodes(forecasting) else None
+
+
 def _by_days_to_release(result: Contents) -> list[Block]:
     """Only if several decisions forecast each period."""
     from quantml.report.blocks import of_one_statistic
 
     if result.forecast_evaluation.is_panel or not result.has_releases or result.periods.dropna().is_unique:
         return []
-    table = result.by_days_to_release()["rmse"].unstack().sort_index(ascending=False)
+    error = result.forecast_evaluation.error
+    table = result.by_days_to_release()[error].unstack().sort_index(ascending=False)
     names = [name for name in result.forecast_evaluation.ranking[:6] if name in table]
-    return [of_one_statistic("rmse", "by days to release", table[[*names, "benchmark"]])]
+    return [of_one_statistic(error, "by days to release", table[[*names, "benchmark"]])]
 
 
 def benchmark_name(result: Contents) -> str:
     if result.benchmark_text:
-        return shortened(result.benchmark_text, 80)
+        return shortened(result.benchmark_text, 80) + " with its past errors" * bool(result.quantiles)
+    if result.quantiles:
+        return "the running quantile as known at the time"
     average = "historical mean" if result.forecast_evaluation.is_amount else "base rate"
     return f"the {average} as known at the time"
 
@@ -168,12 +180,15 @@ def _scores_text(result: Contents) -> str:
     table = result.scores[names].rename(columns={"directional_accuracy": "accuracy"})
     scored = f"Scored {date_range(forecasting.scored_dates)}; the benchmark is {benchmark_name(result)}."
     glosses = [f"{name}: {_GLOSSES[name]}." for name in table if name in _GLOSSES]
+    glosses += verdict.nominal_coverage(forecasting)
     legend = wrapped(scored, *glosses, verdict.too_few_episodes(forecasting))
     return f"{model_table(table)}\n{legend}" if names else legend
 
 
 def main_scores(forecasting: ForecastEvaluation) -> list[str]:
     """An amount is judged by its errors, and by its AUC only beside raw signals, which have no errors."""
+    if forecasting.levels:
+        return ["pinball", "pinball_skill", "coverage", "crps"]
     if not forecasting.is_amount:
         return ["rank_ic", "rank_ic_t", *_CLASS_SCORES]
     direction = [*(["auc"] if forecasting.signals else []), "directional_accuracy", "always_up"]

@@ -29,6 +29,8 @@ _HEADLINES = [
     "information_ratio",
     "auc",
     "oos_r2",
+    "pinball_skill",
+    "coverage",
     "rank_ic",
     "n",
 ]

@@ -53,6 +53,11 @@ class Study(Spec):
         The training rows: the earlier decisions' own, or the fit day's row moved back one period of the
         target at a time inside that day's vintage. These reach back as far as the vintage does, and all have
         the same ragged edge. `window` then counts them.
+    quantiles : list of float, optional
+        Forecast these quantiles of the outcome, such as [0.05, 0.5, 0.95], and score them by pinball loss. An
+        estimator with a quantile loss is fitted for each. Any other model, and a named `benchmark`, gets them
+        from its own past errors. A portfolio trades the median. Without it, estimators that have a quantile
+        loss are scored at their own quantile.
     dtype : {"float64", "float32"}
         The type in which features are held, after they are computed in 64 bits. 32 halves the memory.
     title : str

@@ -1,6 +1,8 @@
 """The walk-forward on plain pandas objects."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -9,9 +11,13 @@ from sklearn.base import BaseEstimator
 from quantml.clock import periods
 from quantml.clock.periods import DateLike, Floats
 from quantml.clock.schedules import Dates, schedule_days
+from quantml.errors import InputError
 from quantml.models.estimators import task_of
+from quantml.models.quantiles import shared_quantiles, takes_quantiles
+from quantml.walkforward.fitting import Fit
+from quantml.walkforward.quantiles import QuantileRun, around, run_quantiles, running_quantiles
 from quantml.walkforward import loop
-from quantml.walkforward.forecasts import class_labels, reported
+from quantml.walkforward.forecasts import Levels, checked_levels, class_labels, quantile_labels, reported
 from quantml.walkforward.frames import rows_from_frames
 
 
@@ -61,6 +67,41 @@ class WalkForward(loop.Run):
         return "\n".join([f"<walk-forward {self.task}: {counts}>", *self.notes])
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class QuantileWalkForward(WalkForward):
+    """The result of `walk_forward` for `quantiles`. An estimator's own single quantile stays a Series."""
+
+    quantiles: Levels
+    _run: loop.Run
+    _values: Floats
+    _is_series: bool
+
+    @property
+    def forecasts(self) -> pd.Series | pd.DataFrame:
+        """A column per quantile on X's labels, in date order from the first fit."""
+        return self._labelled(self._values)
+
+    @property
+    def benchmark(self) -> pd.Series | pd.DataFrame:
+        """The quantiles of the same training windows, in the shape of `forecasts`."""
+        return self._labelled(running_quantiles(self.job.plan, self.quantiles, self.job.plan.serves[0]))
+
+    @property
+    def notes(self) -> list[str]:
+        """Sentences for a report, as from any walk-forward, and on quantiles that crossed."""
+        return self._run.notes
+
+    def fit_on(self, day: int) -> Fit:
+        """The fit that a decision on `day` uses. For a frame of quantiles, its estimator is a dict."""
+        if self._is_series and isinstance(self._run, QuantileRun):
+            return self._run.by_level[self.quantiles[0]].fit_on(day)
+        return self._run.fit_on(day)
+
+    def _labelled(self, values: Floats) -> pd.Series | pd.DataFrame:
+        first = super()._labelled(values)
+        return first if self._is_series else pd.DataFrame(values, first.index, quantile_labels(self.quantiles), copy=True)
+
+
 def walk_forward(
     model: BaseEstimator,
     X: pd.DataFrame,
@@ -72,6 +113,7 @@ def walk_forward(
     half_life: float | None = None,
     balance: bool = False,
     tune: Dates | None = None,
+    quantiles: Sequence[float] | None = None,
     n_jobs: int | None = None,
     cluster: str | None = None,
     checkpoints: str | Path | None = None,
@@ -100,6 +142,10 @@ def walk_forward(
         Weight the classes equally, then correct the probabilities back to the true base rate.
     tune : schedule or dates, optional
         When hyperparameters are searched. The refits in between keep the last best values.
+    quantiles : list of float, optional
+        Forecast these quantiles, as `qm.Study` does, with a column for each. Without it, an estimator with a
+        quantile loss forecasts its own. Either way the benchmark is the quantile of each training window, and
+        searches score by pinball loss.
     n_jobs : int, optional
         The number of local workers. By default all cores are used once the job proves long enough.
     cluster : str, optional
@@ -128,10 +174,14 @@ def walk_forward(
     """
     rows, class_names = rows_from_frames(X, y, known_at, classify=task_of(model) == "classification")
     last = int(rows.day[-1])
-    run = loop.run(
+    levels = shared_quantiles({"model": model}) if quantiles is None else checked_levels(quantiles)
+    if levels and task_of(model) == "classification":
+        raise InputError("A classifier has no quantiles. Use a regressor, or leave out quantiles=.")
+    fit_days, is_fitted = schedule_days(refit, last, "refit"), bool(levels) and takes_quantiles(model)
+    run = (partial(run_quantiles, levels) if is_fitted else loop.run)(
         model,
         rows,
-        schedule_days(refit, last, "refit"),
+        fit_days,
         window=window,
         half_life=half_life,
         balance=balance,
@@ -142,4 +192,9 @@ def walk_forward(
         keep_models=keep_models,
         fast=fast,
     )
-    return WalkForward(run.job, run.outputs, run.overrides, run.fits, class_names)
+    fields = run.job, run.outputs, run.overrides, run.fits, class_names
+    if not levels:
+        return WalkForward(*fields)
+    values = run.outputs.forecasts
+    values = values if is_fitted else around(values[:, 0], levels, rows, run.job.plan.scheduled, window)
+    return QuantileWalkForward(*fields, levels, run, values, quantiles is None and len(levels) == 1)

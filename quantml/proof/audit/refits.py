@@ -101,9 +101,10 @@ class Refits:
             return
         fitted = replace(rebuilt, models=rebuilt.fitted_models)
         for name, forecasts in _forecast(fitted, self._sparing(dataset), np.array([cut])).items():
-            truncated = forecasts.values
+            # The quantiles around a point forecast follow from it and the labels, which are both checked.
+            truncated, whole = ((own.point or own).values for own in (forecasts, self.forecasts[name]))
             first = len(dataset.grid) - len(truncated)
-            full = self.forecasts[name].values[first - self.dataset.start :][: len(truncated)]
+            full = whole[first - self.dataset.start :][: len(truncated)]
             if full.shape[1] != truncated.shape[1]:  # a class had yet to occur
                 continue
             if (wrong := differs(full, truncated)).any():

@@ -13,12 +13,13 @@ from quantml.clock import periods
 from quantml.clock.periods import LAST_DAY, Days, Mask
 from quantml.data import Data
 from quantml.engine.dataset import Dataset, build_datasets
-from quantml.engine.forecast import ModelForecasts, forecast, with_unfitted
+from quantml.engine.forecast import ModelForecasts, fits_quantiles, forecast, with_unfitted
 from quantml.engine.horizons import Horizon
 from quantml.engine.run import conclude_horizons
 from quantml.engine.spec import Spec
 from quantml.engine.timetable import as_seen
 from quantml.errors import InputError, require_choice
+from quantml.models.quantiles import at_quantile
 from quantml.proof.hindsight.shortcuts import SHORTCUTS, LookAheadView, Setup
 from quantml.proof.hindsight.summary import Hindsight, HorizonHindsight
 from quantml.proof.rebuilder import rebuilder
@@ -116,9 +117,10 @@ def _run(setup: Setup, study: Spec, before: _Step | None, n_jobs: int | None) ->
             and before.setup.shuffled == setup.shuffled
             and _train_alike(last.dataset, dataset)
         ):
-            forecasts = _from_estimators(own, dataset, last.forecasts.frames)
+            frames = {name: (made.point or made).frame for name, made in last.forecasts.by_model.items()}
+            forecasts = _from_estimators(own, dataset, frames)
         elif setup.shuffled:
-            shuffled = {name: _shuffled(model, dataset, n_jobs) for name, model in own.estimators.items()}
+            shuffled = {name: _shuffled_model(own, name, dataset, n_jobs) for name in own.estimators}
             forecasts = _from_estimators(own, dataset, shuffled)
         else:
             forecasts = forecast(own, dataset, n_jobs=n_jobs)
@@ -142,6 +144,14 @@ def _train_alike(before: Dataset, after: Dataset) -> bool:
     ]
     same = (np.array_equal(a, b, equal_nan=True) for a, b in zip(*sides, strict=True))
     return before.rows.index.equals(after.rows.index) and all(same)
+
+
+def _shuffled_model(study: Spec, name: str, dataset: Dataset, n_jobs: int | None) -> pd.DataFrame:
+    model = study.models[name]
+    if not fits_quantiles(study, name):
+        return _shuffled(model, dataset, n_jobs)
+    each = [_shuffled(at_quantile(model, level), dataset, n_jobs) for level in study.levels]
+    return pd.DataFrame(np.sort(np.hstack(each), axis=1))
 
 
 def _shuffled(model: object, dataset: Dataset, n_jobs: int | None) -> pd.DataFrame:
