@@ -21,9 +21,9 @@ from quantml.errors import InputError
 from quantml.models.estimators import Task, task_of
 from quantml.models.quantiles import takes_quantiles
 from quantml.walkforward import loop
-from quantml.walkforward.quantiles import run_quantiles, running_quantiles
 from quantml.walkforward.forecasts import Forecasts, Kind, class_labels, quantile_labels
 from quantml.walkforward.plan import find_classes, make_plan
+from quantml.walkforward.quantiles import run_quantiles, running_quantiles
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +116,7 @@ def _all_models(
             values = dataset.given[name][dataset.start :, None]
             own_kind = Kind.SIGNAL if name in signals else kind
             forecasts[name] = Forecasts(own_kind, dataset.forecast_grid, dataset.forecast_index, values)
-        forecasts[name] = quantiles.as_quantiles(study, dataset, name, forecasts[name])
+        forecasts[name] = quantiles.as_quantiles(study, dataset, forecasts[name])
     return forecasts
 
 
@@ -166,15 +166,23 @@ def as_event(outcomes: pd.Series, dataset: Dataset) -> pd.Series:
 
 
 def benchmark_forecasts(study: Spec, dataset: Dataset, task: str) -> pd.Series | pd.DataFrame:
-    """The forecast to beat: the study's own, or else the mean, base rate or quantiles of each fit's window."""
+    """The forecast to beat: the study's own, or the mean, base rate or quantiles of each fit's window."""
     index, start, levels = dataset.forecast_index, dataset.start, quantile_labels(study.levels)
     if study.benchmark is not None:
         values = dataset.given["benchmark"][start:] if "benchmark" in dataset.given else study.benchmark
         own = pd.Series(values, index, dtype=float, name="benchmark")
-        return pd.DataFrame(quantiles.around(study, dataset, own.to_numpy()), index, levels) if study.levels else own
+        return (
+            pd.DataFrame(quantiles.around(study, dataset, own.to_numpy()), index, levels)
+            if study.levels
+            else own
+        )
     has_labels = dataset.rows.vintages is not None or dataset.rows.labels.known_at.min() < NEVER
     if not len(dataset.fit_days) or not has_labels:
-        return pd.DataFrame(np.nan, index, levels) if study.levels else pd.Series(np.nan, index, name="benchmark")
+        return (
+            pd.DataFrame(np.nan, index, levels)
+            if study.levels
+            else pd.Series(np.nan, index, name="benchmark")
+        )
     plan = make_plan(dataset.rows, dataset.fit_days, task, window=study.window)
     if study.levels:
         return pd.DataFrame(running_quantiles(plan, study.levels, start), index, levels)

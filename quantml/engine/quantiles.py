@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from quantml.clock.periods import Floats
+from quantml.engine.dataset import Dataset
 from quantml.engine.forecasters import Average
+from quantml.engine.spec import Spec
 from quantml.errors import InputError
 from quantml.notes import Note, NoteKind
 from quantml.walkforward import quantiles
-from quantml.walkforward.forecasts import Forecasts, Kind, percent, quantile_labels
-from quantml.clock.periods import Floats
-from quantml.engine.dataset import Dataset
-from quantml.engine.spec import Spec
+from quantml.walkforward.forecasts import Forecasts, Kind, quantile_labels
 
 
 def require_amounts(study: Spec, dataset: Dataset) -> None:
@@ -29,15 +29,10 @@ def around(study: Spec, dataset: Dataset, points: Floats) -> Floats:
     return quantiles.around(points, study.levels, dataset.rows, dataset.fit_days, study.window)
 
 
-def as_quantiles(study: Spec, dataset: Dataset, name: str, forecasts: Forecasts) -> Forecasts:
+def as_quantiles(study: Spec, dataset: Dataset, forecasts: Forecasts) -> Forecasts:
     """A model's forecasts as the study's quantiles, if it has any and they are not so already."""
     if not study.levels or forecasts.kind is Kind.QUANTILES:
         return forecasts
-    if forecasts.kind is not Kind.MEAN:
-        raise InputError(
-            f"{name!r} does not forecast an amount in the target's units, so it has no quantiles. Use a "
-            "regressor, or give it a study without quantiles=."
-        )
     values, labels = around(study, dataset, forecasts.scores), quantile_labels(study.levels)
     return replace(forecasts, kind=Kind.QUANTILES, values=values, classes=labels, point=forecasts)
 
@@ -47,7 +42,9 @@ def averaged(average: Average, parts: list[Forecasts], dataset: Dataset) -> Fore
     points = [part.point for part in parts if part.point is not None]
     parts = points if len(points) == len(parts) else parts
     if parts[0].kind is Kind.QUANTILES and average.how == "discounted":
-        raise InputError("how='discounted' weights by squared error, which suits no quantile. Use how='mean'.")
+        raise InputError(
+            "how='discounted' weights by squared error, which suits no quantile. Use how='mean'."
+        )
     columns = np.stack([part.values for part in parts]).transpose(2, 0, 1)[..., None]
     values = np.hstack([average.combine(column, dataset.rows, dataset.fit_days) for column in columns])
     return replace(parts[0], values=values, point=None)
@@ -59,10 +56,10 @@ def require_enough_errors(study: Spec, dataset: Dataset, by_model: Mapping[str, 
     for name, own in by_model.items():
         if own.point is not None and np.isnan(own.values).all() and has_outcome.any():
             raise InputError(
-                f"{name!r} is a point forecast, so its quantiles come from its past errors. For "
-                f"{', '.join(map(percent, study.levels))} that takes {quantiles.errors_needed(study.levels):,} "
-                f"errors, on at least {quantiles.FEWEST_DATES} dates, and no fit knew so many. Start earlier, "
-                "refit until later, widen window=, or ask for less extreme quantiles."
+                f"{name!r} is a point forecast, so its quantiles come from its past errors. These take "
+                f"{quantiles.errors_needed(study.levels):,} errors on at least {quantiles.FEWEST_DATES} "
+                "dates, and no fit knew so many. Start earlier, add later refits, widen window=, or ask for "
+                "less extreme quantiles."
             )
 
 

@@ -125,8 +125,8 @@ class Spec:
             object.__setattr__(self, "quantiles", checked_levels(self.quantiles))
         if self.levels and (signals := raw_signals(self.models)):
             raise InputError(
-                f"{signals[0]!r} is a raw signal, which has no quantiles. Wrap it in qm.Forecast if it is in "
-                "the target's units, or make it a feature of a model."
+                f"{signals[0]!r} only orders the rows, so it has no quantiles. Use a regressor or, for a "
+                "feature in the target's units, qm.Forecast(feature)."
             )
         if self.levels and self.portfolio is not None and MEDIAN not in self.levels:
             raise InputError(
@@ -141,7 +141,9 @@ class Spec:
             return tuple(self.quantiles or ())
         from quantml.models.quantiles import shared_quantiles  # slow to import
 
-        return shared_quantiles({name: one for name, one in self.models.items() if not isinstance(one, Average)})
+        return shared_quantiles(
+            {name: one for name, one in self.models.items() if not isinstance(one, Average)}
+        )
 
     def _check_release(self) -> None:
         if isinstance(self.score_on, str):

@@ -5,7 +5,8 @@
    or not. In a panel, each entity counts its own.
 3. The value is computed inside the vintage of that day, so a change of base year is no revision to growth.
 
-The history that came with a source's first stored vintage has no releases: they were not kept.
+The history that came with a source's first stored vintage has no releases: they were not kept. That goes
+for its newest period too, which may have been published and revised before the archive began.
 """
 
 from collections.abc import Callable
@@ -95,14 +96,15 @@ def release_days(node: Node, n: int) -> tuple[Days, Days]:
 
 
 def _history_until(facts: Facts) -> int:
-    """The last day of the history in the first vintage. A publisher's newest period is a release."""
+    """The last day of the history in the first vintage. One that holds a single period has none."""
     if not len(facts) or facts.known_at is facts.period:
         return -NEVER
     if facts.info.timing == "download":  # each entity came with a download of its own
         first = np.full(facts.width, NEVER)
         np.minimum.at(first, facts.entity, facts.known_at)
         return int(facts.period[facts.known_at == first[facts.entity]].max())
-    return int(facts.period[facts.known_at == facts.known_at.min()].max()) - 1
+    held = facts.period[facts.known_at == facts.known_at.min()]
+    return int(held.max()) - int(held.min() == held.max())
 
 
 def _later_vintage(source: Source, root: Node, axis: Days, days: Days, count: int) -> Days:

@@ -253,7 +253,7 @@ def _revised(source: Source, before: int, day: int) -> Facts | None:
 
 
 def _long(names: list[str], parts: list[Floats], like: pd.DataFrame) -> pd.DataFrame:
-    """Matrices shaped like one decision's forecasts, as columns by model, any class or quantile, and any entity."""
+    """Matrices like one decision's forecasts, as columns by model, any class or quantile, and entity."""
     index = like.columns.to_frame(index=False, name=["model", *like.columns.names[1:]])
     if like.index.nlevels > 1:
         index = index.merge(pd.DataFrame({"entity": like.index.get_level_values(1)}), how="cross")

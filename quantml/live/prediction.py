@@ -54,7 +54,8 @@ class Prediction:
     live : bool
         False for a rerun with `as_of`.
     forecasts : Series or DataFrame
-        As `result.forecasts.loc[decided_at]`: by model, or entity by model for a panel. Quantiles add a level.
+        As `result.forecasts.loc[decided_at]`: by model, or entity by model for a panel.
+        Quantiles add a level.
     weights : DataFrame or None
         Asset by model, the target shares of wealth. None without a portfolio.
     trades : DataFrame or None

@@ -2,9 +2,6 @@ from . import diagnostics as diagnostics
 from .amounts import mae as mae
 from .amounts import oos_r2 as oos_r2
 from .amounts import rmse as rmse
-from .quantiles import coverage as coverage
-from .quantiles import crps as crps
-from .quantiles import pinball as pinball
 from .classes import auc as auc
 from .classes import brier as brier
 from .classes import class_table as class_table
@@ -37,6 +34,9 @@ from .events import type_ii_rate as type_ii_rate
 from .intervals import auc_interval as auc_interval
 from .intervals import brier_interval as brier_interval
 from .intervals import sharpe_interval as sharpe_interval
+from .quantiles import coverage as coverage
+from .quantiles import crps as crps
+from .quantiles import pinball as pinball
 from .regimes import episodes as episodes
 from .regimes import false_alarms as false_alarms
 from .regimes import score_by as score_by

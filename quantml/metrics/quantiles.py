@@ -97,13 +97,21 @@ def _rows(outcome: Values, forecast: Values, quantile: float | None = None) -> t
     if quantile is not None:
         columns = {checked_levels(quantile)[0]: forecast}
     elif isinstance(forecast, pd.DataFrame) and forecast.columns.nlevels == 1:
-        columns = dict(zip(checked_levels(list(forecast)), (own for _, own in forecast.sort_index(axis=1).items()), strict=True))
+        columns = dict(
+            zip(
+                checked_levels(list(forecast)),
+                (own for _, own in forecast.sort_index(axis=1).items()),
+                strict=True,
+            )
+        )
     else:
         raise InputError(
             "forecast must be a frame with a column for each quantile, such as result.forecasts['model']. "
             "The pinball loss also takes a Series, with quantile=."
         )
-    known, *values = shared({"outcome": outcome} | {f"forecast {level}": own for level, own in columns.items()})
+    known, *values = shared(
+        {"outcome": outcome} | {f"forecast {level}": own for level, own in columns.items()}
+    )
     return known, np.column_stack(values), tuple(columns)
 
 

@@ -11,7 +11,9 @@ _SMALLEST_SHARE = 0.2  # of the largest group's rows, in any other
 _GRACE = 92  # days after an event in which a prediction is late, and not absent: its data is still coming in
 
 
-def by_days_to_release(losses: pd.DataFrame, decided_at: Days, released_at: Days, error: str = "rmse") -> pd.DataFrame:
+def by_days_to_release(
+    losses: pd.DataFrame, decided_at: Days, released_at: Days, error: str = "rmse"
+) -> pd.DataFrame:
     """By (days_to_release, model): the `rmse`, the `relative_rmse` and `n`, from each row's squared error.
 
     Another `error` is the plain mean of its losses.

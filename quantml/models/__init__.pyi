@@ -20,8 +20,8 @@ from .preparation import Winsorize as Winsorize
 from .preparation import forest_selector as forest_selector
 from .preparation import impute as impute
 from .preparation import standardize as standardize
-from .ranking import rank_ic as rank_ic
 from .quantiles import LinearQuantile as LinearQuantile
+from .ranking import rank_ic as rank_ic
 from .search import Search as Search
 from .signed import SignedRegression as SignedRegression
 from .stepwise import StepwiseClassifier as StepwiseClassifier

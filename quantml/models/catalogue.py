@@ -24,11 +24,12 @@ from quantml.models.compat import LogisticRegression, reciprocal
 from quantml.models.estimators import SEED
 from quantml.models.networks import NeuralNetworkClassifier, NeuralNetworkRegressor
 from quantml.models.preparation import DropConstant
+from quantml.models.quantiles import LinearQuantile, has_quantile_loss, own_quantiles, pinball_scorer
 from quantml.models.search import KernelSearch, Pipeline, Search
 from quantml.models.stepwise import StepwiseClassifier, StepwiseRegressor
 from quantml.models.validation import TASKS, neg_brier
 
-_NOT_FOR = {"regression": ("logit", "probit"), "classification": ("ols", "huber", "pls")}
+_NOT_FOR = {"regression": ("logit", "probit"), "classification": ("ols", "huber", "quantile", "pls")}
 _SEARCH_SETTINGS = ("cv", "scoring", "n_jobs", "max_rows")
 _SEARCHED = (list, tuple, range, np.ndarray)
 
@@ -141,6 +142,7 @@ def _svm(classify: bool, kernel: str = "rbf") -> Recipe:
 _RECIPES: dict[str, Callable[[bool], Recipe]] = {
     "ols": lambda _: Recipe(linear_model.LinearRegression()),
     "huber": lambda _: Recipe(linear_model.HuberRegressor(max_iter=10_000), scale_target=True),
+    "quantile": lambda _: Recipe(LinearQuantile()),
     "ridge": _ridge,
     "lasso": lambda classify: _sparse(classify, 1.0),
     "elastic_net": lambda classify: _sparse(classify, 0.5),
@@ -221,6 +223,8 @@ def model(name: str, task: str, **overrides: Any) -> BaseEstimator:
             pipeline.set_params(model__cv=search["cv"])
         return pipeline
     search.setdefault("cv", recipe.cv)
+    if has_quantile_loss(pipeline):
+        search.setdefault("scoring", pinball_scorer(own_quantiles(pipeline)[0]))
     search.setdefault("scoring", neg_brier if classify else "neg_mean_squared_error")
     return (KernelSearch if recipe.kernel else Search)(pipeline, grid, error_score="raise", **search)
 

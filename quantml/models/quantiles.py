@@ -92,9 +92,9 @@ def shared_quantiles(models: Mapping[str, object]) -> tuple[float, ...]:
         first = max(own, key=lambda name: own[name])
         other = next(name for name in own if own[name] != own[first])
         raise InputError(
-            f"{first!r} forecasts the quantiles {list(own[first])} and {other!r} {list(own[other]) or 'none'}, "
-            f"so their scores cannot share a table. Pass quantiles={listed} to have every model forecast "
-            "the same, or put them in separate studies."
+            f"{first!r} forecasts the quantiles {list(own[first])} and {other!r} "
+            f"{list(own[other]) or 'none'}, so their scores cannot share a table. Pass quantiles={listed} to "
+            "have every model forecast the same, or put them in separate studies."
         )
     return next(iter(own.values()))
 
@@ -152,7 +152,7 @@ def require_unsearched(model: BaseEstimator) -> None:
 
 def _last_steps(model: Any) -> Iterator[BaseEstimator]:
     """The regressors whose output is the model's forecast, inside any pipelines, searches and ensembles."""
-    if not is_estimator(model) or not hasattr(model, "predict") and not isinstance(model, Pipeline):
+    if not is_estimator(model) or (not hasattr(model, "predict") and not isinstance(model, Pipeline)):
         return
     if isinstance(model, Pipeline):
         yield from _last_steps(model.steps[-1][1] if model.steps else None)

@@ -68,7 +68,9 @@ class Plots:
     def gain(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
         """The loss saved over the benchmark, summed by date. It rises while a model leads."""
         losses = self._forecasts.losses[[*self._scaled(models), "benchmark"]]
-        return forecast_figures.plot_gain(losses, ax, "Pinball loss" if self._forecasts.levels else "Squared error")
+        return forecast_figures.plot_gain(
+            losses, ax, "Pinball loss" if self._forecasts.levels else "Squared error"
+        )
 
     def roc(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
         """ROC curves, on the sign of an amount. With more classes, one model's classes against the rest."""
@@ -226,7 +228,8 @@ class Plots:
     @property
     def _panel(self) -> ForecastEvaluation:
         _require(
-            self._forecasts.is_panel and self._forecasts.forecasts.columns.nlevels == 1, "a panel with one forecast a row"
+            self._forecasts.is_panel and self._forecasts.forecasts.columns.nlevels == 1,
+            "a panel with one forecast a row",
         )
         return self._scored
 

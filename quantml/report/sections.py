@@ -40,7 +40,11 @@ def timeline(forecasting: ForecastEvaluation, plots: Plots) -> list[Block]:
         return []
     if forecasting.levels:
         note = "Of one entity, the one with the most scored rows. " if forecasting.is_panel else ""
-        return [wide(plots.fan, f"{note}Each outcome is drawn at the date of its forecast.", forecasting.ranking[0])]
+        return [
+            wide(
+                plots.fan, f"{note}Each outcome is drawn at the date of its forecast.", forecasting.ranking[0]
+            )
+        ]
     return [wide(plots.forecasts, of=forecasting.ranking[0] if forecasting.is_multiclass else "")]
 
 
@@ -90,7 +94,9 @@ def _tests(forecasting: ForecastEvaluation) -> list[Block]:
     if forecasting.is_inconclusive:
         return [Notes("Is it luck?", [verdict.too_few_episodes(forecasting)])]
     evidence = forecasting.tests
-    if forecasting.is_event or (forecasting.is_amount and not forecasting.is_panel and not forecasting.levels):
+    if forecasting.is_event or (
+        forecasting.is_amount and not forecasting.is_panel and not forecasting.levels
+    ):
         evidence = pd.concat([forecasting.intervals, evidence], axis=1)
     jointly = " The confidence set allows for this study’s models." if "confidence_set_p" in evidence else ""
     note = (

@@ -199,7 +199,9 @@ def trading_finding(
         best = shortened(traded.ranking[0], 40)
         sentences.append(f"The highest Sharpe ratio, {shown('sharpe', top)}, was that of {best}.")
     is_win = not is_ruined and bool(own["cagr"] - rival["cagr"] >= 1e-9) and not _sharpe_lead(own, rival) <= 0
-    return Finding("Trading", f"{subject} {outcome}.", tiles, sentences, is_win and luck == _LUCK[True], is_win)
+    return Finding(
+        "Trading", f"{subject} {outcome}.", tiles, sentences, is_win and luck == _LUCK[True], is_win
+    )
 
 
 def returns_note(traded: BacktestEvaluation) -> str:

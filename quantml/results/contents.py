@@ -168,7 +168,7 @@ class Contents:
         Returns
         -------
         DataFrame
-            By (quantile, model): `pinball`, `pinball_skill`, the share of outcomes at or `below` the forecast,
+            By (quantile, model): `pinball`, `pinball_skill`, the share of outcomes at or `below` it,
             the two-sided `diebold_mariano_p` against the benchmark, and the number of rows `n`.
         """
         return self._quantile_evaluation.by_quantile

@@ -178,8 +178,8 @@ class Explanation:
     def _each_fit(self) -> Iterator[Fit]:
         if self._live.forecasts.columns.name == "quantile":
             raise InputError(
-                f"{self.model!r} forecasts quantiles, and this diagnostic is for means and probabilities. Use "
-                "its coefficients or importances, or take the fits from estimator()."
+                f"{self.model!r} forecasts quantiles, and this diagnostic is for means and probabilities. "
+                "Use its coefficients or importances, or take the fits from estimator()."
             )
         days = self._live.job.plan.day
         with progress(len(days), self.model) as advance:

@@ -88,7 +88,9 @@ class HorizonPlots:
         For quantiles, it is the pinball loss.
         """
         name = f"relative_{self._error}"
-        ratios = {n: own.forecast_evaluation.relative_errors(against)[name] for n, own in self._results.items()}
+        ratios = {
+            n: own.forecast_evaluation.relative_errors(against)[name] for n, own in self._results.items()
+        }
         unit = f"{term(self._error).label} over that of {against}"
         ax = style.axes(ax, x="Horizon", y=unit, title=f"{term(name).label} by horizon")
         drawing.zero_line(ax, 1)
@@ -98,7 +100,9 @@ class HorizonPlots:
     def days_to_release(self, ax: Axes | None = None) -> Axes:
         """Each model's RMSE as the outcome's first release comes nearer, over all horizons."""
         table = by_days_to_release(self._results)[self._error].unstack().droplevel("horizon")
-        ax = style.axes(ax, x="Days to the first release", y=term(self._error).label, title="Accuracy by days to release")
+        ax = style.axes(
+            ax, x="Days to the first release", y=term(self._error).label, title="Accuracy by days to release"
+        )
         ax.invert_xaxis()
         return self._marked(ax, table.sort_index())
 

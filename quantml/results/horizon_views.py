@@ -88,13 +88,17 @@ def _finding(results: Results) -> verdict.Finding:
 
 
 def _trading_findings(results: Results) -> list[verdict.Finding]:
-    """How often trading on the best forecasts won, and each horizon's own verdict; none without a portfolio."""
+    """How often trading the best forecasts won, and each horizon's own verdict, if anything is traded."""
     found = {
-        horizon: views.trading_finding(result, traded, f"Trading on {shortened(result.forecast_evaluation.ranking[0], 40)}")
+        horizon: views.trading_finding(
+            result, traded, f"Trading on {shortened(result.forecast_evaluation.ranking[0], 40)}"
+        )
         for horizon, result in results.items()
         if (traded := result.backtest_evaluation) is not None
     }
-    wins, sure = (sum(getattr(own, name) for own in found.values()) for name in ("is_win", "is_more_than_luck"))
+    wins, sure = (
+        sum(getattr(own, name) for own in found.values()) for name in ("is_win", "is_more_than_luck")
+    )
     headline = f"Trading on the best forecasts beat its benchmark {_tally(wins, sure, len(results))}."
     lines = [f"Horizon {horizon}: {own.headline} {own.sentences[0]}" for horizon, own in found.items()]
     return [verdict.Finding("Trading", headline, [], lines)] if found else []
@@ -136,9 +140,7 @@ def _by_horizon(results: Results, plots: HorizonPlots, order: list[str], against
         rows = [Row(str(horizon), "", list(cells)) for horizon, cells in ratios.iterrows()]
         columns = [shortened(name, 40) for name in ratios]
         title = term(f"relative_{_first(results).forecast_evaluation.error}").label
-        blocks.append(
-            Table(f"{title} by horizon", f"Against {rival}. {_TEST}", "Horizon", columns, rows)
-        )
+        blocks.append(Table(f"{title} by horizon", f"Against {rival}. {_TEST}", "Horizon", columns, rows))
         blocks.append(Chart(partial(plots.relative_rmse, against=against)))
     return [*blocks, of_one_statistic(measure, "by horizon", _score_by_horizon(results, measure)[order])]
 
@@ -170,7 +172,9 @@ def _details(result: Contents) -> list[Block]:
     tests = forecasting.tests.filter(["diebold_mariano_p", "rank_ic_p", "confidence_set_p"])
     blocks = side_by_side("Scores", scores.join(tests), note, "Rows scored")
     if forecasting.levels:
-        blocks.append(wide(result.plot.fan, *verdict.nominal_coverage(forecasting), of=forecasting.ranking[0]))
+        blocks.append(
+            wide(result.plot.fan, *verdict.nominal_coverage(forecasting), of=forecasting.ranking[0])
+        )
     if result.backtest_evaluation is not None:
         note = verdict.returns_note(result.backtest_evaluation)
         blocks += side_by_side("Performance", result.performance[views.SHORT_RETURNS], note, "Periods")
@@ -187,7 +191,9 @@ def text(results: Results, target: str, notes: Sequence[Note]) -> str:
     if len(ratios):
         legend = views.wrapped(f"The benchmark is {views.benchmark_name(first)}.", _TEST)
         error = term(first.forecast_evaluation.error).label
-        parts.append(f"{error} over the benchmark's\n{text_table(ratios.rename_axis(columns=None))}\n{legend}")
+        parts.append(
+            f"{error} over the benchmark's\n{text_table(ratios.rename_axis(columns=None))}\n{legend}"
+        )
     measure = "coverage" if first.quantiles else measure
     if measure != "oos_r2":
         scores = _score_by_horizon(results, measure).drop(columns="benchmark").rename_axis(columns=None)

@@ -134,7 +134,9 @@ class HorizonResults(ByHorizon[Contents]):
         DataFrame
             By (horizon, model), the columns of `Result.relative_pinball`.
         """
-        return pd.concat({n: result.relative_pinball(against) for n, result in self.items()}, names=["horizon"])
+        return pd.concat(
+            {n: result.relative_pinball(against) for n, result in self.items()}, names=["horizon"]
+        )
 
     def by_quantile(self) -> pd.DataFrame:
         """Return `Result.by_quantile` by (horizon, quantile, model)."""

@@ -27,7 +27,18 @@ if TYPE_CHECKING:
 
 Setting = dict[str, Any]
 Row = tuple[int, str]  # a setting's position, and a model
-_SHOWN = ["auc", "oos_r2", "pinball_skill", "coverage", "rank_ic", "cagr", "sharpe", "max_drawdown", "turnover", "deflated_sharpe"]
+_SHOWN = [
+    "auc",
+    "oos_r2",
+    "pinball_skill",
+    "coverage",
+    "rank_ic",
+    "cagr",
+    "sharpe",
+    "max_drawdown",
+    "turnover",
+    "deflated_sharpe",
+]
 
 
 class Leader(NamedTuple):

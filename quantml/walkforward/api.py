@@ -14,11 +14,11 @@ from quantml.clock.schedules import Dates, schedule_days
 from quantml.errors import InputError
 from quantml.models.estimators import task_of
 from quantml.models.quantiles import shared_quantiles, takes_quantiles
-from quantml.walkforward.fitting import Fit
-from quantml.walkforward.quantiles import QuantileRun, around, run_quantiles, running_quantiles
 from quantml.walkforward import loop
+from quantml.walkforward.fitting import Fit
 from quantml.walkforward.forecasts import Levels, checked_levels, class_labels, quantile_labels, reported
 from quantml.walkforward.frames import rows_from_frames
+from quantml.walkforward.quantiles import QuantileRun, around, run_quantiles, running_quantiles
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -99,7 +99,11 @@ class QuantileWalkForward(WalkForward):
 
     def _labelled(self, values: Floats) -> pd.Series | pd.DataFrame:
         first = super()._labelled(values)
-        return first if self._is_series else pd.DataFrame(values, first.index, quantile_labels(self.quantiles), copy=True)
+        return (
+            first
+            if self._is_series
+            else pd.DataFrame(values, first.index, quantile_labels(self.quantiles), copy=True)
+        )
 
 
 def walk_forward(

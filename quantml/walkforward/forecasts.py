@@ -51,7 +51,7 @@ class Forecasts:
 
     @property
     def scores(self) -> Floats:
-        """One number a row, as a sizing rule takes it: of classes the expectation, of quantiles the median."""
+        """One number a row, as a sizing rule takes it: the expected class, or the median of quantiles."""
         if self.kind is Kind.QUANTILES:
             return self.values[:, self.frame.columns.get_loc(MEDIAN)]
         return self.values[:, 0] if self.classes is None else self.values @ self.classes.to_numpy(np.float64)

@@ -69,7 +69,9 @@ class QuantileRun(loop.Run):
         fits = {level: replace(fit, base_rate=_of_window(plan, k, [level])) for level, fit in fits.items()}
         estimators, first = {level: fit.estimator for level, fit in fits.items()}, next(iter(fits.values()))
         rates = _of_window(plan, k, list(fits))
-        return QuantileFit(first.fitted_at, None if first.flag else estimators, first.flag, rates, None, by_level=fits)
+        return QuantileFit(
+            first.fitted_at, None if first.flag else estimators, first.flag, rates, None, by_level=fits
+        )
 
 
 def run_quantiles(
@@ -88,7 +90,11 @@ def run_quantiles(
     overrides = list(first.overrides)
     if crossed := int((np.diff(values, axis=1) < 0).any(axis=1).sum()):
         overrides.append(f"Rows whose quantiles crossed, and were sorted: {crossed:,} of {len(values):,}.")
-    joined = _joined(outputs, np.sort(values, axis=1)) if len(levels) > 1 else replace(first.outputs, forecasts=values)
+    joined = (
+        _joined(outputs, np.sort(values, axis=1))
+        if len(levels) > 1
+        else replace(first.outputs, forecasts=values)
+    )
     return QuantileRun(first.job, joined, overrides, [], runs)
 
 
@@ -100,7 +106,11 @@ def _joined(outputs: Mapping[float, Outputs], forecasts: Floats) -> Outputs:
     """Every quantile's choices and tables, each under its own names."""
     first = next(iter(outputs.values()))
     chosen = [
-        {_named(name, level): value for level, own in outputs.items() for name, value in own.chosen[k].items()}
+        {
+            _named(name, level): value
+            for level, own in outputs.items()
+            for name, value in own.chosen[k].items()
+        }
         for k in range(len(first.chosen))
     ]
     edges = [
@@ -138,8 +148,8 @@ def around(points: Floats, levels: Levels, rows: Rows, fit_days: Days, window: i
     """Row by quantile: the point forecasts of the last of `rows`, plus the quantiles of their past errors.
 
     Each fit day takes the errors that were known by then, pooled over a panel, on the last `window` decision
-    dates that have any. Of n errors, the ith smallest stands for the quantile i / (n + 1), which is the chance
-    that the next one is smaller still. Rows are NaN until there are enough errors.
+    dates that have any. Of n errors, the ith smallest stands for the quantile i / (n + 1), which is the
+    chance that the next one is smaller still. Rows are NaN until there are enough errors.
     """
     start, offsets = len(rows.day) - len(points), np.full((len(points), len(levels)), np.nan)
     day = rows.day[start:]

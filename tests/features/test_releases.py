@@ -35,17 +35,17 @@ def level():
 
 def test_a_change_of_base_is_no_revision_to_growth(level):
     table = level.pct_change().revisions()
-    assert list(map(str, table.index)) == ["2020-02", "2020-03", "2020-04", "2020-05"]
-    assert table["released_at"].dt.month.tolist() == [3, 4, 5, 6]
-    expected = [[0.1, 0.2, 0.2, 0.2, 0.1], [0.1, 0.2, 0.2, 0.2, 0.1], [0, 0.25, NAN, 0.25, 0.25]]
-    np.testing.assert_allclose(table.iloc[:3, 1:], expected)
+    assert list(map(str, table.index)) == ["2020-03", "2020-04", "2020-05"]
+    assert table["released_at"].dt.month.tolist() == [4, 5, 6]
+    expected = [[0.1, 0.2, 0.2, 0.2, 0.1], [0, 0.25, NAN, 0.25, 0.25]]
+    np.testing.assert_allclose(table.iloc[:2, 1:], expected)
 
 
 def test_a_release_is_known_from_its_own_day(level):
     second = level.release(2)
-    assert second.as_of().tolist() == [120, 288, 360]  # January came with the first vintage
-    np.testing.assert_equal(second.at(["2020-04-09", "2020-04-10", "2020-06-09"]).tolist(), [NAN, 120, 288])
-    assert level.release(1).pct_change().as_of("2020-05-31").round(2).tolist() == [0.2, 1.18]
+    assert second.as_of().tolist() == [288, 360]  # January and February came with the first vintage
+    np.testing.assert_equal(second.at(["2020-05-09", "2020-05-10", "2020-06-10"]).tolist(), [NAN, 288, 360])
+    assert level.release(1).pct_change().as_of("2020-05-31").round(2).tolist() == [1.18]
 
 
 @pytest.mark.parametrize("n", [0, -1, 1.5, True, "first", 5, 10**9])
@@ -88,8 +88,8 @@ def test_gdp_growth_was_revised_by_what_its_vintages_show(reference):
     data.import_files(reference / "macro/alfred/GDPC1.csv.gz")
     growth = 100 * ((1 + data["fred/GDPC1"].pct_change()) ** 4 - 1)
     table = growth.revisions()
+    assert str(table.index[0]) == "1991Q4"  # the archive begins with the second estimate of 1991Q3
     assert table.loc["2000Q1":"2019Q4", "change"].abs().mean() == pytest.approx(1.265, abs=5e-4)
     # The advance, second and third estimates. A vintage of December 2003 lacks 2003Q3, and is no release.
     releases = table.loc[["2008Q4", "2003Q3"], ["first", "second", "third"]].round(1)
     assert releases.to_numpy().tolist() == [[-3.8, -6.2, -6.3], [7.2, 8.2, 8.2]]
-    assert str(table.index[0]) == "1991Q3"

@@ -94,7 +94,11 @@ class Hindsight:
     def _headlines(self) -> list[str]:
         """The two scores that say most about this kind of study, then those of its returns."""
         scores = self.scores.drop("benchmark", level="model").dropna(axis=1, how="all")
-        order = ["auc", "brier"] if "brier" in scores else ["pinball_skill", "coverage", "rank_ic", "oos_r2", "auc"]
+        order = (
+            ["auc", "brier"]
+            if "brier" in scores
+            else ["pinball_skill", "coverage", "rank_ic", "oos_r2", "auc"]
+        )
         chosen = [name for name in order if name in scores][:2] or ["auc"]
         return chosen + (["sharpe", "cagr"] if len(self.performance) else [])
 
