@@ -254,7 +254,7 @@ def _revised(source: Source, before: int, day: int) -> Facts | None:
 
 def _long(names: list[str], parts: list[Floats], like: pd.DataFrame) -> pd.DataFrame:
     """Matrices like one decision's forecasts, as columns by model, any class or quantile, and entity."""
-    index = like.columns.to_frame(index=False, name=["model", *like.columns.names[1:]])
+    index = like.columns.to_frame(index=False).set_axis(["model", *like.columns.names[1:]], axis=1)
     if like.index.nlevels > 1:
         index = index.merge(pd.DataFrame({"entity": like.index.get_level_values(1)}), how="cross")
     labels = pd.MultiIndex.from_frame(index) if index.shape[1] > 1 else pd.Index(index["model"])

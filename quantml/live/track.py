@@ -31,7 +31,7 @@ _FORMAT_VERSION = 1  # of an entry
 
 
 def folder(study: Spec, is_live: bool) -> Path:
-    """Return the folder of a study's record, named after its file, title, target and parameters."""
+    """Return a study's record's folder, named after its file, title, target, parameters and quantiles."""
     return _folder(study, {name: _lasting(value) for name, value in study.origin.parameters.items()}, is_live)
 
 
@@ -56,7 +56,13 @@ def _lasting(value: object) -> object:
 
 
 def _folder(study: Spec, parameters: Mapping[str, object], is_live: bool) -> Path:
-    name = [study.origin.file, study.title, study.target.text, dict(sorted(parameters.items()))]
+    name = [
+        study.origin.file,
+        study.title,
+        study.target.text,
+        dict(sorted(parameters.items())),
+        *study.levels,
+    ]
     return recorder.store_of(study) / "track" / _hash(name) / ("live" if is_live else "reruns")
 
 
@@ -122,9 +128,7 @@ def live_scores(study: Spec, dataset: Dataset, forecasts: pd.DataFrame, task: st
         if name not in known or known[name].isna().all(axis=None):
             continue
         if study.levels:
-            own = known.reindex(columns=pd.MultiIndex.from_product([[name, "benchmark"], study.levels]))
-            scores = quantile_scores(outcomes, own[[name]], own["benchmark"])
-            tables |= {name: scores.loc[name]} if scores["n"].iloc[0] else {}
+            tables[name] = quantile_scores(outcomes, known[[name]], known["benchmark"]).loc[name]
             continue
         scores = metrics.score_table(
             outcomes,
