@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from pytest import approx
 from scipy.stats import norm
 from sklearn.dummy import DummyRegressor
@@ -221,7 +222,7 @@ def test_a_panel_trades_its_median(tmp_path):
     result = replace(median, quantiles=LEVELS).run()
     assert result.weights["qr"].equals(median.run().weights["qr"])
     assert result.scores.loc["qr", "coverage"] == approx(0.8, abs=0.06)
-    assert "Fan chart of" in result.plot.fan().get_title("left")
+    assert "Fan chart of" in result.plot.fan(Figure().add_subplot()).get_title("left")
 
 
 @pytest.mark.parametrize("quantiles", [LEVELS, [0.025]])
@@ -242,6 +243,13 @@ def test_the_reports_speak_of_pinball_loss(data, tmp_path):
         page = own.report(tmp_path / "report.html").read_text() + repr(own)
         assert "Fan chart" in page and "pinball loss" in page
         assert "RMSE" not in page and "quared error" not in page
+
+
+def test_the_fan_chart_draws_the_bands_the_median_and_the_outcome(data):
+    result = study(data).run()
+    ax, own = result.plot.fan(Figure().add_subplot(), model="qr"), result.forecasts["qr"]
+    assert set(ax.collections[0].get_paths()[0].vertices[:, 1]) == {*own[0.1], *own[0.9]}
+    np.testing.assert_array_equal([line.get_ydata() for line in ax.lines], [own[0.5], result.outcomes])
 
 
 def test_predict_equals_the_backtest_and_its_parts_add_up(data):
