@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clo
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils import Tags, check_X_y, get_tags
 from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from quantml.errors import InputError
@@ -45,6 +46,12 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
         arguments = weights_for(self.estimator, take_rows(weights, rows))
         estimator = purged_like(getattr(self, "cv", None), self.estimator)
         return clone(estimator).fit(take_rows(X, rows), take_rows(y, rows), **arguments)
+
+    @available_if(lambda self: hasattr(self.estimator, "decision_function"))
+    def decision_function(self, X: Matrix) -> np.ndarray:
+        """The classifier's own scores, before any calibration or threshold. An SVM's margins lie at ±1."""
+        check_is_fitted(self)
+        return self.estimator_.decision_function(X)
 
     @property
     def n_features_in_(self) -> int:

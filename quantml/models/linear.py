@@ -1,6 +1,7 @@
 """Library linear models, adapted so that they fit any training window."""
 
 import warnings
+from numbers import Real
 from typing import Self
 
 import numpy as np
@@ -17,9 +18,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from quantml.errors import InputError
 from quantml.models.compat import LogisticRegression, overridden, quiet_numpy_deprecations
 from quantml.models.estimators import Matrix, Vector
+from quantml.models.margins import minimise_hinge
 from quantml.models.validation import row_weights
 
 _ALMOST_UNPENALISED = 1e4
+_ON_MARGIN = 1e-6
 
 
 def plain_logit() -> LogisticRegression:
@@ -190,23 +193,64 @@ class PartialLeastSquares(RegressorMixin, BaseEstimator):
 
 
 class LinearMarginClassifier(LinearSVC):
-    """`LinearSVC` that counts its support vectors by class, in `n_support_`."""
+    """`LinearSVC` that solves the hinge loss exactly, as `SVC(kernel="linear")` does, on any number of rows.
+
+    `n_support_` counts its support vectors by class. More than two classes go one against the rest.
+    """
 
     def fit(self, X: Matrix, y: Vector, sample_weight: Vector | None = None) -> Self:
-        """Fit, and count the rows on the wrong side of a margin."""
-        super().fit(X, y, sample_weight)
-        scores = self.decision_function(X).reshape(len(X), -1)
-        member = np.asarray(y)[:, None] == self.classes_
-        sides = np.where(member, 1, -1)[:, -scores.shape[1] :]
-        self.n_support_ = member[(scores * sides < 1).any(axis=1)].sum(axis=0)
+        """Fit, and count the rows on a margin or on its wrong side."""
+        settings = self.loss, self.penalty, self.multi_class, self.fit_intercept, self.class_weight
+        if settings == ("hinge", "l2", "ovr", True, None):
+            design, outcome, costs = _margin_problem(self, X, y, sample_weight)
+            self.classes_ = encode_classes(outcome)[0]
+            fits = (minimise_hinge(design * side[:, None], 1.0, costs) for side in self._sides(outcome).T)
+            self.intercept_, self.coef_ = _uncentred(np.array(list(fits)), X)
+        else:
+            super().fit(X, y, sample_weight)
+        margins = self.decision_function(X).reshape(len(X), -1) * self._sides(y)
+        supports = np.ravel(y)[(margins < 1 + _ON_MARGIN).any(axis=1)]
+        self.n_support_ = (supports[:, None] == self.classes_).sum(axis=0)
         return self
+
+    def _sides(self, y: Vector) -> np.ndarray:
+        """Rows by machines: 1 for the machine's own class, else -1."""
+        own = self.classes_[1:] if len(self.classes_) == 2 else self.classes_
+        return np.where(np.ravel(y)[:, None] == own, 1.0, -1.0)
 
 
 class LinearMarginRegressor(LinearSVR):
-    """`LinearSVR` that counts its support vectors, in `n_support_`."""
+    """`LinearSVR` that solves its default loss exactly, and counts its support vectors in `n_support_`."""
 
     def fit(self, X: Matrix, y: Vector, sample_weight: Vector | None = None) -> Self:
-        """Fit, and count the rows outside the tube."""
-        super().fit(X, y, sample_weight)
-        self.n_support_ = np.array([(np.abs(self.predict(X) - np.asarray(y)) > self.epsilon).sum()])
+        """Fit, and count the rows on the tube or outside it."""
+        if self.loss == "epsilon_insensitive" and self.fit_intercept:
+            design, outcome, costs = _margin_problem(self, X, y, sample_weight)
+            targets = np.append(outcome, -outcome) - self.epsilon  # a hinge on each side of the tube
+            estimates = minimise_hinge(np.vstack([design, -design]), targets, np.tile(costs, 2))
+            self.intercept_, (self.coef_,) = _uncentred(estimates[None], X)
+        else:
+            super().fit(X, y, sample_weight)
+        self.n_support_ = np.array(
+            [(np.abs(self.predict(X) - np.ravel(y)) > self.epsilon - _ON_MARGIN).sum()]
+        )
         return self
+
+
+def _margin_problem(
+    machine: BaseEstimator, X: Matrix, y: Vector, sample_weight: Vector | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A constant beside the centred features; the outcome; and the cost of each row's loss."""
+    if not (isinstance(machine.C, Real) and 0 < float(machine.C) < np.inf):
+        raise InputError(f"C must be a finite number above zero, not {machine.C!r}.")
+    X, y = validate_data(machine, X, y, dtype=float)
+    return (
+        np.column_stack([np.ones(len(X)), X - X.mean(axis=0)]),
+        y,
+        machine.C * row_weights(sample_weight, len(X)),
+    )
+
+
+def _uncentred(estimates: np.ndarray, X: Matrix) -> tuple[np.ndarray, np.ndarray]:
+    slopes = estimates[:, 1:]
+    return estimates[:, 0] - slopes @ np.asarray(X, float).mean(axis=0), slopes
