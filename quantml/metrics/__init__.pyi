@@ -1,6 +1,8 @@
 from . import diagnostics as diagnostics
 from .amounts import mae as mae
+from .amounts import mse as mse
 from .amounts import oos_r2 as oos_r2
+from .amounts import r2 as r2
 from .amounts import rmse as rmse
 from .classes import auc as auc
 from .classes import brier as brier

@@ -2,9 +2,24 @@
 
 import numpy as np
 
+from quantml.clock.periods import Floats
 from quantml.inputs.values import Values
 from quantml.metrics.events import pair
+from quantml.metrics.overlap import is_flat
 from quantml.metrics.rows import mean, ratio, shared
+
+
+def mse(outcome: Values, forecast: Values) -> float:
+    """The mean squared error, in the square of the outcome's units.
+
+    Parameters
+    ----------
+    outcome : Series or array
+        What happened.
+    forecast : Series or array
+        In the outcome's units. Series align by label.
+    """
+    return mean(np.subtract(*pair(outcome, forecast)) ** 2)
 
 
 def rmse(outcome: Values, forecast: Values) -> float:
@@ -17,7 +32,7 @@ def rmse(outcome: Values, forecast: Values) -> float:
     forecast : Series or array
         In the outcome's units. Series align by label.
     """
-    return mean(np.subtract(*pair(outcome, forecast)) ** 2) ** 0.5
+    return mse(outcome, forecast) ** 0.5
 
 
 def mae(outcome: Values, forecast: Values) -> float:
@@ -31,6 +46,33 @@ def mae(outcome: Values, forecast: Values) -> float:
         In the outcome's units. Series align by label.
     """
     return mean(np.abs(np.subtract(*pair(outcome, forecast))))
+
+
+def r2(outcome: Values, forecast: Values) -> float:
+    """The textbook's R²: one less the squared error over that of the outcomes' own mean.
+
+    Nobody knew that mean at the time, so `oos_r2` is the fairer score of a forecast. An outcome that never
+    varies gives NaN.
+
+    Parameters
+    ----------
+    outcome : Series or array
+        What happened.
+    forecast : Series or array
+        In the outcome's units. Series align by label.
+
+    Examples
+    --------
+    >>> r2([4, 0], [2, 1])
+    0.375
+    """
+    outcome, forecast = pair(outcome, forecast)
+    return 1 - ratio(mean((outcome - forecast) ** 2), variance(outcome))
+
+
+def variance(outcome: Floats) -> float:
+    """The mean squared distance from the mean; exactly zero if the values differ only by rounding."""
+    return 0.0 if is_flat(outcome) else float(outcome.var(dtype=float))
 
 
 def oos_r2(outcome: Values, forecast: Values, benchmark: Values) -> float:

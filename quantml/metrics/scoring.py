@@ -11,6 +11,7 @@ from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError, UnknownNameError, require_choice, require_count, suggest
 from quantml.inputs.values import Columns, Values, named_columns, require_between
 from quantml.metrics import classes, events
+from quantml.metrics.amounts import variance
 from quantml.metrics.overlap import newey_west_t
 from quantml.metrics.ranks import centred_ranks, correlation, denoise, rounding_error
 from quantml.metrics.rows import SharedRows, date_edges, mean, ratio
@@ -19,7 +20,7 @@ _DIRECTION = ["hit_rate", "false_alarm_rate", "directional_accuracy", "always_up
 _RANKING = ["auc", "auc_ovo", "rank_ic", "rank_ic_t"]
 _COLUMNS = {
     "classification": ["auc", "brier", "log_loss", "brier_skill", *_DIRECTION, "precision", "f1"],
-    "regression": ["rmse", "mae", "relative_rmse", "oos_r2", "auc", *_DIRECTION],
+    "regression": ["rmse", "mae", "mse", "r2", "relative_rmse", "oos_r2", "auc", *_DIRECTION],
 }
 
 
@@ -140,7 +141,7 @@ def _scores(
         events.require_binary(outcome)
     cutoff = events.cutoff_for(outcome, task, threshold) if cutoff is None else cutoff
     require_between("cutoff", cutoff, -np.inf, np.inf)
-    tolerance = rounding_error(outcome)
+    tolerance, spread = rounding_error(outcome), variance(outcome) if task == "regression" else np.nan
     del outcome
     records, forecasts = [], []
     for number, name in enumerate(names, start=1):
@@ -151,6 +152,8 @@ def _scores(
         scores = _direction_scores(rows, forecasts[-1], 0.0 if span is None else cutoff)
         records.append(scores if span is None else scores | _error_scores(rows, number, len(names), task))
     table = pd.DataFrame(records, pd.Index(names, name="model")).reindex(columns=_COLUMNS[task])
+    if task == "regression":
+        table["r2"] = 1 - table["mse"] / (spread or np.nan)
     if rows.index.nlevels == 1:
         return table.assign(n=rows.count)
     table[["rank_ic", "rank_ic_t"]] = _rank_scores(rows, forecasts, horizon)
@@ -186,6 +189,7 @@ def _error_scores(rows: SharedRows, number: int, benchmark: int, task: str) -> d
         return {
             "rmse": squared**0.5,
             "mae": loss,
+            "mse": squared,
             "relative_rmse": ratio(squared, rival_squared) ** 0.5,
             "oos_r2": skill,
         }

@@ -14,7 +14,6 @@ from .nowcasting import DynamicFactor as DynamicFactor
 from .preparation import DropCollinear as DropCollinear
 from .preparation import DropConstant as DropConstant
 from .preparation import DropMissing as DropMissing
-from .preparation import Regimes as Regimes
 from .preparation import Trimmed as Trimmed
 from .preparation import Winsorize as Winsorize
 from .preparation import forest_selector as forest_selector
@@ -28,5 +27,7 @@ from .stepwise import StepwiseClassifier as StepwiseClassifier
 from .stepwise import StepwiseRegressor as StepwiseRegressor
 from .timeseries import ARMA as ARMA
 from .timeseries import GARCH as GARCH
+from .unsupervised import PCA as PCA
+from .unsupervised import Regimes as Regimes
 from .vintage import Vintage as Vintage
 from .vintage import VintageModel as VintageModel

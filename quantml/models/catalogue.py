@@ -126,10 +126,15 @@ def _svm(classify: bool, kernel: str = "rbf") -> Recipe:
     require_choice("kernel", kernel, ("linear", "poly", "rbf", "sigmoid"))
     common: dict[str, Any] = {"cv": 3, "scale_target": True, "calibrate": classify}
     if kernel == "linear":
-        settings = {"dual": False, "intercept_scaling": 10.0}
-        tube = {"loss": "squared_epsilon_insensitive", "epsilon": 0.1}
-        machine = linear.LinearMarginClassifier() if classify else linear.LinearMarginRegressor(**tube)
-        return Recipe(machine.set_params(**settings), {"C": _powers(-4, 0, 3)}, **common)
+        machine = (
+            linear.LinearMarginClassifier(loss="hinge")
+            if classify
+            else linear.LinearMarginRegressor(epsilon=0.1)
+        )
+        machine.set_params(
+            intercept_scaling=10.0
+        )  # for the other losses, whose solver penalises the intercept
+        return Recipe(machine, {"C": _powers(-4, 0, 3)}, **common)
     machine = (SVC if classify else SVR)(kernel=kernel, coef0=float(kernel == "poly"))
     shape: Mapping[str, Sequence[float]] = (
         {"degree": [2, 3]} if kernel == "poly" else {"gamma": _powers(-2, 0, 3)}
@@ -182,14 +187,15 @@ def model_names(task: str) -> list[str]:
     return [name for name in _RECIPES if name not in _NOT_FOR[task]]
 
 
-def model(name: str, task: str, **overrides: Any) -> BaseEstimator:
+def model(name: str, task: str | None = None, **overrides: Any) -> BaseEstimator:
     """An unfitted, seeded scikit-learn estimator with the usual preparation and grid.
 
     Parameters
     ----------
     name : str
         One of `model_names(task)`.
-    task : {"regression", "classification"}
+    task : {"regression", "classification"}, optional
+        Not needed for a model that has only one, such as "ols" or "logit".
     **overrides
         Any hyperparameter of the estimator: one value fixes it, and a list searches it. `cv`, `scoring`
         (scikit-learn's, or "rank_ic") and `n_jobs` go to the search.
@@ -200,7 +206,8 @@ def model(name: str, task: str, **overrides: Any) -> BaseEstimator:
     Returns
     -------
     estimator
-        A `Search` over a pipeline, or the pipeline alone if nothing is searched.
+        A `Search` over a pipeline, or the pipeline alone if nothing is searched. Its `score` is R² for a
+        regression, and accuracy for a classifier.
 
     Examples
     --------
@@ -208,6 +215,7 @@ def model(name: str, task: str, **overrides: Any) -> BaseEstimator:
     >>> ridge.fit([[row] for row in range(20)], range(20)).best_params_
     {'model__alpha': 0.001}
     """
+    task = _only_task(name) if task is None else task
     _require_model(name, task)
     classify = task == "classification"
     recipe = _svm(classify, overrides.pop("kernel", "rbf")) if name == "svm" else _RECIPES[name](classify)
@@ -227,6 +235,21 @@ def model(name: str, task: str, **overrides: Any) -> BaseEstimator:
         search.setdefault("scoring", pinball_scorer(own_quantiles(pipeline)[0]))
     search.setdefault("scoring", neg_brier if classify else "neg_mean_squared_error")
     return (KernelSearch if recipe.kernel else Search)(pipeline, grid, error_score="raise", **search)
+
+
+def _only_task(name: str) -> str:
+    tasks = [task for task in TASKS if name in model_names(task)]
+    if not tasks:
+        raise UnknownNameError(
+            f"The model {name!r} is unknown.{suggest(str(name), _RECIPES)} "
+            f"Choose from: {', '.join(_RECIPES)}."
+        )
+    if len(tasks) > 1:
+        raise InputError(
+            f'The model {name!r} has two tasks. Write qm.model("{name}", "regression") for an amount, '
+            f'or qm.model("{name}", "classification") for a class.'
+        )
+    return tasks[0]
 
 
 def _require_model(name: str, task: str) -> None:

@@ -194,6 +194,9 @@ def _linear_map(
     if is_a(step, "PCA"):
         matrix = step.components_.T / (np.sqrt(step.explained_variance_) if step.whiten else 1)
         return matrix, -step.mean_ @ matrix
+    if hasattr(step, "loadings_"):  # our PCA, which has a scaler of its own
+        matrix = (step.components_ / step.scale_).T
+        return (matrix, -step.mean_ @ matrix) if unscale else (step.components_.T, np.zeros(len(outputs)))
     if is_scaler and unscale:
         origin = np.asarray(step.inverse_transform(np.zeros((1, count))))[0]
         unit = getattr(step, "scale_", None)

@@ -22,7 +22,7 @@ from quantml.models.margins import minimise_hinge
 from quantml.models.validation import row_weights
 
 _ALMOST_UNPENALISED = 1e4
-_ON_MARGIN = 1e-6
+_ON_MARGIN = 1e-5
 
 
 def plain_logit() -> LogisticRegression:

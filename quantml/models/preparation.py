@@ -8,13 +8,12 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, is_classifier
 from sklearn.impute import SimpleImputer
-from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import Tags, check_X_y, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from quantml.errors import InputError, require_choice, require_count
+from quantml.errors import InputError, require_choice
 from quantml.models.calibration import Wrapper
 from quantml.models.estimators import SEED, AllowsNaN, Matrix, Vector
 from quantml.models.validation import TASKS
@@ -74,7 +73,7 @@ def forest_selector(task: str, max_features: int | None = None) -> BaseEstimator
     ).set_output(transform="pandas")
 
 
-class _Step(AllowsNaN, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+class Step(AllowsNaN, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Subclasses give `_learn(frame)` and `_apply(array)`."""
 
     def fit(self, X: Matrix, y: Vector | None = None) -> Self:
@@ -92,7 +91,7 @@ class _Step(AllowsNaN, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return values
 
 
-class _Drop(_Step):
+class _Drop(Step):
     """Subclasses give `_keep(frame)`, a flag for each column."""
 
     def _learn(self, frame: pd.DataFrame) -> None:
@@ -198,7 +197,7 @@ def _bounds(
     return np.where(frame.nunique().to_numpy() > 2, limits, [[-np.inf], [np.inf]])
 
 
-class Winsorize(_Step):
+class Winsorize(Step):
     """Clips each feature at limits learnt from the training rows. Columns of two values are left alone.
 
     Parameters
@@ -225,58 +224,6 @@ class Winsorize(_Step):
 
     def _apply(self, values: np.ndarray) -> np.ndarray:
         return np.clip(values, self.lower_, self.upper_)
-
-
-class Regimes(_Step):
-    """Adds a 0/1 column for each k-means cluster of the standardised `columns` (by default, all).
-
-    `regime_1` is the cluster that is lowest in the first of them, so a name keeps its sense between refits.
-
-    Parameters
-    ----------
-    n_regimes : int
-        The number of clusters, from 2.
-    columns : list of str, optional
-        The features to cluster on.
-    random_state : int
-        The seed of k-means.
-
-    Examples
-    --------
-    >>> Regimes(2).fit_transform(pd.DataFrame({"a": [1, 2, 8, 9]}))["regime_2"].tolist()
-    [0.0, 0.0, 1.0, 1.0]
-    """
-
-    def __init__(
-        self, n_regimes: int = 3, columns: list[str] | None = None, random_state: int = SEED
-    ) -> None:
-        self.n_regimes = n_regimes
-        self.columns = columns
-        self.random_state = random_state
-
-    def _learn(self, frame: pd.DataFrame) -> None:
-        from sklearn.cluster import KMeans
-
-        require_count("n_regimes", self.n_regimes, 2)
-        columns = frame.columns if self.columns is None else self.columns
-        names = [columns] if isinstance(columns, str) else list(columns)
-        for name in names:
-            require_choice("columns", name, frame)
-        self.positions_ = frame.columns.get_indexer(names)
-        count = min(self.n_regimes, len(frame[names].fillna(frame.mean()).drop_duplicates()))
-        means = KMeans(count, n_init=10, random_state=self.random_state)
-        self.clusters_ = make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler(), means)
-        self.clusters_.fit(frame[names].to_numpy())
-        self.ranks_ = means.cluster_centers_[:, 0].argsort().argsort()
-
-    def _apply(self, values: np.ndarray) -> np.ndarray:
-        regime = self.ranks_[self.clusters_.predict(values[:, self.positions_])]
-        return np.column_stack([values, np.eye(self.n_regimes)[regime]])
-
-    def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
-        """The given names, then those of the regimes."""
-        regimes = [f"regime_{number + 1}" for number in range(self.n_regimes)]
-        return np.array([*super().get_feature_names_out(input_features), *regimes], object)
 
 
 class Trimmed(Wrapper):

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn import pipeline
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.model_selection import GridSearchCV, ParameterGrid
+from sklearn.utils.validation import check_is_fitted
 
 from quantml.errors import InputError
 from quantml.models.compat import overridden
@@ -22,6 +23,10 @@ class Pipeline(pipeline.Pipeline):
         """Fit each step in turn."""
         params = {name: align(X, values, name) for name, values in params.items()}
         return super().fit(X, align(X, y), **params)
+
+    def score(self, X: Matrix, y: Vector | None = None, sample_weight: Vector | None = None) -> float:
+        """R² for a regression, and accuracy for a classifier."""
+        return super().score(X, align(X, y), align(X, sample_weight, "sample_weight"))
 
 
 class Search(GridSearchCV):
@@ -58,6 +63,12 @@ class Search(GridSearchCV):
             settings["param_grid"] = {name: [value] for name, value in first.items()}
         with overridden(self, settings):
             return super().fit(X, y, **params, **weights_for(self.estimator, sample_weight))
+
+    def score(self, X: Matrix, y: Vector | None = None, sample_weight: Vector | None = None) -> float:
+        """R² for a regression, and accuracy for a classifier, whatever `scoring` chose the candidate."""
+        check_is_fitted(self, "best_estimator_")
+        weights = {} if sample_weight is None else {"sample_weight": align(X, sample_weight, "sample_weight")}
+        return self.best_estimator_.score(X, align(X, y), **weights)
 
 
 class KernelSearch(Search):

@@ -200,6 +200,13 @@ class _Pickler(CodePickler):
         value = names.original(value) if isinstance(value, type) else value
         return super().persistent_id(value) if not _was_ours(value) else self._definition(value)
 
+    def reducer_override(self, value: Any) -> Any:
+        """`Regimes` had no `method`, and was always k-means."""
+        if names.is_ours(type(value)) and names.tag(type(value)) == "Regimes" and value.method == "kmeans":
+            build, arguments, state, *rest = value.__reduce_ex__(4)
+            return build, arguments, {name: state[name] for name in state if name != "method"}, *rest
+        return NotImplemented
+
     def _definition(self, value: Any) -> Any:
         if id(value) in self.seen:
             return "again", self.seen[id(value)][0]

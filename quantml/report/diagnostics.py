@@ -7,28 +7,41 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from quantml.errors import InputError, require_choice
+from quantml.errors import require_choice
 from quantml.metrics.diagnostics.features import correlation
 from quantml.metrics.diagnostics.inputs import INTERCEPT, numeric_frame
 from quantml.report import style
-from quantml.report.drawing import MOST_LABELS, label_ticks, plottable, zero_line
+from quantml.report.drawing import heat_map, label_ticks, plottable, require_column, zero_line
+from quantml.report.method_figures import (
+    plot_decision_regions,
+    plot_dendrogram,
+    plot_loadings,
+    plot_scree,
+    plot_subset_path,
+)
 
 __all__ = [
     "plot_bias_variance",
     "plot_coefficient_path",
     "plot_correlation",
+    "plot_decision_regions",
+    "plot_dendrogram",
     "plot_distributions",
     "plot_errors",
     "plot_importances",
     "plot_kept_features",
+    "plot_loadings",
     "plot_missing",
     "plot_over_time",
     "plot_partial_dependence",
     "plot_residuals",
+    "plot_scree",
+    "plot_subset_path",
     "plot_tree",
 ]
 
 _MOST_LINES = 14
+_ERROR = "Mean squared error or Brier score"
 _Features: TypeAlias = pd.DataFrame | pd.Series | np.ndarray
 
 
@@ -85,7 +98,7 @@ def plot_missing(X: _Features, ax: Axes | None = None) -> Axes:
     stretch = np.arange(len(shares)) * min(len(shares), 500) // len(shares)  # No more than pixels can show.
     firsts = shares.index[np.unique(stretch, return_index=True)[1]]
     ax = style.axes(ax, x="Row" if dates is None else "Date", title="Missing values")
-    image = _heat_map(ax, shares.groupby(stretch).mean().set_axis(firsts).T, style.SEQUENTIAL, 0, most=6)
+    image = heat_map(ax, shares.groupby(stretch).mean().set_axis(firsts).T, style.SEQUENTIAL, 0, most=6)
     ax.figure.colorbar(image, ax=ax, label="Share missing", format=PercentFormatter(1))
     return ax
 
@@ -115,7 +128,7 @@ def plot_correlation(X: _Features, after: _Features | None = None, ax: Axes | No
     ax = style.axes(
         ax, title="Correlation" if after is None else "Correlation before (below) and after (above)"
     )
-    ax.figure.colorbar(_heat_map(ax, table, style.DIVERGING, -1), ax=ax, label="Correlation")
+    ax.figure.colorbar(heat_map(ax, table, style.DIVERGING, -1), ax=ax, label="Correlation")
     ax.tick_params("x", labelrotation=90)
     return ax
 
@@ -178,7 +191,7 @@ def plot_errors(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     Parameters
     ----------
     table : DataFrame
-        As returned by `train_test_error`, `validation_curve` or `learning_curve`.
+        As returned by `train_test_error`, `validation_curve`, `pruning_curve` or `learning_curve`.
     ax : Axes, optional
         Where to draw; by default on a new figure.
 
@@ -186,23 +199,29 @@ def plot_errors(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     -------
     Axes
     """
-    _require(table, "test", "train_test_error, validation_curve or learning_curve")
-    along = {"fold": "Fold", "rows": "Training rows"}.get(table.index.name, table.index.name)
-    ax = style.axes(ax, x=along, y="Mean squared error or Brier score", title="Training and test error")
-    numeric = pd.api.types.is_numeric_dtype(table.index) and not table.index.hasnans
-    x = table.index.to_numpy(float) if numeric else np.arange(len(table))
+    require_column(table, "test", "train_test_error, validation_curve or learning_curve")
+    ax = style.axes(ax, y=_ERROR, title="Training and test error")
+    x = _along(ax, table.index)
     lines = ax.plot(x, table[["train", "test"]].to_numpy(), marker="o", markersize=4)
     if "test_se" in table:
         low, high = table["test"] - table["test_se"], table["test"] + table["test_se"]
         ax.fill_between(x, low, high, color=lines[1].get_color(), alpha=0.15, linewidth=0)
-    if not numeric:
-        label_ticks(ax.xaxis, table.index)
-    elif x.min() > 0 and x.max() >= 100 * x.min():
-        ax.set_xscale("log")
-    elif pd.api.types.is_integer_dtype(table.index):
-        ax.locator_params("x", integer=True)
     style.legend(ax, lines, ["Training", "Test, ± 1 s.e." if "test_se" in table else "Test"])
     return ax
+
+
+def _along(ax: Axes, index: pd.Index) -> np.ndarray:
+    """Set up the horizontal axis for a hyperparameter's values, and return their places on it."""
+    names: dict[Any, str] = {"fold": "Fold", "rows": "Training rows", "leaves": "Leaves"}
+    ax.set_xlabel(style.text(names.get(index.name, index.name or "")))
+    if not pd.api.types.is_numeric_dtype(index) or index.hasnans:
+        label_ticks(ax.xaxis, index)
+        return np.arange(len(index))
+    if index.min() > 0 and index.max() >= 100 * index.min():
+        ax.set_xscale("log")
+    elif pd.api.types.is_integer_dtype(index):
+        ax.locator_params("x", integer=True)
+    return index.to_numpy(float)
 
 
 def plot_bias_variance(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
@@ -211,7 +230,8 @@ def plot_bias_variance(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     Parameters
     ----------
     table : DataFrame
-        As returned by `bias_variance`, or several side by side with a column for each model.
+        As returned by `bias_variance_curve`, which gives lines against flexibility; or by `bias_variance`, or
+        several of those side by side with a column for each model, which gives bars.
     ax : Axes, optional
         Where to draw; by default on a new figure.
 
@@ -219,8 +239,14 @@ def plot_bias_variance(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     -------
     Axes
     """
-    _require(table.T, "variance", "bias_variance")
-    ax = style.axes(ax, x="Mean squared error or Brier score", title="Bias and variance")
+    if isinstance(table, pd.DataFrame) and "bias2_and_noise" in table:
+        ax = style.axes(ax, y=_ERROR, title="Bias and variance")
+        parts = table[["bias2_and_noise", "variance", "error"]].to_numpy()
+        lines = ax.plot(_along(ax, table.index), parts, marker="o", markersize=4)
+        style.legend(ax, lines, ["Squared bias and noise", "Variance", "Test error"])
+        return ax
+    require_column(table.T, "variance", "bias_variance or bias_variance_curve")
+    ax = style.axes(ax, x=_ERROR, title="Bias and variance")
     bias, rows = table.loc["bias2_and_noise"], range(table.shape[1])
     bars = [ax.barh(rows, bias), ax.barh(rows, table.loc["variance"], left=bias)]
     label_ticks(ax.yaxis, table.columns)
@@ -283,7 +309,7 @@ def plot_kept_features(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     Axes
     """
     ax = style.axes(ax, x="Fitted on", title="Features kept (dark) at each refit")
-    _heat_map(ax, table.T.astype(float), style.SEQUENTIAL, 0, most=6)
+    heat_map(ax, table.T.astype(float), style.SEQUENTIAL, 0, most=6)
     return ax
 
 
@@ -301,7 +327,7 @@ def plot_importances(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     -------
     Axes
     """
-    _require(table, "importance", "importances or permutation_importance")
+    require_column(table, "importance", "importances or permutation_importance")
     unit = "Rise in squared error when shuffled" if "std" in table else "Share of the fall in impurity"
     ax = style.axes(ax, x=unit, title="Permutation importance" if "std" in table else "Importance")
     top = table.nlargest(20, "importance")[::-1]
@@ -349,7 +375,7 @@ def plot_tree(nodes: pd.DataFrame, depth: int = 3, ax: Axes | None = None) -> Ax
     -------
     Axes
     """
-    _require(nodes, "threshold", "tree_nodes")
+    require_column(nodes, "threshold", "tree_nodes")
     ax = style.axes(ax, title="Tree (left where the test holds)")
     ends: list[int] = []
 
@@ -375,19 +401,6 @@ def plot_tree(nodes: pd.DataFrame, depth: int = 3, ax: Axes | None = None) -> Ax
     ax.set(xlim=(-0.5, len(ends) - 0.5), ylim=(-nodes.loc[ends, "depth"].max() - 0.4, 0.3))
     ax.set_axis_off()
     return ax
-
-
-def _require(table: pd.DataFrame, column: str, makers: str) -> None:
-    if not isinstance(table, pd.DataFrame) or column not in table:
-        raise InputError(f"This figure needs a table with {column!r}. Give it the result of {makers}.")
-
-
-def _heat_map(ax: Axes, table: pd.DataFrame, colors: str, low: float, most: int = MOST_LABELS) -> Any:
-    image = ax.imshow(table.to_numpy(float), colors, vmin=low, vmax=1, aspect="auto", interpolation="nearest")
-    label_ticks(ax.xaxis, table.columns, most)
-    label_ticks(ax.yaxis, table.index)
-    ax.grid(False)
-    return image
 
 
 def _lines(ax: Axes, table: pd.DataFrame) -> Axes:

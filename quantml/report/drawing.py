@@ -11,6 +11,7 @@ from matplotlib.axis import Axis
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import PercentFormatter
 
+from quantml.errors import InputError
 from quantml.report import style
 
 Drawn = dict[Hashable, Artist]  # by name, what stands for it in a legend
@@ -113,3 +114,22 @@ def label_ticks(axis: Axis, names: pd.Index, most: int = MOST_LABELS) -> None:
     shown = np.arange(0, len(names), -(-len(names) // most))
     labels = names.strftime("%Y-%m-%d") if isinstance(names, pd.DatetimeIndex) else names
     axis.set_ticks(shown, [style.text(labels[position]) for position in shown], fontsize="small")
+
+
+def require_column(table: pd.DataFrame, column: str, makers: str) -> None:
+    """Refuse a table that a figure cannot draw, naming the functions that make the right one."""
+    if not isinstance(table, pd.DataFrame) or column not in table:
+        raise InputError(f"This figure needs a table with {column!r}. Give it the result of {makers}.")
+
+
+def heat_map(
+    ax: Axes, table: pd.DataFrame, colors: str, low: float, most: int = MOST_LABELS, high: float = 1
+) -> Any:
+    """A cell for each value, with at most `most` columns named. Gives the image, for a colour bar."""
+    image = ax.imshow(
+        table.to_numpy(float), colors, vmin=low, vmax=high, aspect="auto", interpolation="nearest"
+    )
+    label_ticks(ax.xaxis, table.columns, most)
+    label_ticks(ax.yaxis, table.index)
+    ax.grid(False)
+    return image

@@ -315,6 +315,11 @@ def _learnt(model: str, tables: Mapping[str, pd.DataFrame], plots: Plots) -> lis
             count = tables[kind].shape[1]
             note += f" The {MOST_FEATURES} largest of {count:,}." if count > MOST_FEATURES else ""
             blocks.append(Chart(partial(getattr(plots, kind), model=model), note, model))
+    if "inference" in tables:
+        note = "On the last fit’s rows, with no penalty or selection. The errors allow for overlap."
+        blocks += listing(
+            f"Standard errors: {shortened(model, 40)}", tables["inference"].drop(columns="df"), note, "long"
+        )
     if "kept" in tables and not tables["kept"].to_numpy().all():
         count = tables["kept"].shape[1]
         note = f"The {MOST_KEPT} most often kept of {count:,}." if count > MOST_KEPT else ""

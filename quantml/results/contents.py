@@ -367,6 +367,7 @@ class Contents:
                 self.saved_tables.get(name, {}),
                 self.features,
                 self._settled_outcomes,
+                self.horizon,
             )
             for name in self.runs or self.saved_tables
         }

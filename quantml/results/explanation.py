@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from quantml.walkforward.fitting import Fit
     from quantml.walkforward.loop import Run
 
+_MOST_QUICK_CELLS = 1_000_000
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
@@ -34,6 +36,7 @@ class Explanation:
     _saved: Mapping[str, pd.DataFrame]
     _features: pd.DataFrame
     _outcomes: pd.Series
+    _horizon: int = 1
 
     @property
     def coefficients(self) -> pd.DataFrame | None:
@@ -59,6 +62,35 @@ class Explanation:
     def support_vectors(self) -> pd.DataFrame | None:
         """The counts of an SVM's last fit, as in `qm.metrics.diagnostics.support_vectors`."""
         return self._last_fit.get("support_vectors")
+
+    def inference(self, date: str | pd.Timestamp | None = None, lags: int | None = None) -> pd.DataFrame:
+        """Return standard errors, t and p for a linear model's terms, on one fit's training rows.
+
+        They allow for overlapping outcomes, uneven variance, and entities that move together. Shrinkage and
+        selection leave no valid test, so for such models this is the plain regression, logit or probit on
+        all the inputs. A loaded result has only the default table, and only if it was quick to make.
+
+        Parameters
+        ----------
+        date : str or Timestamp, optional
+            The date of a decision that the fit served; by default the last.
+        lags : int, optional
+            Give Newey-West errors (Driscoll-Kraay on a panel) with this many lags and normal p-values, as
+            papers do. The default, the equal-weighted cosine variance, overstates the evidence less.
+
+        Returns
+        -------
+        DataFrame
+            By term, with the intercept first: `estimate` and `se` in the units of `coefficients`, `t`, the
+            two-sided `p_value`, and its degrees of freedom `df`. A term is missing if it is constant, follows
+            from others, or separates the classes.
+        """
+        if self._run is None and date is None and lags is None and "inference" in self._saved:
+            return self._saved["inference"]
+        from quantml.results.inference import inference
+
+        day = periods.LAST_DAY if date is None else periods.to_day(date)
+        return inference(self._live, day, self._horizon, lags)
 
     def estimator(self, date: str | pd.Timestamp | None = None) -> BaseEstimator | None:
         """Fit again, and return the estimator that a decision used.
@@ -139,10 +171,20 @@ class Explanation:
 
     @cached_property
     def tables(self) -> dict[str, pd.DataFrame]:
-        """By name, those of the five tables above that this model has."""
+        """By name, those of the tables above, and the default `inference`, that this model has."""
         tables = {name: self._by_refit(name) for name in ("coefficients", "importances", "kept")}
-        found = tables | self._last_fit
+        found = tables | self._last_fit | {"inference": self._quick_inference()}
         return {name: table for name, table in found.items() if table is not None and not table.empty}
+
+    def _quick_inference(self) -> pd.DataFrame | None:
+        """The table for reports and saved results, unless it would hold them up or cannot be made."""
+        if self._run is None:
+            return self._saved.get("inference")
+        plan = self._run.job.plan
+        if self.coefficients is not None and plan.size[-1] * self.coefficients.shape[1] <= _MOST_QUICK_CELLS:
+            with suppress(ValueError):
+                return self.inference()
+        return None
 
     def _by_refit(self, name: str) -> pd.DataFrame | None:
         return self._saved.get(name) if self._run is None else getattr(self._run, name)

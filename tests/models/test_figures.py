@@ -29,6 +29,9 @@ NAMED = {
     "permutation": lambda ax: figures.plot_importances(tables.permutation_importance(OLS, X, y), ax),
     "dependence": lambda ax: figures.plot_partial_dependence(tables.partial_dependence(TREE, X, NAME), ax),
     "tree": lambda ax: figures.plot_tree(tables.tree_nodes(TREE), ax=ax),
+    "loadings": lambda ax: figures.plot_loadings(tables.loadings(qm.models.PCA().fit(X)), ax),
+    "dendrogram": lambda ax: figures.plot_dendrogram(X.T, ax=ax),
+    "regions": lambda ax: figures.plot_decision_regions(qm.model("logit").fit(X, y > 0), X, y > 0, ax=ax),
     "bias": lambda ax: figures.plot_bias_variance(
         tables.bias_variance(OLS, X, y, draws=3).set_axis([NAME], axis=1), ax
     ),

@@ -17,6 +17,8 @@ STEPS = [
     models.DropCollinear(),
     models.Winsorize(),
     models.Regimes(),
+    models.Regimes(method="ward"),
+    models.PCA(),
 ]
 
 

@@ -1,11 +1,19 @@
 """Stepwise selection walks its whole path, and then picks."""
 
+from itertools import combinations
+
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from sklearn.feature_selection import SequentialFeatureSelector
+from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import KFold, cross_val_score
+from sklearn.pipeline import make_pipeline
 
 import quantml as qm
+from quantml.errors import InputError
+from quantml.metrics import diagnostics
 from tests.models.samples import TASKS
 
 
@@ -67,3 +75,52 @@ def test_a_nearly_saturated_model_of_noise_is_not_chosen():
 @pytest.mark.parametrize("direction", ["forward", "backward", "hybrid"])
 def test_max_features_bounds_the_choice(direction):
     assert len(kept(*spread("regression"), "regression", direction=direction, max_features=1)) <= 1
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_the_best_subsets_and_their_criteria_are_statsmodels(task):
+    X, y = spread(task, rows=80)
+    table = diagnostics.subset_path(qm.model("stepwise", task, direction="best"), X, y)
+    for size, row in table.iterrows():
+        designs = {names: np.column_stack([np.ones(80), X[list(names)]]) for names in combinations(X, size)}
+        model = sm.OLS if task == "regression" else sm.Logit
+        fits = {names: model(y, design).fit(disp=0) for names, design in designs.items()}
+        best = max(fits, key=lambda names: fits[names].llf)
+        assert row["features"] == best
+        assert [row["aic"], row["bic"]] == pytest.approx([fits[best].aic, fits[best].bic], rel=1e-3)
+        if task == "regression":
+            assert row["adjusted_r2"] == pytest.approx(fits[best].rsquared_adj)
+    assert set(table.loc[table["chosen"], "features"].item()) == kept(X, y, task, direction="best")
+
+
+def test_cross_validation_selects_again_inside_each_fold():
+    X, y = spread("regression", rows=60)
+    table = diagnostics.subset_path(qm.model("stepwise", "regression", cv=KFold(3)), X, y)
+    for size in (1, 2, 3):
+        every_row = [(np.arange(40), np.arange(40))]
+        forward = SequentialFeatureSelector(LinearRegression(), n_features_to_select=size, cv=every_row)
+        model = make_pipeline(forward, LinearRegression())
+        errors = cross_val_score(model, X.to_numpy(), y, cv=KFold(3), scoring="neg_mean_squared_error")
+        assert table.loc[size, "cv_error"] == pytest.approx(-errors.mean())
+
+
+@pytest.mark.parametrize("direction", ["forward", "backward", "hybrid", "best"])
+def test_copies_and_constants_are_not_kept(direction):
+    X, y = spread("regression")
+    found = kept(X.assign(long2=3 * X["long"], flat=0.1), y, "regression", direction=direction)
+    assert sorted(name.rstrip("2") for name in found) == sorted(kept(X, y, "regression", direction=direction))
+
+
+@pytest.mark.parametrize("direction", ["forward", "backward", "hybrid"])
+def test_more_features_than_rows(direction):
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 50))).add_prefix("x")
+    assert kept(X, 2 * X["x40"] - X["x3"], "regression", direction=direction) == {"x3", "x40"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "remedy"), [({"direction": "best"}, "hybrid"), ({"criterion": "cp"}, "bic")]
+)
+def test_too_many_features_are_refused_with_a_remedy(settings, remedy):
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 50)))
+    with pytest.raises(InputError, match=remedy):
+        kept(X, X[0], "regression", **settings)

@@ -78,3 +78,34 @@ def test_smarket_accuracy(islr, columns, accuracy):
     train, test = data[data["Year"] < 2005], data[data["Year"] == 2005]
     fitted = qm.model("logit", "classification").fit(train[columns], train["Direction"])
     assert (fitted.predict(test[columns]) == test["Direction"]).mean() == approx(accuracy, abs=5e-5)
+
+
+def best_subsets(data, outcome, direction="best"):
+    X = pd.get_dummies(data.drop(columns=outcome), drop_first=True)
+    return diagnostics.subset_path(qm.model("stepwise", "regression", direction=direction), X, data[outcome])
+
+
+def chosen_sizes(table):
+    return [table["cp"].idxmin(), table["bic"].idxmin(), table["adjusted_r2"].idxmax()]
+
+
+def test_credit_best_subsets(islr):
+    table = best_subsets(islr("Credit").drop(columns="ID"), "Balance")
+    assert table["features"][1:5].tolist() == [
+        ("Rating",),
+        ("Income", "Rating"),
+        ("Income", "Rating", "Student_Yes"),
+        ("Income", "Limit", "Cards", "Student_Yes"),
+    ]
+    assert chosen_sizes(table) == [6, 4, 7]
+
+
+def test_hitters_best_forward_and_backward_subsets(islr):
+    data = islr("Hitters").dropna()
+    best, forward, backward = (best_subsets(data, "Salary", way) for way in ("best", "forward", "backward"))
+    assert chosen_sizes(best) == [10, 6, 11]
+    assert best["r2"][[1, 2, 19]].round(3).tolist() == [0.321, 0.425, 0.546]
+    shared = {"Hits", "Walks", "Division_W", "PutOuts"}
+    assert set(best["features"][7]) == shared | {"CAtBat", "CHits", "CHmRun"}
+    assert set(forward["features"][7]) == shared | {"AtBat", "CRBI", "CWalks"}
+    assert set(backward["features"][7]) == shared | {"AtBat", "CRuns", "CWalks"}

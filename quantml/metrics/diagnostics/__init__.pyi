@@ -1,3 +1,6 @@
+from .complexity import bias_variance_curve as bias_variance_curve
+from .complexity import pruning_curve as pruning_curve
+from .complexity import subset_path as subset_path
 from .curves import bias_variance as bias_variance
 from .curves import coefficient_path as coefficient_path
 from .curves import learning_curve as learning_curve
@@ -14,8 +17,10 @@ from .inference import classification_summary as classification_summary
 from .inference import regression_summary as regression_summary
 from .structure import by_refit as by_refit
 from .structure import coefficients as coefficients
+from .structure import explained_variance as explained_variance
 from .structure import importances as importances
 from .structure import interpret as interpret
 from .structure import kept_features as kept_features
+from .structure import loadings as loadings
 from .structure import support_vectors as support_vectors
 from .structure import tree_nodes as tree_nodes

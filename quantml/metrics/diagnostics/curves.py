@@ -68,7 +68,7 @@ def validation_curve(
     """
     X, y, splits = _split(model, X, y, cv)
     values = list(values)
-    rows = [_average(_errors(_with(model, setting, value), X, y, splits)) for value in values]
+    rows = [_average(_errors(with_setting(model, setting, value), X, y, splits)) for value in values]
     return pd.DataFrame(rows, pd.Index(values, name=setting), ["train", "test", "test_se"])
 
 
@@ -234,13 +234,13 @@ def _average(errors: pd.DataFrame) -> dict[str, float]:
     return {**errors.mean(), "test_se": errors["test"].sem()}
 
 
-def _with(model: BaseEstimator, setting: str, value: Any) -> Any:
+def with_setting(model: BaseEstimator, setting: str, value: Any) -> Any:
     """A copy of the model with one setting fixed."""
     if not isinstance(getattr(model, "param_grid", None), dict):
         return clone(model).set_params(
             **{catalogue.find_setting(type(model).__name__, model, setting): value}
         )
-    inner = _with(model.estimator, setting, value)
+    inner = with_setting(model.estimator, setting, value)
     path = catalogue.find_setting(type(model).__name__, inner, setting)
     grid = {name: values for name, values in model.param_grid.items() if name != path}
     return clone(model).set_params(estimator=inner, param_grid=grid) if grid else inner

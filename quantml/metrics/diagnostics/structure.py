@@ -11,6 +11,7 @@ import pandas as pd
 from quantml.metrics.diagnostics.inputs import INTERCEPT
 from quantml.models.compat import is_a
 from quantml.models.inspection import NotApplicableError, Parts, take_apart
+from quantml.models.unsupervised import PCA, component_names
 
 _ANY_MODEL = "permutation_importance and partial_dependence work for any model."
 
@@ -162,6 +163,48 @@ def _node_values(parts: Parts) -> np.ndarray:
     return values[:, -1] * scale + shift
 
 
+def loadings(fitted: Any) -> pd.DataFrame:
+    """Feature by principal component (`PC1`, `PC2`, ...): the weights, of which each column has length 1.
+
+    Parameters
+    ----------
+    fitted : estimator
+        A fitted `qm.models.PCA` or scikit-learn `PCA`, or a model with such a step, as "pcr" has.
+    """
+    step, names = _components(fitted)
+    columns = component_names(len(step.components_))
+    return pd.DataFrame(step.components_.T, pd.Index(names, name="feature"), columns)
+
+
+def explained_variance(fitted: Any) -> pd.DataFrame:
+    """By principal component: its `variance`, its `share` of the total, the `cumulative` share, and `kept`.
+
+    Only `qm.models.PCA` also lists the components that it dropped.
+
+    Parameters
+    ----------
+    fitted : estimator
+        As for `loadings`.
+    """
+    step = _components(fitted)[0]
+    variances = getattr(step, "variances_", step.explained_variance_)
+    shares = variances * step.explained_variance_ratio_[0] / (variances[0] or 1)
+    kept = np.arange(len(variances)) < len(step.components_)
+    table = {"variance": variances, "share": shares, "cumulative": shares.cumsum(), "kept": kept}
+    return pd.DataFrame(table, pd.Index(component_names(len(variances)), name="component"))
+
+
+def _components(fitted: Any) -> tuple[Any, list[str]]:
+    """The first step that takes principal components, and the names of its inputs."""
+    parts = take_apart(fitted)
+    for step, names in zip([*parts.steps, parts.estimator], parts.names, strict=True):
+        if isinstance(step, PCA) or is_a(step, "PCA"):
+            return step, names
+    raise NotApplicableError(
+        'This model takes no principal components. Use qm.models.PCA or the "pcr" model.'
+    )
+
+
 def interpret(fitted: Any) -> dict[str, pd.DataFrame]:
     """Those of this module's tables that the model has, by the name of their function.
 
@@ -172,7 +215,7 @@ def interpret(fitted: Any) -> dict[str, pd.DataFrame]:
     """
     tables = {}
     readers: list[Any] = [coefficients, importances, kept_features, support_vectors, tree_nodes]
-    for read in readers:
+    for read in (*readers, loadings, explained_variance):
         with suppress(NotApplicableError):
             tables[read.__name__] = read(fitted)
     return tables
