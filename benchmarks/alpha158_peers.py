@@ -123,10 +123,16 @@ def with_kunquant(bars: pd.DataFrame) -> Callable[[], dict[str, np.ndarray]]:
         config = {"kbar": {}, "price": {"windows": [0], "feature": prices}, "rolling": {}}
         for formula, name in zip(*AllData(**given).build(config), strict=True):
             Output(formula, name)
-    settings = KunCompilerConfig(input_layout="TS", output_layout="TS", allow_unaligned=True)
+    settings = KunCompilerConfig(input_layout="STs", output_layout="STs")
     library = cfake.compileit(
         [("alpha158", Function(builder.ops), settings)], "alpha158", cfake.CppCompilerConfig()
     )
-    matrices = {field: np.ascontiguousarray(bars[field].unstack(0), np.float32) for field in FIELDS}
-    executor, days = KunRunner.createSingleThreadExecutor(), len(matrices["close"])
-    return lambda: KunRunner.runGraph(executor, library.getModule("alpha158"), matrices, 0, days)
+    executor, module = KunRunner.createSingleThreadExecutor(), library.getModule("alpha158")
+
+    def in_blocks(matrix: np.ndarray) -> np.ndarray:
+        """Date by entity in its quickest layout: blocks of eight entities, by date."""
+        padded = np.pad(matrix, [(0, 0), (0, -matrix.shape[1] % 8)], "edge")
+        return np.ascontiguousarray(padded.reshape(len(matrix), -1, 8).swapaxes(0, 1), np.float32)
+
+    matrices = {field: in_blocks(bars[field].unstack(0).to_numpy()) for field in FIELDS}
+    return lambda: KunRunner.runGraph(executor, module, matrices, 0, matrices["close"].shape[1])

@@ -1,14 +1,14 @@
-"""The expression engine: Alpha158 beside its peers, and the cases in which a small change could be costly."""
+"""The expression engine: Alpha158 beside its peers, and the cases in which a small change could be costly.
+
+For one thread each, set POLARS_MAX_THREADS=1.
+"""
 
 import importlib.util
-import os
 import sys
 import tempfile
 import tracemalloc
 from collections.abc import Iterator
 from pathlib import Path
-
-os.environ["POLARS_MAX_THREADS"] = "1"  # read on import, so run this module on its own
 
 import numpy as np
 import pandas as pd
@@ -54,7 +54,7 @@ def alpha158(folder: Path) -> Iterator[Case]:
             close = []
             for name in names:
                 own, other = table[name].to_numpy().reshape(DAYS, STOCKS), np.asarray(peer[name])
-                other = other.reshape(STOCKS, DAYS).T if by_entity else other
+                other = other.reshape(STOCKS, DAYS).T if by_entity else np.hstack(other)[:, :STOCKS]
                 close.append(np.isclose(own[62::7], other[62::7], rtol=2e-3, atol=2e-4).mean() > share)
             assert len(names) == 158 and sum(close) >= (158 if by_entity else 140), sum(close)
 
