@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping
 from contextvars import ContextVar
 from copy import copy
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -340,7 +341,10 @@ class Data:
     def _source(self, name: str, exits: Facts | None = None) -> Source:
         facts, made = self._facts(name), {} if self._made is None else self._made
         if (key := (name, facts, exits, self._cut, id(self._lens))) not in made:
-            made[key] = Source((), name, facts, self._cut, self._lens, exits=exits, store=self.path)
+            opens = partial(_read_opens, self._store, name) if name.endswith("/returns") else None
+            made[key] = Source(
+                (), name, facts, self._cut, self._lens, exits=exits, store=self.path, read_opens=opens
+            )
         return made[key]
 
     def _facts(self, name: str) -> Facts:
@@ -386,6 +390,11 @@ class Data:
     def _unknown(self, name: str, remedy: str) -> UnknownNameError:
         near = suggest(name, self._names()) or suggest(name, set(registry.catalogue()) - {name})
         return UnknownNameError(f"{name!r} is not in the store {self.path}.{near} {remedy}")
+
+
+def _read_opens(store: Store, returns: str) -> Facts | None:
+    name = returns.removesuffix("returns") + "open_ratio"
+    return store.read(name) if name in store else None
 
 
 def _built_in(name: str) -> Facts:

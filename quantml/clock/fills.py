@@ -1,6 +1,6 @@
-"""Which close a decision is filled at. Targets and backtests share this one rule."""
+"""Which close or open a decision is filled at. Targets and backtests share this one rule."""
 
-from typing import Literal
+from typing import Literal, cast, get_args
 
 import numpy as np
 
@@ -8,7 +8,8 @@ from quantml.clock.calendar import LONGEST_CLOSURE, WEEKDAYS, TradingCalendar
 from quantml.clock.periods import Days, end_of, freq_name, start_of
 from quantml.errors import InputError, require_choice
 
-Fill = Literal["next_close", "same_close"]
+Fill = Literal["next_close", "same_close", "next_open"]
+FILLS = get_args(Fill)
 
 
 def resolve_fill(fill: str | None, freq: str) -> Fill:
@@ -19,8 +20,8 @@ def resolve_fill(fill: str | None, freq: str) -> Fill:
             "fill='next_close' trades at the close after the decision; fill='same_close' trades at the close "
             "that the decision saw, which is the academic convention."
         )
-    require_choice("fill", fill or "next_close", ("next_close", "same_close"))
-    return "same_close" if fill == "same_close" else "next_close"
+    require_choice("fill", fill or "next_close", FILLS)
+    return cast(Fill, fill or "next_close")
 
 
 def fill_positions(
@@ -29,16 +30,20 @@ def fill_positions(
     """For each decision, the position in `closes` of the close at which it trades.
 
     A position taken at close i first earns return i + 1. So -1 is the close before the first return,
-    anything lower is earlier still, and `len(closes)` is a close that the returns do not reach.
+    anything lower is earlier still, and `len(closes)` is a close that the returns do not reach. With
+    "next_open" the trade is at the open before that close, and earns the rest of return i too.
 
     `closes` are the sorted dates of the returns, and `calendar` gives the trading days that they do not
     show. Slower returns are matched by period, so a month dated on its last trading day and one dated on
     its last calendar day give the same answer.
     """
     if freq == "D":
-        return _daily_fills(decided_at, closes, fill, calendar)
+        return _daily_fills(decided_at, closes, "next_close" if fill == "next_open" else fill, calendar)
     known = np.concatenate([start_of(closes[:1], freq) - 1, end_of(closes, freq)])
     day = decided_at if fill == "same_close" else _next_session(decided_at, closes, freq, calendar)
+    if fill == "next_open":  # a period that is under way has opened already
+        has_opened = calendar.last_session(decided_at) >= start_of(day, freq)
+        day = np.where(has_opened, end_of(day, freq) + 1, day)
     position = np.searchsorted(known, day) - 1
     return np.where(end_of(day, freq) < known[0], -2, position)
 

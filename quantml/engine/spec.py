@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass, field, fields, is_dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
-from quantml.clock.fills import Fill
+from quantml.clock.fills import FILLS, Fill
 from quantml.clock.schedules import Dates
 from quantml.engine.forecasters import (
     Average,
@@ -22,6 +22,7 @@ from quantml.engine.forecasters import (
 from quantml.errors import InputError, require_choice, require_count
 from quantml.features.expressions import Node, Source, sources
 from quantml.features.feature import Feature, node_of
+from quantml.features.opens import open_sources
 from quantml.features.reading import float_type
 from quantml.features.releases import require_release
 from quantml.features.rivals import for_target
@@ -100,7 +101,7 @@ class Spec:
         if self.window is not None:
             require_count("window", self.window)
         if self.fill is not None:
-            require_choice("fill", self.fill, ("next_close", "same_close"))
+            require_choice("fill", self.fill, FILLS)
         if not 0 < self.threshold < 1:
             raise InputError(f"threshold={self.threshold!r} must be a probability between 0 and 1.")
         object.__setattr__(self, "dtype", float_type(self.dtype))
@@ -205,7 +206,11 @@ class Spec:
     @cached_property
     def sources(self) -> list[Source]:
         """Every table of facts that the study names."""
-        return sources(*self.target.nodes, *(feature.node for feature in features_in(self)))
+        nodes = [*self.target.nodes, *(feature.node for feature in features_in(self))]
+        if self.fill == "next_open":
+            traded = [] if self.portfolio is None else features_in(self.portfolio.returns)
+            nodes += open_sources(*self.target.nodes, *(feature.node for feature in traded))
+        return sources(*nodes)
 
     def __repr__(self) -> str:
         lines = {

@@ -208,7 +208,8 @@ class Source(Leaf):
     """Named facts: backdated by `lag`, then seen through `lens` and `view`, then cut off after day `cut`.
 
     An `optional` source is one of a block's. Before its first vintage it is missing, and that is no error.
-    One that was picked from a panel has a name of its own, and the stored one as `panel`.
+    One that was picked from a panel has a name of its own, and the stored one as `panel`. Returns have
+    `read_opens`, which reads any open ratios that are stored beside them.
     """
 
     name: str
@@ -221,6 +222,7 @@ class Source(Leaf):
     view: View | None = None
     optional: bool = False
     panel: str | None = field(default=None, compare=False)
+    read_opens: Callable[[], Facts | None] | None = field(default=None, compare=False)
 
     @cached_property
     def uncut(self) -> Facts:

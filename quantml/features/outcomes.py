@@ -12,7 +12,7 @@ from quantml.clock.periods import LAST_DAY, NEVER, Days, Floats, Mask
 from quantml.errors import InputError
 from quantml.facts.table import blocks
 from quantml.facts.vintage import Block, positions
-from quantml.features import releases, vintages, windows
+from quantml.features import opens, releases, vintages, windows
 from quantml.features.grid import ByDate, ByRow, Grid
 from quantml.features.labels import Clock, Interim, Outcome
 from quantml.features.market import Break, find_gaps, patience
@@ -164,10 +164,15 @@ def return_outcome(node: Node, n: int, clock: Clock, calendar_of: Node | None = 
 
     def values(day: int, interim: bool = False) -> Floats:
         market = traded.market_on(day)
-        edges = np.searchsorted(market.ends, filled_at, side="right")
+        edges, first_day = np.searchsorted(market.ends, filled_at, side="right"), filled_at + 1
+        if clock.fill == "next_open":
+            is_cash = calendar_of is not None and not opens.has_opens(node)
+            night = opens.accrued(market, node.text) if is_cash else opens.overnight(node, market, day)
+            edges = np.minimum(2 * np.searchsorted(market.ends, filled_at) + 1, 2 * len(market.ends))
+            market, first_day = opens.halved(market, night), filled_at
         growth = market.held(edges, n, clock.stop_return, interim=interim)
         if traded.freq != "D":  # a series that starts later than the calendar has no return at first
-            growth[:, periods.end_of(filled_at + 1, traded.freq) < market.ends[:1].sum()] = np.nan
+            growth[:, periods.end_of(first_day, traded.freq) < market.ends[:1].sum()] = np.nan
         growth -= 1
         return _gather(node, grid, growth, ByDate(window, grid))
 
@@ -185,7 +190,7 @@ def _fills(traded: Traded, n: int, clock: Clock) -> tuple[Days, Days]:
         raise InputError(f"{traded.node.text} has no returns to compound. Check the data, or any as_of date.")
     fill = resolve_fill(clock.fill, traded.freq)
     position = fill_positions(clock.decisions, traded.close_days(), traded.freq, fill, traded.calendar)
-    is_filled = (position >= -1) & (position < len(closes))
+    is_filled = (position >= (0 if fill == "next_open" else -1)) & (position < len(closes))
     _require_distinct_fills(traded.node, position[is_filled])
     filled_at = np.append(closes[:1] - 1, closes)[np.clip(position + 1, 0, len(closes))]
     ends = np.append(np.where(is_filled, filled_at, NEVER), np.full(n, NEVER))[n : n + count]

@@ -97,6 +97,9 @@ def weights_by(positions: Positions, by: str) -> pd.DataFrame:
 def by_position(backtest: Backtest, positions: Positions, by: str) -> pd.DataFrame:
     """Period by asset, group or leg, then `cash` and `costs`."""
     earned = positions.total(positions.rows["earned"].to_numpy(), *_parts(positions, by))
+    if by == "leg" and "earned_short" in positions.rows:
+        short = np.bincount(positions.rows["close"], positions.rows["earned_short"], len(earned))
+        earned = earned.assign(long=earned.sum(axis=1) - short, short=short)
     earned = earned.iloc[:-1].set_axis(backtest.returns.index)
     interest = (backtest.gross_returns - earned.to_numpy().sum(axis=1)).round(15) + 0.0
     rest = {"cash": interest, "costs": backtest.returns - backtest.gross_returns}

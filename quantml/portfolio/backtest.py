@@ -105,6 +105,7 @@ def backtest(
     max_participation: float | None = None,
     halted: Table | None = None,
     buffer: float = 0,
+    open_ratio: Table | None = None,
 ) -> Backtest:
     """Trade to target weights, let them drift in between, and pay for what is traded.
 
@@ -120,8 +121,8 @@ def backtest(
         Simple returns as decimals, dated at the end of their period.
     cost_bps : float, Series or DataFrame
         Paid on each unit bought or sold, in basis points.
-    fill : {"next_close", "same_close"}, optional
-        The close at which a decision trades. It must be named for monthly or slower returns.
+    fill : {"next_close", "same_close", "next_open"}, optional
+        The price at which a decision trades. It must be named for monthly or slower returns.
     cash : Series or Cash, optional
         Per-period returns of cash, at any frequency and on any calendar. Without it cash earns, and loans
         cost, nothing. Over 20% a year is refused as a yield, unless given as a `quantml.portfolio.Cash`.
@@ -146,6 +147,8 @@ def backtest(
         True on the dates when an asset cannot trade.
     buffer : float
         A position within this distance of its target, after drift, is not traded.
+    open_ratio : DataFrame or Series, optional
+        For `fill="next_open"`: each bar's open over its close. Where it is NaN, orders wait for the close.
 
     Returns
     -------
@@ -175,6 +178,8 @@ def backtest(
     decisions = Decisions.of(weights)
     data = MarketData.from_table(returns, "returns", decisions.days, exits)
     convention, interest = resolve_fill(fill, data.freq), np.zeros(len(data.days))
+    if convention == "next_open":
+        data = data.with_opens(open_ratio)
     if cash is not None:
         cash = cash if isinstance(cash, Cash) else Cash(cash)
         interest = cash_returns(MarketData.from_table(cash.returns, "cash", data.closes), cash.max_rate, data)
@@ -228,6 +233,7 @@ def make_plan(decisions: Decisions, data: MarketData, interest: Floats, terms: T
         buffer=terms.buffer,
         spans_halts=data.market.longest_halt == periods.LONGEST_HALT,
         unfunded=None if data.excess is None else data.excess[traded],
+        overnight=None if data.overnight is None else data.overnight[start:end, traded],
     )
 
 

@@ -85,7 +85,8 @@ def index_market(
 ) -> tuple[MarketData, Floats]:
     """An index's returns between the portfolio's closes, from close `first` on, and what cash earns there.
 
-    `interest` sets the end. Daily closes at which the index was shut are left out.
+    `interest` sets the end. Daily closes at which the index was shut are left out. If the portfolio starts at
+    an open and the index has none, the index is held from the close before.
     """
     if periods.PER_YEAR[index.freq[0]] < periods.PER_YEAR[data.freq[0]]:
         raise InputError(
@@ -107,4 +108,8 @@ def index_market(
     values = np.append(np.zeros(first), returns)[kept]
     market = Market(None, data.freq, data.market.ends[kept], values[None], None, data.market.calendar)
     own = replace(index, market=market, index=data.index[kept], is_bare=True, nearby=data.nearby)
+    if data.overnight is not None:
+        night = pd.Series(0.0 if index.overnight is None else index.overnight[:, 0], index.market.ends)
+        night = night.reindex(market.ends).fillna(0) * (index.freq == data.freq)
+        own = replace(own, overnight=night.to_numpy()[:, None])
     return own, np.multiply.reduceat(1 + interest, np.append(0, kept[:-1] + 1)) - 1

@@ -16,7 +16,7 @@ _NEAR_RUIN = 1e-9
 def fast_path(plan: Plan) -> Path | None:
     """Return the plan's path, or None if anything happens that needs the simulator."""
     periods, assets = plan.returns.shape
-    frictions = (plan.borrow, plan.financing, plan.volume, plan.halted, plan.stop)
+    frictions = (plan.borrow, plan.financing, plan.volume, plan.halted, plan.stop, plan.overnight)
     if plan.buffer or any(item is not None for item in frictions) or len(plan.delistings.asset):
         return None
     if not isinstance(plan.targets, FixedTargets) or plan.ends_halt.any():

@@ -16,10 +16,11 @@ from quantml.clock.fills import Fill, fill_positions
 from quantml.clock.periods import NEVER, Days, Floats, Mask
 from quantml.errors import InputError
 from quantml.features.market import Break, Market, patience
+from quantml.features.opens import from_ratios
 from quantml.inputs.labels import at_period_starts
 from quantml.inputs.tables import Dated, by_entity, dated
 from quantml.inputs.values import Table
-from quantml.portfolio.tables import closing_days, require_returns
+from quantml.portfolio.tables import by_columns, closing_days, require_returns
 
 Exits: TypeAlias = pd.Series | Mapping[object, object]
 TRADING = -1  # the state of an asset that is in no spell
@@ -80,6 +81,7 @@ class MarketData:
     nearby: Days  # dates that help to place close 0
     exits: Exits | None = None  # the user's, in place of the market's own
     excess: Mask | None = None  # by asset, whether its returns are excess returns; None if none are
+    overnight: Floats | None = None  # period by asset, the return up to each open; only if fills need it
 
     @classmethod
     def from_table(cls, returns: Table, what: str, nearby: Days, exits: Exits | None = None) -> MarketData:
@@ -128,9 +130,34 @@ class MarketData:
         return eve.append(self.index if isinstance(self.index, type(eve)) else periods.to_dates(self.days))
 
     def fills(self, decided_at: Days, fill: Fill) -> Days:
-        """Return the close at which each decision trades. One from before the returns waits for close 0."""
+        """Return the close at which each decision trades, or the last before the open at which it does.
+
+        One from before the returns waits for close 0.
+        """
         _, decided_at = closing_days(self.days, self.freq, decided_at)
-        return np.maximum(fill_positions(decided_at, self.days, self.freq, fill, self.market.calendar) + 1, 0)
+        position = fill_positions(decided_at, self.days, self.freq, fill, self.market.calendar)
+        return np.maximum(position + (fill != "next_open"), 0)
+
+    def with_opens(self, open_ratio: Table | None) -> MarketData:
+        """Return the market with the opens of a table of each bar's open over its close."""
+        if open_ratio is None:
+            raise InputError(
+                "fill='next_open' needs each bar's open over its close. Pass open_ratio=opens / closes, or "
+                "use fill='next_close'."
+            )
+        table = dated(open_ratio, "open_ratio")
+        if open_ratio.ndim == 1 and len(self.assets) > 1:
+            raise InputError("open_ratio is one Series but returns has several assets. Give each a column.")
+        is_lone = table.frame.shape[1] == 1 and (open_ratio.ndim == 1 or self.market.assets is None)
+        values = table.frame.to_numpy() if is_lone else by_columns(table.frame, self.assets)
+        ends = pd.Index(periods.end_of(table.days, self.freq))
+        if not ends.is_unique:
+            raise InputError("open_ratio is more frequent than returns. Give both from the same bars.")
+        ratios = np.vstack([values, np.full(values.shape[1], np.nan)])[ends.get_indexer(self.market.ends)]
+        asset, close = self.delistings[:2]  # where in such a return the delisting lies is not known
+        inside = (close > 0) & (close <= len(ratios))
+        ratios[close[inside] - 1, asset[inside]] = np.nan
+        return replace(self, overnight=from_ratios(self.returns, ratios, "open_ratio="))
 
     def latest_closes(self, decided_at: Days) -> Days:
         """Return the last close that each decision has seen."""

@@ -13,7 +13,7 @@ from quantml.portfolio.market_data import Spells
 from quantml.portfolio.stops import StopLimits
 from quantml.portfolio.weights import Weights
 
-EVENTS = ("delisted", "halted", "exit_assumed", "frozen", "sold_stale", "unfilled", "stopped")
+EVENTS = ("delisted", "halted", "exit_assumed", "frozen", "sold_stale", "unfilled", "stopped", "no_open")
 
 
 class Book(NamedTuple):
@@ -90,6 +90,7 @@ class Plan:
     spans_halts: bool = True  # not so in returns that an earlier version stored
     unfunded: Mask | None = None  # N: the assets with excess returns, which tie up no cash; None if none
     stop: StopLimits | None = None
+    overnight: Floats | None = None  # T by N, up to each open. With it, orders fill at the open after `fills`
 
     @cached_property
     def ends_halt(self) -> Mask:

@@ -12,6 +12,7 @@ from quantml.clock.fills import Fill, resolve_fill
 from quantml.clock.periods import NEVER, Days, Floats
 from quantml.errors import InputError
 from quantml.facts.table import UNIT
+from quantml.features import opens
 from quantml.features.expressions import sources
 from quantml.features.feature import Feature
 from quantml.features.grid import Grid
@@ -71,6 +72,8 @@ max_participation, halted, buffer
         the equal-weighted universe, at the portfolio's costs. It is kept as `against`.
     groups : dict, Feature, Series or DataFrame, optional
         Each asset's sector, country or class, for the report and for attribution. It changes no trade.
+    open_ratio : Series or DataFrame, optional
+        As in `qm.backtest`. A feature of returns brings its own opens.
 
     Examples
     --------
@@ -99,6 +102,7 @@ max_participation, halted, buffer
     buffer: float = 0
     benchmark: InitVar[Benchmark | None] = None
     groups: "Groups | None" = None
+    open_ratio: Table | None = None
     against: Benchmark | None = field(default=None, init=False)
 
     def __post_init__(self, benchmark: Benchmark | None) -> None:
@@ -127,7 +131,7 @@ max_participation, halted, buffer
         forecasts : Series or DataFrame
             By decision date, with a column for each asset and NaN outside the universe. An asset that has
             delisted by the decision is outside it too.
-        fill : {"next_close", "same_close"}, optional
+        fill : {"next_close", "same_close", "next_open"}, optional
             As for `run`. Only a rule that reads its holdings needs it.
 
         Returns
@@ -145,8 +149,8 @@ max_participation, halted, buffer
         ----------
         forecasts : Series or DataFrame
             As for `weights`.
-        fill : {"next_close", "same_close"}, optional
-            The close at which a decision trades. It must be named for monthly or slower returns.
+        fill : {"next_close", "same_close", "next_open"}, optional
+            The price at which a decision trades. It must be named for monthly or slower returns.
 
         Returns
         -------
@@ -164,7 +168,7 @@ max_participation, halted, buffer
         forecasts : DataFrame, Series or Index
             The universe is where a frame has values, or where a boolean frame is true. Given only dates or
             one series, it is every asset that has a return at the decision's latest close, or is merely shut.
-        fill : {"next_close", "same_close"}, optional
+        fill : {"next_close", "same_close", "next_open"}, optional
             As for `run`.
 
         Returns
@@ -209,12 +213,18 @@ class Trader:
     @cached_property
     def data(self) -> MarketData:
         data = market_data(self.portfolio.returns, "returns", self.days, self.markets)
-        return replace(data, exits=self.portfolio.exits)
+        data = replace(data, exits=self.portfolio.exits)
+        if self.fill != "next_open":
+            return data
+        if self.portfolio.open_ratio is not None or not isinstance(self.portfolio.returns, Feature):
+            return data.with_opens(self.portfolio.open_ratio)
+        node = returns_node(self.portfolio.returns, "A portfolio")
+        return replace(data, overnight=opens.overnight(node, data.market).T)
 
     def fill_days(self) -> Days:
-        """Return the day of the close at which each decision fills; NEVER past the data."""
+        """Return the day on which each decision fills; NEVER past the data."""
         closes = np.append(self.data.closes, [NEVER])
-        return closes[np.minimum(self._fills(), len(closes) - 1)]
+        return closes[np.minimum(self._fills() + (self.fill == "next_open"), len(closes) - 1)]
 
     def size_table(self, sizing: Sizing, forecasts: Table) -> Weights:
         """Size a tidy table of forecasts, less the assets that have delisted by each decision."""
@@ -249,6 +259,8 @@ class Trader:
         columns = [0] if data.market.assets is None else entity_positions(data.assets, weights.assets)
         filled = data.fills(weights.days, self._convention)[-2]
         since = data.returns[filled : data.latest_closes(self.days)[-1], columns]
+        if data.overnight is not None and len(since):  # prices count from the open
+            since[0] = (1 + since[0]) / (1 + data.overnight[filled, columns]) - 1
         return weights.assets[stopped(limits, since, held)]
 
     def hold_table(self, universe: Table) -> Backtest:
@@ -300,6 +312,12 @@ class Trader:
             if isinstance(against, Input) and form_of(against) == "index":
                 index = market_data(against, "benchmark", self.days, self.markets)
                 first = min(int(data.fills(self.days[:1], self._convention)[0]), len(interest) - 1)
+                if (
+                    data.overnight is not None
+                    and isinstance(against, Feature)
+                    and opens.has_opens(against.node)
+                ):
+                    index = replace(index, overnight=opens.overnight(against.node, index.market).T)
                 data, interest = index_market(index, data, interest, first)
                 held = mix_weights({"index": 1}, self.days, data)
             else:

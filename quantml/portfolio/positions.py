@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 Groups: TypeAlias = "Mapping[Hashable, Hashable] | Feature | pd.Series | pd.DataFrame"
 UNGROUPED = "no group"
+_AMOUNTS = ("weight", "trade", "earned", "earned_short")
 _BLOCK = 256  # decisions
 
 
@@ -28,7 +29,8 @@ class Positions:
     """A row for each `close` and `asset` that was held or traded; both are positions in the two indexes.
 
     `trade` and `weight` are as at that close, and `earned` is the contribution to the next period's return.
-    There is a `group` too if the portfolio named groups.
+    There is a `group` too if the portfolio named groups. With next-open fills a position may open or change
+    sides within the period, so `earned_short` is the part of `earned` that was made short.
     """
 
     labels: pd.Index
@@ -76,15 +78,27 @@ class _Recorder(Simulator):
 
     def _keep(self, detail: Detail, close: int, row: Floats) -> None:
         if detail == "trades":
-            self.traded = row.copy()
+            self.traded = self.traded + row
+        elif detail == "contributions" and self.plan.overnight is not None:
+            self._add_earned(row)
         elif detail == "contributions":
             self.kept[-1]["earned"] = row[self.kept[-1]["asset"]]
         else:
             asset = np.flatnonzero((row != 0) | (self.traded != 0)).astype(np.int32)
             closes, earned = np.full(len(asset), close, np.int32), np.zeros(len(asset))
             values = {"weight": row[asset], "trade": self.traded[asset], "earned": earned}
-            self.kept.append({"close": closes, "asset": asset, **values})
+            self.kept.append({"close": closes, "asset": asset, **values, "earned_short": earned})
             self.traded = self.no_trades
+
+    def _add_earned(self, row: Floats) -> None:
+        """Add part of a period's contributions to the last close's rows, with a row for each new position."""
+        last = self.kept[-1]
+        asset = np.union1d(last["asset"], np.flatnonzero(row)).astype(np.int32)
+        place = np.searchsorted(asset, last["asset"])
+        wider = {name: np.bincount(place, last[name], len(asset)).astype(float) for name in _AMOUNTS}
+        wider["earned"] += row[asset]
+        wider["earned_short"] += np.where(self.held < 0, row, 0)[asset]
+        self.kept[-1] = {"close": np.full(len(asset), len(self.kept) - 1, np.int32), "asset": asset, **wider}
 
 
 def replay(plan: Plan) -> tuple[Positions, Path]:
@@ -92,15 +106,10 @@ def replay(plan: Plan) -> tuple[Positions, Path]:
     recorder = _Recorder(plan)
     recorder.run()
     kept = recorder.kept
+    amounts = _AMOUNTS[: 3 if plan.overnight is None else 4]
     columns = {
         name: np.concatenate([np.empty(0, kind), *(part.pop(name) for part in kept)])
-        for name, kind in (
-            ("close", "i4"),
-            ("asset", "i4"),
-            ("weight", "f8"),
-            ("trade", "f8"),
-            ("earned", "f8"),
-        )
+        for name, kind in {"close": "i4", "asset": "i4", **dict.fromkeys(amounts, "f8")}.items()
     }
     return Positions(plan.labels, plan.assets, pd.DataFrame(columns, copy=False)), recorder.path
 

@@ -27,11 +27,12 @@ class Backtest:
         period that ends at its close; that of the first trade falls in the first period.
     weights, trades, turnover, exposures, wealth
         What stands at a close: one row more, the first fill. Tables by asset are worked out on first use.
+        Trades at an open are in their day's row, and the first row is the close before the first of them.
     targets, tied
         What a `Portfolio`'s sizing rule asked for, by decision.
     events, counts, ruined_at, notes
         What happened, and what was assumed.
-    fill : {"next_close", "same_close"}
+    fill : {"next_close", "same_close", "next_open"}
     has_cash : bool
         Whether cash returns were given.
     name : str
@@ -208,11 +209,13 @@ class Backtest:
             "sold_stale": f"Frozen positions sold at their last price after {max_age(plan.freq)} days",
             "unfilled": "Orders left wholly or partly unfilled for want of a price or of volume",
             "stopped": "Positions that reached the limit of a stop",
+            "no_open": "Orders that met no opening price, and waited for that day's close",
             "tied": "Decisions at which tied scores straddled a cut-off",
         }
         notes = {
             "Trades are filled at the close after the decision.": self.fill == "next_close",
             "Trades are filled at the same close that the decision saw.": self.fill == "same_close",
+            "Trades are filled at the open after the decision.": self.fill == "next_open",
             "No cash return was given, so idle money earns nothing.": not self.has_cash,
             "No trading costs are charged.": not self._path.fees.any() and self._path.turnover.any(),
             f"All wealth was lost by {str(self.ruined_at)[:10]}.": self.ruined_at is not None,

@@ -12,6 +12,10 @@ Positions are shares of wealth, and the rest is cash; futures and factors take n
 5. Fees on the amounts traded come out of wealth, and the targets are shares of what remains.
 6. A position that has passed the limit of a stop gets the target zero, from the next close to the next fill.
 
+With next-open fills, a period in which an order is due has two parts. Holdings earn the overnight return,
+with a day's interest and rates; steps 4 and 5 follow at the open; then the new holdings earn the rest. An
+asset without an open counts as shut until its close. Both parts are booked as one period.
+
 Wealth that reaches zero stays there.
 """
 
@@ -53,19 +57,29 @@ class Simulator:
         self.waiting = np.empty(0, np.intp)  # the assets whose orders wait for their next close
         self.shrunk = np.zeros(assets, bool)  # the purchases that wait with them
         self.trail: Trail | None = None  # if there are stops
+        self.growth = 1.0  # of wealth since the last close, before fees
 
     def run(self, after_close: Callable[[int, Floats], None] | None = None) -> "Simulator":
         """Go through every close, or up to ruin. `after_close` is shown each one's final holdings."""
         plan, shape = self.plan, (len(self.plan.closes), len(self.held))
         decisions = {close: decision for decision, close in enumerate(plan.fills.tolist())}
         states = zip(plan.breaks.states(*shape), plan.delistings.states(*shape), strict=True)
+        at_opens = plan.overnight is not None
+        if at_opens:
+            decisions = {close + 1: decision for close, decision in decisions.items()}
         for close, (state, listing) in enumerate(states):
-            self.state, self.delisted = state, listing != TRADING
-            earning = self.held
-            if close:
-                self._earn(close)
+            earning, decision, night = self.held, decisions.get(close), None
+            was_delisted = self.delisted
+            self.state, self.delisted, self.growth = state, listing != TRADING, 1.0
+            is_stopping = self.trail is not None and self.held[self.trail.is_hit].any()
+            if at_opens and (decision is not None or len(self.waiting) or is_stopping):
+                night = self._open(close, decision, was_delisted)
+                is_new = (earning == 0) | (decision is not None)
+                earning, decision = self.held, None
+            if close and self.wealth > 0:
+                self._earn_to_close(close, night)
             if self.wealth > 0:
-                orders = self._orders(close, decisions.get(close))
+                orders = self._orders(close, decision)
                 if orders is not None or self.frozen.any():
                     self._trade(close, orders)
             if self.wealth <= 0:
@@ -75,35 +89,69 @@ class Simulator:
             self.path.exposures[close] = np.maximum(self.held, 0).sum(), np.minimum(self.held, 0).sum()
             if plan.stop is not None and close in decisions:
                 self.trail = Trail(plan.stop, len(self.held))
-            elif self.trail is not None:
-                self._note(
-                    close, "stopped", self.trail.advance(plan.returns[close - 1], earning) & (self.held != 0)
-                )
+            if self.trail is not None and (at_opens or close not in decisions):
+                moves = plan.returns[close - 1]
+                if night is not None:  # a price counts from its fill
+                    moves = np.where(is_new, (1 + moves) / (1 + night) - 1, moves)
+                self._note(close, "stopped", self.trail.advance(moves, earning) & (self.held != 0))
             if after_close is not None:
                 after_close(close, self.held)
         self._cancel_orders(close)
         return self
 
-    def _earn(self, close: int) -> None:
-        """Steps 1 and 2."""
-        plan, period = self.plan, close - 1
+    def _open(self, close: int, decision: int | None, was_delisted: Mask) -> Floats:
+        """Earn the returns up to the open before this close, which are returned, and trade there."""
+        plan = self.plan
+        assert plan.overnight is not None
+        night = plan.overnight[close - 1]
+        has_none = np.isnan(night)
+        self._earn(close, np.where(has_none, 0, night), accrues=plan.freq == "D")
+        if self.wealth <= 0:
+            return night
+        at_close = self.state, self.delisted, self.frozen, self.unpriced
+        self.state = np.where(has_none & (self.state == TRADING), Break.CLOSURE.value, self.state)
+        self.delisted = self.delisted & was_delisted
+        self.frozen = self.unpriced = np.zeros(len(night), bool)
+        if (orders := self._orders(close, decision)) is not None:
+            self._trade(close, orders)
+        self.state, self.delisted, self.frozen, self.unpriced = at_close
+        if len(priced := self.waiting[~np.isnan(plan.returns[close - 1, self.waiting])]):
+            self.path.events.append((close, "no_open", priced))
+        return night
+
+    def _earn_to_close(self, close: int, night: Floats | None) -> None:
+        """Steps 1 and 2, since the last close or, given the overnight returns, since the open."""
         returns, leaving = self._booked_returns(close)
+        if night is not None:
+            returns = np.where(np.isnan(night), returns, (1 + returns) / (1 + night) - 1)
+        self._earn(close, returns, accrues=night is None or self.plan.freq != "D")
+        if self.wealth > 0:
+            self.held[leaving] = 0
+
+    def _earn(self, close: int, returns: Floats, *, accrues: bool) -> None:
+        """Book some or all of the period up to this close. One part of it `accrues` interest and rates."""
+        plan, period = self.plan, close - 1
         profit = self.held * returns
         idle = 1 - (self.held if plan.unfunded is None else self.held[~plan.unfunded]).sum()
-        gross = profit.sum() + idle * plan.cash[period]
-        borrow = self._charge(plan.borrow, "borrow_bps", period, -self.held)
-        financing = self._charge(plan.financing, "financing_bps", period, np.array([-idle - _DUST]))
+        gross, borrow, financing = profit.sum(), 0.0, 0.0
+        if accrues:
+            gross += idle * plan.cash[period]
+            borrow = self._charge(plan.borrow, "borrow_bps", period, -self.held)
+            financing = self._charge(plan.financing, "financing_bps", period, np.array([-idle - _DUST]))
         growth = 1 + gross - borrow - financing
         if growth <= _DUST:  # The owner can lose no more than everything.
             share = 1 / (1 - growth)
             profit, gross, borrow, financing = (share * part for part in (profit, gross, borrow, financing))
+        self._keep("contributions", close, profit if self.growth == 1 else self.growth * profit)
+        if growth <= _DUST:
             self.wealth = 0
         else:
             self.held = (self.held + profit) / growth
-            self.held[leaving] = 0
             self.wealth *= growth
-        self.path.gross[period], self.path.carry[period] = gross, (borrow, financing)
-        self._keep("contributions", close, profit)
+        self.path.gross[period] += self.growth * gross
+        if borrow or financing:
+            self.path.carry[period] += self.growth * borrow, self.growth * financing
+        self.growth *= growth
 
     def _booked_returns(self, close: int) -> tuple[Floats, Mask]:
         """The returns up to this close with gaps settled by the rule, and the positions that end here."""
@@ -142,6 +190,7 @@ class Simulator:
         """The assets that are to trade to their targets at this close, if any are."""
         if decision is not None:
             self._cancel_orders(close)
+            self.trail = None
             target = self.plan.targets.at(decision, Book(self.plan.closes[close], self.held, self.wealth))
             self.target = np.where(np.isnan(target), 0, target)
             return np.ones(len(target), bool)
@@ -175,8 +224,9 @@ class Simulator:
         size = np.abs(trades)
         fees = self._charge(plan.cost, "cost_bps", close, size), self._impact(close, np.where(stale, 0, size))
         left = 1 - sum(fees)
-        self.path.fees[close] = fees if left > 0 else np.divide(fees, sum(fees))
-        self.path.turnover[close] = size.sum()
+        unspent = 1 - self.path.fees[close].sum()  # below 1 after trades at the open
+        self.path.fees[close] += np.multiply(fees, unspent if left > 0 else unspent / sum(fees))
+        self.path.turnover[close] += size.sum()
         self._keep("trades", close, trades)
         self.wealth *= left
         if left > 0:  # A position that was left alone keeps its value.
@@ -259,7 +309,7 @@ class Simulator:
 
     def _keep(self, detail: Detail, close: int, row: Floats) -> None:
         if detail == self.detail:
-            self.table[close] = row
+            self.table[close] += row
 
 
 def buffered(target: Floats, held: Floats, buffer: float) -> Floats:

@@ -3,7 +3,7 @@
 1. The rule is parted into its core, which takes the decisions, and the rules around it that adjust weights.
 2. A core that does not read its holdings takes every decision in advance.
 3. Any other is run beside the simulator. Each decision gets the book at the last close that it has seen,
-   which under next-close fills is one before its own fill.
+   which unless fills are at the same close comes before its own fill.
 4. Either way the result is a table of weights, and the backtest replays that. User code is called once a
    decision, however often the tables by asset are worked out.
 
@@ -76,7 +76,7 @@ class Stepper:
 
     def _follow(self, step: Step, stop: StopLimits | None) -> Weights:
         desk, fills = self.desk, self.fills()
-        run = _Run(desk, step, fills > desk.seen)
+        run = _Run(desk, step, (fills > desk.seen) | (desk.data.overnight is not None))
         if self.books is not None and self.name in self.books:
             for decision in np.flatnonzero(np.isin(desk.days, list(self.books[self.name]))).tolist():
                 run.decide(decision, desk.book(self.books[self.name][desk.days[decision]]))
@@ -112,7 +112,7 @@ class _Run:
 
     desk: Desk
     step: Step
-    waits: Mask  # by decision, whether it is filled at a later close than it saw
+    waits: Mask  # by decision, whether it is filled later than the close that it saw
     books: dict[int, pd.Series] | None = None
     taken: dict[int, tuple[Days, Floats]] = field(default_factory=dict)
     kept: dict[int, Days] = field(default_factory=dict)

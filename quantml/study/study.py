@@ -38,8 +38,8 @@ class Study(Spec):
         How many decision dates with usable labels a fit trains on; by default, all.
     portfolio : Portfolio, optional
         How each model's forecasts are traded.
-    fill : {"next_close", "same_close"}, optional
-        The close at which a decision trades. It must be named for monthly and slower returns.
+    fill : {"next_close", "same_close", "next_open"}, optional
+        The price at which a decision trades. It must be named for monthly and slower returns.
     benchmark : float or Feature, optional
         The forecast to beat, in place of the training window's mean or base rate.
     threshold : float

@@ -43,13 +43,16 @@ def stops_by_default(part: BaseEstimator, rows: int) -> bool:
 
 
 def quiet(part: BaseEstimator) -> Settings:
-    """The settings that keep a library from printing or writing files at every fit, unless asked to."""
+    """The settings that keep a library from printing, writing files or taking every core, unless asked to."""
     if not is_a(part, "LGBMModel", "CatBoost"):
         return {}
     given = part.get_params()
     is_set = bool(given.keys() & {"verbose", "verbosity", "silent", "logging_level"})
     if is_a(part, "LGBMModel"):
-        return {} if is_set else {"verbose": -1}
+        threads = (
+            {"n_jobs": 0} if part.n_jobs is None else {}
+        )  # OpenMP's limit, not every core in each worker
+        return threads | ({} if is_set else {"verbose": -1})
     files = {} if given.keys() & {"train_dir", "allow_writing_files"} else {"allow_writing_files": False}
     return files | ({} if is_set else {"verbose": False})
 
