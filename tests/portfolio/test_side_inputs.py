@@ -142,10 +142,14 @@ def test_every_side_input_is_covered():
         f"{owner.__name__}.{field.name}"
         for owner in filter(is_dataclass, [qm.Portfolio, *rules])
         for field in fields(owner)
-        if any(word in str(field.type) for word in ("Input", "Table", "Feature", "Series", "DataFrame"))
+        if any(
+            word in str(field.type) for word in ("Input", "Table", "Feature", "Series", "DataFrame", "Groups")
+        )
         and "Callable" not in str(field.type)
     }
-    assert found == {*SIDES, "Portfolio.exits", "Portfolio.groups"} - {"Policy.inputs"}
+    assert found == {*SIDES, "Portfolio.exits", "Portfolio.open_ratio", "Portfolio.groups"} - {
+        "Policy.inputs"
+    }
 
 
 @pytest.mark.parametrize("seed", range(3))
