@@ -12,6 +12,7 @@ import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from copy import copy
 from functools import cache
 from math import inf
 from numbers import Real
@@ -124,9 +125,12 @@ _KNOWN_DEFAULTS: dict[str, tuple[object, ...]] = {
     "max_iter": (None,),
     "missing_values": (np.nan,),
     "selection": ("cyclic",),
+    **dict.fromkeys(("iterated_power", "power_iteration_normalizer"), ("auto",)),
+    "n_oversamples": (10,),
+    "whiten": (False,),
     "solver": ("auto",),
     "strategy": ("mean",),
-    "tol": (1e-6, 1e-4),
+    "tol": (1e-6, 1e-4, 0.0),
     "verbose": (0, False),
     "warm_start": (False,),
 }
@@ -139,6 +143,13 @@ NAMELESS_MODULES = tuple(
         *("linear_model", "svm", "neighbors", "tree", "ensemble._forest", "kernel_ridge"),
         *("naive_bayes", "discriminant_analysis", "dummy"),
     )
+)
+# And those that read none off X, though they may need dates to split their rows.
+ARRAY_MODULES = (
+    *NAMELESS_MODULES,
+    *(f"sklearn.{module}" for module in ("ensemble._gb", "ensemble._weight", "neural_network", "multiclass")),
+    *(f"quantml.models.{module}" for module in ("linear", "compat", "calibration", "boosting", "networks")),
+    *("quantml.models.histogram", "quantml.models.quantiles", "xgboost."),
 )
 # Where a row's result does not depend on the rest of its batch. scikit-learn tests its own estimators for
 # that, but some elsewhere, such as NMF, solve for the whole batch at once.
@@ -230,6 +241,19 @@ def same(value: object, other: object) -> bool:
 def sets_output(estimator: BaseEstimator) -> bool:
     """Whether `set_output` was called on a step."""
     return hasattr(estimator, "_sklearn_output_config")
+
+
+def output_of(step: BaseEstimator) -> str:
+    """What `set_output` asked of a step: "default", "pandas" or "polars"."""
+    return str(getattr(step, "_sklearn_output_config", {}).get("transform", "default"))
+
+
+def pruned(tree: BaseEstimator, ccp_alpha: float) -> BaseEstimator:
+    """What an unpruned, fitted tree would be had it been fitted with this `ccp_alpha`."""
+    tree = copy(tree)
+    tree.ccp_alpha = ccp_alpha
+    tree._prune_tree()  # noqa: SLF001
+    return tree
 
 
 def take_rows(values: Any, rows: np.ndarray) -> Any:

@@ -32,7 +32,7 @@ _SUFFIX = ".refits.npz"
 
 
 class Checkpoints:
-    """The records of a job's finished fits, by their place in the plan.
+    """The records of a job's finished fits, by their place in the plan, then those of its groundwork.
 
     As a context manager it loads what was saved, saves if the block is interrupted, and cleans up if it ends.
     """
@@ -68,7 +68,8 @@ class Checkpoints:
         """Keep these records, and save those that are new every few seconds."""
         self.records.update(zip(span, records, strict=True))
         self._unsaved.extend(span)
-        if monotonic() - self._saved_at > SAVE_EVERY and len(self.records) < len(self._job.plan):
+        is_due = monotonic() - self._saved_at > SAVE_EVERY
+        if is_due and any(k not in self.records for k in range(len(self._job.plan))):
             self.save()
 
     def save(self) -> None:

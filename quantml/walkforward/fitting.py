@@ -121,6 +121,14 @@ class Job:
         """Whether the model insists on classes 0, 1, 2 and so on, as XGBoost does."""
         return any(is_a(part, "XGBModel") for part in parts(self.model))
 
+    def groundwork(self, fits: set[int]) -> list[range]:
+        """The tasks whose records these fits build on. The plain loop has none."""
+        return []
+
+    def building_on(self, records: dict[int, Record]) -> "Job":
+        """The job that makes the fits, given the records of its groundwork."""
+        return self
+
     def _fits(self, span: range) -> Iterator[tuple[Fit, Fit]]:
         """Each fit of a span, with the fit whose choices it uses: the first that could be tuned."""
         model, tuned = self.model, None
@@ -169,7 +177,7 @@ class Job:
         if plan.classes is not None and np.count_nonzero(base_rate) == 1:
             return Fit(day, None, SINGLE_CLASS, base_rate, plan.classes)
         try:
-            with _explained(plan.rows, plan.training(k)[0], f"in the fit of {day_text(day)}"), _global_seed():
+            with _explained(plan.rows, plan.training(k)[0], f"in the fit of {day_text(day)}"), global_seed():
                 estimator = self._train(model, k, self.splits)
                 calibrated = None
                 if plan.classes is not None and not hasattr(estimator, "predict_proba"):
@@ -186,11 +194,11 @@ class Job:
         y: Vector = labels if plan.classes is None else self._encoded(labels)
         y = y if isinstance(X, np.ndarray) else pd.Series(y, index=X.index)
         if not splits:
-            return _fitted(clone(model), X, y, plan.weights(k))
+            return fitted_on(clone(model), X, y, plan.weights(k))
         window = Window(y.copy(), *plan.timing(k), classify=plan.classes is not None)
         model = guarded(model, window)
         try:
-            return _fitted(model, X, y, plan.weights(k))
+            return fitted_on(model, X, y, plan.weights(k))
         finally:
             window.close()
             release(model)
@@ -208,12 +216,16 @@ class Job:
 def _in_model_precision(model: BaseEstimator, X: Matrix) -> Matrix:
     """Linear models get double precision. In single, their solvers lose most digits on a long window."""
     single = (X.dtype if isinstance(X, np.ndarray) else X.dtypes.iloc[0]) == np.float32
-    if single and any(type(part).__module__.startswith("sklearn.linear_model") for part in parts(model)):
-        return X.astype(float)
-    return X
+    return X.astype(float) if single and wants_doubles(model) else X
 
 
-def _fitted(estimator: BaseEstimator, X: Matrix, y: Vector, weights: Floats | None) -> BaseEstimator:
+def wants_doubles(model: BaseEstimator) -> bool:
+    """Whether any part is one of scikit-learn's linear models."""
+    return any(type(part).__module__.startswith("sklearn.linear_model") for part in parts(model))
+
+
+def fitted_on(estimator: BaseEstimator, X: Matrix, y: Vector, weights: Floats | None) -> BaseEstimator:
+    """Fit the estimator itself, with the weights sent to its last step."""
     if weights is None:
         estimator.fit(X, y)
     else:
@@ -228,7 +240,7 @@ def _fitted(estimator: BaseEstimator, X: Matrix, y: Vector, weights: Floats | No
 
 
 @contextmanager
-def _global_seed() -> Iterator[None]:
+def global_seed() -> Iterator[None]:
     """Fix NumPy's global generator, which steps without a seed, such as mutual information, draw on."""
     state = np.random.get_state()
     np.random.seed(SEED)

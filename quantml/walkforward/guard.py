@@ -125,7 +125,8 @@ def _uses_oob(part: BaseEstimator) -> bool:
     return bool(getattr(part, "oob_score", False))
 
 
-def _needs_folds(part: BaseEstimator) -> bool:
+def needs_folds(part: BaseEstimator) -> bool:
+    """Whether the part validates on some of its rows."""
     return _has_cv(part) or _shuffles_for_probability(part) or stopping.stops_early(part)
 
 
@@ -133,7 +134,7 @@ def needs_guard(part: BaseEstimator) -> bool:
     """Whether the part splits its rows, or would if a grid changed its settings."""
     splitting = (*compat.BOOSTING, *compat.EARLY_STOPPERS, *compat.SUPPORT_VECTOR_CLASSIFIERS)
     others = ("OneVsOneClassifier", "XGBRanker", "LGBMModel", "CatBoost")
-    return is_a(part, *splitting, *others) or _needs_folds(part) or _uses_oob(part)
+    return is_a(part, *splitting, *others) or needs_folds(part) or _uses_oob(part)
 
 
 def guarded(model: BaseEstimator, window: Window) -> BaseEstimator:
@@ -146,7 +147,7 @@ def guarded(model: BaseEstimator, window: Window) -> BaseEstimator:
 def _guard(hooks: Hooks, by_date: bool) -> None:
     part, inner = hooks.part, list(children(hooks.part))
     in_order = hooks.in_order and is_a(part, *_ORDER_KEEPERS)
-    validated = hooks.validated or (by_date and _needs_folds(part))
+    validated = hooks.validated or (by_date and needs_folds(part))
     for place, child in enumerate(inner):
         feeds_folds = hooks.feeds_folds or (by_date and _folds_follow(part, inner, place))
         _guard(Hooks(child, hooks.window, _fit, in_order, validated, feeds_folds), by_date)
@@ -157,13 +158,13 @@ def _guard(hooks: Hooks, by_date: bool) -> None:
 def _folds_follow(part: BaseEstimator, steps: list[BaseEstimator], place: int) -> bool:
     """Whether a step that comes after this one validates. A grid may put its steps together in any order."""
     later = steps if grids(part) else steps[place + 1 :] if is_a(part, "Pipeline") else []
-    return any(_needs_folds(inner) for step in later for inner in parts(step))
+    return any(needs_folds(inner) for step in later for inner in parts(step))
 
 
 def _refuse_bare_steps(model: BaseEstimator) -> None:
     """A step that is no estimator takes no hooks, so it cannot be kept from a whole fold's rows."""
     bare = [value for part in parts(model) for value in plain_settings(part) if is_step(value)]
-    if bare and any(map(_needs_folds, parts(model))):
+    if bare and any(map(needs_folds, parts(model))):
         raise LookAheadError(
             f"{type(bare[0]).__name__} has no get_params, so it cannot be given validation rows one date at "
             "a time. Make it a subclass of sklearn.base.BaseEstimator."
@@ -261,7 +262,7 @@ def _feasible(part: BaseEstimator, window: Window, rows: Positions) -> list[Fold
 
 def _nested_splitters(part: BaseEstimator) -> Iterator[BaseEstimator]:
     for child in children(part):
-        if _needs_folds(child) and not is_ours(child):
+        if needs_folds(child) and not is_ours(child):
             yield child
         else:
             yield from _nested_splitters(child)

@@ -4,6 +4,7 @@
 2. Plan the fits.
 3. Offer the plan to the fast paths.
 4. Otherwise fit, forecast and summarise each refit, side by side where that pays, saving those that finish.
+   The search engine makes these fits where it can, and the plain loop the rest.
 """
 
 import warnings
@@ -29,7 +30,7 @@ from quantml.models.tuning import freeze_best_params
 from quantml.walkforward import fast as fast_paths
 from quantml.walkforward import guard
 from quantml.walkforward.checkpoints import Checkpoints
-from quantml.walkforward.fitting import Fit, Job, Record, takes_arrays
+from quantml.walkforward.fitting import Fit, Job, Record
 from quantml.walkforward.forecasts import Forecasts, class_labels, forecast_frame, reported
 from quantml.walkforward.plan import NO_FOLDS, SINGLE_CLASS, Outputs, Plan, make_plan
 from quantml.walkforward.rows import Rows
@@ -180,17 +181,15 @@ def run(
     job = Job(model, plan, keep_models)
     fits: list[Fit] = []
 
-    def refit(model: BaseEstimator, spans: list[range]) -> Outputs:
-        arrays = fast and not keep_models and takes_arrays(model)
-        records = _records(
-            replace(job, model=model, arrays=arrays), spans, n_jobs, cluster, checkpoints, label
-        )
+    def refit(spans: list[range]) -> Outputs:
+        worker = fast_paths.search_job(model, plan) if fast and not keep_models else job
+        records = _records(worker, spans, n_jobs, cluster, checkpoints, label)
         _warn_once(records, plan)
         fits.extend(record.fit for record in records.values() if record.fit is not None)
         return _collect(list(records.values()), rows)
 
-    outputs = fast_paths.try_fast(model, plan, refit, label, n_jobs) if fast and not keep_models else None
-    return Run(job, outputs or refit(model, plan.spans), overrides, fits)
+    outputs = fast_paths.try_fast(model, plan, refit, label) if fast and not keep_models else None
+    return Run(job, outputs or refit(plan.spans), overrides, fits)
 
 
 def _records(
@@ -202,13 +201,22 @@ def _records(
         if len(spans) >= MANY or cluster is not None or n_jobs not in (None, -1):
             job = replace(job, model=_one_job_each(job.model, searches=1 if cluster is None else -1))
         searches = any(grids(part) for part in parts(job.model))
-        results = parallel_map(
-            job.records, todo, n_jobs=n_jobs, cluster=cluster, total=len(spans), heavy=searches
-        )
-        with closing(results), progress(sum(map(len, todo)), label) as advance:
-            for position, records in results:
-                finished.add(todo[position], records)
-                advance(len(records))
+        first = job.groundwork({k for span in todo for k in span})
+        first = [task for task in first if task.start not in finished.records]
+
+        def work(job: Job, tasks: list[range], total: int) -> None:
+            heavy = searches and type(job) is Job
+            results = parallel_map(
+                job.records, tasks, n_jobs=n_jobs, cluster=cluster, total=total, heavy=heavy
+            )
+            with closing(results):
+                for position, records in results:
+                    finished.add(tasks[position], records)
+                    advance(len(records))
+
+        with progress(sum(map(len, first + todo)), label) as advance:
+            work(job, first, len(spans))
+            work(job.building_on(finished.records), todo, len(spans))
     return {k: finished.records[k] for span in spans for k in span}
 
 

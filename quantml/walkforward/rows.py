@@ -61,7 +61,8 @@ class Rows:
     vintages: Callable[[Days, int | None], VintageRows] | None = None
 
     @cached_property
-    def _names(self) -> pd.Index:
+    def names(self) -> pd.Index:
+        """The columns, as a frame holds them."""
         return pd.Index(self.columns)
 
     @cached_property
@@ -101,7 +102,7 @@ class Rows:
     def frame(self, which: slice | Positions) -> pd.DataFrame:
         """A copy of some rows as a DataFrame, with their index and column names."""
         return pd.DataFrame(
-            self.values(which), index=self.index[which], columns=self._names.view(), copy=False
+            self.values(which), index=self.index[which], columns=self.names.view(), copy=False
         )
 
     def describe(self, row: int | np.integer[Any]) -> str:

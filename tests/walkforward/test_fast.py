@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.decomposition import PCA
-from sklearn.ensemble import ExtraTreesRegressor, GradientBoostingRegressor, RandomForestClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import (
@@ -26,10 +25,9 @@ from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
-from xgboost import XGBRegressor
 
 import quantml as qm
-from quantml.clock.periods import NEVER, to_dates
+from quantml.clock.periods import NEVER
 from quantml.errors import InputError
 from quantml.facts.labels import Labels
 from quantml.models import Interactions
@@ -38,10 +36,10 @@ from quantml.models.estimators import task_of
 from quantml.walkforward import loop
 from quantml.walkforward.fast import moments, regression, solvers
 from quantml.walkforward.fast.recognise import recognise
-from quantml.walkforward.fast.trees import sharing_trees
-from quantml.walkforward.fitting import Job, takes_arrays
+from quantml.walkforward.fitting import takes_arrays
 from quantml.walkforward.rows import Rows
 from quantml.walkforward.splitters import HoldOut, PurgedKFold
+from tests.walkforward.twins import FIT_DAYS, TWISTS, compare, make_rows, twisted, with_column, with_gaps
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*in .* fits")
 
@@ -98,103 +96,6 @@ MODELS = {
 }
 
 
-def make_rows(seed=0, dates=60, entities=1, width=4, classify=False):
-    """Monthly rows whose labels are known one date later."""
-    random = np.random.default_rng(seed)
-    day = np.repeat(10_000 + 30 * np.arange(dates, dtype=np.int32), entities)
-    X = random.normal(size=(len(day), width)) + 0.5 * random.normal(size=(len(day), 1))
-    y = X[:, 0] - 0.5 * X[:, 1] + 1.5 * random.normal(size=len(day))
-    X = X * random.uniform(0.5, 3, width) + random.normal(size=width)
-    index = pd.MultiIndex.from_arrays([to_dates(day), np.tile(np.arange(entities), dates)])
-    labels = Labels(day + 30, (y > 0).astype(float) if classify else y)
-    return Rows(day, X, [f"x{column}" for column in range(width)], index, labels)
-
-
-def with_column(rows, column, values):
-    X = rows.X.copy()
-    X[:, column] = values
-    return replace(rows, X=X)
-
-
-def with_gaps(rows, random):
-    return replace(rows, X=np.where(random.random(rows.X.shape) < [0.2, 0, 0.1, 0.3], np.nan, rows.X))
-
-
-def with_missing_labels(rows, random):
-    value = np.where(random.random(len(rows.day)) < 0.1, np.nan, rows.labels.value)
-    known_at = np.where(random.random(len(rows.day)) < 0.05, NEVER, rows.labels.known_at)
-    return replace(rows, labels=Labels(known_at, value))
-
-
-def with_late_labels(rows, random):
-    delay = random.choice([0, 7, 45, 200], len(rows.day), p=[0.6, 0.2, 0.1, 0.1])
-    return replace(rows, labels=replace(rows.labels, known_at=rows.labels.known_at + delay))
-
-
-def with_revisions(rows, random):
-    """Some labels change, some twice, and some are withdrawn."""
-    row = random.integers(len(rows.day), size=len(rows.day) // 3)
-    at = np.minimum(rows.labels.known_at[row], 20_000) + random.integers(1, 600, len(row))
-    value = np.where(random.random(len(row)) < 0.2, np.nan, random.permutation(rows.labels.value)[row])
-    order = np.argsort(at, kind="stable")
-    return replace(
-        rows, labels=Labels(rows.labels.known_at, rows.labels.value, row[order], at[order], value[order])
-    )
-
-
-# Each changes the rows, or gives a setting of the walk.
-TWISTS = {
-    "gaps": with_gaps,
-    "missing labels": with_missing_labels,
-    "late labels": with_late_labels,
-    "revisions": with_revisions,
-    "collinear": lambda rows, _: with_column(rows, 3, rows.X[:, 1] - 2 * rows.X[:, 2]),
-    "constant": lambda rows, _: with_column(rows, 2, 0.25),
-    "constant lately": lambda rows, _: with_column(rows, 2, np.where(rows.day < 10_200, rows.X[:, 2], 3.0)),
-    "huge mean": lambda rows, _: with_column(rows, 1, rows.X[:, 1] + 1e6),
-    "early outlier": lambda rows, _: with_column(rows, 0, np.where(rows.day == 10_300, 1e9, rows.X[:, 0])),
-    "float32": lambda rows, _: replace(rows, X=rows.X.astype(np.float32)),
-    "column order": lambda rows, _: replace(rows, X=np.asfortranarray(rows.X)),
-    "rolling": {"window": 28},
-    "weights": {"half_life": 15},
-    "schedule": {"tune_days": np.array([10_000, 11_400])},
-}
-FIT_DAYS = np.array([10_900, 11_200, 11_450, 11_700])
-
-
-def twisted(model, names, seed, entities):
-    rows = make_rows(seed, entities=entities, classify=task_of(model) == "classification")
-    random, settings = np.random.default_rng(seed), {}
-    for name in names:
-        if callable(TWISTS[name]):
-            rows = TWISTS[name](rows, random)
-        else:
-            settings |= TWISTS[name]
-    return rows, settings
-
-
-def compare(model, rows, fit_days=FIT_DAYS, tolerance=1e-8, **settings):
-    """Hold the fast run to the plain one. Gives the number of fits that it left to the plain loop."""
-    plain = loop.run(model, rows, fit_days, fast=False, n_jobs=1, **settings)
-    left, fit = [], Job.fit
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Job, "fit", lambda job, model, k: left.append(k) or fit(job, model, k))
-        fast = loop.run(model, rows, fit_days, n_jobs=1, **settings)
-    close = {"rtol": tolerance, "atol": tolerance, "check_exact": False}
-    pd.testing.assert_frame_equal(fast.forecasts, plain.forecasts, **close)
-    pd.testing.assert_frame_equal(fast.folds, plain.folds, check_like=True, **close)
-    assert fast.notes == plain.notes
-    for table in ("coefficients", "importances"):
-        if getattr(plain, table) is not None:
-            pd.testing.assert_frame_equal(
-                getattr(fast, table), getattr(plain, table), check_like=True, **close
-            )
-    if plain.coefficients is not None and list(plain.kept) == list(plain.coefficients):
-        clear = plain.coefficients.abs() > 1e-12  # rounding can leave a constant column a trace of a slope
-        pd.testing.assert_frame_equal(fast.kept & clear, plain.kept & clear)
-    return len(left)
-
-
 @pytest.mark.parametrize("name", MODELS)
 def test_untidy_panels_equal_the_plain_loop_without_its_help(name):
     names = ["gaps", "missing labels", "late labels", "revisions", "rolling", "weights", "schedule"]
@@ -225,10 +126,9 @@ def test_more_features_than_rows(name):
     assert compare(MODELS[name], rows, FIT_DAYS[:2]) == 0
 
 
-def test_far_more_features_than_rows_are_left_to_the_plain_loop_unless_it_is_ridge():
+def test_far_more_features_than_rows_are_left_to_the_refit_loop():
     rows = make_rows(entities=4, width=160)
-    assert compare(MODELS["ridge"], rows, FIT_DAYS[[0, 3]]) == 0
-    assert compare(MODELS["ols"], rows, FIT_DAYS[[0, 3]]) == 1
+    assert compare(MODELS["ridge"], rows, FIT_DAYS[[0, 3]]) == 1
 
 
 @pytest.mark.parametrize("scoring", [None, "roc_auc", "neg_brier_score"])
@@ -273,7 +173,7 @@ def test_descent_in_step_stops_where_the_library_does(monkeypatch):
         solvers, "elastic_net", lambda *given: found.append(solve(*given)) or found[-1].copy()
     )
     loop.run(model, rows, days)
-    monkeypatch.setattr(solvers, "_NARROW", 0)
+    monkeypatch.setattr(solvers, "NARROW", 0)
     loop.run(model, rows, days)
     assert len(found[0]) > solvers._FEW
     np.testing.assert_allclose(found[0], found[2], atol=1e-10)
@@ -454,43 +354,3 @@ def test_small_memory_budgets_change_nothing(monkeypatch):
     monkeypatch.setattr(regression, "GROUP_BYTES", 12_000)
     monkeypatch.setattr(regression, "BATCH_BYTES", 1)
     assert compare(MODELS["RidgeCV"], rows, **settings) == 0
-
-
-TREES = {"max_depth": [1, 3], "n_estimators": [5, 1, 3]}
-
-
-@pytest.mark.parametrize(
-    "model",
-    [
-        GridSearchCV(XGBRegressor(subsample=0.7, n_jobs=1), TREES, cv=2),
-        GridSearchCV(RandomForestClassifier(), TREES, cv=2, scoring="neg_brier_score"),
-        prepared(GridSearchCV(ExtraTreesRegressor(), TREES, cv=2, scoring=MSE)),
-        GridSearchCV(
-            prepared(GradientBoostingRegressor(subsample=0.7)),
-            {"gradientboostingregressor__n_estimators": [2, 9, 30]},
-            cv=2,
-        ),
-        qm.model("gradient_boosting", "classification", cv=2, **TREES),
-        qm.model("xgboost", "regression", cv=2, early_stopping_rounds=None, **TREES),
-    ],
-    ids=["xgboost", "forest", "extra trees", "boosting", "catalogue boosting", "catalogue xgboost"],
-)
-def test_tree_counts_scored_from_one_ensemble_choose_alike(model, monkeypatch):
-    rows = make_rows(entities=2, classify=task_of(model) == "classification")
-    compare(model, rows, FIT_DAYS[2:], tolerance=1e-12, half_life=20)
-    monkeypatch.setattr(GridSearchCV, "_run_search", None)
-    assert not loop.run(model, rows, FIT_DAYS[3:], half_life=20).folds["flag"].any()
-
-
-@pytest.mark.parametrize(
-    "search",
-    [
-        GridSearchCV(XGBRegressor(booster="dart"), TREES),
-        GridSearchCV(XGBRegressor(), TREES | {"booster": ["gbtree", "dart"]}),
-        GridSearchCV(XGBRegressor(), {"n_estimators": [0, 5]}),
-        GridSearchCV(XGBRegressor(), TREES, scoring=lambda model, X, y: 0),
-        qm.model("xgboost", "regression", **TREES),
-    ],
-)
-def test_trees_that_depend_on_their_count_are_grown_apart(search):
-    assert sharing_trees(search) is None

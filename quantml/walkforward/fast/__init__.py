@@ -1,7 +1,8 @@
 """Fast paths: each gives what the plain loop would, or falls back to it.
 
-A model that is not recognised falls back whole. A fit whose numbers cannot be trusted, or that the plain
-loop would flag or refuse, falls back alone, so that later windows never decide how an earlier fit is made.
+Plain linear pipelines are solved for all refits at once (`regression`, `logit`). Any other model goes through
+the refit loop with the search engine (`search`). A fit whose numbers cannot be trusted, or that the plain
+loop would flag or refuse, falls back alone, so that later windows never decide an earlier fit.
 """
 
 import warnings
@@ -14,28 +15,34 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from quantml.clock.periods import Mask
-from quantml.models.estimators import grids, parts
 from quantml.models.tuning import at_edge, plain_value
 from quantml.walkforward.fast.recognise import Linear, recognise
 from quantml.walkforward.fast.solution import Solution, tuners
+from quantml.walkforward.fitting import Job, takes_arrays
 from quantml.walkforward.plan import Outputs, Plan
 from quantml.walkforward.rows import Positions
 
-Refit = Callable[[BaseEstimator, list[range]], Outputs]
+Refit = Callable[[list[range]], Outputs]
 
 
-def try_fast(
-    model: BaseEstimator, plan: Plan, refit: Refit, label: str = "Refits", n_jobs: int | None = None
-) -> Outputs | None:
-    """The outputs of every fit in the plan, or None to leave the model to the plain loop.
+def search_job(model: BaseEstimator, plan: Plan) -> Job:
+    """The job that makes a model's refits one by one: by the search engine, if that can read the model."""
+    from quantml.walkforward.fast.search import SearchJob
 
-    `refit(model, spans)` is that loop for some spans of fits, each of which starts with a tuned one.
+    job = SearchJob(model, plan, arrays=takes_arrays(model))
+    return job if job.design is not None else Job(model, plan, arrays=job.arrays)
+
+
+def try_fast(model: BaseEstimator, plan: Plan, refit: Refit, label: str = "Refits") -> Outputs | None:
+    """The outputs of a linear model's fits, solved all at once; None to leave the model to the refit loop.
+
+    `refit(spans)` is that loop for some spans of fits, each of which starts with a tuned one.
     """
-    linear = recognise(model)
+    linear = recognise(model) if plan.vintages is None else None
     if linear is None:
-        return _trees(model, plan, refit)
+        return None
     with np.errstate(all="ignore"), warnings.catch_warnings(record=True) as caught:
-        solution = _solve(linear, plan, label, n_jobs)
+        solution = _solve(linear, plan, label)
     for kind, message in {entry.category.__name__: entry.message for entry in caught}.items():
         warnings.warn(f"{kind} in some fits: {message}", stacklevel=4)
     if solution is None or not solution.solved.any():
@@ -48,43 +55,19 @@ def try_fast(
     spans = [range(first, k + 1) for first, k in last.items()]
     if linear.tuning is None:  # no fit depends on another
         spans = [range(k, k + 1) for k in left]
-    return _with_fallbacks(outputs, refit(model, spans), np.concatenate(spans), ~solution.solved, plan)
+    return _with_fallbacks(outputs, refit(spans), np.concatenate(spans), ~solution.solved, plan)
 
 
-def _trees(model: BaseEstimator, plan: Plan, refit: Refit) -> Outputs | None:
-    if not any(key.endswith("n_estimators") for part in parts(model) for grid in grids(part) for key in grid):
-        return None
-    from quantml.walkforward.fast.trees import sharing_trees
-
-    shared = sharing_trees(model)
-    return None if shared is None else refit(shared, plan.spans)
-
-
-def _solve(linear: Linear, plan: Plan, label: str, n_jobs: int | None) -> Solution | None:
+def _solve(linear: Linear, plan: Plan, label: str) -> Solution | None:
     if linear.kind != "LogisticRegression":
-        return _regressions(linear, plan, label, n_jobs)
+        from quantml.walkforward.fast.regression import Regressions, suits_totals
+
+        return Regressions(linear, plan).solve(label) if suits_totals(linear, plan) else None
     from quantml.walkforward.fast.logit import MAX_COLUMNS, Logits
 
-    if plan.vintages is not None:
-        return None
     if len(plan.rows.columns) > MAX_COLUMNS or linear.steps.keys() - {"SimpleImputer", "StandardScaler"}:
         return None
     return Logits(linear, plan).solve(label)
-
-
-def _regressions(linear: Linear, plan: Plan, label: str, n_jobs: int | None) -> Solution:
-    """By running totals, but window by window where a fit has rows of its own or too few of them."""
-    from quantml.walkforward.fast import direct
-    from quantml.walkforward.fast.regression import Regressions, is_wide
-
-    if plan.vintages is not None:
-        solution, spans = Solution.blank(plan, plan.rows.columns), plan.spans
-    else:
-        solution, wide = Regressions(linear, plan).solve(label), is_wide(plan, len(plan.rows.columns))
-        spans = [span for span in plan.spans if wide[span.start] and linear.kind == "Ridge"]
-    if spans and direct.can_solve(linear, plan):
-        direct.solve(linear, plan, solution, spans, label, n_jobs)
-    return solution
 
 
 def _outputs(linear: Linear, solution: Solution) -> Outputs:

@@ -50,7 +50,19 @@ _PATH = _DESCENT | {
 # Each class, with the values that a setting may take besides the defaults that `compat` lists.
 _MODELLED: dict[str, Mapping[str, _Check]] = {
     "Interactions": dict.fromkeys(("columns", "by", "dummies"), _anything),
-    "SimpleImputer": {"keep_empty_features": _FLAG},
+    "SimpleImputer": {"keep_empty_features": _FLAG, "strategy": _one_of("median")},
+    "Winsorize": {
+        "deviations": lambda value: value is None or _POSITIVE(value),
+        "percentiles": lambda pair: (
+            pair is None or (np.shape(pair) == (2,) and 0 <= pair[0] < pair[1] <= 100 and pair[1] > 1)
+        ),
+    },
+    "DropMissing": {"max_share": _number(0, 1)},
+    "DropConstant": {},
+    "DropCollinear": {"max_correlation": _number(0, 1)},
+    "PCA": {"n_components": _integer(1), "svd_solver": _one_of("full", "covariance_eigh")},
+    "Components": {"n_components": _integer(1), "svd_solver": _one_of("full", "covariance_eigh")},
+    "PartialLeastSquares": {"n_components": _integer(1)},
     "StandardScaler": {"with_mean": _FLAG, "with_std": _FLAG},
     "TransformedTargetRegressor": {
         "regressor": _anything,
@@ -74,7 +86,8 @@ _MODELLED: dict[str, Mapping[str, _Check]] = {
     },
 }
 _PREPARATION = ("Interactions", "SimpleImputer", "StandardScaler", "TransformedTargetRegressor")
-_SEARCHES = ("GridSearchCV", "RandomizedSearchCV", "Search")
+_LINEAR = ("LinearRegression", "Ridge", "Lasso", "ElasticNet", "LogisticRegression")
+_SEARCHES = ("GridSearchCV", "RandomizedSearchCV", "Search", "KernelSearch")
 _TUNABLE = ("alpha", "l1_ratio", "C")
 _SCORES = {
     False: (None, "r2", "neg_mean_squared_error", "neg_root_mean_squared_error"),
@@ -153,11 +166,16 @@ def _defaults(kind: type[BaseEstimator]) -> Params:
     return kind().get_params(deep=False)
 
 
+def is_search(estimator: BaseEstimator) -> bool:
+    """Whether it is an ordinary grid or random search."""
+    return class_name(estimator) in _SEARCHES
+
+
 def candidates(search: BaseEstimator) -> list[Params]:
     """What an ordinary search tries, in order; nothing for any other, or for a grid that it refuses."""
     from sklearn.model_selection import ParameterGrid, ParameterSampler
 
-    if class_name(search) not in _SEARCHES or search.refit is not True:
+    if not is_search(search) or search.refit is not True:
         return []
     try:
         if hasattr(search, "param_grid"):
@@ -174,17 +192,19 @@ def _last_name(path: str) -> str:
     return path.rpartition("__")[2]
 
 
-def _flattened(model: BaseEstimator, path: str = "") -> list[tuple[str, BaseEstimator]]:
+def flattened(
+    model: BaseEstimator, path: str = "", *, open_searches: bool = True
+) -> list[tuple[str, BaseEstimator]]:
     """Each step and its parameter path, with a wrapper before what it wraps."""
     name = class_name(model)
     if name == "Pipeline" and model.steps:
         steps = [(f"{path}{label}__", step) for label, step in model.steps]
         steps[:-1] = [(inner, step) for inner, step in steps[:-1] if step not in (None, "passthrough")]
-        return [part for inner, step in steps for part in _flattened(step, inner)]
-    if name in _SEARCHES:
-        return [(path, model), *_flattened(model.estimator, path)]
-    if name == "TransformedTargetRegressor" and model.transformer is not None:
-        return [(path, model), *_flattened(model.regressor, f"{path}regressor__")]
+        return [part for inner, step in steps for part in flattened(step, inner, open_searches=open_searches)]
+    if name in _SEARCHES and open_searches:
+        return [(path, model), *flattened(model.estimator, path)]
+    if name == "TransformedTargetRegressor" and modelled(model):
+        return [(path, model), *flattened(model.regressor, f"{path}regressor__", open_searches=open_searches)]
     return [(path, model)]
 
 
@@ -197,11 +217,13 @@ def recognise(model: BaseEstimator) -> Linear | None:
 
 
 def _described(model: BaseEstimator) -> Linear | None:
-    *before, (path, estimator) = _flattened(model)
+    *before, (path, estimator) = flattened(model)
     searches = [place for place, (_, step) in enumerate(before) if class_name(step) in _SEARCHES]
     steps = [step for place, (_, step) in enumerate(before) if place not in searches]
     names, last = [modelled(step) for step in steps], modelled(estimator)
-    if names != [name for name in _PREPARATION if name in names] or last in ("", *_PREPARATION):
+    if names != [name for name in _PREPARATION if name in names] or last.removesuffix("CV") not in _LINEAR:
+        return None
+    if any(getattr(step, "strategy", "mean") != "mean" for step in steps):  # a median has no running total
         return None
     linear = Linear(estimator, dict(zip(names, steps, strict=True)))
     if len(searches) + last.endswith("CV") > 1:

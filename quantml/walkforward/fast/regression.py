@@ -40,9 +40,17 @@ class _Prepared:
         return _Prepared(self.fill[samples], self.scale[samples])
 
 
-def is_wide(plan: Plan, columns: int) -> Mask:
+def _is_wide(plan: Plan, columns: int) -> Mask:
     """Which fits have so many more columns than rows that solvers which work on the rows are quicker."""
     return columns > np.maximum(plan.size, _ALWAYS_WIDTH)
+
+
+def suits_totals(linear: Linear, plan: Plan) -> bool:
+    """False for a grid of descents on many columns and few rows, whose time goes on solving, not on sums."""
+    is_grid = linear.tuning is not None and linear.tuning.path_length == 1
+    is_descent = linear.kind in ("Lasso", "ElasticNet") and "Interactions" not in linear.steps
+    width = len(plan.rows.columns)
+    return not (is_grid and is_descent and width > solvers.NARROW and plan.size.min() < 20 * width)
 
 
 class Regressions:
@@ -60,7 +68,7 @@ class Regressions:
 
     def solve(self, label: str) -> Solution:
         """Solve as many fits as can be trusted."""
-        fits = np.flatnonzero(~is_wide(self.plan, len(self.features.names)))
+        fits = np.flatnonzero(~_is_wide(self.plan, len(self.features.names)))
         groups: list[Positions] = [fits[places] for places in blocks(0, len(fits), _MAX_GROUP)]
         with progress(len(fits), label) as self.advance:
             while groups:

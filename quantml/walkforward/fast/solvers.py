@@ -13,7 +13,7 @@ from quantml.walkforward.rows import Positions, slices
 
 MAX_GROWTH = 1e7  # rounding errors that grow by less than this leave eight digits
 _IN_CACHE = 256  # samples whose factors fit the processor's cache
-_NARROW = 64  # with more columns, a library call per sample beats arithmetic on all samples in step
+NARROW = 64  # with more columns, a library call per sample beats arithmetic on all samples in step
 _FEW = 24  # and so it does in a descent with fewer samples
 
 
@@ -25,7 +25,7 @@ def ridge(moments: Moments, penalties: Floats) -> tuple[Floats, Floats]:
     slopes, growth = np.empty(penalties.shape), np.empty(penalties.shape[:2])
     for some in slices(len(slopes), _IN_CACHE):
         sums, size = moments.sums[some].transpose(1, 2, 0), moments.size[some, 1:-1].T
-        sums = np.ascontiguousarray(sums) if len(sums) <= _NARROW and penalties.shape[1] > 1 else sums
+        sums = np.ascontiguousarray(sums) if len(sums) <= NARROW and penalties.shape[1] > 1 else sums
         added = np.zeros((len(sums) - 1, size.shape[1]))
         for candidate in range(penalties.shape[1]):
             added[1:] = penalties[some, candidate].T + (size == 0)
@@ -41,7 +41,7 @@ def _solve(sums: Floats, added: Floats) -> tuple[Floats, Floats]:
     The Cholesky factor of the sums of [1, x, y] centres the columns and solves forward in its last row, which
     leaves one backward pass. A second pass, on fixed signs, measures the inverse.
     """
-    factor = _factor_in_step(sums, added) if len(sums) <= _NARROW else _factor_each(sums, added)
+    factor = _factor_in_step(sums, added) if len(sums) <= NARROW else _factor_each(sums, added)
     pivots, solved = np.einsum("iis->is", factor[:-1]), np.empty((2, *added.shape))
     solved[0], solved[1] = factor[-1], np.sign(np.sin(np.arange(1, len(added) + 1) ** 2))[:, None]
     for column in range(len(added) - 1, 0, -1):
@@ -108,7 +108,7 @@ def elastic_net(
     """
     count, width = len(products), products.shape[1] - 1
     slopes = np.zeros((*alpha.shape, width))
-    in_step = count > _FEW and width <= _NARROW and alpha.shape[1] > 1 and mix.all()
+    in_step = count > _FEW and width <= NARROW and alpha.shape[1] > 1 and mix.all()
     by_column = np.ascontiguousarray(products.transpose(1, 2, 0)) if in_step else products
     with config_context(skip_parameter_validation=True):
         for first in range(0, alpha.shape[1], path_length):

@@ -1,0 +1,309 @@
+"""The search engine: any pipeline and its grid or random search, on arrays that were checked once.
+
+1. Read the model as a `Design`. Its candidates form a tree, which branches where their settings differ.
+2. In an expanding window, the folds of many refits train on the very same rows. Find those, fit each once
+   and score it on every test block that follows it. This is a task of its own, before any refit.
+3. For a fold, walk the tree: each step is fitted once for all that lie behind it (`steps`), and candidates
+   that nest are read from one fit (`paths`).
+4. For a refit, choose by the mean score, fit the choice on the window in the same way, and forecast.
+
+Whatever fails, or has no finite score, is done again by the plain loop, which explains it.
+"""
+
+import hashlib
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from sklearn import config_context
+from sklearn.pipeline import Pipeline
+from sklearn.utils.parallel import Parallel, delayed
+
+from quantml.clock.periods import Floats
+from quantml.models.forward import Fold
+from quantml.models.inspection import per_feature
+from quantml.models.tuning import PlainValue, at_edge, best_params, freeze_best_params, plain_value
+from quantml.walkforward.fast.design import Branch, Design, Part, read
+from quantml.walkforward.fast.paths import Family, component_regressions, fit_family
+from quantml.walkforward.fast.sample import PlainFitNeededError, Sample, Which, compact, positions
+from quantml.walkforward.fast.scores import ERRORS
+from quantml.walkforward.fast.solution import best
+from quantml.walkforward.fast.solvers import NARROW
+from quantml.walkforward.fast.steps import Prepared, prepare
+from quantml.walkforward.fitting import Job, Record, global_seed, wants_doubles
+from quantml.walkforward.plan import Plan
+
+_CLOSE = 0.03  # of the best error: a rough score within this is worked out again exactly
+_MOST_POSITIONS = 10_000_000  # held for the folds whose rows do not follow one another
+
+
+class _Shared(NamedTuple):
+    """Training rows, and each fit that has a fold on them, with that fold's test rows."""
+
+    train: Which
+    tests: list[tuple[int, Which]]
+
+
+@dataclass(eq=False)
+class SearchJob(Job):
+    """A job whose fits the engine makes. Its tasks before the refits are the folds that they share."""
+
+    fold_scores: Floats | None = None  # by fit and candidate; NaN unless shared folds gave them
+    fold_warnings: dict[int, dict[str, str]] = field(default_factory=dict)
+
+    @cached_property
+    def design(self) -> Design | None:
+        """The model as the engine reads it."""
+        return read(self.model)
+
+    @cached_property
+    def _doubles(self) -> bool:
+        return wants_doubles(self.model)
+
+    @cached_property
+    def _shared(self) -> list[_Shared]:
+        plan, design = self.plan, self.design
+        if design is None or design.splitter is None or design.outer or plan.vintages is not None:
+            return []
+        return [] if plan.half_life is not None or plan.balance else _shared_folds(plan, design)
+
+    def groundwork(self, fits: set[int]) -> list[range]:
+        """The shared folds that these fits need, numbered on from the last fit."""
+        numbered = enumerate(self._shared, len(self.plan))
+        return [range(task, task + 1) for task, fold in numbered if any(k in fits for k, _ in fold.tests)]
+
+    def building_on(self, records: dict[int, Record]) -> Job:
+        """The job with the mean scores that the shared folds gave."""
+        if self.design is None or not self._shared:
+            return self
+        totals, counts = np.zeros((len(self.plan), len(self.design.chains))), np.zeros((len(self.plan), 1))
+        job = replace(self, fold_warnings={})
+        for task, fold in enumerate(self._shared, len(self.plan)):
+            record = records.get(task) or Record(np.full(len(fold.tests), np.nan))
+            for (k, _), scores in zip(fold.tests, record.forecasts, strict=True):
+                totals[k] += scores
+                counts[k] += 1
+                if record.warnings:
+                    job.fold_warnings.setdefault(k, {}).update(record.warnings)
+        job.fold_scores, job.design = totals / np.where(counts, counts, np.nan), self.design
+        return job
+
+    def records(self, span: range) -> list[Record]:
+        """The records of a tuned fit and those that keep its choices, or of one shared fold."""
+        if span.start >= len(self.plan):
+            return [self._shared_record(self._shared[span.start - len(self.plan)])]
+        if self.design is not None:
+            with suppress(Exception):
+                return list(self._refits(self.design, span))
+        return super().records(span)
+
+    @contextmanager
+    def _watched(self) -> Iterator[dict[str, str]]:
+        """Fit under the plain loop's conditions. Yields the warnings, which are there once the block ends."""
+        raised: dict[str, str] = {}
+        unchecked = config_context(skip_parameter_validation=self._validated, enable_metadata_routing=False)
+        with unchecked, global_seed(), warnings.catch_warnings(record=True) as caught:
+            yield raised
+        self._validated = True
+        raised.update((entry.category.__name__, str(entry.message)) for entry in caught)
+
+    def _sample(self, plan: Plan, k: int, rows: Which, *, labelled: bool = True) -> Sample:
+        X = plan.rows.values(rows)
+        X = X.astype(float, copy=False) if self._doubles else X
+        sample = Sample(plan, rows, int(plan.day[k]), X, None if self.arrays else plan.rows.names)
+        if labelled:
+            sample.y = self._labels(plan, k, rows)
+        return sample
+
+    def _labels(self, plan: Plan, k: int, rows: Which) -> np.ndarray:
+        labels = plan.labels(k)[positions(rows) - plan.start[k]]
+        return labels if plan.classes is None else self._encoded(labels)
+
+    def _shared_record(self, fold: _Shared) -> Record:
+        plan, design = self.plan, self.design
+        assert design is not None
+        with suppress(Exception):
+            with self._watched() as raised:
+                rows = np.unique(np.concatenate([positions(test) for _, test in fold.tests]))
+                blocks = []
+                for k, test in fold.tests:
+                    outcomes = Sample(plan, test, 0, None, None, self._labels(plan, k, test))
+                    blocks.append((compact(np.searchsorted(rows, positions(test))), outcomes))
+                first = fold.tests[0][0]
+                train = self._sample(plan, first, fold.train)
+                tests = self._sample(plan, first, compact(rows), labelled=False)
+                scores = _fold_scores(design, design.branches, train, tests, blocks, _is_rough(design, train))
+            return Record(scores, warnings=raised)
+        return Record(np.full(len(fold.tests), np.nan))
+
+    def _refits(self, design: Design, span: range) -> Iterator[Record]:
+        chain: list[Part] = []
+        for k in span:
+            with self._watched() as raised:
+                steps = [self._window(k)]
+                for step in design.outer:
+                    steps.append(prepare(step, *steps[-1][:2]))
+                if not chain:
+                    choice = self._choose(design, k, steps[-1].train)
+                    chain = design.chains[choice]
+                for step in chain[:-1]:
+                    steps.append(prepare(step, *steps[-1][:2]))
+                family = fit_family((chain[-1],), *steps[-1][:2], traced=design.names_are_traced)
+                record = self._summary(k, steps, family)
+            if k == span.start:
+                chosen, edges = _choices(design, choice, family)
+                if len(chosen) > len(design.tried[choice]) and len(span) > 1:  # the estimator chose, too
+                    chain = [*chain[:-1], Part(freeze_best_params(family.first), chain[-1].path)]
+            yield replace(record, chosen=chosen, edges=edges, warnings=self.fold_warnings.get(k, {}) | raised)
+
+    def _window(self, k: int) -> Prepared:
+        """Fit k's training rows and the rows that it forecasts."""
+        plan, (own, place) = self.plan, self.plan.own(k)
+        train = self._sample(own, place, own.training(place)[0])
+        if plan.classes is not None and train.y.min() == train.y.max():
+            raise PlainFitNeededError
+        train.weights, served = own.weights(place), self._sample(plan, k, plan.served(k), labelled=False)
+        if plan.vintages is not None:
+            X = served.X[:, plan.columns(k)]
+            X = np.where(np.isnan(X), plan.vintages.fill_values(k, own.rows.X), X)
+            served = served.holding(X, train.columns)
+        return Prepared(train, served)
+
+    def _choose(self, design: Design, k: int, window: Sample) -> int:
+        """The candidate with the best mean score over fit k's folds."""
+        if design.splitter is None:
+            return 0
+        rough, (own, place) = _is_rough(design, window), (window.plan, 0 if self.plan.vintages else k)
+        scores = np.array([np.nan]) if self.fold_scores is None else self.fold_scores[k]
+        if np.isnan(scores).any():
+            scores = _mean_scores(
+                design, design.branches, window, own.inner_folds(place, design.splitter), rough
+            )
+        if not np.isfinite(scores).all():
+            raise PlainFitNeededError
+        assert design.scoring is not None
+        top = scores.max()
+        close = np.flatnonzero(scores >= top - _CLOSE * ((design.scoring.name == "r2") - top))
+        if not rough or len(close) == 1:
+            return int(best(scores))
+        branches, folds = design.branches_of(close.tolist()), own.inner_folds(place, design.splitter)
+        return int(close[best(_mean_scores(design, branches, window, folds, rough=False)[close])])
+
+    def _summary(self, k: int, steps: list[Prepared], family: Family) -> Record:
+        plan, own = self.plan, steps[0].train.plan
+        place, seen = (0 if plan.vintages else k), []
+        if plan.classes is None:
+            forecasts = family.answers("predict").astype(float).T
+        else:
+            present = own.base_rate(place) > 0
+            forecasts, seen = (
+                np.zeros((steps[0].test.X.shape[0], len(present))),
+                plan.classes[present].tolist(),
+            )
+            forecasts[:, present] = family.answers("predict_proba")[0]
+            if plan.balance:
+                forecasts *= own.class_shares(place)
+                forecasts /= forecasts.sum(axis=1, keepdims=True)
+        if not np.isfinite(forecasts).all():
+            raise PlainFitNeededError
+        naming = [("", step.fitted) for step in steps if step.fitted is not None]
+        tables = per_feature(Pipeline([*naming, ("", family.first)]), own.rows.columns, seen)
+        if "coefficients" in tables and family.train.scalings:
+            unit = float(np.prod([scale for scale, _ in family.train.scalings]))
+            tables["coefficients"] = {name: slope * unit for name, slope in tables["coefficients"].items()}
+        return Record(forecasts, tables=tables)
+
+
+def _choices(design: Design, choice: int, family: Family) -> tuple[dict[str, PlainValue], list[str]]:
+    """The chosen hyperparameters, the estimator's own among them, and those at their grid's edge."""
+    params, path = design.tried[choice], design.chains[choice][-1].path
+    own, own_edges = best_params(family.first)
+    chosen = {name: plain_value(value) for name, value in params.items()}
+    edges = [name for name, value in params.items() if at_edge(value, design.listed[name])]
+    return chosen | {path + name: own[name] for name in own}, edges + [path + name for name in own_edges]
+
+
+def _shared_folds(plan: Plan, design: Design) -> list[_Shared]:
+    """The distinct training sides of all folds; none if hardly any recurs."""
+    found: dict[object, _Shared] = {}
+    count, held = 0, 0
+    for k in np.flatnonzero(plan.tunes).tolist():
+        window, labels = plan.training(k)
+        rows = positions(window)
+        for train, test in plan.inner_folds(k, design.splitter):
+            sides = compact(rows[train]), compact(rows[test])
+            key: object = rows[train[0]], len(train)
+            if len(plan.rows.labels.revised_row) or not isinstance(sides[0], slice):
+                key = hashlib.sha256(rows[train].tobytes() + labels[train].tobytes()).digest()
+            held += sum(np.size(side) for side in (sides[1:] if key in found else sides))
+            found.setdefault(key, _Shared(sides[0], [])).tests.append((k, sides[1]))
+            count += 1
+        if held > _MOST_POSITIONS:
+            return []
+    return list(found.values()) if len(found) < 0.9 * count else []
+
+
+def _is_rough(design: Design, train: Sample) -> bool:
+    """Whether to screen the candidates by a warm descent, which stops elsewhere than the plain cold one."""
+    assert design.scoring is not None
+    is_descent = any(chain[-1].kind in ("Lasso", "ElasticNet") for chain in design.chains)
+    return is_descent and design.scoring.name in ERRORS and len(train.plan.rows.columns) > NARROW
+
+
+def _mean_scores(
+    design: Design, branches: Sequence[Branch], window: Sample, folds: list[Fold], rough: bool
+) -> Floats:
+    """Each candidate's mean score over these folds of the window."""
+
+    def score(fold: Fold) -> Floats:
+        train, test = map(window.take, fold)
+        if test.weights is not None and not design.weighs_scores:
+            test.weights = None
+        return _fold_scores(design, branches, train, test, [(slice(None), test)], rough)[0]
+
+    if not folds:
+        raise PlainFitNeededError
+    if design.n_jobs in (None, 1):
+        return np.mean([score(fold) for fold in folds], axis=0)
+    return np.mean(Parallel(n_jobs=design.n_jobs)(map(delayed(score), folds)), axis=0)
+
+
+def _fold_scores(
+    design: Design,
+    branches: Sequence[Branch],
+    train: Sample,
+    test: Sample,
+    blocks: list[tuple[Which, Sample]],
+    rough: bool,
+) -> Floats:
+    """Scores by block and candidate. A block is some places among the rows of `test`, and their outcomes."""
+    assert design.scoring is not None
+    scores = np.full((len(blocks), len(design.chains)), np.nan)
+    for numbers, family in _families(design, branches, train, test, rough):
+        like = design.chains[numbers[0]][-1].estimator
+        for row, (places, outcomes) in zip(scores, blocks, strict=True):
+            row[numbers] = design.scoring(_answers_at(family, places), like, outcomes, len(numbers))
+    return scores
+
+
+def _answers_at(family: Family, places: Which) -> Callable[[str], np.ndarray]:
+    return lambda method: family.answers(method)[:, places]
+
+
+def _families(
+    design: Design, branches: Sequence[Branch], train: Sample, test: Sample, rough: bool
+) -> Iterator[tuple[list[int], Family]]:
+    """Fit the candidates of these branches. Yields each family with its members' numbers."""
+    steps = [branch.step for branch in branches if branch.step and branch.is_component_regression]
+    if len(steps) == len(branches) and (family := component_regressions(steps, train, test)):
+        yield [branch.numbers[0] for branch in branches], family
+        return
+    for branch in branches:
+        if branch.step is None:
+            yield branch.numbers, fit_family(branch.members, train, test, traced=True, warm=rough)
+        else:
+            yield from _families(design, branch.branches, *prepare(branch.step, train, test)[:2], rough)
