@@ -34,6 +34,8 @@ from .report.sheet import tear_sheet as tear_sheet
 from .report.tables import export_table as export_table
 from .results.horizons import HorizonResults as HorizonResults
 from .results.result import Result as Result
+from .study.pricing import fama_macbeth as fama_macbeth
+from .study.pricing import sort as sort
 from .study.screen import screen as screen
 from .study.study import Study as Study
 from .study.sweep import sweep as sweep

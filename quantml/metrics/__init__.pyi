@@ -36,6 +36,9 @@ from .events import type_ii_rate as type_ii_rate
 from .intervals import auc_interval as auc_interval
 from .intervals import brier_interval as brier_interval
 from .intervals import sharpe_interval as sharpe_interval
+from .pricing import fama_macbeth as fama_macbeth
+from .pricing import grs as grs
+from .pricing import spanning as spanning
 from .quantiles import coverage as coverage
 from .quantiles import crps as crps
 from .quantiles import pinball as pinball

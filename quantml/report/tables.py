@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from numbers import Integral, Real
 from pathlib import Path
 
@@ -18,6 +18,7 @@ Grid = list[list[str]]
 # Where a spreadsheet could see a formula begin: one set to semicolons also starts a cell after each of those.
 _FORMULA = re.compile(r"(?:^|(?<=[;\t\r\n]))(?=[ \"]*[=+\-@])|^(?=[\t\r\n])")
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")  # an underscore inside a word is plain
+_BY_ROW = ["estimate", "t", "p_value"]
 _LATEX = {
     **{ord(char): rf"\{char}" for char in "&%$#_{}"},
     **{ord(char): f"{{{char}}}" for char in "[]*"},  # which a line break would take as its own options
@@ -32,6 +33,9 @@ _LATEX = {
 
 def export_table(frame: pd.DataFrame | pd.Series, path: str | Path, *, digits: int = 4) -> Path:
     """Write a table with its index as CSV, Markdown or LaTeX. Missing values are blank.
+
+    In LaTeX, a table with `estimate` and `t` columns is laid out as in a paper: each t in parentheses under
+    its estimate, a `p_value` as stars for 10%, 5% and 1%, and any figure of the whole regression at the foot.
 
     Parameters
     ----------
@@ -114,8 +118,60 @@ def _markdown(frame: pd.DataFrame, digits: int) -> str:
 
 
 def _latex(frame: pd.DataFrame, digits: int) -> str:
-    grid = _grid(frame, lambda text: " ".join(text.split()).translate(_LATEX), digits)
-    heading, *rows = (" & ".join(row) + r" \\" for row in grid)
-    layout = "".join("r" if right else "l" for right in _numeric(frame))
-    lines = [rf"\begin{{tabular}}{{{layout}}}", r"\toprule", heading, r"\midrule", *rows, r"\bottomrule"]
-    return "\n".join([*lines, r"\end{tabular}", ""])
+    if (regressions := _regressions(frame)) is None:
+        heading, *rows = _grid(frame, _latex_text, digits)
+        blocks, layout = [[heading], rows], "".join("r" if right else "l" for right in _numeric(frame))
+    else:
+        blocks, layout = _as_in_papers(regressions, frame.index, digits), "l" + "c" * len(regressions)
+    ruled = "\\midrule\n".join("".join(" & ".join(row) + " \\\\\n" for row in block) for block in blocks)
+    return f"\\begin{{tabular}}{{{layout}}}\n\\toprule\n{ruled}\\bottomrule\n\\end{{tabular}}\n"
+
+
+def _latex_text(text: str) -> str:
+    return " ".join(text.split()).translate(_LATEX)
+
+
+def _regressions(frame: pd.DataFrame) -> dict[Hashable, pd.DataFrame] | None:
+    """The table as regressions by heading, if all it has by row is an estimate, a t and a p-value."""
+    if frame.index.nlevels > 1 or frame.columns.nlevels > 2 or not frame.columns.is_unique or frame.empty:
+        return None
+    parts = (
+        {"estimate": frame}
+        if frame.columns.nlevels == 1
+        else {name: frame[name] for name in frame.columns.unique(0)}
+    )
+    for part in parts.values():
+        if (
+            not isinstance(part, pd.DataFrame)
+            or not {"estimate", "t"} <= set(part)
+            or not all(_numeric(part)[1:])
+        ):
+            return None
+        if (part.drop(columns=_BY_ROW, errors="ignore").nunique() > 1).any():
+            return None
+    return parts
+
+
+def _as_in_papers(regressions: dict[Hashable, pd.DataFrame], terms: pd.Index, digits: int) -> list[Grid]:
+    """The heading, two lines for each term, and the foot if there is one."""
+
+    def text(value: object) -> str:
+        return _cell(value, _latex_text, digits)
+
+    def number(value: float, decimals: int = digits, form: str = "{}") -> str:
+        is_lost = form == "{}" and 0 < abs(value) < 10.0**-decimals
+        shown = text(value) if is_lost else f"{value:.{decimals}f}"
+        return "" if pd.isna(value) else form.format(re.sub("^-", "$-$", shown))
+
+    def starred(row: pd.Series) -> str:
+        stars = "*" * sum(row.get("p_value", 1) < level for level in (0.1, 0.05, 0.01))
+        return number(row["estimate"]) + (stars and f"$^{{{stars}}}$")
+
+    tables, body, foot = [table.astype(float) for table in regressions.values()], [], []
+    for place, term in enumerate(terms):
+        body.append([text(term), *(starred(table.iloc[place]) for table in tables)])
+        body.append(["", *(number(table["t"].iloc[place], min(digits, 2), "({})") for table in tables)])
+    for name in dict.fromkeys(name for table in tables for name in table if name not in _BY_ROW):
+        values = [table[name].max() if name in table else np.nan for table in tables]
+        foot.append([text(name), *(number(value, 0 if value % 1 == 0 else digits) for value in values)])
+    return [[list(map(text, [terms.name, *regressions]))], body, *([foot] if foot else [])]

@@ -6,16 +6,12 @@ import pandas as pd
 
 from quantml.clock.fills import Fill
 from quantml.clock.schedules import Dates
-from quantml.engine.dataset import build_dataset
-from quantml.engine.spec import Spec
-from quantml.engine.timetable import as_seen
-from quantml.errors import InputError
 from quantml.features.block import FeatureBlock
-from quantml.features.expressions import require_vintage
 from quantml.features.feature import Feature, node_of
 from quantml.features.targets import Target
 from quantml.metrics import screening
 from quantml.metrics.screening import Screen
+from quantml.study.pricing import panel_dataset
 
 
 def screen(
@@ -69,21 +65,12 @@ def screen(
     [60, 60]
     """
     lags, period = screening.checked_options(lags, period, fdr)
-    block = dict(FeatureBlock(features))  # so that a feature that starts late costs the others no dates
+    block = dict(FeatureBlock(features))
     group = "by=".ljust(max(len(str(name)) for name in block) + 1)  # unlike any feature's name
     if by is not None:
         node_of(by, "by=")
         block |= FeatureBlock({group: by})
-    # A study needs a model, and starts when that has a value: this one always does.
-    always = {"always": next(iter(block.values())).fillna(0)}
-    study = Spec(block, target, always, decide, universe=universe, fill=fill, dtype=dtype)
-    if target.horizons or all(node.entities is None for node in target.nodes):
-        raise InputError(
-            f"qm.screen() compares entities on each date at one horizon, which {target.text} does not allow. "
-            "Give it a target such as qm.forward_return(returns, 1) on a panel, or run a study."
-        )
-    dataset = build_dataset(as_seen(study))
-    require_vintage(int(dataset.grid.days[0]), *(feature.node for feature in features.values()))
+    dataset = panel_dataset(block, target, decide, universe=universe, fill=fill, dtype=dtype)
     X, outcomes = dataset.features, dataset.outcomes.mask(dataset.provisional.to_numpy())
     groups = None if by is None else _whole_numbers(X[group])
     options = {"period": period, "lags": lags, "fdr": fdr, "horizon": dataset.horizon}
