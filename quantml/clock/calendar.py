@@ -117,7 +117,7 @@ def weekday(days: Any) -> Days:
 
 def periods_per_year(index: pd.Index, what: str = "dates") -> float:
     """The steps of this index in a year: 12 months, 26 fortnights, or its market's trading days."""
-    freq, days = periods.index_freq(index, what), np.unique(periods.to_days(index, what))
+    freq, days = periods.index_freq(index, what), periods.distinct(periods.to_days(index, what))
     if freq == "D":
         return _trading_days_a_year(days)
     steps = np.diff(np.unique(periods.period_number(days, freq)))

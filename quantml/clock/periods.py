@@ -43,6 +43,7 @@ _SPELLINGS = {
     **{"A": "Y", "YE": "Y", "YS": "Y", "Y-DEC": "Y", "ANNUAL": "Y"},
 }
 _TICKS_A_DAY = {unit: 86_400 * 1000**power for power, unit in enumerate(("s", "ms", "us", "ns"))}
+_EPOCH = date(1970, 1, 1).toordinal()
 _UNIT = pd.to_datetime(["2000-01-01"]).unit  # what this pandas gives the user's own dates
 
 
@@ -66,8 +67,8 @@ def _cycle_end(days: Days, cycle: tuple[str, ...]) -> str:
     usual = int(counts.argmax())
     if counts[usual] == len(days):
         return cycle[usual]
-    distinct, ends = np.unique(days), [cycle[(usual + later) % len(cycle)] for later in range(4)]
-    return min(ends, key=lambda end: np.count_nonzero(np.diff(period_number(distinct, end)) != 1))
+    once, ends = distinct(days), [cycle[(usual + later) % len(cycle)] for later in range(4)]
+    return min(ends, key=lambda end: np.count_nonzero(np.diff(period_number(once, end)) != 1))
 
 
 def freq_name(freq: str) -> str:
@@ -82,7 +83,7 @@ def max_age(freq: str) -> int:
 
 def today() -> int:
     """Today's local date."""
-    return (date.today() - date(1970, 1, 1)).days
+    return date.today().toordinal() - _EPOCH
 
 
 def to_days(dates: Any, what: str = "dates", *, allow_missing: bool = False, intraday: bool = True) -> Days:
@@ -92,26 +93,34 @@ def to_days(dates: Any, what: str = "dates", *, allow_missing: bool = False, int
     on one day are an error.
     """
     stamps = _stamps(dates if isinstance(dates, pd.Index) else pd.Index(dates, copy=False), what)
-    days, missing = stamps.asi8 // _TICKS_A_DAY[stamps.unit], np.isnat(stamps.values)
-    if missing.any() and not allow_missing:
-        raise InputError(f"{what} has no date in row {missing.argmax() + 1}. Fill it in or drop the row.")
-    outside = ~missing & ((days < FIRST_DAY) | (days > LAST_DAY))
-    if outside.any():
-        raise InputError(f"{what} holds {stamps[outside][0]}, outside the years 1697 to 2242. Correct it.")
-    if not intraday and not stamps.is_normalized:
+    ticks, a_day = stamps.asi8, _TICKS_A_DAY[stamps.unit]
+    days = ticks // a_day
+    if (
+        days.min(initial=0) < FIRST_DAY or days.max(initial=0) > LAST_DAY
+    ):  # a missing date is the least of all
+        missing = np.isnat(stamps.values)
+        if missing.any() and not allow_missing:
+            raise InputError(f"{what} has no date in row {missing.argmax() + 1}. Fill it in or drop the row.")
+        outside = ~missing & ((days < FIRST_DAY) | (days > LAST_DAY))
+        if outside.any():
+            raise InputError(
+                f"{what} holds {stamps[outside][0]}, outside the years 1697 to 2242. Correct it."
+            )
+        days[missing] = NEVER
+    if not intraday and (days * a_day != ticks).any():
         _refuse_intraday(stamps.dropna().unique(), what)
-    return np.where(missing, NEVER, days).astype(np.int32)
+    return days.astype(np.int32)
 
 
 def _stamps(index: pd.Index, what: str) -> pd.DatetimeIndex:
     """Naive local time stamps."""
     if isinstance(index, pd.DatetimeIndex):
         return index if index.tz is None else index.tz_localize(None)
-    codes, distinct = index.factorize()
-    if isinstance(distinct, pd.PeriodIndex) and not distinct.freqstr.endswith(("h", "min", "s")):
-        parsed = distinct.to_timestamp(how="end").normalize()
+    codes, labels = index.factorize()
+    if isinstance(labels, pd.PeriodIndex) and not labels.freqstr.endswith(("h", "min", "s")):
+        parsed = labels.to_timestamp(how="end").normalize()
     else:
-        parsed = pd.DatetimeIndex([_stamp(value, what) for value in distinct])
+        parsed = pd.DatetimeIndex([_stamp(value, what) for value in labels])
     return parsed.take(codes, allow_fill=True, fill_value=pd.NaT)
 
 
@@ -144,14 +153,23 @@ def _refuse_intraday(stamps: pd.DatetimeIndex, what: str) -> None:
 
 def to_day(when: Any, what: str = "date") -> int:
     """One date as a day. A year, quarter or month stands for its last day."""
+    stamp = _stamp(when, what) if isinstance(when, str) else when
+    if isinstance(stamp, pd.Timestamp) and FIRST_DAY <= (day := stamp.toordinal() - _EPOCH) <= LAST_DAY:
+        return day
     return int(to_days([when], what)[0])
 
 
 def to_dates(days: Any, name: str | None = None) -> pd.DatetimeIndex:
     """Days as pandas dates; NEVER and -NEVER become NaT."""
     days = np.asarray(days, dtype=np.int64)
-    dates = np.where(np.abs(days) >= NEVER, np.datetime64("NaT", "D"), days.view("datetime64[D]"))
-    return pd.DatetimeIndex(dates.astype(f"datetime64[{_UNIT}]"), name=name)
+    ticks = np.where(np.abs(days) >= NEVER, np.iinfo(np.int64).min, days * _TICKS_A_DAY[_UNIT])
+    return pd.DatetimeIndex(ticks.view(f"datetime64[{_UNIT}]"), name=name, copy=False)
+
+
+def distinct(*days: Days) -> Days:
+    """The days of all these arrays in order, each once. On sorted days it is far quicker than `np.unique`."""
+    joined = np.sort(np.concatenate(days), kind="stable")
+    return joined[np.append(True, joined[1:] != joined[:-1])[: len(joined)]]
 
 
 def to_periods(days: Any, freq: str) -> pd.PeriodIndex:
@@ -170,7 +188,12 @@ def period_texts(days: Any, freq: str) -> list[str]:
     """The periods that hold these days, as 2024-01, 2024Q1 or 2024H1; a week is named by its last day."""
     if freq == "SA":
         return [f"{1970 + half // 2}H{half % 2 + 1}" for half in period_number(days, freq).tolist()]
-    return list(to_periods(days, "D" if freq[0] in _CYCLES else freq).astype(str))
+    if freq == "Q":
+        return [f"{1970 + number // 4}Q{number % 4 + 1}" for number in period_number(days, freq).tolist()]
+    unit = freq if freq in _MONTHS else "D"
+    return (
+        np.asarray(days, np.int64).astype("datetime64[D]").astype(f"datetime64[{unit}]").astype(str).tolist()
+    )
 
 
 def period_text(day: Any, freq: str) -> str:
@@ -217,12 +240,12 @@ def start_of(days: Any, freq: str) -> Days:
 
 def infer_freq(days: Days, what: str = "dates") -> str:
     """The frequency of these dates, from their usual spacing."""
-    days = np.unique(days)
+    days = distinct(days)
     if len(days) < 2:
         raise InputError(
             f"{what} has fewer than two dates, so its frequency is unknown. Give more, or name it."
         )
-    gap = np.quantile(np.diff(days), 0.5, method="lower")
+    gap = np.sort(np.diff(days))[(len(days) - 2) // 2]
     for freq, shortest in (("Y", 350), ("Q", 80), ("M", 25), ("W", 6)):
         if gap >= shortest:
             return parse_freq(freq, days)

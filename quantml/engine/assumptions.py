@@ -21,6 +21,7 @@ from quantml.notes import Note, NoteKind
 from quantml.portfolio.result import Backtest
 from quantml.results.periods import RowPeriods
 from quantml.walkforward.loop import Run
+from quantml.walkforward.rows import slices
 
 _SAMPLED_DATES = 250  # enough for a share in whole percent
 _FEW_SERIES = 10  # that a note still names one by one
@@ -48,7 +49,7 @@ def inputs(study: Spec) -> pd.DataFrame:
             facts.info.description,
         ]
     columns = ["freq", "first", "last", "known", "revisions", "description"]
-    return pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("name").sort_index()
+    return pd.DataFrame([rows[name] for name in sorted(rows)], pd.Index(sorted(rows), name="name"), columns)
 
 
 def data_notes(study: Spec, dataset: Dataset) -> Iterator[Note]:
@@ -107,7 +108,9 @@ def unscored_rows(
     if unsettled := int(provisional.sum()):
         yield Note(NoteKind.ROWS, f"The last {unsettled:,} outcomes are provisional, and are not scored.")
     for name, table in forecasts.items():
-        is_missing = pd.DataFrame(table, copy=False).isna().to_numpy().any(axis=1)
+        is_missing = (
+            np.isnan(table.to_numpy()).reshape(len(table), table.size // max(len(table), 1)).any(axis=1)
+        )
         if missing := np.count_nonzero(is_missing & is_settled):
             text = f"Rows with no forecast, on which no model is scored: {missing:,} of {len(outcomes):,}."
             yield Note(NoteKind.ROWS, text, name)
@@ -117,8 +120,9 @@ def fit_notes(dataset: Dataset, runs: Mapping[str, Run]) -> Iterator[Note]:
     """Notes on the missing values that the fitted models were handed, and on their fits."""
     if not runs:
         return
-    features = dataset.features
-    missing = pd.Series({name: np.count_nonzero(column.isna()) for name, column in features.items()})
+    features = dataset.rows.X
+    counts = sum(np.isnan(features[rows]).sum(axis=0) for rows in slices(len(features), 4096))
+    missing = pd.Series(counts, dataset.rows.columns)
     if missing.any():
         yield Note(
             NoteKind.MISSING_FEATURES,

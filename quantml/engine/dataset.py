@@ -130,7 +130,7 @@ def build_datasets(study: Spec, timetable: Timetable | None = None) -> Iterator[
     history = _history(study)
     if refits is None and _rivals_can_face_history(study, int(grid.days[0])):
         refits, history = grid.days, FeatureHistory({})
-    checks = grid.days if refits is None else np.union1d(grid.days, refits)
+    checks = grid.days if refits is None else periods.distinct(grid.days, refits)
     decisions = timetable.continued(study.decide, grid.days)
     timing, index = clock(study, timetable, grid, decisions, checks), grid.index()
     start = 0 if refits is None else int(grid.bounds[np.searchsorted(grid.days, refits[0])])

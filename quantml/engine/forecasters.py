@@ -155,7 +155,7 @@ def check_models(models: Mapping[str, object]) -> None:
     earlier: list[str] = []
     for name, model in models.items():
         require_piped(model, f"models[{name!r}]", "qm.Forecast({})")
-        if getattr(model, "looks_ahead", False):
+        if getattr(type(model), "looks_ahead", False):
             node_of(model, f"models[{name!r}]")
         parts = model.names if isinstance(model, Average) else ()
         for part in parts:

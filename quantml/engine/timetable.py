@@ -91,7 +91,7 @@ class Timetable:
             return days
         close = self.close_of(days)
         moved = np.minimum(days, close)
-        return np.unique(np.where(np.isin(close, moved), close, moved))  # one decision for each close
+        return periods.distinct(np.where(np.isin(close, moved), close, moved))  # one decision for each close
 
     def close_of(self, days: Days) -> Days:
         """The close that each day stands at; the day itself outside the returns, or deep in a halt."""
@@ -131,7 +131,8 @@ class Timetable:
 
 def decision_closes(traded: Traded, study: Spec) -> Days:
     """The closes at which decisions can be taken."""
-    return np.setdiff1d(traded.close_days(beside=study.sources), traded.thin_days)
+    closes = periods.distinct(traded.close_days(beside=study.sources))
+    return closes[~np.isin(closes, traded.thin_days)]
 
 
 def as_seen(study: Spec, timetable: Timetable | None = None) -> Spec:

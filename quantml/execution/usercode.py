@@ -26,6 +26,9 @@ import pandas as pd
 from quantml.execution.syntax import nested_code, syntax
 
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+_SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
+_NUMPY_SCALARS = (np.number, np.bool_, np.str_)
+_to_json = json.JSONEncoder(sort_keys=True).encode
 
 
 def is_users(module: str | None) -> bool:
@@ -142,9 +145,9 @@ class Hasher:
         self._cycles = 0
 
     def __call__(self, value: Any) -> str:
-        if isinstance(value, np.number | np.bool_ | np.str_):
+        if isinstance(value, _NUMPY_SCALARS):
             value = value.item()
-        if value is None or type(value) in (bool, int, float, complex, str, bytes):
+        if type(value) in _SCALARS:
             return ascii(value)
         if id(value) in self._done:
             return self._done[id(value)][0]
@@ -154,7 +157,7 @@ class Hasher:
         cycles = self._cycles
         self._open.append(id(value))
         try:
-            digest = _sha(json.dumps(self._describe(value), sort_keys=True).encode())
+            digest = _sha(_to_json(self._describe(value)).encode())
         finally:
             self._open.pop()
         if cycles == self._cycles:

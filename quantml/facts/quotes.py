@@ -139,8 +139,10 @@ class Quotes:
     def differs_from(self, days: Days) -> bool:
         """Whether the table's main days are those of another market than these."""
         own = self.main_days
-        both = np.concatenate([own[_is_live(days, own)], days[_is_live(own, days)]])
-        shared = np.isin(np.unique(both), own) & np.isin(np.unique(both), days)
+        if np.array_equal(own, days):
+            return False
+        both = periods.distinct(own[_is_live(days, own)], days[_is_live(own, days)])
+        shared = np.isin(both, own) & np.isin(both, days)
         return is_many(int((~shared).sum()), len(shared))
 
     @cached_property

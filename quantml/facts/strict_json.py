@@ -16,6 +16,8 @@ def to_json(value: Any, indent: int | None = None) -> str:
 
 def plain(value: Any) -> Any:
     """The same value in strict JSON's types. What is missing or infinite is None, and a date is its text."""
+    if type(value) is str:
+        return value
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | np.ndarray | pd.Index):

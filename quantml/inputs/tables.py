@@ -40,12 +40,18 @@ def dated(table: Table, what: str) -> Dated:
 
 def in_date_order(table: AnyTable, what: str) -> tuple[AnyTable, Days]:
     """Return the rows sorted by date, and the day of each. A date that repeats is refused."""
-    days = index_days(table.index, what)
+    order, days = date_order(table.index, what)
+    return table if order is None else table.iloc[order], days
+
+
+def date_order(index: pd.Index, what: str) -> tuple[Days | None, Days]:
+    """Return the positions that sort these dates, or None if they are in order, and the sorted days."""
+    days = index_days(index, what)
     if (days[1:] > days[:-1]).all():
-        return table, days
-    require_unique(table.index, what, days)
+        return None, days
+    require_unique(index, what, days)
     order = days.argsort()
-    return table.iloc[order], days[order]
+    return order, days[order]
 
 
 def by_entity(values: pd.Series, entities: pd.Index, what: str) -> Floats:

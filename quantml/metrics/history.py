@@ -22,7 +22,7 @@ from quantml.clock.calendar import periods_per_year as calendar_year
 from quantml.clock.periods import NEVER, Days, Floats, Mask, end_of
 from quantml.errors import InputError
 from quantml.inputs.labels import at_period_starts, frequency, index_days, is_same_index, period_keys
-from quantml.inputs.tables import aligned, complete, in_date_order
+from quantml.inputs.tables import aligned, complete, date_order, in_date_order
 from quantml.inputs.values import AnyTable, Values, column, numbers, require_between
 
 _LONGEST_BREAK = 2 * LONGEST_CLOSURE  # days
@@ -74,8 +74,20 @@ def _in_order(table: AnyTable, what: str) -> AnyTable:
     return table if pd.api.types.is_numeric_dtype(table.index) else in_date_order(table, what)[0]
 
 
-def _lined_up(inputs: Mapping[str, Values]) -> tuple[pd.DataFrame, dict[str, pd.Series]]:
-    """The inputs on the first one's rows, as they stand, and those that have dates, each on its own."""
+class _Lined(NamedTuple):
+    """Inputs on the first one's rows in date order, as input by row; and those with dates, as given."""
+
+    index: pd.Index
+    values: Floats
+    names: list[str]
+    dated: dict[str, pd.Series]
+
+    @property
+    def table(self) -> pd.DataFrame:
+        return pd.DataFrame(self.values.T, self.index, self.names, copy=False)
+
+
+def _lined_up(inputs: Mapping[str, Values]) -> _Lined:
     columns = {what: column(values, what) for what, values in inputs.items()}
     lead = next(iter(columns))
     if not columns[lead].ndim:
@@ -87,24 +99,28 @@ def _lined_up(inputs: Mapping[str, Values]) -> tuple[pd.DataFrame, dict[str, pd.
                 f"{what} is indexed by {values.index.nlevels} levels. Pass one series, indexed by date alone."
             )
     index, arrays = aligned(columns, sample=False)
-    table = _in_order(pd.DataFrame(np.array(arrays).T, index, list(columns), copy=False), lead)
-    return table, {what: values for what, values in series.items() if has_dates(values)}
+    matrix = np.array(arrays)
+    if not pd.api.types.is_numeric_dtype(index) and (order := date_order(index, lead)[0]) is not None:
+        index, matrix = index[order], matrix[:, order]
+    dated = {what: values for what, values in series.items() if has_dates(values)}
+    return _Lined(index, matrix, list(columns), dated)
 
 
-def _may_be_shut(table: pd.DataFrame, dated: Mapping[str, pd.Series]) -> bool:
+def _may_be_shut(lined: _Lined) -> bool:
     """Whether these are daily series, of which one lacks some day of the span that all cover."""
+    index, values, _, dated = lined
     if not dated:
         return False
-    is_whole = complete(list(table.to_numpy().T))
-    if is_whole.all() and all(len(series) == len(table) for series in dated.values()):
+    is_whole = complete(list(values))
+    if is_whole.all() and all(len(series) == len(index) for series in dated.values()):
         return False
     inside = first_to_last(is_whole)
     if is_whole.any() and is_whole[inside].all():
-        first, last = index_days(table.index, "returns")[inside][[0, -1]]
+        first, last = index_days(index, "returns")[inside][[0, -1]]
         days = (index_days(series.index, what) for what, series in dated.items())
         if all(np.count_nonzero((own >= first) & (own <= last)) == inside.sum() for own in days):
             return False
-    return frequency(table.index) == "D"
+    return frequency(index) == "D"
 
 
 class _Calendars(NamedTuple):
@@ -164,17 +180,27 @@ def by_period(inputs: Mapping[str, Values], *, cash: Values | None = None) -> pd
         A column per input, in date order, on the first one's labels less the days on which any is shut. NaN
         where a return is missing.
     """
-    table, dated = _lined_up(inputs if cash is None else {**inputs, "cash": cash})
-    if not _may_be_shut(table, dated):
-        return table
+    return _on_shared_dates(inputs, cash).table
+
+
+def arrays_by_period(inputs: Mapping[str, Values], *, cash: Values | None = None) -> tuple[pd.Index, Floats]:
+    """Return the labels of `by_period`, and its values as input by row, without the cost of a frame."""
+    return _on_shared_dates(inputs, cash)[:2]
+
+
+def _on_shared_dates(inputs: Mapping[str, Values], cash: Values | None) -> _Lined:
+    lined = _lined_up(inputs if cash is None else {**inputs, "cash": cash})
+    if not _may_be_shut(lined):
+        return lined
+    index, matrix, names, dated = lined
     payer = None if cash is None else "cash"
     days, values, is_shut, is_void = _calendars(dated, payer)
     is_close = ~is_shut[:, [what != payer for what in dated]].any(axis=1) & ~is_void
     earned = _compounded(values, is_shut | is_void[:, None], is_close)
-    rows = days.searchsorted(index_days(table.index, "returns"))
-    array = table.to_numpy(copy=True)
-    array[:, [what in dated for what in table.columns]] = earned[rows]
-    return pd.DataFrame(array, table.index, table.columns)[(is_close | is_void)[rows]]
+    rows = days.searchsorted(index_days(index, "returns"))
+    matrix[[what in dated for what in names]] = earned[rows].T
+    kept = (is_close | is_void)[rows]
+    return _Lined(index[kept], matrix[:, kept], names, dated)
 
 
 def _compounded(values: Floats, is_idle: Mask, is_close: Mask) -> Floats:
@@ -192,17 +218,20 @@ def over_shared_span(
     inputs: Mapping[str, Values], periods_per_year: float | None
 ) -> list[tuple[pd.Series, float]]:
     """Return each series with all its own returns in the span that all cover, and its periods in a year."""
-    table, dated = _lined_up(inputs)
-    inside = first_to_last(table.notna().all(axis=1).to_numpy())
-    if all(is_same_index(series.index, table.index) for series in dated.values()) and (
-        not dated or table[inside].notna().all(axis=None)
+    lined = _lined_up(inputs)
+    index, matrix, names, dated = lined
+    is_whole = complete(list(matrix))
+    inside = first_to_last(is_whole)
+    if all(is_same_index(series.index, index) for series in dated.values()) and (
+        not dated or is_whole[inside].all()
     ):
-        year = year_length(table.index, periods_per_year)
-        return [(values.where(inside), year) for _, values in table.items()]
+        year, spans = year_length(index, periods_per_year), np.where(inside, matrix, np.nan)
+        return [(pd.Series(span, index, name=name), year) for name, span in zip(names, spans, strict=True)]
+    table = lined.table
     own = dict(table.items()) | {what: _in_order(series, what) for what, series in dated.items()}
     aside = is_set_aside(next(iter(own.values())), table.index)
     keys = [period_keys(series.index, table.index, what, "returns") for what, series in own.items()]
-    if not _may_be_shut(table, dated):
+    if not _may_be_shut(lined):
         year, found = year_length(table.index, periods_per_year), []
         for series, (key, lead_key) in zip(own.values(), keys, strict=True):
             span = lead_key[inside]
@@ -236,18 +265,18 @@ def first_to_last(rows: Mask) -> Mask:
     return np.logical_or.accumulate(rows) & np.logical_or.accumulate(rows[::-1])[::-1]
 
 
-def traded(turnover: Values, scored: pd.Series, aside: Mask) -> float:
-    """Sum the turnover over the span of the periods marked true, with the trade that opened the very first.
+def traded(turnover: Values, index: pd.Index, scored: Mask, aside: Mask) -> float:
+    """Sum the turnover over the span of the `scored` periods, with the trade that opened the very first.
 
     Trades in periods that were set aside are left out.
     """
-    trades = by_period({"turnover": turnover})["turnover"]
-    if not (has_dates(trades) and has_dates(scored) and scored.any()):
-        return float(trades.sum())
-    ends, days = index_days(scored.index, "returns"), index_days(trades.index, "turnover")
-    freq, trade_freq = (frequency(values.index) or "D" for values in (scored, trades))
-    if freq[0] == trade_freq[0]:
-        ends, days = period_keys(scored.index, trades.index, "returns", "turnover")
+    dates, (trades,) = arrays_by_period({"turnover": turnover})
+    if pd.api.types.is_numeric_dtype(dates) or pd.api.types.is_numeric_dtype(index) or not scored.any():
+        return float(np.nansum(trades))
+    ends, days = index_days(index, "returns"), index_days(dates, "turnover")
+    freq, trade_freq = (frequency(labels) or "D" for labels in (index, dates))
+    if freq[0] == trade_freq[0] != "D":
+        ends, days = period_keys(index, dates, "returns", "turnover")
     elif at_period_starts(ends, freq):
         ends = end_of(ends, freq[0])
     first, last = np.flatnonzero(scored)[[0, -1]]
@@ -257,8 +286,8 @@ def traded(turnover: Values, scored: pd.Series, aside: Mask) -> float:
         eve = before[TradingCalendar.from_days(ends).in_week(before).argmax()]
     opening = max(days.searchsorted(eve, "right") - 1, 0)
     start = days.searchsorted(ends[first - 1], "right") if first else opening
-    counted = trades.mask(aside.take(ends.searchsorted(days), mode="clip"))
-    return float(counted.iloc[start : days.searchsorted(ends[last], "right")].sum())
+    counted = np.where(aside.take(ends.searchsorted(days), mode="clip"), 0, trades) if aside.any() else trades
+    return float(np.nansum(counted[start : days.searchsorted(ends[last], "right")]))
 
 
 def year_length(index: pd.Index, periods_per_year: float | None) -> float:

@@ -12,7 +12,15 @@ import pandas as pd
 from quantml.clock.periods import Floats, to_days, to_periods
 from quantml.errors import InputError, UnknownNameError
 from quantml.inputs.values import Columns, Values, named_columns, require_between
-from quantml.metrics.history import by_period, has_dates, is_set_aside, over_shared_span, traded, year_length
+from quantml.metrics.history import (
+    arrays_by_period,
+    by_period,
+    has_dates,
+    is_set_aside,
+    over_shared_span,
+    traded,
+    year_length,
+)
 from quantml.metrics.rows import mean, ratio
 from quantml.metrics.scoring import with_benchmark
 
@@ -34,8 +42,20 @@ def excess(
     returns: Values, over: Values, periods_per_year: float | None, what: str = "cash"
 ) -> tuple[Floats, float]:
     """Returns less another series on their shared periods, and the periods in a year."""
-    table = beside({"returns": returns}, over, what)
-    return (table["returns"] - table[what]).dropna().to_numpy(), year_length(table.index, periods_per_year)
+    over = 0.0 if over is None else over
+    inputs, cash = (
+        ({"returns": returns}, over) if what == "cash" else ({"returns": returns, what: over}, None)
+    )
+    index, (own, other) = arrays_by_period(inputs, cash=cash)
+    return _known(own - other), year_length(index, periods_per_year)
+
+
+def _known(values: Floats) -> Floats:
+    return values[~np.isnan(values)]
+
+
+def _values(returns: Values) -> Floats:
+    return _known(arrays_by_period({"returns": returns})[1][0])
 
 
 def deviation(values: Floats) -> float:
@@ -74,8 +94,13 @@ def drawdown(returns: Values) -> pd.Series:
     returns : Series or array
         Simple returns as decimals, dated in their period.
     """
-    value = wealth(returns)
-    return (value / value.cummax().clip(lower=1) - 1).rename("drawdown")
+    present = _present(returns)
+    return pd.Series(_drawdown(present.to_numpy()), present.index, name="drawdown")
+
+
+def _drawdown(values: Floats) -> Floats:
+    value = _growth(values).cumprod()
+    return value / np.maximum(np.maximum.accumulate(value), 1) - 1
 
 
 def max_drawdown(returns: Values) -> float:
@@ -91,7 +116,11 @@ def max_drawdown(returns: Values) -> float:
     >>> max_drawdown([-0.5, 0.2])
     -0.5
     """
-    return float(drawdown(returns).min())
+    return _max_drawdown(_values(returns))
+
+
+def _max_drawdown(values: Floats) -> float:
+    return float(_drawdown(values).min()) if len(values) else np.nan
 
 
 def cagr(returns: Values, *, periods_per_year: float | None = None) -> float:
@@ -109,7 +138,10 @@ def cagr(returns: Values, *, periods_per_year: float | None = None) -> float:
     >>> round(cagr([0.1, 0.1], periods_per_year=2), 4)
     0.21
     """
-    values, year = excess(returns, None, periods_per_year)
+    return _cagr(*excess(returns, None, periods_per_year))
+
+
+def _cagr(values: Floats, year: float) -> float:
     with np.errstate(divide="ignore", over="ignore"):
         return float(np.expm1(mean(np.log(_growth(values))) * year))
 
@@ -146,7 +178,10 @@ def sharpe(returns: Values, cash: Values = None, *, periods_per_year: float | No
     >>> round(sharpe(pd.Series([0.01, 0.02, 0.03], months), cash=0.01), 3)
     3.464
     """
-    values, year = excess(returns, cash, periods_per_year)
+    return _sharpe(*excess(returns, cash, periods_per_year))
+
+
+def _sharpe(values: Floats, year: float) -> float:
     return ratio(mean(values), deviation(values)) * year**0.5
 
 
@@ -162,7 +197,10 @@ def sortino(returns: Values, cash: Values = None, *, periods_per_year: float | N
     periods_per_year : float, optional
         By default, inferred from the index.
     """
-    values, year = excess(returns, cash, periods_per_year)
+    return _sortino(*excess(returns, cash, periods_per_year))
+
+
+def _sortino(values: Floats, year: float) -> float:
     return ratio(mean(values), mean(np.where(values < -_ROUNDING, values, 0) ** 2) ** 0.5) * year**0.5
 
 
@@ -187,8 +225,11 @@ def win_rate(returns: Values) -> float:
     returns : Series or array
         Simple returns as decimals, dated in their period.
     """
-    values = _present(returns).to_numpy()
-    return mean(values[values != 0] > 0)
+    return _win_rate(_values(returns))
+
+
+def _win_rate(values: Floats) -> float:
+    return ratio(np.count_nonzero(values > 0), np.count_nonzero(values))
 
 
 def value_at_risk(returns: Values, cutoff: float = 0.05) -> float:
@@ -201,8 +242,7 @@ def value_at_risk(returns: Values, cutoff: float = 0.05) -> float:
     cutoff : float, default 0.05
         The share of periods in the tail.
     """
-    require_between("cutoff", cutoff, 0, 1)
-    return float(_present(returns).quantile(cutoff))
+    return _tail(_values(returns), cutoff)[0]
 
 
 def conditional_value_at_risk(returns: Values, cutoff: float = 0.05) -> float:
@@ -215,9 +255,16 @@ def conditional_value_at_risk(returns: Values, cutoff: float = 0.05) -> float:
     cutoff : float, default 0.05
         The share of periods in the tail.
     """
+    return _tail(_values(returns), cutoff)[1]
+
+
+def _tail(values: Floats, cutoff: float) -> tuple[float, float]:
+    """The `cutoff` quantile, and the mean of the values up to it."""
     require_between("cutoff", cutoff, 0, 1)
-    values = np.sort(_present(returns).to_numpy())
-    return mean(values[: int((len(values) - 1) * cutoff) + 1])
+    if not len(values):
+        return np.nan, np.nan
+    ordered, place = np.sort(values), (len(values) - 1) * cutoff
+    return float(np.interp(place, np.arange(len(values)), ordered)), mean(ordered[: int(place) + 1])
 
 
 def beta(returns: Values, benchmark: Values, cash: Values = None) -> float:
@@ -232,8 +279,9 @@ def beta(returns: Values, benchmark: Values, cash: Values = None) -> float:
     cash : Series or float, optional
         The risk-free return of each period. It may keep another calendar than the returns.
     """
-    table = by_period({"returns": returns, "benchmark": benchmark}, cash=0.0 if cash is None else cash)
-    own, market, riskless = table.dropna().to_numpy().T
+    inputs = {"returns": returns, "benchmark": benchmark}
+    _, table = arrays_by_period(inputs, cash=0.0 if cash is None else cash)
+    own, market, riskless = table.compress(~np.isnan(table).any(axis=0), axis=1)
     own, market = own - riskless, market - riskless
     return ratio((market - mean(market)) @ (own - mean(own)), deviation(market) ** 2 * (len(market) - 1))
 
@@ -250,8 +298,7 @@ def information_ratio(returns: Values, benchmark: Values, *, periods_per_year: f
     periods_per_year : float, optional
         By default, inferred from the index.
     """
-    values, year = excess(returns, benchmark, periods_per_year, "benchmark")
-    return ratio(mean(values), deviation(values)) * year**0.5
+    return _sharpe(*excess(returns, benchmark, periods_per_year, "benchmark"))
 
 
 def monthly_table(returns: pd.Series) -> pd.DataFrame:
@@ -318,29 +365,31 @@ def return_table(
     series = over_shared_span({repr(name): values for name, values in named.items()}, periods_per_year)
     rows = []
     for name, (own, year) in zip(named, series, strict=True):
-        row = _statistics(own, cash, None if np.isnan(year) else year)
+        row, scored = _statistics(own, cash, year), ~np.isnan(own.to_numpy())
+        count = np.count_nonzero(scored)
         if benchmark is not None:
             rival = benchmark if np.ndim(benchmark) == 0 and name != "benchmark" else series[-1][0]
             row["beta"] = beta(own, rival, cash)
             row["information_ratio"] = information_ratio(own, rival, periods_per_year=periods_per_year)
         if turnover is not None:
             aside = is_set_aside(returns, own.index)
-            total = traded(trades[name], own.notna(), aside) if name in trades else np.nan
-            row["turnover"] = ratio(total * year, own.count())
-        rows.append(row | {"n": own.count()})
+            total = traded(trades[name], own.index, scored, aside) if name in trades else np.nan
+            row["turnover"] = ratio(total * year, count)
+        rows.append(row | {"n": count})
     return pd.DataFrame(rows, pd.Index(list(named), name="strategy"))
 
 
-def _statistics(returns: pd.Series, cash: Values, year: float | None) -> dict[str, float]:
-    values = returns.dropna().to_numpy()  # only cash needs their dates
+def _statistics(returns: pd.Series, cash: Values, year: float) -> dict[str, float]:
+    values, (gains, _) = _known(returns.to_numpy()), excess(returns, cash, 1)  # only cash needs their dates
+    growth, deepest, tail = _cagr(values, year), _max_drawdown(values), _tail(values, 0.05)
     return {
-        "cagr": cagr(values, periods_per_year=year),
-        "volatility": volatility(values, periods_per_year=year),
-        "sharpe": sharpe(returns, cash, periods_per_year=year),
-        "sortino": sortino(returns, cash, periods_per_year=year),
-        "max_drawdown": max_drawdown(values),
-        "calmar": calmar(values, periods_per_year=year),
-        "win_rate": win_rate(values),
-        "var_95": value_at_risk(values),
-        "cvar_95": conditional_value_at_risk(values),
+        "cagr": growth,
+        "volatility": deviation(values) * year**0.5,
+        "sharpe": _sharpe(gains, year),
+        "sortino": _sortino(gains, year),
+        "max_drawdown": deepest,
+        "calmar": ratio(growth, -deepest),
+        "win_rate": _win_rate(values),
+        "var_95": tail[0],
+        "cvar_95": tail[1],
     }

@@ -18,6 +18,8 @@ BLOCK = 2**17  # rows at a time
 
 def ratio(top: Any, bottom: Any) -> Any:
     """Return a quotient of numbers or arrays that is NaN, without a warning, where the divisor is zero."""
+    if isinstance(top, int | float) and isinstance(bottom, int | float):
+        return float(top) / float(bottom) if bottom else np.nan
     quotient = np.divide(top, np.where(np.equal(bottom, 0), np.nan, bottom))
     return quotient if np.ndim(quotient) else float(quotient)
 

@@ -142,7 +142,8 @@ def break_even_cost(gross_returns: Values, turnover: Values, benchmark: Values =
     """
     table = by_period({"gross_returns": gross_returns, "benchmark": 0.0 if benchmark is None else benchmark})
     gains = table["gross_returns"] - table["benchmark"]
-    return 1e4 * ratio(gains.sum(), traded(turnover, gains.notna(), is_set_aside(gross_returns, gains.index)))
+    aside = is_set_aside(gross_returns, gains.index)
+    return 1e4 * ratio(gains.sum(), traded(turnover, gains.index, gains.notna().to_numpy(), aside))
 
 
 def certainty_equivalent_gain(

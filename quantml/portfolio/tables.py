@@ -6,12 +6,16 @@ from quantml.clock import periods
 from quantml.clock.periods import Days, Floats
 from quantml.facts.returns import require_simple_returns
 from quantml.inputs.labels import at_period_starts, entity_positions
-from quantml.inputs.tables import Dated, dated, take
+from quantml.inputs.tables import Dated, dated, in_date_order, take
 from quantml.inputs.values import Table, require_finite
 
 
 def tidy(table: Table, what: str) -> Table:
     """Return the same Series or frame as finite floats in date order."""
+    if isinstance(table, pd.Series) and table.index.nlevels == 1 and len(table) and table.dtype == float:
+        series = in_date_order(table.copy(deep=False), what)[0]  # a frame would cost several times as much
+        require_finite(series, what)
+        return series
     frame = dated(table, what).frame
     require_finite(frame, what)
     return frame.iloc[:, 0].rename(table.name) if table.ndim == 1 else frame

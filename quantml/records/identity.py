@@ -10,7 +10,8 @@ They are of the study as built, and depend on what it does, not on how it is lai
 
 import inspect
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import MISSING, fields, is_dataclass, replace
 from functools import cache, partial
 from numbers import Real
@@ -27,6 +28,7 @@ from quantml.execution.usercode import Hasher, is_own
 from quantml.facts.table import Facts
 from quantml.features.current import CrossSection
 from quantml.features.nodes import Node, Source, reduce
+from quantml.portfolio.portfolio import Portfolio
 from quantml.portfolio.rule import Reads, reads
 from quantml.records import names
 from quantml.records.checksums import fingerprint, short
@@ -57,23 +59,36 @@ class ForecastIdentity(NamedTuple):
     forecasters: dict[str, str]
 
 
-def identify(study: Spec) -> Identity:
-    """Return the hashes of a study."""
-    digest = partial(_digest, StudyHasher())
-    priced, strategy = (digest(_settings_without(spec, *NOT_SETTINGS)) for spec in (study, unpriced(study)))
-    trials: dict[str, str] = {}
+def identify(study: Spec, hasher: Hasher | None = None) -> Identity:
+    """Return the hashes of a study. A `hasher` remembers what it has met, so nothing may change meanwhile."""
+    digest = partial(_digest, hasher or StudyHasher())
+    trials = _trials(unpriced(study), digest)
+    returns = None if study.portfolio is None else digest(study.portfolio.returns)
+    priced = digest(_settings_without(study, *NOT_SETTINGS))
+    return Identity(digest([priced, sorted(trials.items())]), trials, returns)
+
+
+def _trials(study: Spec, digest: Callable[[object], str]) -> dict[str, str]:
+    strategy, trials = digest(_settings_without(study, *NOT_SETTINGS)), dict[str, str]()
     for name, model in study.models.items():
         if isinstance(model, Average):
             model = ([trials[part] for part in model.names], _settings_without(model, "names"))
         trials[name] = digest([strategy, model])
-    returns = None if study.portfolio is None else digest(study.portfolio.returns)
-    return Identity(digest([priced, sorted(trials.items())]), trials, returns)
+    return trials
 
 
-def identify_forecasts(study: Spec) -> ForecastIdentity:
+def identify_forecasts(study: Spec, hasher: Hasher | None = None) -> ForecastIdentity:
     """Return the hashes of what a study forecasts, and how."""
-    outcomes = _digest(StudyHasher(), study.target.nodes[0])
-    return ForecastIdentity(outcomes, identify(replace(study, portfolio=None)).trials)
+    digest = partial(_digest, hasher or StudyHasher())
+    return ForecastIdentity(digest(study.target.nodes[0]), _trials(_traded_by(study, None), digest))
+
+
+def _traded_by(study: Spec, portfolio: Portfolio | None) -> Spec:
+    """The study with another portfolio. Its other settings need no second check."""
+    other = copy(study)
+    vars(other).pop("sources", None)
+    vars(other)["portfolio"] = portfolio
+    return other
 
 
 def _digest(hasher: Hasher, value: object) -> str:
@@ -92,7 +107,7 @@ def unpriced(study: Spec) -> Spec:
     }
     if reads(study.portfolio.sizing) is Reads.FORECASTS:  # then the benchmark moves no trade
         free["benchmark"] = None
-    return replace(study, portfolio=replace(study.portfolio, **free))
+    return _traded_by(study, replace(study.portfolio, **free))
 
 
 def _settings_without(value: object, *omitted: str) -> list[tuple[str, object]]:
@@ -101,18 +116,22 @@ def _settings_without(value: object, *omitted: str) -> list[tuple[str, object]]:
 
 def settings(value: Any) -> dict[str, Any]:
     """Return the fields of a dataclass or named tuple that are not at their defaults."""
-    if isinstance(value, tuple):
-        defaults = dict.fromkeys(value._fields, MISSING) | value._field_defaults  # type: ignore[attr-defined]
+    defaults = _field_defaults(Source if isinstance(value, Source) else type(value))
+    values = {name: _whole(getattr(value, name)) for name in defaults}
+    return {name: setting for name, setting in values.items() if not _is_default(setting, defaults[name])}
+
+
+@cache
+def _field_defaults(kind: Any) -> dict[str, Any]:
+    if issubclass(kind, tuple):
+        defaults = dict.fromkeys(kind._fields, MISSING) | kind._field_defaults
     else:
         defaults = {
             field.name: field.default if field.default_factory is MISSING else field.default_factory()
-            for field in fields(Source if isinstance(value, Source) else value)
-            if field.compare and not (isinstance(value, Source) and field.name in _WHERE_STORED)
+            for field in fields(kind)
+            if field.compare and not (kind is Source and field.name in _WHERE_STORED)
         }
-    values = {name: _whole(getattr(value, name)) for name in defaults}
-    return {
-        name: setting for name, setting in values.items() if not _is_default(setting, _whole(defaults[name]))
-    }
+    return {name: _whole(default) for name, default in defaults.items()}
 
 
 def _whole(value: object) -> object:
@@ -130,9 +149,9 @@ def _is_default(value: object, default: object) -> bool:
 class StudyHasher(Hasher):
     """Leaves out stored data, default settings and the paths of our modules."""
 
-    def __init__(self) -> None:
+    def __init__(self, nodes: dict[bytes, str] | None = None) -> None:
         super().__init__()
-        self._nodes: dict[bytes, str] = {}  # by key, since the features of a block share most of theirs
+        self._nodes = {} if nodes is None else nodes  # by key: a block's features and a sweep's share most
 
     def _name(self, definition: Any) -> str | None:
         if not names.is_ours(definition):
@@ -141,6 +160,8 @@ class StudyHasher(Hasher):
 
     def _describe(self, value: Any) -> Any:
         if isinstance(value, Node):
+            if value.key in self._nodes:
+                return self._nodes[value.key]
             return reduce(value, self._node, stop=lambda node: node.key in self._nodes)
         if isinstance(value, Data | Facts):
             return "data"

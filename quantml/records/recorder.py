@@ -12,6 +12,7 @@ from typing import Any
 from uuid import uuid4
 
 import numpy as np
+import pandas as pd
 
 import quantml
 from quantml.clock import periods
@@ -22,7 +23,7 @@ from quantml.errors import InputError
 from quantml.facts.store import Store
 from quantml.notes import Note, NoteKind
 from quantml.records import checksums, journal, version1
-from quantml.records.identity import Identity, identify, identify_forecasts, unpriced
+from quantml.records.identity import Identity, StudyHasher, identify, identify_forecasts, unpriced
 from quantml.records.journal import Record
 from quantml.records.runs import with_aliases
 from quantml.results.result import Result
@@ -56,9 +57,13 @@ def _has_version_1(records: Sequence[Record]) -> bool:
     return any(record["format_version"] == 1 for record in records)
 
 
-def hashes_of(study: Spec) -> Record:
-    """Return the hashes that a run's record holds. Take them first: the user's code may fill caches."""
-    return identify(study)._asdict() | identify_forecasts(study)._asdict()
+def hashes_of(study: Spec, nodes: dict[bytes, str] | None = None) -> Record:
+    """Return the hashes that a run's record holds. Take them first: the user's code may fill caches.
+
+    Studies that are hashed one after another may share a dict of `nodes`, so that each is hashed once.
+    """
+    hasher = StudyHasher(nodes)
+    return identify(study, hasher)._asdict() | identify_forecasts(study, hasher)._asdict()
 
 
 def add(
@@ -109,8 +114,14 @@ def _scores(result: Result) -> dict[str, Any]:
     tables: dict[str, Any] = {"scores": {model: {} for model in models}, "performance": {}}
     for name in tables:
         with suppress(InputError):
-            tables[name] = getattr(result, name).to_dict("index")
+            tables[name] = _by_row(getattr(result, name))
     return tables
+
+
+def _by_row(table: pd.DataFrame) -> dict[str, dict[str, Any]]:
+    """`to_dict("index")`, which takes ten times as long."""
+    names, rows = table.columns.tolist(), table.to_numpy(object).tolist()
+    return {label: dict(zip(names, row, strict=True)) for label, row in zip(table.index, rows, strict=True)}
 
 
 def _versions() -> dict[str, str]:

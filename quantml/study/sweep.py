@@ -83,7 +83,8 @@ def sweep(
     held = None if holdout is None else Holdout.starting(holdout, function, data)
     seen = (data if held is None else held.data_before).sharing()
     wholes = [_built(function, seen, setting) for setting in settings]
-    hashes = [recorder.hashes_of(own) for whole in wholes for own in whole.by_horizon().values()]
+    nodes: dict[bytes, str] = {}
+    hashes = [recorder.hashes_of(own, nodes) for whole in wholes for own in whole.by_horizon().values()]
     wholes = wholes if held is None else [held.cut(whole) for whole in wholes]
     settings, studies, wholes = map(list, zip(*_each_horizon(settings, wholes), strict=True))
     tally, earlier, started = Tally(hashes), recorder.recorded(studies[0]), datetime.now(UTC)
