@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 os.environ["QUANTML_OFFLINE"] = "1"
+os.environ.setdefault("QUANTML_CACHE_MB", "0")  # so that tests which compare two runs make both
 os.environ["MPLBACKEND"] = "Agg"
 
 

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from quantml.execution import cache
+
 _ROUNDS = 7
 _BUDGET = 4.0  # seconds after which a side is not run again
 
@@ -67,6 +69,7 @@ def measure(case: Case) -> Timing:
 
 
 def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    cache.clear()  # every timing starts with nothing to reuse
     gc.collect()
     start = time.perf_counter()
     answer = work()

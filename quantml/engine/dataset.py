@@ -15,6 +15,7 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.clock.periods import LAST_DAY, NEVER, Days, Floats, Mask
 from quantml.clock.schedules import Schedule
+from quantml.engine import reuse
 from quantml.engine.closes import Closes
 from quantml.engine.spec import Spec
 from quantml.engine.timetable import Timetable, require_days
@@ -27,7 +28,7 @@ from quantml.features.block import is_optional
 from quantml.features.expressions import Node, require_vintage, sources
 from quantml.features.feature import Feature
 from quantml.features.grid import Grid
-from quantml.features.labels import Clock, Outcome, labels, settled_until
+from quantml.features.labels import Clock, Outcome, settled_until
 from quantml.features.rivals import ForTarget
 from quantml.features.targets import Ahead
 from quantml.walkforward.rows import Rows
@@ -142,10 +143,9 @@ def build_datasets(study: Spec, timetable: Timetable | None = None) -> Iterator[
         fit_days = _benchmark_days(own, grid, outcome) if refits is None else refits
         if len(fit_days):
             require_vintage(int(fit_days[0]), *target.nodes)
+        labels = reuse.labels(target, timing, outcome, fit_days)
         vintages = None if history is None else VintageTraining(target, history)
-        rows = Rows(
-            grid.day, X, list(study.features), index, labels(outcome, target.nodes, fit_days), vintages
-        )
+        rows = Rows(grid.day, X, list(study.features), index, labels, vintages)
         overlap = target.decisions, settled, target.is_timed_by_releases
         yield own, Dataset(grid, rows, given, outcome, fit_days, start, timetable, notes, *overlap)
 
@@ -186,7 +186,7 @@ def _history(study: Spec) -> FeatureHistory | None:
 
 def outcome_of(study: Spec, timing: Clock) -> Outcome:
     """The target's outcome on some rows, with the values of the release that the study is scored on."""
-    outcome = study.target.outcome(timing).kept()
+    outcome = reuse.outcome(study.target, timing)
     if study.release is None:
         return outcome
     released = study.target.outcome(replace(timing, release=study.release))
@@ -222,7 +222,7 @@ def read_rows(
     names = [*study.features, *study.given]
     nodes = [*(feature.node for feature in study.features.values()), *study.given.values()]
     grid = sample(study, days, dict(zip(names, nodes, strict=True)), timetable)
-    values = expressions.read_matrix(nodes, grid, study.dtype)
+    values = reuse.features(nodes, grid, study.dtype)
     present = _has_values(values, grid)
     present[[isinstance(node, ForTarget) for node in nodes]] = True  # a rival's short record costs no rows
     members = [column for column, node in enumerate(nodes[: len(study.features)]) if is_optional(node)]

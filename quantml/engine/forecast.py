@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from quantml.clock.periods import NEVER
-from quantml.engine import quantiles
+from quantml.engine import quantiles, reuse
 from quantml.engine.dataset import Dataset
 from quantml.engine.forecasters import Average, raw_signals
 from quantml.engine.spec import Spec
@@ -62,7 +62,9 @@ def forecast(
     for name, model in study.estimators.items():
         walk = partial(run_quantiles, study.levels) if fits_quantiles(study, name) else loop.run
         try:
-            runs[name] = walk(model, dataset.rows, dataset.fit_days, label=name, **settings, **execution)
+            runs[name] = reuse.fits(
+                walk, model, dataset.rows, dataset.fit_days, label=name, **settings, **execution
+            )
         except Exception as error:
             error.add_note(f"In the model {name!r}.")
             raise

@@ -12,6 +12,7 @@ import pandas as pd
 
 from quantml.clock import periods
 from quantml.clock.periods import NEVER, Days, Floats
+from quantml.engine import reuse
 from quantml.engine.dataset import Dataset
 from quantml.engine.spec import Spec
 from quantml.engine.vintage_training import forecast_periods
@@ -127,6 +128,12 @@ def fit_on(study: Spec, name: str, fit_day: int) -> VintageFit:
 
 def vintage_forecasts(study: Spec, dataset: Dataset, name: str, n_jobs: int | None = None) -> Floats:
     """A vintage model's forecast on each of the dataset's forecast rows; NaN on those that are not wanted."""
+    days = dataset.grid.day[dataset.start :]
+    inputs = study.models[name], study.target, VintageReader.of(study), days, dataset.fit_days, dataset.wanted
+    return reuse.made(inputs, 8 * len(days), partial(_walk_forward, study, dataset, name, n_jobs))
+
+
+def _walk_forward(study: Spec, dataset: Dataset, name: str, n_jobs: int | None) -> Floats:
     days = dataset.grid.day[dataset.start :]
     rows = np.arange(len(days)) if dataset.wanted is None else np.flatnonzero(np.isin(days, dataset.wanted))
     fit_days = dataset.fit_days[np.searchsorted(dataset.fit_days, days[rows], side="right") - 1]

@@ -97,7 +97,7 @@ def variables(function: FunctionType) -> dict[str, Any]:
 def module_members(function: FunctionType) -> dict[str, Any]:
     """By dotted name, what a function can reach in the user's modules that it reads or imports."""
     names, pending = set(names_in(function.__code__)), list(variables(function).values())
-    for name in _operands(function.__code__, "IMPORT_NAME"):
+    for name in imports_in(function.__code__):
         for path in (name, f"{function.__globals__.get('__package__')}.{name}".rstrip(".")):  # or relative
             with suppress(ImportError, ValueError):
                 pending += [importlib.import_module(path), sys.modules[path.partition(".")[0]]]
@@ -117,6 +117,11 @@ def module_members(function: FunctionType) -> dict[str, Any]:
 def names_in(code: CodeType) -> list[str]:
     """The global and attribute names that code uses, at any depth."""
     return [name for inner in nested_code(code) for name in inner.co_names]
+
+
+def imports_in(code: CodeType) -> list[str]:
+    """The modules that code imports, at any depth."""
+    return _operands(code, "IMPORT_NAME")
 
 
 def _operands(code: CodeType, *operations: str) -> list[str]:

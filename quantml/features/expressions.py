@@ -42,6 +42,7 @@ __all__ = [
     "readings",
     "require_vintage",
     "sources",
+    "walk",
     "with_sources",
 ]
 

@@ -16,6 +16,7 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.data import STAND_IN, Data
 from quantml.errors import InputError
+from quantml.execution.cache import Trust, trusting
 from quantml.facts.build import stack
 from quantml.facts.merge import merge, overwrite
 from quantml.facts.store import Change, Store
@@ -50,7 +51,8 @@ class Build:
         """Yield the sandbox of `data`. Any store that is opened meanwhile is a sandbox too."""
         build, stand_in = _current.set(self), STAND_IN.set(Sandbox)
         try:
-            yield Sandbox.over(data)
+            with trusting(Trust.NONE):  # or a study that is run inside would not be seen to read values
+                yield Sandbox.over(data)
         finally:
             _current.reset(build)
             STAND_IN.reset(stand_in)

@@ -28,6 +28,7 @@ from quantml.engine.dataset import build_datasets
 from quantml.engine.spec import Spec
 from quantml.engine.timetable import as_seen
 from quantml.errors import InputError, require_count
+from quantml.execution.cache import Trust, trusting
 from quantml.execution.progress import progress
 from quantml.portfolio.rule import is_users_code, nested
 from quantml.proof.audit import escapes
@@ -89,7 +90,12 @@ def audit(
     require_count("cuts", cuts)
     if dates is not None:
         require_count("dates", dates)
-    with rebuilder(study, data) as builder, warnings.catch_warnings(action="ignore"):
+    # The user's own code is what is under test, so it always runs.
+    with (
+        rebuilder(study, data) as builder,
+        warnings.catch_warnings(action="ignore"),
+        trusting(Trust.LIBRARIES),
+    ):
         with escapes.watching() as opened:
             full, build = builder.first()
             reads = build.has_read or bool(build.added)
@@ -206,7 +212,8 @@ class _Auditor:
         """The leaks at the first cut that shows the same ones twice."""
         for cut in cuts.tolist():
             if leaks := self._compare_at(cut, compare):
-                again = self._compare_at(cut, compare)
+                with trusting(Trust.NONE):
+                    again = self._compare_at(cut, compare)
                 self._doubt_chance([leak for leak in leaks if leak not in again])
                 if leaks := [leak for leak in leaks if leak in again]:
                     return leaks
