@@ -261,7 +261,8 @@ class _Layout:
     def packed(self, values: Floats) -> Floats:
         if not len(self.period):  # operators need a column to work on
             return np.full((len(values), 1), np.nan)
-        return values if self.open is None else windows.moved(values, self.open, self._front)
+        # Nothing reads past a line's end, and windows are quicker if they find no gap there.
+        return values if self.open is None else windows.moved(values, self.open, self._front, fill=1)
 
     def block(self, values: Floats) -> Block:
         if self.open is None or not len(self.period):

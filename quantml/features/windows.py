@@ -1,6 +1,6 @@
 """Statistics over trailing windows and slower periods, along the last axis of a matrix."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import bottleneck as bn
@@ -47,9 +47,9 @@ def fronts(is_open: Mask) -> Mask:
     return np.arange(max(counts.max(initial=0), 1)) < counts
 
 
-def moved(values: Floats, origin: Mask, destination: Mask) -> Floats:
-    """A matrix that has, in order, the marked cells of another, and gaps elsewhere."""
-    out = np.full(destination.shape, np.nan)
+def moved(values: Floats, origin: Mask, destination: Mask, fill: float = np.nan) -> Floats:
+    """A matrix that has, in order, the marked cells of another, and `fill` elsewhere."""
+    out = np.full(destination.shape, fill, np.float64)
     out[destination] = np.broadcast_to(values, origin.shape)[origin]
     return out
 
@@ -86,16 +86,32 @@ def rolling(wanted: Sequence[Window], *inputs: Floats) -> list[Floats]:
         own = [window for window in wanted if window.is_doubled and window.allows_gaps == allows_gaps]
         found |= {window: np.empty(matrices[0].shape) for window in own if len(chunks) != 1}
         for rows in chunks if own else ():
-            longest = max(window.n for window in own) if allows_gaps else None
-            trailing = Trailing(*(matrix[rows] for matrix in matrices), longest=longest)
-            for window in own:
-                least = 1 if window.stat == "count" else window.min_periods
-                values = trailing.statistic(window.stat, window.n, least, **dict(window.options))
+            for window, values in zip(own, _doubled(own, [matrix[rows] for matrix in matrices]), strict=True):
                 if len(chunks) == 1:
                     found[window] = values
                 else:
                     found[window][rows] = values
     return [found[window] for window in wanted]
+
+
+def _doubled(wanted: list[Window], matrices: list[Floats]) -> Iterator[Floats]:
+    """Windows that all allow gaps, or none. Gaps are costly, so columns after the last are spared."""
+    count, longest, head = matrices[0].shape[1], max(window.n for window in wanted), 0
+    if wanted[0].allows_gaps:
+        gaps = np.flatnonzero(np.isnan(sum(matrices)).any(axis=0))
+        head = int(gaps.max(initial=0)) + longest
+        head = head if 2 * head < count else count
+    gappy = Trailing(*(matrix[:, :head] for matrix in matrices), longest=longest) if head else None
+    whole = Trailing(*matrices) if head < count or not head else None
+    for stat, n, min_periods, options in wanted:
+        values = (
+            np.empty(matrices[0].shape) if whole is None else whole.statistic(stat, n, n, **dict(options))
+        )
+        if gappy is not None:
+            values[:, :head] = gappy.statistic(
+                stat, n, 1 if stat == "count" else min_periods, **dict(options)
+            )
+        yield values
 
 
 def _by_library(window: Window, values: Floats) -> Floats:

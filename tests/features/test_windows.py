@@ -61,6 +61,17 @@ def test_each_statistic_follows_its_definition_through_gaps_and_ties(stat):
         np.testing.assert_allclose(found, expected, atol=1e-10)
 
 
+@pytest.mark.parametrize("stat", ["mean", "count", "std", "argmax", "decay", "slope"])
+def test_a_result_depends_on_its_own_window_alone_to_the_last_bit(stat):
+    values = np.random.default_rng(0).normal(size=(2, 90))
+    values[0, 3] = np.nan
+    window = windows.Window(stat, 7, 3, OPTIONS.get(stat, ()))
+    [expected], [later] = windows.rolling([window], values), windows.rolling([window], values[:, 31:])
+    np.testing.assert_array_equal(later[:, 6:], expected[:, 37:])
+    values[1, -1] = np.nan
+    np.testing.assert_array_equal(windows.rolling([window], values)[0][:, :-1], expected[:, :-1])
+
+
 def test_a_constant_window_has_no_variance_whatever_came_before():
     values = np.array([[1e9, -3e7, 0.1, 0.1, 0.1, 0.1, 0.1]])
     assert windows.rolling([windows.Window("var", 5, 5, (("ddof", 1),))], values)[0][0, -1] == 0
