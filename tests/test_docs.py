@@ -19,6 +19,8 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob(
 # A block that needs an account, the network or another package says so in a comment on the line above it.
 BLOCK = re.compile(r"^(<!--[^\n]*-->\n)?```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
+CALLS = re.compile(r"^\| Method \| Call \|\n.*\n((?:\|.*\n)+)", re.MULTILINE)
+
 
 def statements(text):
     """A page's examples as Python: a command becomes a call of `shell`, and a file one of `save`."""
@@ -33,6 +35,8 @@ def statements(text):
             yield from (f"shell({line!r})" for line in re.findall(r"^\$ (.*)", body, re.MULTILINE))
         elif language in ("sh", "bash", "shell") or body.startswith("quantml "):
             yield from (f"shell({line!r})" for line in body.splitlines())
+    for row in "".join(CALLS.findall(text)).splitlines():  # a table's calls follow the page's blocks
+        yield re.fullmatch(r"\|.*\| `([^`]+)` \|", row)[1]
 
 
 def shell(line):
