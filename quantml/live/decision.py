@@ -172,7 +172,8 @@ def _decisions_needed(study: Spec) -> int | None:
     """How many of the last decisions must be forecast; None for all."""
     if any(isinstance(model, Average) and model.how == "discounted" for model in study.models.values()):
         return None
-    if study.levels and not all(fits_quantiles(study, name) for name in study.fitted_models):
+    own = (name for name, model in study.models.items() if not isinstance(model, Average))
+    if study.levels and (study.benchmark is not None or not all(fits_quantiles(study, name) for name in own)):
         return None  # a point forecast's quantiles come from all its past errors
     earlier = 0 if study.portfolio is None else lookback(study.portfolio.sizing)
     return None if earlier is None else max(earlier + 1, 2)

@@ -85,7 +85,7 @@ def takes_quantiles(model: object) -> bool:
 def shared_quantiles(models: Mapping[str, object]) -> tuple[float, ...]:
     """The quantiles that all of these models are set to; none if none has a quantile loss."""
     for model in filter(is_estimator, models.values()):
-        require_unsearched(model)
+        require_definite(model)
     own = {name: own_quantiles(model) if has_quantile_loss(model) else () for name, model in models.items()}
     if len(set(own.values())) > 1:
         listed = sorted({level for levels in own.values() for level in levels})
@@ -100,9 +100,9 @@ def shared_quantiles(models: Mapping[str, object]) -> tuple[float, ...]:
 
 
 def own_quantiles(model: object) -> tuple[float, ...]:
-    """The quantiles that a model with a quantile loss is set to, in rising order."""
+    """The quantiles that the model's estimators with a quantile loss are set to, in rising order."""
     found = set()
-    for step in _last_steps(model):
+    for step in filter(_quantile_setting, _last_steps(model)):
         name = _quantile_setting(step)
         value = _settings(step).get(name)
         if name in _LOSS_SETTINGS:  # CatBoost's "Quantile:alpha=0.05"
@@ -117,7 +117,7 @@ def own_quantiles(model: object) -> tuple[float, ...]:
 
 def at_quantile(model: BaseEstimator, level: float) -> BaseEstimator:
     """An unfitted copy for one quantile, whose searches score by that quantile's pinball loss."""
-    require_unsearched(model)
+    require_definite(model)
     model = clone(model)
     for step in _last_steps(model):
         name = _quantile_setting(step)
@@ -137,8 +137,13 @@ def pinball_scorer(level: float) -> Any:
     return make_scorer(mean_pinball_loss, alpha=level, greater_is_better=False)
 
 
-def require_unsearched(model: BaseEstimator) -> None:
-    """Refuse a grid that would choose which quantile is forecast, or whether one is."""
+def require_definite(model: BaseEstimator) -> None:
+    """Refuse a grid or a blend that leaves open which quantile is forecast, or whether one is."""
+    if not all(map(_quantile_setting, _last_steps(model))) and set(own_quantiles(model)) - {0.5}:
+        raise InputError(
+            f"The model mixes estimators of the quantiles {list(own_quantiles(model))} with others of the "
+            "mean, so its forecast is neither. Give all of them a quantile loss, or none."
+        )
     for search in filter(grids, parts(model)):
         names = {_quantile_setting(step) for step in _last_steps(search)}
         for path, values in (item for grid in grids(search) for item in grid.items()):
@@ -156,7 +161,7 @@ def _last_steps(model: Any) -> Iterator[BaseEstimator]:
         return
     if isinstance(model, Pipeline):
         yield from _last_steps(model.steps[-1][1] if model.steps else None)
-    elif _quantile_setting(model):
+    elif _quantile_setting(model) or hasattr(model, "init"):  # boosting only starts from its `init`
         yield model
     else:
         inner = [model.final_estimator] if hasattr(model, "final_estimator") else children(model)

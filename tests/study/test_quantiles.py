@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from pytest import approx
 from scipy.stats import norm
 from sklearn.dummy import DummyRegressor
-from sklearn.ensemble import GradientBoostingRegressor, HistGradientBoostingRegressor
+from sklearn.ensemble import GradientBoostingRegressor, HistGradientBoostingRegressor, VotingRegressor
 from sklearn.feature_selection import SelectFromModel
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression, QuantileRegressor, Ridge
@@ -179,7 +179,10 @@ def test_a_quantile_estimator_is_judged_at_its_own_quantile_unasked(data):
     assert result.quantiles == (0.1,) and "oos_r2" not in result.scores
     assert result.scores.loc["low", "pinball_skill"] > 0.2
     assert has_quantile_loss(DummyRegressor(strategy="quantile", quantile=0.1))
-    means = GradientBoostingRegressor(), make_pipeline(SelectFromModel(QuantileRegressor()), Ridge())
+    means = (
+        GradientBoostingRegressor(init=QuantileRegressor()),
+        make_pipeline(SelectFromModel(QuantileRegressor()), Ridge()),
+    )
     assert not any(map(has_quantile_loss, means))
 
 
@@ -200,6 +203,9 @@ def test_what_has_no_quantiles_is_refused(data):
         "trades the median": {"portfolio": portfolio, "quantiles": [0.05, 0.95]},
         "999 errors": {"quantiles": [0.001]},
         r"Pass quantiles=\[0.5\]": {"quantiles": None},
+        "mixes": {
+            "models": {"blend": VotingRegressor([("a", Ridge()), ("b", QuantileRegressor(quantile=0.1))])}
+        },
         "choose what is forecast": {"models": {"qr": qm.model("quantile", "regression", quantile=LEVELS)}},
     }.items():
         with pytest.raises(InputError, match=message):
@@ -260,6 +266,14 @@ def test_predict_equals_the_backtest_and_its_parts_add_up(data):
     assert today.drivers["z"]["given"].tolist() == approx([0, 0, 0])
     assert today.change["previous"].to_dict() == approx(result.forecasts.loc["2010-11-30"].to_dict())
     assert list(json.loads(today.to_json())["forecasts"]["all"]) == ["0.1", "0.5", "0.9"]
+
+
+def test_predict_gives_a_given_forecast_all_its_past_errors(data):
+    def given(data):
+        return study(data, models={"qr": qm.models.LinearQuantile(), "given": qm.Forecast(data["t/x"])})
+
+    expected = given(data).run().forecasts.loc["2012-06-30"]
+    assert qm.predict(given, data, as_of="2012-06-30").forecasts.tolist() == approx(expected.tolist())
 
 
 def test_live_forecasts_are_scored_by_pinball_loss(data, monkeypatch):
