@@ -70,9 +70,10 @@ def quantile_notes(study: Spec, by_model: Mapping[str, Forecasts]) -> Iterator[N
     points = [name for name, own in by_model.items() if own.point is not None]
     text = (
         "A point forecast, plus the quantiles of its out-of-sample errors as known at each fit. It has none "
-        f"until {quantiles.errors_needed(study.levels):,} errors are known."
+        f"until {quantiles.errors_needed(study.levels):,} errors from {quantiles.FEWEST_DATES} dates are "
+        "known."
     )
     for name in points + ["benchmark"] * (study.benchmark is not None):
         yield Note(NoteKind.FIT, text, name)
     if study.portfolio is not None:
-        yield Note(NoteKind.FIT, "The portfolio trades each model's median.")
+        yield Note(NoteKind.FIT, "The portfolio trades each model's median, and holds nothing without one.")

@@ -192,7 +192,8 @@ def drivers(now: Forecaster, forecasts: pd.DataFrame) -> pd.DataFrame:
     table = _long([base, *now.names], [value(frozenset()), *effects / len(orders)], forecasts)
     if not now.study.vintage_models:
         return table
-    table = table.drop(list(now.study.vintage_models))  # they read no row, so `news` explains them
+    # They read no row, so `news` explains them.
+    table = table[~table.index.isin(list(now.study.vintage_models), level=0)]
     return table.drop(columns=[name for name in now.vintage_names if not table[name].any()])
 
 

@@ -57,7 +57,7 @@ class QuantileEvaluation(ForecastEvaluation):
         return pd.concat(tables, names=["quantile"])
 
     @property
-    def intervals(self) -> NoReturn:  # type: ignore[override]
+    def intervals(self) -> NoReturn:
         raise InputError("These intervals are of the AUC, which quantiles lack. See result.luck.forecasts.")
 
     def _score(self, outcomes: pd.Series, forecasts: pd.DataFrame, benchmark: pd.DataFrame) -> pd.DataFrame:

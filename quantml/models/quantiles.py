@@ -7,14 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin, clone, is_regressor
-from sklearn.metrics import make_scorer, mean_pinball_loss
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from quantml.errors import InputError
-from quantml.models.boosting import XGBoostRegressor
 from quantml.models.estimators import Matrix, Vector, children, grids, is_estimator, parts, settings_of
-from quantml.models.validation import row_weights
 
 _LOSS_SETTINGS = ("loss", "strategy", "objective", "loss_function")
 _XGBOOST_LOSS = "reg:quantileerror"
@@ -46,6 +43,8 @@ class LinearQuantile(RegressorMixin, BaseEstimator):
     def fit(self, X: Matrix, y: Vector, sample_weight: Vector | None = None) -> Self:
         """Fit on all rows."""
         from scipy.optimize import linprog
+
+        from quantml.models.validation import row_weights  # every run imports this module, and few need it
 
         if not (0 < self.quantile < 1 and self.alpha >= 0):
             raise InputError(f"{self!r} needs a quantile between 0 and 1, and an alpha from 0 up.")
@@ -121,7 +120,7 @@ def at_quantile(model: BaseEstimator, level: float) -> BaseEstimator:
     model = clone(model)
     for step in _last_steps(model):
         name = _quantile_setting(step)
-        if isinstance(step, XGBoostRegressor):
+        if hasattr(step, "booster_params"):
             loss = {"objective": _XGBOOST_LOSS, "quantile_alpha": level}
             step.set_params(booster_params=(step.booster_params or {}) | loss)
         else:
@@ -134,6 +133,8 @@ def at_quantile(model: BaseEstimator, level: float) -> BaseEstimator:
 
 def pinball_scorer(level: float) -> Any:
     """The `scoring` of a search for this quantile."""
+    from sklearn.metrics import make_scorer, mean_pinball_loss
+
     return make_scorer(mean_pinball_loss, alpha=level, greater_is_better=False)
 
 
@@ -174,7 +175,7 @@ def _settings(step: BaseEstimator) -> dict[str, Any]:
 
 
 def _has_open_loss(step: BaseEstimator) -> bool:
-    return isinstance(step, XGBoostRegressor) and "objective" not in _settings(step)
+    return hasattr(step, "booster_params") and is_regressor(step) and "objective" not in _settings(step)
 
 
 def _quantile_setting(step: BaseEstimator) -> str:

@@ -285,3 +285,22 @@ def test_the_real_time_sahm_rule_calls_each_recession_months_after_it_began(refe
         {}, qm.ahead(data["nber/recession"], n, how), models, qm.month_ends("1977", "2022")
     ).run()
     assert result.luck.episodes()["lead"].tolist() == [-3, -4, -4, -3, -4, -2]
+
+
+def test_the_report_judges_the_trading_at_each_horizon(tmp_path):
+    market = qm.Data()["sample/Mkt"]
+    target, portfolio = qm.forward_return(market, [1, 3]), qm.Portfolio(market, qm.sizing.Switch())
+    for signal, wins in ((market.compound(12), 2), (-market.compound(12), 0)):
+        results = qm.Study(
+            {},
+            target,
+            {"trend": signal},
+            qm.month_ends("2000", "2012"),
+            portfolio=portfolio,
+            fill="same_close",
+        ).run()
+        cagr = results.performance["cagr"].unstack()
+        assert (cagr["trend"] > cagr["benchmark"]).sum() == wins
+        page = results.report(tmp_path / "report.html").read_text()
+        assert f"Trading on the best forecasts beat its benchmark at {wins} of 2 horizons" in page
+        assert f"Horizon 3: Trading on trend {'beat' if wins else 'lost to'} buy-and-hold" in page

@@ -204,7 +204,8 @@ def test_what_has_no_quantiles_is_refused(data):
         "999 errors": {"quantiles": [0.001]},
         r"Pass quantiles=\[0.5\]": {"quantiles": None},
         "mixes": {
-            "models": {"blend": VotingRegressor([("a", Ridge()), ("b", QuantileRegressor(quantile=0.1))])}
+            "quantiles": None,
+            "models": {"blend": VotingRegressor([("a", Ridge()), ("b", QuantileRegressor(quantile=0.1))])},
         },
         "choose what is forecast": {"models": {"qr": qm.model("quantile", "regression", quantile=LEVELS)}},
     }.items():
