@@ -21,19 +21,19 @@ from quantml.features.nodes import Node, Source, sources
 from quantml.inputs.labels import entity_positions
 
 _CASH_VOLATILITY = 0.02  # a year
-_stored: WeakKeyDictionary[Facts, Facts | None] = WeakKeyDictionary()  # the opens, by their returns
+_read: WeakKeyDictionary[Source, Source] = WeakKeyDictionary()  # the opens, by their returns
 
 
 def opens_of(returns: Source) -> Source | None:
     """The open ratios that are stored beside some returns, seen as those are. They are read once."""
-    if returns.read_opens is None:
-        return None
-    if returns.stored not in _stored:
-        _stored[returns.stored] = returns.read_opens()
-    if (facts := _stored[returns.stored]) is None:
-        return None
-    name = (returns.panel or returns.name).removesuffix("returns") + "open_ratio"
-    return replace(returns, name=name, stored=facts, exits=None, panel=None, read_opens=None)
+    if (
+        returns not in _read
+        and returns.read_opens is not None
+        and (facts := returns.read_opens()) is not None
+    ):
+        name = (returns.panel or returns.name).removesuffix("returns") + "open_ratio"
+        _read[returns] = replace(returns, name=name, stored=facts, exits=None, panel=None, read_opens=None)
+    return _read.get(returns)
 
 
 def open_sources(*nodes: Node) -> list[Source]:
@@ -102,8 +102,20 @@ def _ratios(node: Node, ends: np.ndarray, day: int) -> Floats:
         )
         ours = (asset >= 0) & np.isin(last, ends)
         left = np.where(exits.value > -1, 1 + exits.value, np.nan)
+        if node.lens is not None:  # which may have taken the loss out of the returns again
+            seen, stored = (_growth(facts, exits, last) for facts in (node.facts, node.stored))
+            left *= seen / np.where(stored > 0, stored, np.nan)
         ratios[asset[ours], np.searchsorted(ends, last[ours])] /= left[ours]
     return ratios
+
+
+def _growth(returns: Facts, exits: Facts, last: np.ndarray) -> Floats:
+    """One plus the return of each delisting's entity, in its last period."""
+    assert returns.entities is not None
+    assert exits.entities is not None
+    return 1 + returns.lookup(
+        entity_positions(returns.entities, exits.entities)[exits.entity], last, LAST_DAY
+    )
 
 
 def accrued(market: Market, what: str) -> Floats:

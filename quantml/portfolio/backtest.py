@@ -175,6 +175,8 @@ def backtest(
         halted,
         buffer,
     )
+    if open_ratio is not None and fill is None:
+        raise InputError("open_ratio= serves fills at the open. Pass fill='next_open' too.")
     decisions = Decisions.of(weights)
     data = MarketData.from_table(returns, "returns", decisions.days, exits)
     convention, interest = resolve_fill(fill, data.freq), np.zeros(len(data.days))

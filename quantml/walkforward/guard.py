@@ -21,9 +21,9 @@ from quantml.errors import InputError, LookAheadError
 from quantml.models import compat
 from quantml.models.batches import is_row_wise, is_step, plain_settings
 from quantml.models.compat import is_a, overridden
+from quantml.models.epochs import stopping_on_purpose
 from quantml.models.estimators import Matrix, Vector, children, grids, is_ours, parts
 from quantml.models.forward import Fold
-from quantml.models.networks import stopping_on_purpose
 from quantml.models.ranking import rank_scoring
 from quantml.models.validation import row_dates
 from quantml.walkforward import stopping

@@ -13,9 +13,9 @@ from sklearn.base import BaseEstimator
 from quantml.clock.periods import Days
 from quantml.models import compat
 from quantml.models.compat import is_a, take_rows
+from quantml.models.epochs import best_epochs, for_epochs
 from quantml.models.estimators import Matrix, Vector
 from quantml.models.forward import Fold
-from quantml.models.networks import best_epochs, for_epochs
 from quantml.walkforward.rankers import grouped
 
 Settings = dict[str, Any]

@@ -1,5 +1,6 @@
 """Fills at the next open, against a ledger of shares that knows only open and close prices."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.linear_model import Ridge
 import quantml as qm
 from quantml import sizing
 from quantml.errors import InputError
+from quantml.proof.hindsight.shortcuts import LookAheadView
 
 DAYS = pd.bdate_range("2021-03-01", periods=70)
 
@@ -118,6 +120,15 @@ def test_a_delisting_comes_after_the_open_for_labels_and_trades(tmp_path):
     data.add("us/open_ratio", (returns * 0 + 1).assign(B=[1, 1, 1, 1.04 / 1.1, np.nan, np.nan]), kind="price")
     labels = outcomes(data["us/returns"], DAYS[1:4]).unstack()["B"]
     assert labels.iloc[:2].tolist() == pytest.approx([0.04, 0.55 / 1.04 - 1])
+    lossless = qm.Feature(
+        replace(
+            data["us/returns"].node,
+            lens=LookAheadView(99_999, exits={"us/returns": data.source("us/loss").facts}),
+        )
+    )
+    assert outcomes(lossless, DAYS[1:4]).unstack()["B"].iloc[:2].tolist() == pytest.approx(
+        [0.04, 1.1 / 1.04 - 1]
+    )
     for weights, earned in [([1, 0], 0.04), ([0, 1], 0.55 / 1.04 - 1)]:
         table = pd.DataFrame({"A": 0.0, "B": weights}, DAYS[1:3], dtype=float)
         result = qm.Portfolio(data["us/returns"], lambda scores: scores).run(table, fill="next_open")
@@ -174,6 +185,12 @@ def test_what_has_no_opens_is_refused(tmp_path):
     data.add("other/returns", closes["A"].pct_change().dropna(), kind="returns")
     with pytest.raises(InputError, match="Import bars that have an Open column"):
         outcomes(data["other/returns"], DAYS[4::5])
+    data.add("mine/returns", closes["A"].pct_change().dropna(), kind="returns")
+    mine = data["mine/returns"]
+    with pytest.raises(InputError, match="P/open_ratio beside"):
+        outcomes(mine, DAYS[4::5])
+    data.add("mine/open_ratio", opens["A"] / closes["A"], kind="price")
+    np.testing.assert_allclose(outcomes(mine, DAYS[4::5]), outcomes(data["us/returns"]["A"], DAYS[4::5]))
     with pytest.raises(InputError, match="Trade the stored returns themselves"):
         outcomes(2 * data["us/returns"], DAYS[4::5])
     with pytest.raises(InputError, match="moves too much to be cash"):
@@ -202,6 +219,7 @@ def test_a_study_at_the_open_is_saved_audited_and_predicted(tmp_path):
     pd.testing.assert_frame_equal(
         *(qm.metrics.attribution(one, "leg") for one in (fresh, loaded)), check_freq=False
     )
+    assert "at the open after the decision" in result.report(tmp_path / "page.html").read_text()
     assert "us/open_ratio" in [source.name for source in study(data).sources]
     assert qm.audit(study, data).passed
     assert "same-close fills" in str(qm.hindsight(study, data))
