@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import quantml as qm
-from quantml.report import style
+from quantml.figures import style
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,8 @@ _TIMINGS = {
 
 
 def list_names(data: DataOption = None) -> None:
-    """List what the store holds."""
+    """List what the store holds, and the built-in names."""
+    from quantml.sources import built_in
     from quantml.text import text_table
 
     store = open_data(data)
@@ -31,7 +32,7 @@ def list_names(data: DataOption = None) -> None:
         print(text_table(summary.rename_axis(None), width=None, max_chars=None))
     else:
         print(f"The store {store.path} is empty. Fill it with `quantml import FILE` or `quantml fetch NAME`.")
-    print("\nBuilt in: nber/recession, sample/* (real series) and sim/* (a simulated market).")
+    print(f"\n{built_in.listing()}")
 
 
 def show(

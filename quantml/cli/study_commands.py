@@ -107,7 +107,9 @@ def audit(
 
 def hindsight(
     file: StudyFile,
-    out: Annotated[Path | None, option("--out", "DIR", "Write the table and a figure here.")] = None,
+    out: Annotated[
+        Path | None, option("--out", "DIR", "Write the table, a figure and an HTML page here.")
+    ] = None,
     shortcut: Annotated[
         list[str] | None,
         option("--shortcut", "NAME", "Take only this shortcut, such as 'revised data'. May be repeated."),
@@ -125,7 +127,7 @@ def hindsight(
         result = quantml.hindsight(file, open_data(data, as_of), shortcuts=shortcut or None, n_jobs=jobs)
     print(result)
     if out is not None:
-        print(f"\nWrote {' and '.join(map(str, result.save(out)))}")
+        print(f"\nWrote {', '.join(map(str, result.save(out)))}")
 
 
 def predict(

@@ -21,7 +21,7 @@ from quantml.engine.horizons import Horizon, naming, never_falling, rearranged
 from quantml.engine.quantiles import quantile_notes, require_enough_errors
 from quantml.engine.spec import Spec
 from quantml.engine.timetable import as_seen
-from quantml.engine.trading import trade
+from quantml.engine.trading import sort_groups, trade
 from quantml.features.feature import Feature
 from quantml.features.outcomes import first_released
 from quantml.results.periods import RowPeriods
@@ -120,6 +120,8 @@ def conclude(study: Spec, dataset: Dataset, forecasts: ModelForecasts) -> Result
         runs=forecasts.runs,
         benchmark_text=_benchmark_text(study),
         spells=_spells(study),
+        sort_groups=sort_groups(study, next(iter(forecasts.by_model.values())).grid),
+        is_return=study.target.is_return,
         row_periods=row_periods,
     )
 

@@ -5,7 +5,9 @@ import pandas as pd
 from quantml.clock.periods import Days
 from quantml.engine.dataset import Dataset
 from quantml.engine.spec import Spec
+from quantml.features.grid import Grid
 from quantml.portfolio.portfolio import Trader
+from quantml.portfolio.ranking import LongOnly, TopN
 from quantml.portfolio.result import Backtest
 from quantml.portfolio.rule import Reads, reads
 from quantml.portfolio.stepping import Books
@@ -39,6 +41,17 @@ def trade(
     trader = _trader(study, dataset, grid.days)
     backtests = {name: trader.run(_weights(trader, forecasts)) for name, forecasts in by_model.items()}
     return backtests, trader.hold_rows(grid)
+
+
+def sort_groups(study: Spec, grid: Grid) -> int:
+    """Return how many quantiles figures should show, so that the top one is what the portfolio buys."""
+    rule: object = study.portfolio and study.portfolio.sizing
+    while hasattr(rule, "rule"):  # one that adjusts another
+        rule = rule.rule
+    if isinstance(rule, LongOnly):
+        return int(rule.quantiles)
+    groups = round(len(grid) / max(len(grid.days), 1) / rule.n) if isinstance(rule, TopN) else 0
+    return groups if 2 <= groups <= 20 else 5
 
 
 def fill_days(study: Spec, dataset: Dataset, days: Days) -> Days:

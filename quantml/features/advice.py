@@ -17,6 +17,10 @@ _INSTEAD = {
     "sqrt": "feature ** 0.5",
     "pow": "feature ** n",
     "demean": ".neutralize()",
+    "head": ".as_of().head()",
+    "tail": ".as_of().tail()",
+    "describe": ".as_of().describe()",
+    "hist": ".as_of().hist()",
     "groupby": '.across("mean", by=groups)',
 }
 

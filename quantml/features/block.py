@@ -18,6 +18,7 @@ from quantml.features.feature import Feature, Span, node_of
 from quantml.features.history import Within, periodic
 from quantml.features.nodes import Node, Source, reduce, with_sources
 from quantml.features.whole_sample import Factor, PrincipalComponents, WithoutOutliers
+from quantml.tracebacks import entry_point
 
 _MOST_FEATURES = 20_000
 _TRANSFORMS: dict[int, Callable[[Feature], Feature]] = {
@@ -31,6 +32,7 @@ _TRANSFORMS: dict[int, Callable[[Feature], Feature]] = {
 }
 
 
+@entry_point
 class FeatureBlock(Mapping[str, Feature]):
     """Features by name, for a study's `features=`. `data["fred_md/*"]` gives one.
 

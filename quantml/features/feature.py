@@ -16,7 +16,7 @@ from quantml.clock.periods import DateLike
 from quantml.clock.schedules import Dates
 from quantml.errors import InputError, LookAheadError, require_count
 from quantml.execution.binding import bound
-from quantml.features import advice, cross_section, panels, reading, releases
+from quantml.features import advice, cross_section, display, panels, reading, releases
 from quantml.features.arithmetic import Arithmetic
 from quantml.features.arithmetic import node_of as node_of
 from quantml.features.current import CrossSection, Latest, current, with_latest
@@ -25,6 +25,10 @@ from quantml.features.nodes import Node, with_lag
 from quantml.features.operators import Cumulative, ForwardFill, Lag
 from quantml.features.pipes import Pipe
 from quantml.features.statistics import EwmWindow, Resampler, RollingWindow
+from quantml.tracebacks import entry_point
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 Span = str | float | timedelta | np.timedelta64  # a number counts days
 
@@ -37,6 +41,7 @@ def _cumulative(stat: str, word: str) -> Callable[[Feature], Feature]:
     return method
 
 
+@entry_point
 @dataclass(frozen=True, eq=False, repr=False)
 class Feature(Arithmetic):
     """A series or panel, and what to compute from it. Get one with `data["source/field"]`.
@@ -93,6 +98,34 @@ class Feature(Arithmetic):
         return reading.latest_values(
             self.node, dates, [] if universe is None else [node_of(universe, "universe")]
         )
+
+    def plot(
+        self,
+        ax: Axes | None = None,
+        *,
+        vintages: bool | int | Dates = False,
+        start: DateLike | None = None,
+        end: DateLike | None = None,
+    ) -> Axes:
+        """Draw the history as it is known now.
+
+        A panel of up to seven entities gets a line for each, and a larger one its median and middle 80%.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            Where to draw; by default on a new figure.
+        vintages : bool, int or dates
+            Also draw one series as it was known on these dates. A number spreads that many dates over its
+            releases, and True takes six.
+        start, end : date-like, optional
+            Draw only the periods between these. A year or month is included whole.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
+        return display.plot(self.node, ax, vintages, start, end)
 
     def __getitem__(self, entities: Any) -> Feature:
         """Pick one entity of a panel as a single series, or a list of them as a smaller panel."""
@@ -355,9 +388,13 @@ class Feature(Arithmetic):
             raise AttributeError(f"A feature has no .{name}. {remedy}", name=name, obj=self)
 
     def __repr__(self) -> str:
-        timing = "latest value" if self.freq is None else periods.freq_name(self.freq)
-        shape = "one series" if self.node.entities is None else f"{len(self.node.entities):,} entities"
-        return f"<Feature {self.node.text}: {timing}, {shape}>"
+        return display.line(self.node)
+
+    def __str__(self) -> str:
+        return display.text(self.node)
+
+    def _repr_html_(self) -> str:
+        return display.html(self.node)
 
 
 def _whole_days(span: Span, what: str) -> int:

@@ -7,8 +7,9 @@ the indicators daily data. Anything that compares levels over time starts from r
 jumps at a split.
 
 >>> import quantml as qm
->>> qm.library.momentum(qm.Data()["sample/Mkt"])
-<Feature sample/Mkt.lag(1).rolling(11).compound(): monthly, one series>
+>>> print(qm.library.momentum(qm.Data()["sample/Mkt"]))  # doctest: +ELLIPSIS
+sample/Mkt.lag(1).rolling(11).compound(): monthly, one series, 1927-06 to 2018-11
+...
 """
 
 from typing import Any

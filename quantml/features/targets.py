@@ -25,6 +25,7 @@ from quantml.features.nodes import Node
 from quantml.features.operators import Pointwise, comparison
 from quantml.features.outcomes import ahead_ends, ahead_outcome, return_outcome
 from quantml.features.traded import Markets, returns_node
+from quantml.tracebacks import entry_point
 
 _MOST_YEARS = 100  # the longest horizon
 _MOST_HORIZONS = 500
@@ -157,6 +158,11 @@ class Target:
         return self.window.node if isinstance(self.window, ForwardReturn) else None
 
     @property
+    def is_return(self) -> bool:
+        """Whether its outcomes are returns, and not ranks or classes of them."""
+        return self.returns is not None and all(step.name == "demean" for step in self.steps)
+
+    @property
     def decisions(self) -> int | None:
         """How many decisions the window spans, if it is counted in them."""
         return self.window.n if isinstance(self.window, ForwardReturn) else None
@@ -232,6 +238,7 @@ class Target:
         return replace(self, steps=(*self.steps, step))
 
 
+@entry_point
 def ahead(
     feature: Feature, n: int | Iterable[int], how: str = "last", *, settle: int = 0, start: str = "decision"
 ) -> Target:
@@ -282,6 +289,7 @@ def ahead(
     return Target(Ahead(node, horizons[-1], how, settle, start), horizons=horizons if _is_list(n) else ())
 
 
+@entry_point
 def forward_return(returns: Feature, n: int | Iterable[int] = 1, *, excess: Feature | None = None) -> Target:
     """Forecast the return from this decision's fill to the fill `n` decisions later.
 

@@ -167,10 +167,11 @@ class ScoredRows:
         """Return by `lag` a panel's mean rank IC against the outcomes of that many decisions later."""
         return metrics.ic_decay(self.denoised[model], self.scored_outcomes, range(lags))["mean"]
 
-    def quantile_means(self, model: str) -> pd.Series:
-        """Return a panel's mean outcome in each fifth of the forecast, sorted within each date."""
+    def quantile_outcomes(self, model: str, groups: int) -> pd.DataFrame:
+        """Return date by quantile: a panel's mean outcome in `groups` equal groups of the forecast."""
         # Quantiles are formed from every forecast: who will have an outcome is not known on the day.
-        return metrics.quantile_returns(self.denoised[model], self.scored_outcomes).iloc[:, :5].mean()
+        table = metrics.quantile_returns(self.denoised[model], self.scored_outcomes, groups)
+        return table.iloc[:, :groups][self.rows.date_sizes > 0]
 
     def confusion(self, model: str) -> pd.DataFrame:
         """Return `metrics.confusion_matrix` of one model."""

@@ -14,8 +14,9 @@ as it stood on each decision date. Rules that read the holdings or the returns, 
 `RiskParity` and `Optimize`, work inside a `qm.Portfolio`.
 """
 
+from typing import Any as _Any
+
 from quantml.portfolio.combine import Combine
-from quantml.portfolio.covariance import Covariance
 from quantml.portfolio.optimize import Optimize
 from quantml.portfolio.overlays import (
     Capped,
@@ -26,16 +27,14 @@ from quantml.portfolio.overlays import (
     VolatilityTarget,
 )
 from quantml.portfolio.parity import RiskParity
-from quantml.portfolio.policy import Book, Policy
+from quantml.portfolio.policy import Policy
 from quantml.portfolio.ranking import EqualWeight, LongOnly, LongShort, RankWeight, TopN
 from quantml.portfolio.rule import Custom
 from quantml.portfolio.timing import Fixed, MeanVariance, PerAsset, Scale, Switch
 
 __all__ = [
-    "Book",
     "Capped",
     "Combine",
-    "Covariance",
     "Custom",
     "EqualWeight",
     "Fixed",
@@ -56,3 +55,18 @@ __all__ = [
     "ValueWeight",
     "VolatilityTarget",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def __getattr__(name: str) -> _Any:
+    """`Book` and `Covariance` go with the rules but are none, so editors do not offer them here."""
+    from quantml.errors import suggest
+    from quantml.portfolio.covariance import Covariance
+    from quantml.portfolio.policy import Book
+
+    if name not in (others := {"Book": Book, "Covariance": Covariance}):
+        raise AttributeError(f"qm.sizing has no {name!r}.{suggest(name, [*__all__, *others])}")
+    return others[name]

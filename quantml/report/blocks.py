@@ -66,8 +66,13 @@ def wide(draw: Draw, note: str = "", of: str = "") -> Chart:
     return Chart(draw, note, of, draw)
 
 
-def side_by_side(title: str, table: pd.DataFrame, note: str = "", count: str = "Count") -> list[Block]:
-    """A table of model by statistic, turned so that each statistic has room for its meaning."""
+def side_by_side(
+    title: str, table: pd.DataFrame, note: str = "", count: str = "Count", period: str = "period"
+) -> list[Block]:
+    """A table of model by statistic, turned so that each statistic has room for its meaning.
+
+    `period` is what the table's periods are called, such as "month".
+    """
     table = table.dropna(axis=1, how="all")
     if table.empty:
         return []
@@ -84,13 +89,21 @@ def side_by_side(title: str, table: pd.DataFrame, note: str = "", count: str = "
             "",
             [shortened(name, 40) for name in table.index[start : start + size]],
             [
-                Row(statistic.label, statistic.meaning, cells[start : start + size])
+                Row(
+                    _called(statistic.label, period),
+                    _called(statistic.meaning, period),
+                    cells[start : start + size],
+                )
                 for statistic, cells in rows.items()
             ],
             "glossed",
         )
         for start in range(0, len(table), size)
     ]
+
+
+def _called(text: str, period: str) -> str:
+    return text.replace("period", period).replace("Period", period.capitalize())
 
 
 def _cells(table: pd.DataFrame, name: str) -> list[str]:

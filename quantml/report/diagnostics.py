@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from quantml.errors import require_choice
+from quantml.figures import style
+from quantml.figures.drawing import heat_map, label_ticks, plottable, require_column, zero_line
 from quantml.metrics.diagnostics.features import correlation
 from quantml.metrics.diagnostics.inputs import INTERCEPT, numeric_frame
-from quantml.report import style
-from quantml.report.drawing import heat_map, label_ticks, plottable, require_column, zero_line
 from quantml.report.method_figures import (
     plot_decision_regions,
     plot_dendrogram,

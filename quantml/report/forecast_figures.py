@@ -4,7 +4,7 @@
 of probabilities, and each class is judged against the rest.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 
 import numpy as np
 import pandas as pd
@@ -16,11 +16,13 @@ from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
 from quantml import metrics
+from quantml.figures import drawing, style
 from quantml.metrics.date_blocks import mean_by_date
-from quantml.report import drawing, style
+from quantml.text import shown
 from quantml.walkforward.forecasts import percent
 
 _MOST_BANDS = 6
+_MOST_KEYS = 10
 
 
 def plot_probabilities(
@@ -84,7 +86,8 @@ def plot_class_shares(probabilities: pd.DataFrame, ax: Axes | None = None) -> Ax
     """One model's probability of each class, on average by date."""
     ax = style.axes(ax, x="Decided on", y="Probability", title="Probability of each class")
     drawing.percent(ax.yaxis)
-    return drawing.named(ax, drawing.lines(ax, mean_by_date(probabilities).add_prefix("Class ")))
+    shares = mean_by_date(probabilities).add_prefix("Class ")
+    return drawing.named(ax, drawing.lines(style.painted(ax, style.palette(shares)), shares))
 
 
 def plot_fan(quantiles: pd.DataFrame, outcomes: pd.Series, title: str, ax: Axes | None = None) -> Axes:
@@ -123,9 +126,9 @@ def _pairs(
             yield name, outcomes, forecast
 
 
-def _curve(ax: Axes, x: pd.Series, y: pd.Series) -> Line2D:
+def _curve(ax: Axes, name: Hashable, x: pd.Series, y: pd.Series) -> Line2D:
     kept = np.unique(np.linspace(0, len(x) - 1, min(len(x), 800)).astype(int))
-    return ax.plot(x.to_numpy()[kept], y.to_numpy()[kept], linewidth=1.3)[0]
+    return ax.plot(x.to_numpy()[kept], y.to_numpy()[kept], color=style.color(ax, name), linewidth=1.3)[0]
 
 
 def _unit_square(ax: Axes, *, diagonal: bool = True) -> None:
@@ -135,22 +138,32 @@ def _unit_square(ax: Axes, *, diagonal: bool = True) -> None:
     drawing.percent(ax.xaxis, ax.yaxis)
 
 
-def _traced(ax: Axes, curves: dict[Hashable, pd.DataFrame], *, diagonal: bool) -> Axes:
-    """Each curve's second column against its first."""
+def _traced(
+    ax: Axes, curves: dict[Hashable, pd.DataFrame], labels: Mapping[Hashable, str], *, diagonal: bool
+) -> Axes:
+    """Each curve's second column against its first. `labels` replace names in the legend."""
     drawn: drawing.Drawn = {
-        name: _curve(ax, curve.iloc[:, 0], curve.iloc[:, 1]) for name, curve in curves.items()
+        labels.get(name, name): _curve(ax, name, curve.iloc[:, 0], curve.iloc[:, 1])
+        for name, curve in curves.items()
     }
     _unit_square(ax, diagonal=diagonal)
     return drawing.named(ax, drawn)
 
 
 def plot_roc(
-    outcomes: pd.Series, forecasts: pd.DataFrame, by_class: bool = False, ax: Axes | None = None
+    outcomes: pd.Series,
+    forecasts: pd.DataFrame,
+    by_class: bool = False,
+    ax: Axes | None = None,
+    aucs: pd.Series | None = None,
 ) -> Axes:
-    """The hit rate against the false alarm rate, over all thresholds."""
+    """The hit rate against the false alarm rate, over all thresholds. `aucs` are by model, of all rows."""
     ax = style.axes(ax, x="False alarm rate", y="Hit rate (recall)", title="ROC curve")
-    curves = {name: metrics.roc_curve(*pair) for name, *pair in _pairs(outcomes, forecasts, by_class)}
-    return _traced(ax, curves, diagonal=True)
+    curves, labels = {}, {}
+    for name, *pair in _pairs(outcomes, forecasts, by_class):
+        auc = metrics.auc(*pair) if by_class or aucs is None else aucs[name]
+        curves[name], labels[name] = metrics.roc_curve(*pair), f"{name} (AUC {shown('auc', auc)})"
+    return _traced(ax, curves, labels, diagonal=True)
 
 
 def plot_precision_recall(
@@ -160,7 +173,7 @@ def plot_precision_recall(
     pairs = _pairs(outcomes, forecasts, by_class)
     curves = {name: metrics.precision_recall_curve(*pair) for name, *pair in pairs}
     ax = style.axes(ax, x="Hit rate (recall)", y="Precision", title="Precision and recall")
-    return _traced(ax, curves, diagonal=False)
+    return _traced(ax, curves, {}, diagonal=False)
 
 
 def plot_calibration(
@@ -171,7 +184,7 @@ def plot_calibration(
     drawn: drawing.Drawn = {}
     for name, outcome, forecast in _pairs(outcomes, forecasts, by_class):
         bands = metrics.calibration_table(outcome, forecast, 10 if len(outcome) > 2000 else 5)
-        drawn[name] = line = _curve(ax, bands["forecast"], bands["event_rate"])
+        drawn[name] = line = _curve(ax, name, bands["forecast"], bands["event_rate"])
         sizes = 6 + 120 * bands["n"] / bands["n"].sum()
         ax.scatter(bands["forecast"], bands["event_rate"], sizes, color=line.get_color(), zorder=3)
     _unit_square(ax)
@@ -201,14 +214,38 @@ def plot_ic(ics: pd.DataFrame, ax: Axes | None = None) -> Axes:
     return drawing.named(ax, drawn)
 
 
-def plot_ic_decay(means: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """The mean rank IC by lag, with a column per model."""
-    ax = style.axes(ax, x="Delay before use, in decision dates", y="Mean rank IC", title="Decay of the IC")
+def plot_ic_decay(means: pd.DataFrame, step: str, ax: Axes | None = None) -> Axes:
+    """The mean rank IC by lag, with a column per model. `step` is what a lag is called."""
+    ax = style.axes(ax, x=f"Delay before use, in {step}s", y="Mean rank IC", title="Decay of the IC")
     return drawing.named(ax, drawing.bars(ax, means))
 
 
-def plot_quantiles(means: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """The mean outcome by quantile of the forecast, with a column per model."""
-    along = "Quantile of the forecast (1 is lowest)"
-    ax = style.axes(ax, x=along, y="Mean outcome (target’s units)", title="Outcome by quantile")
-    return drawing.named(ax, drawing.bars(ax, means))
+def plot_quantiles(means: pd.DataFrame, noun: str, ax: Axes | None = None) -> Axes:
+    """The mean outcome, which is called `noun`, by quantile of the forecast, with a column per model."""
+    along = f"Quantile of the forecast (1 is lowest, {len(means)} highest)"
+    ax = _outcome_axes(ax, noun, along, f"Mean {noun}", "by quantile")
+    drawn = drawing.bars(ax, means)
+    ax.set_xticks(means.index[:: -(-len(means) // _MOST_KEYS)].to_numpy(float))
+    return drawing.named(ax, drawn)
+
+
+def plot_quantiles_over_time(means: pd.DataFrame, noun: str, ax: Axes | None = None) -> Axes:
+    """The running sum of a table of date by quantile, from purple for the lowest to green for the highest."""
+    ax = _outcome_axes(ax, noun, "Decided on", f"Mean {noun}, summed", "by quantile over time")
+    sums, count, drawn = means.fillna(0).cumsum(), means.shape[1], drawing.Drawn()
+    for place, shade in enumerate(colormaps["viridis"](np.linspace(0, 0.85, count))):
+        end = {0: " (lowest)", count - 1: " (highest)"}.get(place, "")
+        line = sums.iloc[:, place].to_frame(f"{place + 1}{end}")
+        own = drawing.lines(ax, line, color=shade, linestyle="-", linewidth=1.8 if end else 0.8)
+        drawn |= own if end or count <= _MOST_KEYS else {}
+    drawing.zero_line(ax)
+    return drawing.named(ax, drawn)
+
+
+def _outcome_axes(ax: Axes | None, noun: str, x: str, y: str, how: str) -> Axes:
+    ax = style.axes(
+        ax, x=x, y=y if noun == "return" else f"{y} (target’s units)", title=f"{noun.capitalize()} {how}"
+    )
+    if noun == "return":
+        drawing.percent(ax.yaxis)
+    return ax

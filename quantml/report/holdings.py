@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from quantml import metrics
+from quantml.clock.nouns import period_noun
 from quantml.metrics.backtest_evaluation import BacktestEvaluation, trailing_returns
 from quantml.metrics.contributions import by_position, weights_by
 from quantml.portfolio.positions import Positions
@@ -62,7 +63,8 @@ def holdings(traded: BacktestEvaluation, plots: Plots, model: str) -> list[Block
     by_leg = by_leg[(by_leg["contribution"] != 0) | (by_leg.index == "total")]
     blocks += listing(f"Return by leg: {name}", by_leg, _POINTS, "half")
     if legs["short"].any():
-        blocks.append(Chart(partial(plots.legs, model=model), "Each period’s contribution, summed.", model))
+        note = f"Each {period_noun(legs.index)}’s contribution, summed."
+        blocks.append(Chart(partial(plots.legs, model=model), note, model))
     if len(positions.assets) < 2:
         return blocks
     blocks += _contributors(positions, year, name)

@@ -10,10 +10,10 @@ from matplotlib.colors import ListedColormap
 from matplotlib.lines import Line2D
 
 from quantml.errors import InputError, require_choice, require_count
+from quantml.figures import style
+from quantml.figures.drawing import Drawn, LegendKey, heat_map, label_ticks, named, percent, require_column
 from quantml.inputs.values import Values
 from quantml.metrics.diagnostics.inputs import labelled_rows, numeric_frame
-from quantml.report import style
-from quantml.report.drawing import Drawn, LegendKey, heat_map, label_ticks, named, percent, require_column
 
 _CRITERIA = {
     "r2": "R²",

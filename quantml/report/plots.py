@@ -7,11 +7,13 @@ from typing import TypeVar
 import pandas as pd
 from matplotlib.axes import Axes
 
+from quantml.clock.nouns import period_noun
 from quantml.errors import InputError
+from quantml.figures import drawing, style
 from quantml.metrics.backtest_evaluation import BacktestEvaluation
 from quantml.metrics.contributions import by_position, weights_by
 from quantml.metrics.forecast_evaluation import ForecastEvaluation, require_model
-from quantml.report import drawing, forecast_figures, portfolio_figures
+from quantml.report import forecast_figures, portfolio_figures
 from quantml.text import shortened
 from quantml.walkforward.forecasts import Kind
 
@@ -33,6 +35,15 @@ class Plots:
     _trading: BacktestEvaluation | None
     _learnt: Learnt = lambda model: {}
     _spells: pd.DataFrame = field(default_factory=pd.DataFrame)
+    _groups: int = 5
+    _noun: str = "outcome"
+
+    def __call__(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
+        """The main figure: `wealth` if there is a portfolio, `ic` for a panel of scores, else `forecasts`."""
+        if self._trading is not None:
+            return self.wealth(ax, models=models)
+        is_ranked = self._forecasts.measure == "rank_ic" and self._forecasts.count
+        return (self.ic if is_ranked else self.forecasts)(ax, models=models)
 
     def forecasts(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
         """Forecasts by date; a probability over the shaded event. Raw signals are drawn only alone."""
@@ -41,7 +52,7 @@ class Plots:
             return self.fan(ax, model=self._first(models))
         if forecasting.is_multiclass:
             return forecast_figures.plot_class_shares(forecasting.forecasts[self._first(models)], ax)
-        scaled = [name for name in names if name not in forecasting.signals]
+        scaled, ax = [name for name in names if name not in forecasting.signals], self._on(ax, models)
         if not scaled:
             return forecast_figures.plot_amounts(forecasting.forecasts[names], None, ax)
         table = forecasting.denoised[scaled].assign(benchmark=forecasting.benchmark)
@@ -69,21 +80,29 @@ class Plots:
         """The loss saved over the benchmark, summed by date. It rises while a model leads."""
         losses = self._forecasts.losses[[*self._scaled(models), "benchmark"]]
         return forecast_figures.plot_gain(
-            losses, ax, "Pinball loss" if self._forecasts.levels else "Squared error"
+            losses, self._on(ax, models), "Pinball loss" if self._forecasts.levels else "Squared error"
         )
 
     def roc(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
         """ROC curves, on the sign of an amount. With more classes, one model's classes against the rest."""
-        return forecast_figures.plot_roc(*self._curves(self._names(models), models), ax)
+        return forecast_figures.plot_roc(
+            *self._curves(self._names(models), models),
+            self._on_curves(ax, models),
+            self._forecasts.scores["auc"],
+        )
 
     def precision_recall(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
         """Precision against recall."""
-        return forecast_figures.plot_precision_recall(*self._curves(self._names(models), models), ax)
+        return forecast_figures.plot_precision_recall(
+            *self._curves(self._names(models), models), self._on_curves(ax, models)
+        )
 
     def calibration(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
         """How often the event followed each band of probability."""
         _require(self._forecasts.kind is not Kind.MEAN, "a classifier's probabilities")
-        return forecast_figures.plot_calibration(*self._curves(self._scaled(models), models), ax)
+        return forecast_figures.plot_calibration(
+            *self._curves(self._scaled(models), models), self._on_curves(ax, models)
+        )
 
     def confusion(self, ax: Axes | None = None, *, model: str | None = None) -> Axes:
         """Counts of outcomes against predictions."""
@@ -96,41 +115,55 @@ class Plots:
 
     def ic(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
         """A panel's rank IC, summed by date."""
-        return forecast_figures.plot_ic(self._panel.ics[self._names(models)], ax)
+        return forecast_figures.plot_ic(self._panel.ics[self._names(models)], self._on(ax, models))
 
     def ic_decay(self, ax: Axes | None = None, *, model: str | None = None) -> Axes:
         """A panel's mean rank IC against the outcomes of up to five decisions later."""
         name = self._panel.pick(model)
-        return forecast_figures.plot_ic_decay(self._panel.ic_decay(name, 6).to_frame(name), ax)
+        means, step = self._panel.ic_decay(name, 6).to_frame(name), period_noun(self._panel.dates, "decision")
+        return forecast_figures.plot_ic_decay(means, step, self._on(ax, name))
 
-    def quantiles(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
-        """A panel's mean outcome in each fifth of the forecast, sorted within each date."""
-        means = {name: self._panel.quantile_means(name) for name in self._names(models)}
-        return forecast_figures.plot_quantiles(pd.DataFrame(means), ax)
+    def quantiles(self, ax: Axes | None = None, *, models: Names = None, groups: int | None = None) -> Axes:
+        """A panel's mean outcome in each of `groups` quantiles of the forecast; by default those traded."""
+        means = {name: self._by_quantile(name, groups).mean() for name in self._names(models)}
+        return forecast_figures.plot_quantiles(pd.DataFrame(means), self._noun, self._on(ax, models))
+
+    def quantiles_over_time(
+        self, ax: Axes | None = None, *, model: str | None = None, groups: int | None = None
+    ) -> Axes:
+        """Each quantile's mean outcome, summed by date. Outcomes that overlap share their dates equally."""
+        means = self._by_quantile(self._first(model), groups) / max(self._panel.horizon, 1)
+        return forecast_figures.plot_quantiles_over_time(means, self._noun, ax)
 
     def wealth(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
         """The growth of 1 after costs, beside the benchmark's; for a market-neutral strategy, beside cash."""
         returns, traded = self._returns(models), self._traded
         if traded.benchmark is not None and traded.benchmark_for(self._first(models)) is None:
             return portfolio_figures.plot_wealth(
-                returns.assign(benchmark=traded.beside(traded.cash)), "cash", ax
+                returns.assign(benchmark=traded.beside(traded.cash)), "cash", self._on(ax, models)
             )
-        return portfolio_figures.plot_wealth(returns, traded.benchmark_label, ax)
+        return portfolio_figures.plot_wealth(returns, traded.benchmark_label, self._on(ax, models))
 
     def drawdown(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
         """The fall of wealth from its peak."""
-        return portfolio_figures.plot_drawdown(self._returns(models), self._traded.benchmark_label, ax)
+        return portfolio_figures.plot_drawdown(
+            self._returns(models), self._traded.benchmark_label, self._on(ax, models)
+        )
 
     def rolling_sharpe(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
         """The Sharpe ratio of the three years to each date."""
         returns, traded = self._returns(models), self._traded
         _require(len(returns) > 3 * traded.year, "more than three years of returns")
         excess = returns.sub(traded.beside(traded.cash), axis=0)
-        return portfolio_figures.plot_rolling_sharpe(excess, traded.year, traded.benchmark_label, ax)
+        return portfolio_figures.plot_rolling_sharpe(
+            excess, traded.year, traded.benchmark_label, self._on(ax, models)
+        )
 
     def yearly_returns(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
         """The return of each calendar year."""
-        return portfolio_figures.plot_yearly_returns(self._returns(models), self._traded.benchmark_label, ax)
+        return portfolio_figures.plot_yearly_returns(
+            self._returns(models), self._traded.benchmark_label, self._on(ax, models)
+        )
 
     def exposure(self, ax: Axes | None = None, *, model: str | None = None) -> Axes:
         """Long, short and net holdings as shares of wealth."""
@@ -139,11 +172,16 @@ class Plots:
     def excess_return(self, ax: Axes | None = None, *, models: Names = None) -> Axes:
         """Wealth over the benchmark's, less 1."""
         _require(self._traded.benchmark is not None, "a benchmark")
-        return portfolio_figures.plot_excess_return(self._returns(models), self._traded.against, ax)
+        return portfolio_figures.plot_excess_return(
+            self._returns(models), self._traded.against, self._on(ax, models)
+        )
 
     def turnover(self, ax: Axes | None = None, *, model: str | None = None) -> Axes:
         """Buys plus sells in each calendar year, over wealth."""
-        return portfolio_figures.plot_turnover(self._traded.backtests[self._first(model)].turnover, ax)
+        name = self._first(model)
+        return portfolio_figures.plot_turnover(
+            self._traded.backtests[name].turnover.rename(name), self._on(ax, name)
+        )
 
     def legs(self, ax: Axes | None = None, *, model: str | None = None) -> Axes:
         """The contributions of the long and the short positions, summed over time."""
@@ -161,12 +199,19 @@ class Plots:
     def coefficients(self, ax: Axes | None = None, *, model: str | None = None) -> Axes:
         """A linear model's seven largest coefficients at each refit, on its inputs as scaled."""
         table = _largest(self._table("coefficients", model))
-        return drawing.by_refit(table, "Coefficient, per unit of input", "Coefficients at each refit", ax)
+        return drawing.by_refit(
+            table,
+            "Coefficient, per unit of input",
+            "Coefficients at each refit",
+            self._on_features(ax, table),
+        )
 
     def importances(self, ax: Axes | None = None, *, model: str | None = None) -> Axes:
         """A tree model's seven largest impurity importances at each refit."""
         table = _largest(self._table("importances", model))
-        return drawing.by_refit(table, "Share of the fall in impurity", "Importances at each refit", ax)
+        return drawing.by_refit(
+            table, "Share of the fall in impurity", "Importances at each refit", self._on_features(ax, table)
+        )
 
     def kept(self, ax: Axes | None = None, *, model: str | None = None) -> Axes:
         """The features that each refit kept; of many, the 16 that were kept most often."""
@@ -212,6 +257,27 @@ class Plots:
         signals = [] if self._forecasting is None else self._forecasting.signals
         return sorted(self._ranking[:MOST_MODELS], key=lambda name: name in signals)
 
+    def _on(self, ax: Axes | None, models: Names) -> Axes:
+        """Axes on which each model has the colour that it has in every other figure."""
+        return style.painted(ax, style.palette(self._names(models), style.COLORS, self._names(None)))
+
+    def _on_curves(self, ax: Axes | None, models: Names) -> Axes:
+        if not self._forecasts.is_multiclass:
+            return self._on(ax, models)
+        return style.painted(
+            ax, style.palette(f"Class {name}" for name in self._forecasts.forecasts[self._first(models)])
+        )
+
+    def _on_features(self, ax: Axes | None, table: pd.DataFrame) -> Axes:
+        """Likewise each feature, for every model."""
+        tables = (self._learnt(name) for name in self._names(None))
+        drawn = (
+            _largest(own[kind]) for own in tables for kind in ("coefficients", "importances") if kind in own
+        )
+        return style.painted(
+            ax, style.palette(table, first=dict.fromkeys(name for own in drawn for name in own))
+        )
+
     def _first(self, models: Names) -> str:
         return self._ranking[0] if models is None else self._names(models)[0]
 
@@ -233,6 +299,9 @@ class Plots:
         )
         return self._scored
 
+    def _by_quantile(self, model: str, groups: int | None) -> pd.DataFrame:
+        return self._panel.quantile_outcomes(model, self._groups if groups is None else groups)
+
     def _returns(self, models: Names) -> pd.DataFrame:
         returns = self._traded.returns
         return returns[[*self._names(models), *(["benchmark"] if "benchmark" in returns else [])]]
@@ -244,7 +313,7 @@ class Plots:
 
 
 def _largest(table: pd.DataFrame, count: int = MOST_FEATURES) -> pd.DataFrame:
-    """In the study's order, so that with few features each has the same colour for every model."""
+    """The largest columns, in the study's order."""
     return _sampled(table.loc[:, table.columns.isin(table.abs().mean().nlargest(count).index)])
 
 

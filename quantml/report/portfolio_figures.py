@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
-from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from quantml import metrics
+from quantml.figures import drawing, style
+from quantml.figures.wealth import plot_falls, plot_growth
 from quantml.metrics.backtest_evaluation import yearly_returns
-from quantml.report import drawing, style
 
-_AREAS = (*style.COLORS[:6], "#F0E442", "#332288", "#882255", "#999933", "#444444", "#BBBBBB")
+_AREAS = (*style.OTHERS, "#663300", "#444444", "#BBBBBB")
+_SIDES = style.palette(["long", "short"]) | {"net": "black"}
 _MOST_STEPS = 250
 
 
@@ -25,27 +26,12 @@ def plot_wealth(returns: pd.DataFrame, benchmark: str, ax: Axes | None = None) -
         wealth.index = drawing.plottable(wealth.index)
         wealth.loc[wealth.index[0] - (wealth.index[1] - wealth.index[0])] = 1.0
         wealth = wealth.sort_index()
-    low, high = wealth.min().min(), wealth.max().max()
-    is_wide = low > 0 and high > 5 * low
-    unit = "Value of 1 invested" + (" (log scale)" if is_wide else "")
-    ax = style.axes(ax, x="Date", y=unit, title="Growth of wealth")
-    drawn = drawing.lines(ax, wealth)
-    if is_wide:
-        ax.set_yscale("log")
-        ax.yaxis.set(
-            major_locator=LogLocator(subs=(1, 2, 5) if high < 500 * low else (1,)),
-            major_formatter=FuncFormatter(lambda value, _: f"{value:,g}"),
-            minor_locator=NullLocator(),
-        )
-    drawing.zero_line(ax, 1)
-    return drawing.named(ax, drawn, benchmark)
+    return plot_growth(wealth, benchmark, ax)
 
 
 def plot_drawdown(returns: pd.DataFrame, benchmark: str, ax: Axes | None = None) -> Axes:
     """How far wealth stood below its peak."""
-    ax = style.axes(ax, x="Date", y="Fall from the peak", title="Drawdown")
-    drawing.percent(ax.yaxis)
-    return drawing.named(ax, drawing.lines(ax, returns.apply(metrics.drawdown), linewidth=0.9), benchmark)
+    return plot_falls(returns.apply(metrics.drawdown), benchmark, ax)
 
 
 def plot_rolling_sharpe(excess: pd.DataFrame, year: float, benchmark: str, ax: Axes | None = None) -> Axes:
@@ -69,7 +55,7 @@ def plot_yearly_returns(returns: pd.DataFrame, benchmark: str, ax: Axes | None =
 
 def plot_exposure(exposures: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """A backtest's `long`, `short` and `net` exposures; only the first if it is never short."""
-    ax = style.axes(ax, x="Date", y="Share of wealth", title="Exposure")
+    ax = style.axes(style.painted(ax, _SIDES), x="Date", y="Share of wealth", title="Exposure")
     sides = ["long", "short", "net"] if (exposures["short"] < 0).any() else ["long"]
     drawn = drawing.lines(ax, exposures[sides], linewidth=0.9, drawstyle="steps-post")
     drawing.percent(ax.yaxis)
@@ -90,13 +76,14 @@ def plot_turnover(turnover: pd.Series, ax: Axes | None = None) -> Axes:
     ax = style.axes(ax, x="Year", y="Share of wealth", title="Turnover")
     drawing.percent(ax.yaxis)
     ax.xaxis.set_major_formatter("{x:.0f}")
-    drawing.bars(ax, turnover.groupby(turnover.index.year).sum().to_frame())
+    drawing.bars(ax, turnover.groupby(turnover.index.year).sum().to_frame(turnover.name))
     return ax
 
 
 def plot_legs(legs: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """The contributions of the long and the short positions, summed over time."""
-    return _shares(style.axes(ax, x="Date", y="Summed return", title="Long and short legs"), legs.cumsum())
+    ax = style.axes(style.painted(ax, _SIDES), x="Date", y="Summed return", title="Long and short legs")
+    return _shares(ax, legs.cumsum())
 
 
 def plot_group_exposure(weights: pd.DataFrame, by: str, ax: Axes | None = None) -> Axes:

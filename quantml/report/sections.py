@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from quantml import metrics
+from quantml.clock.nouns import period_noun
 from quantml.metrics.backtest_evaluation import BacktestEvaluation, deepest_drawdowns
 from quantml.metrics.date_blocks import describe
 from quantml.metrics.forecast_evaluation import ForecastEvaluation
@@ -76,7 +77,12 @@ def forecasts(forecasting: ForecastEvaluation, plots: Plots, benchmark: str) -> 
     elif forecasting.is_panel and is_single:
         blocks += [
             Chart(plots.ic, "A steady rise means that the ranking kept working."),
-            Chart(plots.quantiles, "Entities are sorted into fifths on each date."),
+            Chart(plots.quantiles, "On each date, entities are sorted into equal groups by their forecast."),
+            Chart(
+                plots.quantiles_over_time,
+                "The lines fan out in order while the ranking works. Before costs.",
+                best,
+            ),
             Chart(plots.ic_decay, of=best),
         ]
     return blocks + _by_part(forecasting)
@@ -98,11 +104,12 @@ def _tests(forecasting: ForecastEvaluation) -> list[Block]:
         forecasting.is_amount and not forecasting.is_panel and not forecasting.levels
     ):
         evidence = pd.concat([forecasting.intervals, evidence], axis=1)
+    reach = counted(forecasting.horizon, period_noun(forecasting.dates, "decision date"))
     jointly = " The confidence set allows for this study’s models." if "confidence_set_p" in evidence else ""
     note = (
         "A p-value is the chance of a result this extreme if there were no real difference. Unlike the "
         f"verdict, these do not allow for other trials.{jointly} Any ranges are 95% confidence intervals. "
-        f"All allow for outcomes that reach {counted(forecasting.horizon, 'decision date')} ahead."
+        f"All allow for outcomes that reach {reach} ahead."
     )
     return side_by_side("Is it luck?", _best_first(evidence, forecasting.ranking), note)
 
@@ -192,8 +199,15 @@ def _episodes(forecasting: ForecastEvaluation, model: str) -> list[Block]:
         return []
     name = shortened(model, 40)
     note = "An episode is a run of decision dates that the event followed. "
-    unit = "periods" if "onset" in episodes else "dates"
-    note += f"The lead counts {unit} from the first prediction to the event, and is negative if it came late."
+    step, periods = period_noun(forecasting.dates, "date"), forecasting.periods
+    unit = (
+        period_noun(pd.Index(periods.dropna().unique()))
+        if "onset" in episodes and periods is not None
+        else step
+    )
+    note += (
+        f"The lead counts {unit}s from the first prediction to the event, and is negative if it came late."
+    )
     table = episodes.set_axis(episodes["start"].dt.date).filter(
         ["end", "peak", "onset", "first_call", "lead"]
     )
@@ -205,7 +219,7 @@ def _episodes(forecasting: ForecastEvaluation, model: str) -> list[Block]:
     note = "An early alarm stood until an episode began; a late one was left over from one."
     note += f" The 10 longest of {len(alarms):,}." if len(alarms) > 10 else ""
     table = longest.set_axis(longest["start"].dt.date)[["end", "n", "peak", "kind"]].rename(
-        columns={"n": "dates"}
+        columns={"n": f"{step}s"}
     )
     return blocks + listing(f"False alarms: {name}", table, note, "half")
 
@@ -221,7 +235,11 @@ def portfolio(
     own, name = traded.own_returns(model), shortened(model, 40)
     performance = _best_first(traded.performance, ranking).rename({"benchmark": traded.benchmark_label})
     blocks = side_by_side(
-        "Performance", performance, verdict.returns_note(traded) + _cut_short(ranking), "Periods"
+        "Performance",
+        performance,
+        verdict.returns_note(traded) + _cut_short(ranking),
+        "Periods",
+        period_noun(traded.returns.index),
     )
     blocks += holdings.relative(traded, plots, ranking)
     if traded.has_trades:

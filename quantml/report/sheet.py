@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from quantml.clock import periods
+from quantml.clock.nouns import period_noun
 from quantml.errors import InputError
 from quantml.inputs.tables import dated
 from quantml.metrics.backtest_evaluation import BacktestEvaluation
@@ -18,18 +19,20 @@ from quantml.report import holdings, page, sections, verdict
 from quantml.report.blocks import Notes
 from quantml.report.plots import Plots
 from quantml.text import counted, date_range, shortened
+from quantml.tracebacks import entry_point
 
 Strategies: TypeAlias = Backtest | pd.Series | pd.DataFrame | Mapping[str, Backtest | pd.Series]
 
 
+@entry_point
 def tear_sheet(
     backtests: Strategies,
-    path: str | Path,
+    path: str | Path | None = None,
     *,
     benchmark: Backtest | pd.Series | None = None,
     cash: pd.Series | None = None,
     title: str = "Backtest",
-) -> Path:
+) -> Any:
     """Write the portfolio part of a study's report, for backtests or returns that have no study.
 
     It shows the span that all backtests and the benchmark cover. If their trading days differ, each keeps
@@ -39,8 +42,8 @@ def tear_sheet(
     ----------
     backtests : Backtest, Series, DataFrame or dict
         A result of `qm.backtest`, or simple returns as decimals by date; or several by name.
-    path : str or Path
-        A file name that ends in .html.
+    path : str or Path, optional
+        A file name that ends in .html. Without one, nothing is written.
     benchmark : Backtest or Series, optional
         Another backtest, or simple returns of the same frequency. Without one, the verdict is against cash.
     cash : Series, optional
@@ -50,8 +53,8 @@ def tear_sheet(
 
     Returns
     -------
-    Path
-        The file written.
+    Path or Report
+        The file written, or else the page. A notebook shows either inline.
 
     Examples
     --------
@@ -82,7 +85,7 @@ def tear_sheet(
     dates = traded.returns.index
     content = page.Page(
         title=str(title),
-        subtitle=f"{counted(len(dates), 'period')} {date_range(dates)}",
+        subtitle=f"{counted(len(dates), period_noun(dates))} {date_range(dates)}",
         findings=[verdict.trading_finding(traded, best, subject)],
         caveats=verdict.picked(count, "backtest", "sharpe") + notes,
         lead=sections.growth(traded, plots, best),

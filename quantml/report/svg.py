@@ -1,5 +1,6 @@
 """Figures as SVG inside a page. Titles and legends are lifted out into HTML, where they can wrap."""
 
+import base64
 import io
 import re
 import warnings
@@ -16,7 +17,7 @@ from matplotlib.lines import Line2D
 from quantml.report.blocks import Draw
 from quantml.text import shortened
 
-NARROW, WIDE = (5.0, 3.1), (10.4, 2.9)  # inches
+NARROW, WIDE, INLINE = (5.0, 3.1), (10.4, 2.9), (8.5, 2.9)  # inches
 _LETTER = 0.078  # inches that a tick label's character takes
 _SETTINGS: dict[Any, Any] = {
     "svg.fonttype": "none",
@@ -47,6 +48,12 @@ class Drawing(NamedTuple):
     title: str
     keys: list[Key]
     markup: str
+
+    @property
+    def uri(self) -> str:
+        """The figure as the source of an image, which a notebook shows even if it is not trusted."""
+        markup = self.markup.replace("'DejaVu Sans'", "'DejaVu Sans', sans-serif")
+        return f"data:image/svg+xml;base64,{base64.b64encode(markup.encode(errors='replace')).decode()}"
 
 
 @contextmanager

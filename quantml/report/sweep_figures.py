@@ -6,10 +6,10 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
 from quantml.errors import InputError, require_choice
-from quantml.report import drawing, style
+from quantml.figures import drawing, style
 from quantml.text import number, shortened, shown, term
 
-_MOST_WRITTEN = 12  # rows or columns, beyond which the cells are too small for their numbers
+MOST_WRITTEN = 12  # rows or columns, beyond which the cells are too small for their numbers
 
 
 def plot_heatmap(values: pd.Series, best: int, x: str | None, y: str | None, ax: Axes | None) -> Axes:
@@ -32,11 +32,12 @@ def plot_heatmap(values: pd.Series, best: int, x: str | None, y: str | None, ax:
     held = ", ".join(f"{name}={keys.loc[best, name]}" for name in fixed)
     ax = style.axes(ax, x=x, y=y or "", title=shortened(f"{label}, at {held}" if held else label, 70))
     image = ax.imshow(grid, style.SEQUENTIAL, aspect="auto", interpolation="nearest", origin="lower")
-    ax.figure.colorbar(image, ax=ax)
-    drawing.label_ticks(ax.xaxis, pd.Index([shortened(name, 16) for name in columns]), _MOST_WRITTEN)
+    if max(grid.shape) > MOST_WRITTEN:
+        ax.figure.colorbar(image, ax=ax)
+    drawing.label_ticks(ax.xaxis, pd.Index([shortened(name, 16) for name in columns]), MOST_WRITTEN)
     drawing.label_ticks(ax.yaxis, pd.Index([shortened(name, 16) for name in rows]))
     ax.grid(False)
-    for (down, across), value in np.ndenumerate(grid) if max(grid.shape) <= _MOST_WRITTEN else ():
+    for (down, across), value in np.ndenumerate(grid) if max(grid.shape) <= MOST_WRITTEN else ():
         color = "white" if np.greater(image.norm(value), 0.6) else "black"
         ax.text(across, down, shown(values.name, value), ha="center", va="center", color=color, size="small")
     at = cells.index.get_loc(best)

@@ -56,6 +56,8 @@ class Contents:
     spells: pd.DataFrame = field(default_factory=pd.DataFrame)
     row_periods: RowPeriods | None = None
     saved_tables: dict[str, effects.Tables] = field(default_factory=dict)  # a loaded result's, for `runs`
+    sort_groups: int = 5
+    is_return: bool = False  # whether the outcomes are returns
     scores_provisional: bool = False  # true of results saved by the first release, which scored every row
 
     @property
@@ -225,7 +227,14 @@ class Contents:
         from quantml.results.plots import ResultPlots
 
         evaluations = self.forecast_evaluation, self.backtest_evaluation
-        return ResultPlots(*evaluations, self._learnt, self.spells, _explain=self.explain)
+        return ResultPlots(
+            *evaluations,
+            self._learnt,
+            self.spells,
+            self.sort_groups,
+            "return" if self.is_return else "outcome",
+            _explain=self.explain,
+        )
 
     def attribution(self, by: str = "asset", *, model: str | None = None, **options: Any) -> pd.DataFrame:
         """Split a strategy's return in each period into parts that add up to it.

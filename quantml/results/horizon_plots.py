@@ -9,9 +9,10 @@ import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
+from quantml.clock.nouns import period_noun
 from quantml.errors import InputError
+from quantml.figures import drawing, style
 from quantml.metrics.date_blocks import mean_by_date
-from quantml.report import drawing, style
 from quantml.report.plots import MOST_MODELS
 from quantml.results.contents import Contents
 from quantml.results.horizon_tables import by_days_to_release, by_period, has_paths, ranking
@@ -34,6 +35,10 @@ class HorizonPlots:
 
     _results: Mapping[int, Contents]
 
+    def __call__(self, ax: Axes | None = None, *, model: str | None = None) -> Axes:
+        """The main figure: `paths` if each period of one series is forecast, else `forecasts`."""
+        return (self.paths if has_paths(self._results) else self.forecasts)(ax, model=model)
+
     def paths(self, ax: Axes | None = None, *, model: str | None = None) -> Axes:
         """The outcome by period and, from up to 60 evenly spaced decisions, the path of their forecasts."""
         if not has_paths(self._results):
@@ -46,7 +51,10 @@ class HorizonPlots:
             forecast=np.concatenate([result.forecasts[model] for result in self._results.values()])
         )
         rows = rows.dropna(subset="period")
-        ax = style.axes(ax, x="Period", y="Target’s units", title="Forecast paths over the outcome")
+        along = period_noun(pd.PeriodIndex(rows["period"]).unique().sort_values()).capitalize()
+        ax = style.axes(
+            self._on(ax, [model]), x=along, y="Target’s units", title="Forecast paths over the outcome"
+        )
         drawn = drawing.lines(ax, rows.groupby("period")[["outcome"]].first(), color="black", linewidth=0.9)
         days = rows.index.unique().sort_values()
         for day in days[:: -len(days) // _MOST_PATHS]:
@@ -54,7 +62,7 @@ class HorizonPlots:
             (drawn[drawing.LegendKey(model) if day == days[-1] else None],) = ax.plot(
                 drawing.plottable(pd.PeriodIndex(path["period"])),
                 path["forecast"].to_numpy(),
-                color=style.COLORS[1],
+                color=style.color(ax, model),
                 linestyle="-",
                 linewidth=1.1,
                 marker="o",
@@ -92,7 +100,7 @@ class HorizonPlots:
             n: own.forecast_evaluation.relative_errors(against)[name] for n, own in self._results.items()
         }
         unit = f"{term(self._error).label} over that of {against}"
-        ax = style.axes(ax, x="Horizon", y=unit, title=f"{term(name).label} by horizon")
+        ax = style.axes(ax, x=f"Horizon, in {self._step}s", y=unit, title=f"{term(name).label} by horizon")
         drawing.zero_line(ax, 1)
         ax.locator_params("x", integer=True, min_n_ticks=1)
         return self._marked(ax, pd.DataFrame(ratios).T.drop(columns=against))
@@ -113,11 +121,25 @@ class HorizonPlots:
     def _error(self) -> str:
         return next(iter(self._results.values())).forecast_evaluation.error
 
+    @property
+    def _step(self) -> str:
+        periods = next(iter(self._results.values())).periods.dropna()
+        return period_noun(pd.Index(periods.unique()).sort_values())
+
+    def _on(self, ax: Axes | None, models: list[str]) -> Axes:
+        """Axes on which each model has the colour that it has in every other figure."""
+        return style.painted(ax, style.palette(models, style.COLORS, ranking(self._results)[:MOST_MODELS]))
+
     def _marked(self, ax: Axes, table: pd.DataFrame) -> Axes:
         drawn = drawing.Drawn()
         names = [name for name in ranking(self._results) if name in table][:MOST_MODELS]
+        self._on(ax, names)
         for name in [*names, *(["benchmark"] if "benchmark" in table else [])]:
-            look: dict[str, Any] = {"color": style.GREY, "linestyle": "--"} if name == "benchmark" else {}
+            look: dict[str, Any] = (
+                {"color": style.GREY, "linestyle": "--"}
+                if name == "benchmark"
+                else {"color": style.color(ax, name)}
+            )
             (drawn[name],) = ax.plot(table.index, table[name], marker="o", markersize=3, **look)
         return drawing.named(ax, drawn)
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from quantml.clock.nouns import period_noun
 from quantml.notes import Note, gravest_first, sentences
 from quantml.report import verdict
 from quantml.results import views
@@ -29,31 +31,42 @@ _TEST = (
 )
 
 
-def page(results: Results, target: str, notes: Sequence[Note], against: str) -> Page:
-    """All that the report says."""
-    from quantml.report import sections
+def _front(results: Results, target: str) -> Page:
+    """The first screen of the report."""
     from quantml.report.blocks import wide
     from quantml.report.page import Page
-    from quantml.results import storage
     from quantml.results.horizon_plots import HorizonPlots
 
     first, plots, order = _first(results), HorizonPlots(results), ranking(results)
-    first.forecast_evaluation.relative_errors(against)  # refuses an unknown name
     lead: list[Block] = []
     if has_paths(results):
         lead = [wide(plots.paths, "Each path joins the forecasts of one decision, from its dot on.")]
     elif not (first.forecasts.columns.nlevels > 1 or first.forecast_evaluation.is_panel):
         lead = [wide(plots.forecasts, of=order[0])]
-    detailed = list(results.items())[:_MOST_DETAILED]
     return Page(
         title=str(first.title),
         subtitle=f"{views.extent(first)}. Target: {shortened(target, 200)}",
         warning=views.warning(first),
-        stamp=storage.stamp(storage.horizons_json(results, target, sentences(notes))),
         findings=[_finding(results), *_trading_findings(results)],
         caveats=verdict.picked(len(order), "model", first.forecast_evaluation.measure)
         + views.caveats(first, order[0]),
         lead=lead,
+        sections={},
+    )
+
+
+def page(results: Results, target: str, notes: Sequence[Note], against: str) -> Page:
+    """All that the report says."""
+    from quantml.report import sections
+    from quantml.results import storage
+    from quantml.results.horizon_plots import HorizonPlots
+
+    first, plots, order = _first(results), HorizonPlots(results), ranking(results)
+    first.forecast_evaluation.relative_errors(against)  # refuses an unknown name
+    detailed = list(results.items())[:_MOST_DETAILED]
+    return replace(
+        _front(results, target),
+        stamp=storage.stamp(storage.horizons_json(results, target, sentences(notes))),
         sections={
             "By horizon": _by_horizon(results, plots, order, against),
             "Days to release": _by_days(results, plots),
@@ -166,7 +179,8 @@ def _details(result: Contents) -> list[Block]:
     if not forecasting.count:
         return []
     scored = result.periods[forecasting.is_scored]
-    note = f"The periods scored run from {scored.min()} to {scored.max()}."
+    noun = period_noun(pd.Index(scored.dropna().unique()).sort_values())
+    note = f"The {noun}s scored run from {scored.min()} to {scored.max()}."
     note = f"{note} {verdict.too_few_episodes(forecasting)}".strip()
     scores = result.scores[[name for name in [*views.main_scores(forecasting), "n"] if name in result.scores]]
     tests = forecasting.tests.filter(["diebold_mariano_p", "rank_ic_p", "confidence_set_p"])
@@ -177,7 +191,8 @@ def _details(result: Contents) -> list[Block]:
         )
     if result.backtest_evaluation is not None:
         note = verdict.returns_note(result.backtest_evaluation)
-        blocks += side_by_side("Performance", result.performance[views.SHORT_RETURNS], note, "Periods")
+        period = period_noun(result.backtest_evaluation.returns.index)
+        blocks += side_by_side("Performance", result.performance[views.SHORT_RETURNS], note, period=period)
     return blocks
 
 
@@ -206,12 +221,13 @@ def text(results: Results, target: str, notes: Sequence[Note]) -> str:
     return "\n\n".join(parts)
 
 
-def notebook(results: Results, notes: Sequence[Note]) -> str:
-    """The main scores by horizon and the assumptions as HTML."""
+def notebook(results: Results, target: str, notes: Sequence[Note]) -> str:
+    """The report's first screen, then the main scores by horizon and the assumptions as HTML."""
     from quantml.report.blocks import Chart, Notes
-    from quantml.report.page import fragment
+    from quantml.report.page import inline
     from quantml.results.horizon_plots import HorizonPlots
 
     blocks = _by_horizon(results, HorizonPlots(results), ranking(results), "benchmark")
     tables = [block for block in blocks if not isinstance(block, Chart)]
-    return fragment(_first(results).title, [*tables, Notes("Assumptions", _assumptions(notes))])
+    assumed = [Notes("Assumptions", _assumptions(notes))] if notes else []
+    return inline(replace(_front(results, target), sections={"": [*tables, *assumed]}))

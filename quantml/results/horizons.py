@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -14,11 +14,13 @@ from quantml.notes import Note, sentences
 from quantml.results import horizon_tables, horizon_views
 from quantml.results.by_horizon import ByHorizon
 from quantml.results.contents import Contents
+from quantml.tracebacks import entry_point
 
 if TYPE_CHECKING:
     from quantml.results.horizon_plots import HorizonPlots
 
 
+@entry_point
 @dataclass(frozen=True, eq=False, repr=False)
 class HorizonResults(ByHorizon[Contents]):
     """The results of a study whose target lists several horizons. `results[3]` is an ordinary `Result`.
@@ -154,20 +156,20 @@ class HorizonResults(ByHorizon[Contents]):
         """
         return horizon_tables.by_days_to_release(self)
 
-    def report(self, path: str | Path, *, against: str = "benchmark") -> Path:
+    def report(self, path: str | Path | None = None, *, against: str = "benchmark") -> Any:
         """Write one report on all the horizons, an HTML file that needs no network.
 
         Parameters
         ----------
-        path : str or Path
-            A file name that ends in .html.
+        path : str or Path, optional
+            A file name that ends in .html. Without one, nothing is written.
         against : str
             The model, or "benchmark", that relative RMSE is measured against.
 
         Returns
         -------
-        Path
-            The file written.
+        Path or Report
+            The file written, or else the page. A notebook shows either inline.
         """
         from quantml.report.page import write
 
@@ -196,4 +198,4 @@ class HorizonResults(ByHorizon[Contents]):
         return horizon_views.text(self, self.target, self.notes)
 
     def _repr_html_(self) -> str:
-        return horizon_views.notebook(self, self.notes)
+        return horizon_views.notebook(self, self.target, self.notes)

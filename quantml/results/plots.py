@@ -5,11 +5,14 @@ from dataclasses import dataclass
 
 from matplotlib.axes import Axes
 
-from quantml.report import diagnostics, drawing
+from quantml.figures import drawing, style
+from quantml.report import diagnostics
 from quantml.report.plots import Plots
 from quantml.results.explanation import Explanation
+from quantml.tracebacks import entry_point
 
 
+@entry_point
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ResultPlots(Plots):
     """The figures of a result, as `result.plot`.
@@ -31,6 +34,7 @@ class ResultPlots(Plots):
     def errors(self, ax: Axes | None = None, *, model: str | None = None) -> Axes:
         """Training and test error at each refit."""
         table = self._explain(model).errors()[["train", "test"]]
+        ax = style.painted(ax, style.palette(table))
         return drawing.by_refit(table, "Mean squared error or Brier score", "Training and test error", ax)
 
     def permutation_importance(self, ax: Axes | None = None, *, model: str | None = None) -> Axes:

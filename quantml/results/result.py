@@ -10,8 +10,10 @@ from typing import Any
 from quantml.notes import Note
 from quantml.results import views
 from quantml.results.contents import Contents
+from quantml.tracebacks import entry_point
 
 
+@entry_point
 class Result(Contents):
     """A study's forecasts, scores and backtests, as returned by `Study.run`.
 
@@ -55,22 +57,24 @@ class Result(Contents):
     forecast_trials : int
         How many distinct models are recorded as forecasting the same series, traded or not, this result's
         included. The verdict on the forecasts allows for them.
+    sort_groups : int
+        The number of quantiles that figures sort a panel into: those that the portfolio trades, or else 5.
     spells : DataFrame
         The `name`, `start` and `end` of each spell of a yes-or-no series that the target looks ahead at.
     """
 
-    def report(self, path: str | Path) -> Path:
+    def report(self, path: str | Path | None = None) -> Any:
         """Write the report, one HTML file that needs no network.
 
         Parameters
         ----------
-        path : str or Path
-            A file name that ends in .html.
+        path : str or Path, optional
+            A file name that ends in .html. Without one, nothing is written.
 
         Returns
         -------
-        Path
-            The file written.
+        Path or Report
+            The file written, or else the page. A notebook shows either inline.
         """
         from quantml.report.page import write
 

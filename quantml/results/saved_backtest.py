@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NoReturn
 import pandas as pd
 
 from quantml.errors import InputError
+from quantml.portfolio.plotting import Plotted
 
 if TYPE_CHECKING:
     from quantml.portfolio.positions import Positions
@@ -20,7 +21,7 @@ _EXPOSURES = ["long", "short", "gross", "net", "cash"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SavedBacktest:
+class SavedBacktest(Plotted):
     """A backtest's totals, weights and notes, by their usual names. The first release saved no positions."""
 
     returns: pd.Series

@@ -41,6 +41,7 @@ _ARCHIVE, _MANIFEST, _METRICS, _REPORT = "result.zip", "result.json", "metrics.j
 _FORECASTS, _WEIGHTS, _RETURNS = "forecasts.parquet", "weights.parquet", "returns.parquet"
 _FILES = (_ARCHIVE, _METRICS, _FORECASTS, _WEIGHTS, _RETURNS)
 _PLAIN = ("title", "target", "task", "horizon", "threshold", "benchmark_text")
+_FOR_FIGURES = ("sort_groups", "is_return")  # which the first release did not save
 _TABLES = ("features", "folds", "inputs", "spells")
 _FIGURES = ("scores", "performance")
 _OF_BACKTEST = ("name", "capital", "is_capped")
@@ -184,6 +185,7 @@ def _manifest(result: Contents, shelf: _Shelf) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         **{name: getattr(result, name) for name in (*_PLAIN, "kinds", "trials", "scores_provisional")},
         "forecast_trials": result.forecast_trials,
+        **{name: getattr(result, name) for name in _FOR_FIGURES},
         "freq": result.row_periods and result.row_periods.freq,
         **{name: getattr(result, name) for name in ("assumptions", "signals")},  # part of version 1
         **{name: shelf.put(getattr(result, name)) for name in _TABLES},
@@ -279,6 +281,7 @@ def _fields(
     rows, benchmark = (shelf.get(manifest[name]).set_axis(forecasts.index) for name in ("rows", "benchmark"))
     return {
         **{name: manifest[name] for name in (*_PLAIN, "scores_provisional")},
+        **{name: manifest[name] for name in _FOR_FIGURES if name in manifest},
         **{name: shelf.get(manifest[name]) for name in _TABLES},
         "kinds": {name: Kind(kind) for name, kind in manifest["kinds"].items()},
         "notes": tuple(

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import textwrap
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from quantml.clock.nouns import period_noun
 from quantml.notes import NoteKind, gravest_first, sentences
 from quantml.report import verdict
 from quantml.text import ascii_signs, counted, date_range, model_table, shortened, term, text_list
@@ -36,39 +38,63 @@ _GLOSSES = {
 SHORT_RETURNS = ["cagr", "volatility", "sharpe", "max_drawdown", "win_rate", "turnover"]
 
 
-def page(result: Contents) -> Page:
-    """All that the report says."""
-    from quantml.report import holdings, sections
+def front(result: Contents) -> Page:
+    """The first screen of the report: the verdict, what it takes on trust, and one figure."""
     from quantml.report.page import Page
-    from quantml.results import storage
 
-    forecasting, traded, plots = result.forecast_evaluation, result.backtest_evaluation, result.plot
-    best, benchmark = forecasting.ranking[0], benchmark_name(result)
+    forecasting, traded = result.forecast_evaluation, result.backtest_evaluation
+    best = forecasting.ranking[0]
     is_ranked = forecasting.scores[forecasting.measure].notna()[best]
-    findings = [verdict.forecast_finding(forecasting, benchmark, result.models_tried)]
-    timeline, growth, portfolio = sections.timeline(forecasting, plots), [], []
+    findings = [verdict.forecast_finding(forecasting, benchmark_name(result), result.models_tried)]
     if traded is not None:
-        subject = f"Trading on {'it' if is_ranked else shortened(best, 40)}"
-        findings.append(trading_finding(result, traded, subject))
-        growth = sections.growth(traded, plots, best)
-        portfolio = sections.portfolio(traded, plots, forecasting.ranking, _few_episodes(forecasting))
-    lead = growth if growth and (forecasting.is_amount or not timeline) else timeline
-    scores = sections.forecasts(forecasting, plots, benchmark)
-    classes = "Direction" if forecasting.is_amount else "Classification"
+        findings.append(
+            trading_finding(result, traded, f"Trading on {'it' if is_ranked else shortened(best, 40)}")
+        )
     return Page(
         title=str(result.title),
         subtitle=f"{extent(result)}. Target: {shortened(result.target, 200)}",
         warning=warning(result),
-        stamp=storage.stamp(storage.metrics_json(result)),
         findings=findings,
         caveats=verdict.picked(len(forecasting.models) if is_ranked else 1, "model", forecasting.measure)
         + caveats(result, best),
-        lead=lead,
+        lead=_overviews(result)[0],
+        sections={},
+    )
+
+
+def _overviews(result: Contents) -> tuple[list[Block], list[Block], list[Block]]:
+    """The figure that leads, then those of the forecasts and of wealth, unless it is one of them."""
+    from quantml.report import sections
+
+    forecasting, traded, plots = result.forecast_evaluation, result.backtest_evaluation, result.plot
+    timeline = sections.timeline(forecasting, plots)
+    growth = [] if traded is None else sections.growth(traded, plots, forecasting.ranking[0])
+    return (
+        (growth, timeline, [])
+        if growth and (forecasting.is_amount or not timeline)
+        else (timeline, [], growth)
+    )
+
+
+def page(result: Contents) -> Page:
+    """All that the report says."""
+    from quantml.report import holdings, sections
+    from quantml.results import storage
+
+    forecasting, traded, plots = result.forecast_evaluation, result.backtest_evaluation, result.plot
+    _, timeline, portfolio = _overviews(result)
+    if traded is not None:
+        portfolio += sections.portfolio(traded, plots, forecasting.ranking, _few_episodes(forecasting))
+    scores = sections.forecasts(forecasting, plots, benchmark_name(result))
+    classes = "Direction" if forecasting.is_amount else "Classification"
+    return replace(
+        front(result),
+        stamp=storage.stamp(storage.metrics_json(result)),
         sections={
-            "Forecasts": ([] if lead is timeline else timeline) + scores + _by_days_to_release(result),
+            "Forecasts": timeline + scores + _by_days_to_release(result),
             classes: sections.classification(forecasting, plots),
-            "Portfolio": ([] if lead is growth else growth) + portfolio,
-            "Holdings": [] if traded is None else holdings.holdings(traded, plots, best),
+            "Portfolio": portfolio,
+            "Holdings": [] if traded is None else holdings.holdings(traded, plots, forecasting.ranking[0]),
             "Models": sections.models(result.comparison, result.folds, result.model_tables, plots),
             "Data and assumptions": sections.data(_assumptions(result), result.inputs, result.features),
         },
@@ -212,15 +238,18 @@ def _assumptions(result: Contents) -> list[str]:
 
 
 def notebook(result: Contents) -> str:
-    """The scores, returns and assumptions as HTML."""
+    """The report's first screen, then the main scores and returns and the assumptions, as HTML."""
     from quantml.report.blocks import Notes, side_by_side
-    from quantml.report.page import fragment
+    from quantml.report.page import inline
 
-    scored = f"{extent(result)}. {verdict.too_few_episodes(result.forecast_evaluation)}".strip()
-    traded = "" if result.backtest_evaluation is None else verdict.returns_note(result.backtest_evaluation)
-    blocks = [
-        *side_by_side("Scores", result.scores, scored, "Rows scored"),
-        *side_by_side("Performance", result.performance, traded, "Periods"),
-        Notes("Assumptions", _assumptions(result)),
-    ]
-    return fragment(result.title, blocks)
+    forecasting, traded = result.forecast_evaluation, result.backtest_evaluation
+    scores = result.scores.filter([*main_scores(forecasting), "n"])
+    blocks = side_by_side(
+        "Scores", scores, "All are in .scores, and .report() shows much more.", "Rows scored"
+    )
+    if traded is not None:
+        returns = result.performance[SHORT_RETURNS].rename({"benchmark": traded.benchmark_label})
+        note, period = verdict.returns_note(traded), period_noun(traded.returns.index)
+        blocks += side_by_side("Performance", returns, note, period=period)
+    blocks += [Notes("Assumptions", _assumptions(result))] if result.notes else []
+    return inline(replace(front(result), sections={"": blocks}))

@@ -21,6 +21,7 @@ from quantml.results.result import Result
 from quantml.study.holdout import Holdout, Look, setting_text
 from quantml.study.study import Study
 from quantml.text import ascii_signs, counted, number, shown, term, text_list, text_table
+from quantml.tracebacks import entry_point
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -102,6 +103,7 @@ def _shared(series: pd.Series, kept: dict[Any, pd.Series]) -> pd.Series:
     return last if last.equals(series) else pd.Series(series.to_numpy(), last.index)
 
 
+@entry_point
 @dataclass(frozen=True, eq=False, repr=False)
 class Sweep:
     """What `qm.sweep` returns. With a hold-out, all but `look` describes only what came before it.
@@ -250,10 +252,23 @@ class Sweep:
         return f"{table}\n\n{text_list(self._findings())}"
 
     def _repr_html_(self) -> str:
-        from quantml.report.blocks import Notes
-        from quantml.report.page import fragment
+        from quantml.report.blocks import Chart, listing
+        from quantml.report.page import Page, inline
+        from quantml.report.sweep_figures import MOST_WRITTEN
+        from quantml.report.verdict import Finding
 
-        return self.table.to_html(max_rows=60) + fragment("Sweep", [Notes("Is it luck?", self._findings())])
+        best, *evidence = self._findings()
+        table = self.table.filter(_SHOWN).dropna(axis=1, how="all")
+        rows = table.reset_index(allow_duplicates=True).rename_axis("row")
+        sizes = [table.index.get_level_values(level).nunique() for level in range(table.index.nlevels)]
+        is_grid = sum(size > 1 for size in sizes) > 1 and max(sizes) <= MOST_WRITTEN
+        page = Page(
+            title=f"Sweep of {counted(len(self.settings), 'setting')}",
+            findings=[Finding("Is it luck?", best, [], evidence or ["There is too little to test."])],
+            lead=[Chart(self.heatmap)] if is_grid and self._leader.measure in self.table else [],
+            sections={"": listing("All settings", rows, "Every column is in .table.")},
+        )
+        return inline(page)
 
     def _findings(self) -> list[str]:
         measure = self._leader.measure

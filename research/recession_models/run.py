@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 import quantml as qm
-from quantml.report import style
+from quantml.figures import style
 from research import common
 from strategies import recession
 

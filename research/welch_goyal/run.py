@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from sklearn.linear_model import LinearRegression
 
 import quantml as qm
-from quantml.report import style
+from quantml.figures import style
 from research import common
 from strategies import equity_premium
 

@@ -8,8 +8,8 @@ import pytest
 
 import quantml as qm
 from quantml.errors import InputError
+from quantml.figures import drawing
 from quantml.metrics.backtest_evaluation import deepest_drawdowns, yearly_returns
-from quantml.report import drawing
 from quantml.text import number
 from tests.report.results import first_screen, made, sections, verdict, words
 

@@ -195,7 +195,7 @@ def test_three_classes_are_explained_and_reloaded(tmp_path):
 def test_every_figure_takes_and_returns_axes_with_units():
     panel = made(entities=12, dates=24)
     for name in (name for name in dir(panel.plot) if not name.startswith(("_", "fan"))):  # see test_quantiles
-        ax, plots = axes(), (panel if name in ("ic", "ic_decay", "quantiles") else fitted()).plot
+        ax, plots = axes(), (panel if name.startswith(("ic", "quantiles")) else fitted()).plot
         given = ["curve"] if name == "partial_dependence" else []
         options = (
             {"model": "lasso"} if name in ("errors", "partial_dependence", "permutation_importance") else {}

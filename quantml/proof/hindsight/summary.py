@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from quantml.errors import require_choice
+from quantml.report.page import Page, inline, write
 from quantml.report.tables import export_table
 from quantml.results.by_horizon import ByHorizon
 from quantml.text import term, text_table
@@ -70,26 +71,47 @@ class Hindsight:
         """
         from quantml.report.hindsight import hindsight_figure
 
-        main, *others = self._headlines()
-        drawn = [main, "sharpe"] if "sharpe" in others else [main]
-        return hindsight_figure({term(name).label: self.table(name) for name in drawn}, self.title)
+        return hindsight_figure(self.tables, self.title)
+
+    def report(self, path: str | Path | None = None) -> Any:
+        """Write one HTML page that needs no network: the verdict, the figures and the tables.
+
+        Parameters
+        ----------
+        path : str or Path, optional
+            A file name that ends in .html. Without one, nothing is written.
+
+        Returns
+        -------
+        Path or Report
+            The file written, or else the page. A notebook shows either inline.
+        """
+        return write(_page({"": self}), path)
 
     def save(self, folder: str | os.PathLike[str]) -> list[Path]:
-        """Write the scores and returns as hindsight.csv, and the figure as hindsight.png.
+        """Write the scores and returns as hindsight.csv, the figure as hindsight.png and the page.
 
         Parameters
         ----------
         folder : path
-            Where both go.
+            Where they go.
 
         Returns
         -------
         list of Path
-            The two files.
+            The table, the figure and hindsight.html.
         """
         table = _export(self.scores, self.performance, folder)
         self.plot().savefig(table.with_suffix(".png"), dpi=150)
-        return [table, table.with_suffix(".png")]
+        return [table, table.with_suffix(".png"), self.report(table.with_suffix(".html"))]
+
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """By statistic, the `table` of those that say most about this study."""
+        return {name: self.table(name) for name in self._headlines()}
+
+    def _repr_html_(self) -> str:
+        return inline(_page({"": self}))
 
     def _headlines(self) -> list[str]:
         """The two scores that say most about this kind of study, then those of its returns."""
@@ -159,13 +181,26 @@ class HorizonHindsight(ByHorizon[Hindsight]):
         Returns
         -------
         list of Path
-            The table, then the figures.
+            The table, the figures and hindsight.html.
         """
         files = [_export(self.scores, self.performance, folder)]
         for horizon, own in self.items():
             files.append(Path(folder) / f"hindsight_{horizon}.png")
             own.plot().savefig(files[-1], dpi=150)
-        return files
+        return [*files, self.report(Path(folder) / "hindsight.html")]
+
+    def report(self, path: str | Path | None = None) -> Any:
+        """Write one HTML page on all the horizons.
+
+        Parameters
+        ----------
+        path : str or Path, optional
+            As for one horizon.
+        """
+        return write(_page({f"Horizon {n}": own for n, own in self.items()}), path)
+
+    def _repr_html_(self) -> str:
+        return inline(_page({f"Horizon {n}": own for n, own in self.items()}))
 
     def __repr__(self) -> str:
         parts = (
@@ -173,6 +208,15 @@ class HorizonHindsight(ByHorizon[Hindsight]):
             for n, own in self.items()
         )
         return "\n\n".join(map(repr, parts))
+
+
+def _page(prices: dict[str, Hindsight]) -> Page:
+    from quantml.report.hindsight import hindsight_page
+
+    first = next(iter(prices.values()))
+    return hindsight_page(
+        first.title, {part: own.tables for part, own in prices.items()}, first.skipped, first.decisions
+    )
 
 
 def _export(scores: pd.DataFrame, performance: pd.DataFrame, folder: str | os.PathLike[str]) -> Path:

@@ -12,12 +12,13 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import PercentFormatter
 
 from quantml.errors import InputError
-from quantml.report import style
+from quantml.figures import style
 
 Drawn = dict[Hashable, Artist]  # by name, what stands for it in a legend
 
 MOST_LABELS = 30
-_MOST_POINTS = 1600
+MOST_POINTS = 1600
+_NAMED = "named"
 _BENCHMARK: dict[str, Any] = {"color": style.GREY, "linestyle": "--", "linewidth": 1.1, "zorder": 1.9}
 
 
@@ -27,9 +28,8 @@ def lines(ax: Axes, table: pd.DataFrame, **options: Any) -> Drawn:
     for name, column in table.items():
         series = thinned(column)
         marker = "o" if series.count() == 1 else ""
-        look = (
-            _BENCHMARK if name == "benchmark" else {"linewidth": 1.2, "zorder": 2.4 - len(drawn) / 100}
-        ) | options
+        own = {"color": style.color(ax, name), "linewidth": 1.2, "zorder": 2.4 - len(drawn) / 100}
+        look = (_BENCHMARK if name == "benchmark" else own) | options
         (drawn[name],) = ax.plot(plottable(series.index), series.to_numpy(float), marker=marker, **look)
     date_axis(ax)
     return drawn
@@ -37,9 +37,9 @@ def lines(ax: Axes, table: pd.DataFrame, **options: Any) -> Drawn:
 
 def thinned(series: pd.Series) -> pd.Series:
     """No more points than can be seen. The ends stay, as do the highest and lowest of each stretch."""
-    if len(series) <= _MOST_POINTS:
+    if len(series) <= MOST_POINTS:
         return series
-    width = -(-2 * len(series) // _MOST_POINTS)
+    width = -(-2 * len(series) // MOST_POINTS)
     filled = np.nan_to_num(series.to_numpy(float), nan=series.median())
     stretches = np.pad(filled, (0, -len(series) % width), "edge").reshape(-1, width)
     starts = np.arange(len(stretches)) * width
@@ -69,7 +69,8 @@ def bars(ax: Axes, table: pd.DataFrame) -> Drawn:
     """Bars side by side at each number of the index. Gives a bar of each column by name."""
     width, drawn = 0.8 / table.shape[1], Drawn()
     for place, (name, column) in enumerate(table.items()):
-        color = style.GREY if name == "benchmark" else style.COLORS[place % len(style.COLORS)]
+        own = style.color(ax, name) or style.COLORS[place % len(style.COLORS)]
+        color = style.GREY if name == "benchmark" else own
         middle, height = table.index.to_numpy(float) - 0.4 + (place + 0.5) * width, column.fillna(0)
         edges = np.column_stack([middle - width / 2, middle + width / 2]).ravel()
         heights = np.column_stack([height, np.zeros(len(height))]).ravel()[:-1]
@@ -93,6 +94,16 @@ class LegendKey:
 def named(ax: Axes, drawn: Drawn, benchmark: str = "benchmark") -> Axes:
     """Add the legend, in which the line named "benchmark" gets the label `benchmark`."""
     style.legend(ax, drawn.values(), [benchmark if name == "benchmark" else name for name in drawn])
+    return ax
+
+
+def joined(ax: Axes, drawn: Drawn, benchmark: str = "benchmark", *, always: bool = False) -> Axes:
+    """Add to the legend of what was drawn here before. A line that is alone gets one only if `always`."""
+    for name, artist in drawn.items():
+        artist.set(gid=_NAMED, label=benchmark if name == "benchmark" else str(name))
+    artists = [artist for artist in ax.get_children() if artist.get_gid() == _NAMED]
+    if always or len(artists) > 1:
+        style.legend(ax, artists, [artist.get_label() for artist in artists])
     return ax
 
 
