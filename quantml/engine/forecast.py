@@ -18,7 +18,8 @@ from quantml.engine.spec import Spec
 from quantml.engine.suitability import require_suitable_sizing
 from quantml.engine.vintage_models import vintage_forecasts
 from quantml.errors import InputError
-from quantml.models.estimators import Task, task_of
+from quantml.execution.progress import paced
+from quantml.models.estimators import Task, grids, is_estimator, parts, task_of
 from quantml.models.quantiles import takes_quantiles
 from quantml.walkforward import loop
 from quantml.walkforward.forecasts import Forecasts, Kind, class_labels, quantile_labels
@@ -48,6 +49,29 @@ def forecast(
     study: Spec, dataset: Dataset, checkpoints: str | os.PathLike[str] | None = None, **execution: Any
 ) -> ModelForecasts:
     """Walk each estimator forward, and add the models that need no fitting."""
+    with paced(1, study.title, _advice(study, dataset)):
+        return _forecast(study, dataset, checkpoints, execution)
+
+
+def _advice(study: Spec, dataset: Dataset) -> str:
+    """What would shorten this study's fits."""
+    searches = any(
+        grids(part) for model in study.estimators.values() if is_estimator(model) for part in parts(model)
+    )
+    ways = {
+        f"refit less often than {len(dataset.fit_days):,} times": len(dataset.fit_days) > 1,
+        "search for hyperparameters less often with tune=": searches and study.tune is None,
+        "try fewer hyperparameters": searches,
+        "train on fewer rows with window=": study.window is None,
+    }
+    return ", ".join(
+        [*(way for way, helps in ways.items() if helps), "or add machines with cluster="]
+    ).removeprefix("or ")
+
+
+def _forecast(
+    study: Spec, dataset: Dataset, checkpoints: str | os.PathLike[str] | None, execution: dict[str, Any]
+) -> ModelForecasts:
     kind, _ = _target_kind(study, dataset)
     require_suitable_sizing(study, dataset, kind)
     quantiles.require_amounts(study, dataset)
@@ -106,8 +130,8 @@ def _all_models(
                 raise InputError(
                     "how='discounted' needs one forecast a row. With more classes, use how='mean'."
                 )
-            parts = np.stack([forecasts[part].values for part in model.names])
-            values = model.combine(parts, dataset.rows, dataset.fit_days)
+            stacked = np.stack([forecasts[part].values for part in model.names])
+            values = model.combine(stacked, dataset.rows, dataset.fit_days)
             forecasts[name] = replace(forecasts[model.names[0]], values=values)
         elif kind is Kind.CLASSES:
             raise InputError(f"{name!r} gives one number a row, but the target has more than two classes.")

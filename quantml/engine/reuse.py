@@ -20,10 +20,11 @@ from quantml.execution import cache
 from quantml.execution.cache import Key
 from quantml.execution.content import ContentHasher, array_digest
 from quantml.facts.labels import Labels
-from quantml.features.expressions import Node, read_matrix, sources, walk
+from quantml.features.expressions import Node, Source, read_matrix, sources, walk
 from quantml.features.grid import Grid
 from quantml.features.labels import Clock, Outcome
 from quantml.features.labels import labels as labels_of
+from quantml.features.opens import open_sources
 from quantml.features.targets import Target
 from quantml.features.traded import Markets, Traded
 from quantml.walkforward.plan import make_plan
@@ -41,7 +42,9 @@ class _Hasher(ContentHasher):
     def _describe(self, value: Any) -> Any:
         if isinstance(value, Node):
             # Its key was taken when it was built, and a function of the user's may read more than that holds.
-            settings = (getattr(node, part.name) for node in walk(value) for part in fields(node))
+            settings = (
+                getattr(node, part.name) for node in walk(value) for part in fields(node) if part.compare
+            )
             return value.key.hex(), [self(setting) for setting in settings if callable(setting)]
         if isinstance(value, Grid):
             return array_digest([value.days, value.date, value.entity]), self(value.entities)
@@ -78,6 +81,15 @@ class SharedMarkets(Markets):
         return self._traded[node.key]
 
 
+def markets_for(fill: str | None) -> Markets:
+    """The markets of a run. Opens are no part of their returns' key, so a run that reads them shares none."""
+    return Markets() if fill == "next_open" else SharedMarkets()
+
+
+def _opens(target: Target, timing: Clock) -> list[Source]:
+    return open_sources(*target.nodes) if timing.fill == "next_open" else []
+
+
 def features(nodes: Sequence[Node], grid: Grid, dtype: str) -> Floats:
     """`read_matrix`, which computes only the columns that are new."""
     if not cache.has_room(len(grid) * len(nodes) * np.dtype(dtype).itemsize):
@@ -104,18 +116,23 @@ def features(nodes: Sequence[Node], grid: Grid, dtype: str) -> Floats:
 def outcome(target: Target, timing: Clock) -> Outcome:
     """The target's outcome with this timing, as `Outcome.kept` leaves it."""
     size = _held_by(*target.nodes) + _LABEL_BYTES * len(timing.grid)
-    key = _lazy_key(("outcome", target, timing), size)
+    key = _lazy_key(("outcome", target, timing, _opens(target, timing)), size)
     if key is None:
         return target.outcome(timing).kept()
     # With markets of its own, so that it keeps alive none that a portfolio reads.
-    kept = _shared(key, size, lambda: target.outcome(replace(timing, markets=SharedMarkets())).kept())
+    kept = _shared(
+        key, size, lambda: target.outcome(replace(timing, markets=markets_for(timing.fill))).kept()
+    )
     return replace(kept, values=lambda day: kept.values(day).copy()).kept()
 
 
 def labels(target: Target, timing: Clock, known: Outcome, fit_days: Days) -> Labels:
     """The labels that the fits on these days see of the target's outcome."""
-    size = _LABEL_BYTES * len(timing.grid)
-    return made(("labels", target, timing, fit_days), size, lambda: labels_of(known, target.nodes, fit_days))
+    inputs, size = (
+        ("labels", target, timing, _opens(target, timing), fit_days),
+        _LABEL_BYTES * len(timing.grid),
+    )
+    return made(inputs, size, lambda: labels_of(known, target.nodes, fit_days))
 
 
 def made(inputs: object, size: int, compute: Callable[[], T]) -> T:

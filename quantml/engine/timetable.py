@@ -12,7 +12,7 @@ from quantml.clock.fills import fill_positions, resolve_fill
 from quantml.clock.periods import LAST_DAY, Days
 from quantml.clock.schedules import Dates, Schedule, schedule_days, unending
 from quantml.engine.closes import Closes
-from quantml.engine.reuse import SharedMarkets
+from quantml.engine.reuse import markets_for
 from quantml.engine.spec import Spec, map_features
 from quantml.engine.universes import in_own_universe
 from quantml.errors import InputError
@@ -44,7 +44,7 @@ class Timetable:
 
     @classmethod
     def of(cls, study: Spec) -> Self:
-        sources, markets = study.sources, SharedMarkets()
+        sources, markets = study.sources, markets_for(study.fill)
         live = [source for source in sources if source.expires] or sources
         data_end = max(int(source.uncut.known_at.max()) for source in live)
         cuts = [source.cut for source in sources if source.cut is not None]

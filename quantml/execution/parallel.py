@@ -25,6 +25,7 @@ import joblib
 from threadpoolctl import ThreadpoolController
 
 from quantml.errors import InputError, require_count
+from quantml.execution.progress import unannounced
 
 T = TypeVar("T")
 Pending = dict[int, Any]  # the items not yet done, by position
@@ -169,9 +170,9 @@ def _call(function: Callable[[Any], T], position: int, item: Any, fan_out: bool)
     try:
         if fan_out:
             # What it scatters dies with a worker. It then starts again, alone; a true error recurs there.
-            with suppress(Exception), joblib.parallel_config(n_jobs=1), threads_for(MANY):
+            with suppress(Exception), joblib.parallel_config(n_jobs=1), threads_for(MANY), unannounced():
                 return position, function(item)
-        with joblib.parallel_config(backend="sequential"), threads_for(MANY):
+        with joblib.parallel_config(backend="sequential"), threads_for(MANY), unannounced():
             return position, function(item)
     finally:
         _inside.reset(token)

@@ -1,9 +1,13 @@
-"""Progress bars with time left. They appear on terminals and in notebooks once a run proves long."""
+"""Progress bars with time left, and a notice of any run that will take over a minute.
+
+Bars appear on terminals and in notebooks. The notice goes to standard error wherever that leads.
+"""
 
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from datetime import timedelta
 from html import escape
 from time import monotonic
@@ -13,11 +17,73 @@ DELAY = 1.0  # seconds before a bar appears
 _REDRAW = 0.2
 _Draw = Callable[[int, str], None]
 _showing: ContextVar[bool] = ContextVar("showing", default=False)
+LONG, NOTICE_DELAY = 60.0, 3.0  # seconds that a run must take for a notice, and before its pace is believed
+_FEWER_FITS = "refit or tune less often, try fewer hyperparameters, or train on a shorter window="
+
+
+@dataclass(eq=False)
+class _Pace:
+    """Work of `total` steps, which may be part of a step of `outer` work."""
+
+    total: int
+    label: str
+    advice: str
+    outer: "_Pace | None"
+    started: float
+    done: int = 0
+    announced: float = LONG / 2  # seconds in all; it speaks again only if that doubles
+
+    def advance(self, steps: int = 1) -> None:
+        self.done += steps
+        now, pace, label = monotonic(), self, self.label
+        if now - self.started < NOTICE_DELAY or not 0 < self.done < self.total:
+            return
+        left = (now - self.started) * (self.total - self.done) / self.done
+        while pace.outer is not None:
+            pace = pace.outer
+            left += (now - pace.started + left) * max(pace.total - pace.done - 1, 0) / (pace.done + 1)
+            label = pace.label if pace.total > 1 else label
+        if (whole := now - pace.started + left) > 2 * pace.announced:
+            pace.announced = whole
+            text = f"{label}: about {_duration(left)} to go at this pace. To shorten it, {pace.advice}."
+            print(text, file=sys.stderr, flush=True)
+
+
+_pace: ContextVar[_Pace | None] = ContextVar("pace", default=None)
 
 
 @contextmanager
-def progress(total: int, label: str) -> Iterator[Callable[..., None]]:
+def paced(total: int, label: str, advice: str) -> Iterator[Callable[..., None]]:
+    """Yield `advance(steps=1)`, with no bar. Work inside counts as part of a step, and gets this advice."""
+    pace = _Pace(total, label, advice, _pace.get(), monotonic())
+    token = _pace.set(pace)
+    try:
+        yield pace.advance
+    finally:
+        _pace.reset(token)
+
+
+@contextmanager
+def unannounced() -> Iterator[None]:
+    """Give no notice of the work inside, which is a worker's part of some larger work."""
+    token = _pace.set(_Pace(1, "", "", None, monotonic(), announced=float("inf")))
+    try:
+        yield
+    finally:
+        _pace.reset(token)
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(round(seconds, -1), 10):.0f} seconds"
+    return f"{seconds / 60:.0f} minutes" if seconds < 5400 else f"{seconds / 3600:,.1f} hours"
+
+
+@contextmanager
+def progress(total: int, label: str, advice: str = _FEWER_FITS) -> Iterator[Callable[..., None]]:
     """Yield `advance(steps=1)`, to call as work finishes. Only one bar shows at a time.
+
+    `advice` ends the sentence "To shorten it, ..." in the notice of a long run.
 
     >>> with progress(3, "Refits") as advance:
     ...     for _ in range(3):
@@ -30,6 +96,7 @@ def progress(total: int, label: str) -> Iterator[Callable[..., None]]:
     def advance(steps: int = 1) -> None:
         nonlocal done, due, draw
         done += steps
+        keep_pace(steps)
         elapsed = monotonic() - started
         if bar is None or elapsed < due or not 0 < done < total:
             return
@@ -41,7 +108,7 @@ def progress(total: int, label: str) -> Iterator[Callable[..., None]]:
             draw(done, f"{done:,}/{total:,}, {left} left")
             due = elapsed + _REDRAW
 
-    with ExitStack() as stack:
+    with paced(total, label, advice) as keep_pace, ExitStack() as stack:
         yield advance
 
 

@@ -21,7 +21,7 @@ from quantml.features.nodes import (
     with_sources,
 )
 from quantml.features.operators import Lag, reach_of
-from quantml.features.vintages import epochs, latest
+from quantml.features.vintages import epochs, has_tails, latest, latest_from_tails
 
 __all__ = [
     "Latest",
@@ -31,8 +31,10 @@ __all__ = [
     "epochs",
     "has_fresh_data",
     "has_own_rows",
+    "has_tails",
     "in_universes",
     "latest",
+    "latest_from_tails",
     "least_lag",
     "members",
     "reach_of",

@@ -247,14 +247,28 @@ def _step_back(column: Days, entity: Days, is_open: Mask) -> None:
         column[shut] = last[row, column[shut] - 1]
 
 
-def _tails_pay(root: Node, grid: Grid, oldest: Days) -> bool:
-    """Trading days cannot be counted back without their vintage."""
+def has_tails(root: Node) -> bool:
+    """Whether a latest value needs only a tail. Trading days cannot be counted back without a vintage."""
+    if not root.is_rowwise or root.lookback is None or root.freq == "D" or root.lookback >= NEVER // 12:
+        return False
     tables = leaves(root)
-    if root.lookback is None or root.freq == "D" or root.lookback >= NEVER // 12:
+    return max(_tail_length(root, leaf) for leaf in tables) <= max(
+        period_count(leaf.timeline) for leaf in tables
+    )
+
+
+def latest_from_tails(root: Node, grid: Grid, max_age: int | None = None) -> Floats:
+    """The values of `latest`, each computed from nothing but the tail of its own day's vintage."""
+    values = np.empty(len(grid))
+    for rows, found, _ in _by_tails(root, grid, oldest_fresh(root, grid.days, max_age)):
+        values[rows] = found[0]
+    return values
+
+
+def _tails_pay(root: Node, grid: Grid, oldest: Days) -> bool:
+    if not has_tails(root):
         return False
-    length = max(_tail_length(root, leaf) for leaf in tables)
-    if length > max(period_count(leaf.timeline) for leaf in tables):
-        return False
+    length = max(_tail_length(root, leaf) for leaf in leaves(root))
     return _LOOKUP_COST * len(grid) * length < Lines([root], [oldest], grid).extra_cells
 
 

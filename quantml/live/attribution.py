@@ -50,7 +50,7 @@ class Forecaster:
         fitted_at = int(fit_days[-1]) if len(fit_days) else None
         if fitted_at == self.fitted_at:
             return replace(self, day=day)
-        fits = {name: run.fit_on(day) for name, run in self.forecasts.runs.items()}
+        fits = {name: run.forecaster_on(day) for name, run in self.forecasts.runs.items()}
         return replace(self, day=day, fitted_at=fitted_at, fits=fits)
 
     @cached_property
@@ -131,7 +131,7 @@ class Forecaster:
         whole, width, values = self.dataset.rows, len(self.study.features), {}
         for name, model in self.study.models.items():
             if name in self.fits:
-                X = pd.DataFrame(inputs[:, :width].copy(), whole.index[rows], whole.columns)
+                X = pd.DataFrame(inputs[:, :width].copy(), whole.index[rows], whole.names)
                 values[name] = self.fits[name].forecast(X).to_numpy()
             elif not isinstance(model, Average):
                 values[name] = inputs[:, [width + self.given.index(name)]]

@@ -14,6 +14,7 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.errors import InputError
 from quantml.execution.progress import progress
+from quantml.walkforward.forecasts import reported
 
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
@@ -109,7 +110,7 @@ class Explanation:
         return self._live.fit_on(periods.LAST_DAY if date is None else periods.to_day(date)).estimator
 
     def errors(self) -> pd.DataFrame:
-        """Make every fit again, and return its mean squared error (Brier score) in and out of sample.
+        """Return every fit's mean squared error (Brier score) in and out of sample.
 
         Returns
         -------
@@ -118,14 +119,18 @@ class Explanation:
             `test` error on the outcomes of the rows that it forecast.
         """
         plan, table = self._live.job.plan, []
-        outcomes, start = self._outcomes.to_numpy(), plan.serves[0]
+        outcomes, start, forecasts = self._outcomes.to_numpy(), plan.serves[0], self._live.forecasts
+        made, classes = forecasts.to_numpy(), forecasts.columns.to_numpy()
         for k, fit in enumerate(self._each_fit()):
             own, place = plan.own(k)
             train, labels = own.training(place)
             served = slice(plan.serves[k] - start, plan.serves[k + 1] - start)
-            rows = own.rows.frame(train).reindex(columns=plan.rows.columns)
-            inside = _error(fit.forecast(rows), _as_scored(labels, fit.classes))
-            table.append([len(labels), inside, _error(self._live.forecasts.iloc[served], outcomes[served])])
+            if fit.estimator is None:  # it needs no names
+                fitted = reported(fit.predict(own.rows.X[train]), fit.classes)
+            else:
+                fitted = fit.forecast(own.rows.frame(train).reindex(columns=plan.rows.columns)).to_numpy()
+            inside = _error(fitted, classes, _as_scored(labels, fit.classes))
+            table.append([len(labels), inside, _error(made[served], classes, outcomes[served])])
         return pd.DataFrame(table, periods.to_dates(plan.day, "fitted_at"), ["rows", "train", "test"])
 
     def permutation_importance(self, repeats: int = 5) -> pd.DataFrame:
@@ -224,9 +229,9 @@ class Explanation:
                 "Use its coefficients or importances, or take the fits from estimator()."
             )
         days = self._live.job.plan.day
-        with progress(len(days), self.model) as advance:
+        with progress(len(days), self.model, "explain a study that refits less often") as advance:
             for day in days:
-                yield self._live.fit_on(int(day))
+                yield self._live.forecaster_on(int(day))
                 advance()
 
     @cached_property
@@ -254,10 +259,10 @@ def _as_scored(labels: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
     return (labels == (1 if 1 in classes else classes[-1])).astype(float)
 
 
-def _error(forecasts: pd.DataFrame, outcomes: np.ndarray) -> float:
+def _error(forecasts: np.ndarray, classes: np.ndarray, outcomes: np.ndarray) -> float:
     from quantml.metrics.diagnostics.effects import squared_error
 
     known = ~np.isnan(outcomes)
     wanted = outcomes[known, None]
-    wanted = wanted if forecasts.shape[1] == 1 else wanted == forecasts.columns.to_numpy()
-    return squared_error(forecasts.to_numpy()[known], wanted) if known.any() else np.nan
+    wanted = wanted if forecasts.shape[1] == 1 else wanted == classes
+    return squared_error(forecasts[known], wanted) if known.any() else np.nan

@@ -35,6 +35,7 @@ from quantml.study.sweep_result import Setting, Sweep, Tally
 
 MAX_SETTINGS = 10_000
 _MOST_PRICES = 32  # in one task, whose results are all in memory at once
+_ADVICE = "try a coarser grid first, refit less often, or spread the settings with cluster="
 ParameterGrid = Mapping[str, Iterable[object]] | Sequence[Mapping[str, object]]
 
 
@@ -89,7 +90,7 @@ def sweep(
     settings, studies, wholes = map(list, zip(*_each_horizon(settings, wholes), strict=True))
     tally, earlier, started = Tally(hashes), recorder.recorded(studies[0]), datetime.now(UTC)
     finished = _results(wholes, hashes, n_jobs, cluster)
-    with closing(finished), progress(len(studies), "Settings") as advance:
+    with closing(finished), progress(len(studies), "Settings", _ADVICE) as advance:
         for position, result in finished:
             # In the grid's order, whichever ends first: of one strategy's costs, the last one counts.
             at = started + timedelta(microseconds=position)

@@ -33,6 +33,7 @@ from quantml.walkforward.checkpoints import Checkpoints
 from quantml.walkforward.fitting import Fit, Job, Record
 from quantml.walkforward.forecasts import Forecasts, class_labels, forecast_frame, reported
 from quantml.walkforward.plan import NO_FOLDS, SINGLE_CLASS, Outputs, Plan, make_plan
+from quantml.walkforward.replay import replayed
 from quantml.walkforward.rows import Rows
 
 
@@ -134,6 +135,14 @@ class Run:
                 if fit.estimator is not None and place < k:
                     return self.job.fit(freeze_best_params(fit.estimator), k)
         return fit
+
+    def forecaster_on(self, day: int) -> Fit:
+        """What forecasts as `fit_on` does, made the quickest way. It may hold no estimator, or no search."""
+        k = int(np.searchsorted(self.job.plan.day, day, side="right")) - 1
+        if k < 0 or self.fits:
+            return self.fit_on(day)
+        with warnings.catch_warnings(action="ignore"):
+            return replayed(self.job, self.outputs, k) or self.fit_on(day)
 
     @cached_property
     def _tables(self) -> dict[str, pd.DataFrame]:

@@ -199,6 +199,9 @@ class Outputs:
     chosen: list[dict[str, PlainValue]] = field(default_factory=list)
     edges: list[list[str]] = field(default_factory=list)
     tables: Callable[[], dict[str, pd.DataFrame]] = dict  # builds any of coefficients, importances and kept
+    # By fit, three rows with a last column for the target: an origin, then as measured from it what fills a
+    # gap, and the slopes and intercept. NaN for a fit that was made otherwise.
+    linear: Floats | None = None
 
 
 def make_plan(

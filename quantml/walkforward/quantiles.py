@@ -63,6 +63,9 @@ class QuantileRun(loop.Run):
     def notes(self) -> list[str]:
         return [note.replace("the average", "the quantiles") for note in super().notes]
 
+    def forecaster_on(self, day: int) -> Fit:
+        return self.fit_on(day)
+
     def fit_on(self, day: int) -> Fit:
         plan, fits = self.job.plan, {level: run.fit_on(day) for level, run in self.by_level.items()}
         k = int(np.searchsorted(plan.day, day, side="right")) - 1

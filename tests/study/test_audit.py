@@ -12,6 +12,7 @@ import quantml as qm
 from quantml.cli.main import main
 from quantml.engine.timetable import Timetable
 from quantml.errors import InputError
+from quantml.features.operators import Lag
 from tests.study import leaks
 from tests.study.leaks import HONEST, LEAKS, stocks, stored, timing
 
@@ -290,3 +291,18 @@ def test_wrong_calls_are_refused_with_the_remedy(data, tmp_path, monkeypatch):
     with pytest.raises(InputError, match="cuts must be"):
         qm.audit(timing, data, cuts=0)
     assert exit_code(monkeypatch, "audit", tmp_path / "absent.py") == 2
+
+
+def test_a_built_in_operator_that_peeks_on_one_date_is_proved(monkeypatch):
+    honest, rare = Lag.apply, qm.Data()["sample/Mkt"].as_of()["2008-10"]
+
+    def peeking(self, values):
+        following = np.column_stack([values[:, 1:], np.full(len(values), np.nan)])
+        return np.where(following == rare, following, honest(self, values))
+
+    def study(data):
+        market = data["sample/Mkt"]
+        return qm.Study({}, qm.ahead(market, 1), {"lag": market.lag(1)}, qm.month_ends("1990", "2019"))
+
+    monkeypatch.setattr(Lag, "apply", peeking)
+    assert [(leak.name, str(leak.date.date())) for leak in qm.audit(study).leaks] == [("lag", "2008-09-30")]

@@ -158,7 +158,7 @@ class _Auditor:
         """Rebuild on many dates, and compare the rows since the last."""
         size = sum(len(source.facts) for source in self.baseline.study.sources) + _BUILD_COST
         days = evenly_spaced(self.baseline.days, dates or max(_REBUILD_WORK / size, FEWEST_DATES))
-        with progress(len(days), "Rebuilds") as advance:
+        with progress(len(days), "Rebuilds", "check fewer dates=") as advance:
             for since, cut in zip([FIRST_DAY, *days[:-1].tolist()], days.tolist(), strict=True):
                 if leaks := self._compare_at(cut, partial(self._compare, since)):
                     return self._compare_at(cut, partial(self._compare, FIRST_DAY)) or leaks

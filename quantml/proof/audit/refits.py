@@ -2,7 +2,8 @@
 
 Each step is given the baseline's inputs, which the step before has found equal within rounding. So a last
 digit cannot grow into another split of a tree or the other side of a threshold. At each cut only the fit in
-force is made, on both sides without fast paths.
+force is made, as a run would make it. A difference counts once the plain loop shows it too, since a fast
+path's rounding may depend on which other fits it makes.
 """
 
 from collections.abc import Iterator
@@ -39,8 +40,15 @@ class Refits:
     @cached_property
     def forecasts(self) -> dict[str, Forecasts]:
         """Every model's forecasts on all the data."""
+        return self._on_all_data(fast=True)
+
+    @cached_property
+    def _plain_forecasts(self) -> dict[str, Forecasts]:
+        return self._on_all_data(fast=False)
+
+    def _on_all_data(self, *, fast: bool) -> dict[str, Forecasts]:
         first = self.dataset.grid.day[self.dataset.start]
-        return _forecast(self.study, self._sparing(self.dataset), np.append(first, self.cuts))
+        return _forecast(self.study, self._sparing(self.dataset), np.append(first, self.cuts), fast)
 
     def _sparing(self, dataset: Dataset) -> Dataset:
         """Slow models need forecast only the cuts, unless sizing reads their history."""
@@ -62,7 +70,9 @@ class Refits:
     def differences(self, rebuilt: Spec, cut: int) -> list[Finding]:
         """Compare the labels, forecasts and weights of a study rebuilt on `cut`, whose features agree."""
         dataset = self._truncated(rebuilt, cut)
-        leaks = list(self._labels(dataset, cut)) or list(self._forecasts(rebuilt, dataset, cut))
+        leaks = list(self._labels(dataset, cut))
+        if not leaks and list(self._forecasts(rebuilt, dataset, cut, fast=True)):
+            leaks = list(self._forecasts(rebuilt, dataset, cut, fast=False))
         with suppress(ValueError, np.linalg.LinAlgError):  # sizing may refuse so short a history
             leaks = leaks or list(self._weights(rebuilt, dataset, cut))
         return leaks
@@ -96,13 +106,14 @@ class Refits:
             )
             yield finding_at("target", self.study.target.text, message, *locate(dataset.grid, row))
 
-    def _forecasts(self, rebuilt: Spec, dataset: Dataset, cut: int) -> Iterator[Finding]:
+    def _forecasts(self, rebuilt: Spec, dataset: Dataset, cut: int, *, fast: bool) -> Iterator[Finding]:
         if not rebuilt.fitted_models:
             return
         fitted = replace(rebuilt, models=rebuilt.fitted_models)
-        for name, forecasts in _forecast(fitted, self._sparing(dataset), np.array([cut])).items():
+        baseline = self.forecasts if fast else self._plain_forecasts
+        for name, forecasts in _forecast(fitted, self._sparing(dataset), np.array([cut]), fast).items():
             # The quantiles around a point forecast follow from it and the labels, which are both checked.
-            truncated, whole = ((own.point or own).values for own in (forecasts, self.forecasts[name]))
+            truncated, whole = ((own.point or own).values for own in (forecasts, baseline[name]))
             first = len(dataset.grid) - len(truncated)
             full = whole[first - self.dataset.start :][: len(truncated)]
             if full.shape[1] != truncated.shape[1]:  # a class had yet to occur
@@ -135,7 +146,7 @@ class Refits:
                 return
 
 
-def _forecast(study: Spec, dataset: Dataset, days: Days) -> dict[str, Forecasts]:
+def _forecast(study: Spec, dataset: Dataset, days: Days, fast: bool) -> dict[str, Forecasts]:
     """Make only the fits in force on these days, and forecast every row from the first of them."""
     if study.fitted_models:
         fit_days = np.unique(dataset.fit_days[np.searchsorted(dataset.fit_days, days, side="right") - 1])
@@ -143,7 +154,7 @@ def _forecast(study: Spec, dataset: Dataset, days: Days) -> dict[str, Forecasts]
             dataset, fit_days=fit_days, start=int(np.searchsorted(dataset.grid.day, fit_days[0]))
         )
     with threads_for(MANY):  # one thread, so that sums keep their order
-        return forecast(replace(study, tune=None, portfolio=None), dataset, n_jobs=1, fast=False).by_model
+        return forecast(replace(study, tune=None, portfolio=None), dataset, n_jobs=1, fast=fast).by_model
 
 
 def _weights(study: Spec, dataset: Dataset, forecasts: Forecasts, books: Books) -> pd.DataFrame:

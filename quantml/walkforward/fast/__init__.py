@@ -86,7 +86,7 @@ def _outputs(linear: Linear, solution: Solution) -> Outputs:
             for params, choice, unit in zip(chosen, choices, solution.alpha_unit.tolist(), strict=True):
                 params[path] = tried[choice][path] * unit
     flags = [""] * len(solution.solved)
-    return Outputs(solution.forecasts, flags, chosen, edges, partial(_tables, solution))
+    return Outputs(solution.forecasts, flags, chosen, edges, partial(_tables, solution), solution.linear)
 
 
 def _tables(solution: Solution) -> dict[str, pd.DataFrame]:
@@ -106,7 +106,7 @@ def _with_fallbacks(fast: Outputs, plain: Outputs, fits: Positions, unsolved: Ma
         return [both[place] for place in source] if getattr(fast, name) else []
 
     tables = partial(_tables_with_fallbacks, fast, plain, source)
-    return Outputs(fast.forecasts, entries("flags"), entries("chosen"), entries("edges"), tables)
+    return Outputs(fast.forecasts, entries("flags"), entries("chosen"), entries("edges"), tables, fast.linear)
 
 
 def _tables_with_fallbacks(fast: Outputs, plain: Outputs, source: Positions) -> dict[str, pd.DataFrame]:

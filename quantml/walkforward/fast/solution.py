@@ -20,6 +20,7 @@ class Solution:
     choice: Positions  # the candidate's number
     alpha_unit: Floats  # what a relative alpha is a share of
     solved: Mask
+    linear: Floats | None = None  # as in `Outputs`
 
     @classmethod
     def blank(cls, plan: Plan, names: Sequence[str]) -> "Solution":

@@ -1,0 +1,68 @@
+"""A run that will take over a minute says so early, on a clock that the tests move."""
+
+from types import SimpleNamespace
+
+import pytest
+from sklearn.dummy import DummyRegressor
+
+import quantml as qm
+from quantml.execution import progress as module
+from quantml.execution.progress import progress, unannounced
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(module, "monotonic", lambda: clock.now)
+    return clock
+
+
+def work(clock, steps, total, label="Refits"):
+    with progress(total, label, "do less") as advance:
+        for seconds in steps:
+            clock.now += seconds
+            advance()
+
+
+def test_a_long_run_says_once_how_long_it_will_take(clock, capsys):
+    work(clock, [1] * 3, 603)
+    assert capsys.readouterr().err == "Refits: about 10 minutes to go at this pace. To shorten it, do less.\n"
+    work(clock, [1] * 603, 603)
+    assert capsys.readouterr().err.count("\n") == 1
+
+
+def test_a_run_of_under_a_minute_and_a_workers_part_say_nothing(clock, capsys):
+    work(clock, [1] * 55, 55)
+    with unannounced():
+        work(clock, [1] * 600, 600)
+    assert not capsys.readouterr().err
+
+
+def test_a_run_that_slows_down_says_so_again(clock, capsys):
+    work(clock, [1] * 10 + [4] * 90, 100)
+    assert capsys.readouterr().err.count("to go") == 2
+
+
+def test_a_sweep_speaks_during_its_first_setting(clock, capsys):
+    with progress(360, "Settings", "try fewer"):
+        work(clock, [1] * 4, 20, "forest")
+    assert (
+        capsys.readouterr().err == "Settings: about 2.0 hours to go at this pace. To shorten it, try fewer.\n"
+    )
+
+
+def test_a_study_advises_on_its_own_settings(clock, capsys):
+    class Slow(DummyRegressor):
+        def fit(self, X, y):
+            clock.now += 30
+            return super().fit(X, y)
+
+    market, months = qm.Data()["sample/Mkt"], qm.month_ends("1990", "2009")
+    study = qm.Study(
+        {"x": market}, qm.ahead(market, 1), {"slow": Slow()}, months, qm.year_ends("1999", "2009"), window=60
+    )
+    study.run(n_jobs=1)
+    assert capsys.readouterr().err == (
+        "slow: about 5 minutes to go at this pace. To shorten it, refit less often than 11 times, or add "
+        "machines with cluster=.\n"
+    )
