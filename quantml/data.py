@@ -20,7 +20,6 @@ from quantml.errors import InputError, UnknownNameError, suggest
 from quantml.facts import delistings
 from quantml.facts.build import with_evident_kind
 from quantml.facts.quotes import CalendarCodes, with_calendar
-from quantml.facts.returns import require_return_facts
 from quantml.facts.splits import on_split_basis
 from quantml.facts.store import Change, Store
 from quantml.facts.table import Facts
@@ -180,8 +179,8 @@ class Data:
         dated : {"start", "end"}, optional
             Where in its week each weekly return or price is dated. By default a Monday starts its week,
             Friday to Sunday end theirs, and other days are refused.
-        suspects : {"keep"}, optional
-            Store returns that would be refused as likely errors.
+        suspects : {"keep", "drop"}, optional
+            Store returns or prices that would be refused as likely errors, or leave out their entities.
         replace : bool
             Put the new history in place of the stored one, where adding it would rewrite the past.
 
@@ -197,9 +196,7 @@ class Data:
             self._facts(exits)
         options = Options(freq=freq, dayfirst=dayfirst, timezone=timezone, dated=dated, suspects=suspects)
         facts = with_calendar(name, adding.to_facts(name, frame, kind, exits, options), calendar)
-        facts = adding.for_store(name, facts, self._store, replace)
-        if facts.info.kind == "returns":
-            require_return_facts(name, facts, suspects)
+        facts = adding.for_store(name, adding.without_suspects(name, facts, options), self._store, replace)
         [change] = self._store.add({name: facts}, replace=replace)
         return change
 

@@ -53,6 +53,8 @@ def merge(name: str, old: Facts, new: Facts, today: int) -> Facts:
             if (later := _after_missing_releases(old, new)) is not None:
                 earlier = merge(name, old.take(old.known_at < new.known_at.min()), new, today)
                 return replace(merge(name, earlier, later, today), info=info)
+            if not info.full_vintages and old.info.kind == "series" and _is_full(old, new).any():
+                info = replace(info, full_vintages=True)  # as one table of both would show
         additions = [_dated_additions(name, old, new), _withdrawals(old, new)]
     return stack([old, *additions], info) if any(map(len, additions)) else replace(old, info=info)
 

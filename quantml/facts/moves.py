@@ -5,11 +5,10 @@ import numpy as np
 from quantml.clock.periods import Days, Floats, Mask
 
 SUSPECTS = ("keep", "drop")
-SPLITS = np.array([1.5, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 25, 30, 40, 50])
+SPLITS = np.array([1.5, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 15, 16, 20, 25, 30, 35, 40, 50])
 _UNITS = np.array([100, 1000])
 _LEAST, _MOST = 0.03, 0.12  # how far the market may move on the day of a split, in logs
 _STANDS_OUT = 6  # times the entity's median move
-_EXACT = 0.005
 
 
 def large_moves(change: Floats) -> Days:
@@ -26,15 +25,15 @@ def usual_moves(entity: Days, change: Floats, rows: Days) -> Floats:
     return np.nan_to_num(sizes[np.arange(len(rows)), middle])
 
 
-def is_split(change: Floats, usual: Floats, *, exactly: bool = False) -> Mask:
+def is_split(change: Floats, usual: Floats, *, least: float = 0, within: float | None = None) -> Mask:
     """Which returns are a split's ratio, give or take an ordinary move of that asset.
 
-    Stocks often lose a third, so a split of 3 for 2 must fit more closely. With `exactly`, for levels that
-    their vendor has adjusted, only a ratio of 3 or more counts, and only if it fits to half a percent.
+    Stocks often lose a third, so a split of 3 for 2 must fit more closely. Only ratios from `least` up
+    count. `within` sets the fit, in logs, in place of the ordinary move.
     """
     size = _size(change)
     slack = np.clip(3 * usual, _LEAST, _MOST)[:, None] * np.where(SPLITS < 2, 0.5, 1)
-    fits = np.abs(size[:, None] - np.log(SPLITS)) < (_EXACT * (SPLITS >= 3) if exactly else slack)
+    fits = np.abs(size[:, None] - np.log(SPLITS)) < (within or slack) * (least <= SPLITS)
     return np.asarray(fits.any(axis=1) & (size > _STANDS_OUT * usual))
 
 

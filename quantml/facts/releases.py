@@ -14,6 +14,7 @@ from quantml.facts.table import Facts, Info, same_as_previous
 
 FILINGS = "filings"  # in `Info.extra`: each release is one report, which speaks only for what it lists
 _WEEK = 7
+_LONG_WEEKEND = 4  # days: a period that ends on Sunday may close on a Thursday, or on its eve
 _WEEKEND = (1, 2, 3)  # Friday to Sunday, as days modulo 7
 NEAR_THE_JOINT = 6  # periods on which a rebasing is judged
 
@@ -55,6 +56,8 @@ def published(
     listed = from_columns(name, freq, period, known_at, np.arange(len(value)), Info("forecast"), entity)
     rows = listed.value.astype(np.int64)
     listed, stated = replace(listed, value=value[rows], info=info), period[rows]
+    if info.kind in ("returns", "price"):
+        require_closed(name, listed)
     _require_measured(name, listed, stated)
     _require_one_end(name, listed, stated)
     is_missing = np.isnan(listed.value)
@@ -73,12 +76,17 @@ def _concatenated(first: Facts, second: Facts) -> Facts:
     return in_order(replace(first, **columns))
 
 
+def require_closed(name: str, facts: Facts) -> None:
+    """Refuse returns or prices that are known before the last days of their period."""
+    _refuse_early(name, facts, facts.period - _LONG_WEEKEND, may_exit=True)
+
+
 def _require_measured(name: str, listed: Facts, stated: Days) -> None:
     """Surveys come out from the middle of their month. Nothing about a period is measured before that."""
     if listed.freq == "D":
         return
     if periods.max_age(listed.freq) < periods.max_age("M"):
-        earliest = listed.period - 4  # a week that ends on Sunday may close on a Thursday, or on its eve
+        earliest = listed.period - _LONG_WEEKEND
     else:
         # A date inside the period, as at a fiscal year's end, is when it was measured. Its start is not.
         month = periods.start_of(stated, "M")
@@ -87,10 +95,17 @@ def _require_measured(name: str, listed: Facts, stated: Days) -> None:
         earliest = np.minimum(
             periods.start_of(listed.period, "M") + 2 * _WEEK, np.where(is_start, listed.period, own)
         )
+        # No publisher keeps to one day of the month through weekends: that is a label, such as the 15th.
+        if len(np.unique(stated)) > 3 and (stated == listed.known_at).all() and not np.ptp(stated - month):
+            earliest = np.maximum(earliest, periods.end_of(stated, "M") - _LONG_WEEKEND)
+    _refuse_early(name, listed, earliest, may_exit=listed.info.kind != "series")
+
+
+def _refuse_early(name: str, listed: Facts, earliest: Days, *, may_exit: bool) -> None:
     early = (listed.known_at < earliest) & ~np.isnan(listed.value)
     if listed.entities is not None and len(listed):  # an entity's last period ends on the day of its exit
         last = listed.bounds[1:] - 1
-        early[last] &= (listed.info.kind == "series") & (listed.period[last] == listed.period.max())
+        early[last] &= (not may_exit) & (listed.period[last] == listed.period.max())
     if early.any():
         row = int(early.argmax())
         raise InputError(
@@ -133,6 +148,10 @@ def _lacking_from_full_vintages(listed: Facts, has_value: Mask) -> Facts | None:
     restated = np.bincount(release[again], minlength=count)[follows] / seen[follows]
     if np.median(restated) <= 0.5:
         return None
+    # A few rows that were added to a long history are an update, and no vintage.
+    is_update = follows & (np.bincount(release) < np.minimum(NEAR_THE_JOINT, seen / 2))
+    if is_update.any():
+        return _lacking_from_full_vintages(listed.take(~is_update[release]), has_value[~is_update[release]])
     if not (same_values(listed.value[again], listed.value[again - 1]) & has_value[again]).any():
         again = again[np.argsort(release[again], kind="stable")]
         is_rebased = shows_rebasing(release[again], listed.value[again - 1], listed.value[again], count)

@@ -8,7 +8,6 @@ from quantml.clock import periods
 from quantml.clock.calendar import LONGEST_CLOSURE, weekday
 from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError
-from quantml.facts import moves
 from quantml.facts.gaps import rows_after_gaps
 from quantml.facts.table import Facts
 from quantml.facts.vintage import distinct_days, positions
@@ -47,12 +46,6 @@ def require_return_facts(name: str, facts: Facts, suspects: str | None = None) -
         for code in np.flatnonzero(np.diff(bounds) >= _LONG_HISTORY):
             values = facts.value[bounds[code] : bounds[code + 1]]
             require_simple_returns(values, f"{facts.entities[code]} in {name}", cell, _OTHER_KINDS)
-    rows = np.flatnonzero(facts.value > 50)
-    if suspects != "keep" and len(rows := rows[moves.is_change_of_unit(facts.value[rows])]):
-        raise InputError(
-            f"{name}: the price for {facts.describe_row(rows[0])} moves by "
-            f"{moves.describe_move(facts.value[rows[0]])}. Correct it, or pass suspects='keep' if it is real."
-        )
     require_whole_moves(name, facts, suspects)
 
 

@@ -24,7 +24,7 @@ from quantml.facts.levels import Levels, Origin, Priced
 from quantml.facts.merge import merge, overwrite
 from quantml.facts.table import Facts, Info, require_same_shape, same_as_previous, sort_keys
 
-_NOISE = 5e-6  # of a return: vendors keep prices to about seven digits
+NOISE = 5e-6  # of a return: vendors keep prices to about seven digits
 _REMEDY = "To put the new history in its place, pass --replace (replace=True in Python); or use another name."
 
 
@@ -99,7 +99,7 @@ def _united(rows: Levels, piece: Days, is_new: Mask) -> tuple[Levels, Mask, Mask
     is_first = ~(same_as_previous(entity) & same_as_previous(period))
     cell, last = np.cumsum(is_first) - 1, order[np.roll(is_first, -1)]
     levels = rows.select(last)
-    if rows.rounding is not None or (np.abs(np.diff(rows.change[order]))[~is_first[1:]] > _NOISE).any():
+    if rows.rounding is not None or (np.abs(np.diff(rows.change[order]))[~is_first[1:]] > NOISE).any():
         error = np.fmax(_rounding(rows, piece), rows.column("rounding"))
         rows = replace(rows, rounding=error)
         levels = replace(levels, rounding=np.maximum.reduceat(error[order], np.flatnonzero(is_first)))
@@ -123,7 +123,7 @@ def _standing(rows: Levels, earliest: Days, latest: Days) -> Floats:
     if rows.rounding is None:
         return old
     slack = sum(rows.rounding[at] + rows.rounding[at - 1] for at in (earliest, latest))
-    return np.where(np.abs(old - new) > _NOISE + slack * (1 + np.maximum(old, 0)), new, old)
+    return np.where(np.abs(old - new) > NOISE + slack * (1 + np.maximum(old, 0)), new, old)
 
 
 def _rounding(rows: Levels, piece: Days) -> Floats:

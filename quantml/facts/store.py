@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -100,9 +101,11 @@ class Store:
         """
         today = periods.today() if today is None else today
         files = {name: self.file(name) for name in tables}
-        with self._locked(), ExitStack() as pending:
+        with self._locked(), ExitStack() as pending, ThreadPoolExecutor(2) as pool:
             spellings = self._new_spellings(list(files))
-            changes = [self._stage(pending, name, tables[name], replace, today) for name in files]
+            # New names are only written, which takes little memory and lets another thread run.
+            each = pool.map if len(files) > 1 and not any(map(Path.exists, files.values())) else map
+            changes = list(each(lambda name: self._stage(pending, name, tables[name], replace, today), files))
             for entry, spelling in spellings.items():
                 entry.parent.mkdir(exist_ok=True)
                 entry.write_text(spelling, "utf-8")

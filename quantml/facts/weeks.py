@@ -1,4 +1,4 @@
-"""Which week a weekly return belongs to. Yahoo dates a bar on its first day, which may be any weekday."""
+"""Which period a return belongs to. Yahoo dates a bar on its first day: any weekday, or any month's first."""
 
 import numpy as np
 
@@ -22,6 +22,23 @@ def is_dated_at_start(what: str, freq: str, first: int, dated: str | None, *, is
             "start or --dated end (dated= in Python)."
         )
     return False
+
+
+def last_months(what: str, freq: str, period: Days, dated: str | None) -> Days:
+    """Return a day in the calendar quarter or year in which each bar closes.
+
+    A bar dated 1 February may run to the end of April, which is in the second quarter.
+    """
+    is_first = period == periods.start_of(period, "M")
+    if dated == "end" or not is_first.all() or (period == periods.start_of(period, freq)).all():
+        return period
+    if dated is None:
+        raise InputError(
+            f"{what} is {periods.freq_name(freq)}, and a date such as {periods.day_text(period[0])} may be "
+            "the start of a bar, as at Yahoo, or name its last month. A close dated at the start would be "
+            "seen early. Pass --dated start or --dated end (dated= in Python)."
+        )
+    return periods.period_end(periods.period_number(period, "M") + (2 if freq == "Q" else 11), "M")
 
 
 def from_starts(freq: str, period: Days) -> tuple[str, Days]:

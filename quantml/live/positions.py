@@ -29,6 +29,7 @@ PERCENT = re.compile(r"%|percent(age)?|pct", re.IGNORECASE)
 CASH = re.compile(
     r"(total|net|usd|eur|gbp|core|settled)?cash(balance|usd|eur|gbp|sweep|(and)?(cash)?[a-z]*(ents|market))?"
     r"|usd|eur|gbp|(pending|unsettled)(activity|cash|funds|transactions?|trades?|settlements?)?"
+    r"|accrued(interest|dividends?|income)"
 )
 TOTAL = re.compile(r"(grand|account|portfolio|positions|sub)?totals?(value)?|sum|nav")
 _MONEY_FUND = re.compile(r"money ?market|\bsweep\b|settlement fund|core position", re.IGNORECASE)

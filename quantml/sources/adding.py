@@ -1,5 +1,6 @@
 """What `data.add` stores. The user says what the columns mean, and the importer's rules date them."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,14 @@ from quantml.errors import InputError
 from quantml.facts import releases, weeks
 from quantml.facts.build import from_columns, from_spells, without_repeats
 from quantml.facts.frames import by_date, from_pandas
+from quantml.facts.returns import require_return_facts
 from quantml.facts.store import Store
 from quantml.facts.table import Facts, Info
 from quantml.inputs.values import Table as Frame
 from quantml.inputs.values import numbers
+from quantml.sources import pieces
 from quantml.sources.frames import frame_columns
+from quantml.sources.layouts import suspects
 from quantml.sources.layouts.records import Records, in_entity_order, spaced_freq
 from quantml.sources.options import Options
 from quantml.sources.table import Table
@@ -61,9 +65,33 @@ def to_facts(name: str, frame: Frame, kind: Any, exits: str | None, options: Opt
     return releases.published(name, freq, period, known_at, value, Info(kind, exits=exits), entity)
 
 
+def without_suspects(name: str, facts: Facts, options: Options) -> Facts:
+    """Return returns or prices that have passed the checks of a file's."""
+    if facts.info.kind not in ("returns", "price"):
+        return facts
+    is_returns = facts.info.kind == "returns"
+    if is_returns and options.suspects != "drop":
+        require_return_facts(name, facts, options.suspects)
+    ids = None if facts.entities is None else pd.Categorical.from_codes(facts.entity, facts.entities)
+    records = Records(name, facts.freq, facts.period, ids, None, {"value": facts.value})
+    if is_returns:
+        false_moves = suspects.false_moves(records, facts.value, None, is_adjusted=True)
+        faults = [suspects.bad_returns(records, facts.value), false_moves]
+    else:
+        faults = [suspects.changes_of_unit(records, "value")]
+    if (kept := suspects.settle(records, faults, options)) is not records:
+        facts = facts.take(np.isin(facts.entity, [] if kept.entity is None else kept.entity.codes))
+        facts = replace(facts, info=replace(facts.info, notes=(*facts.info.notes, records.remarks[-1])))
+    if is_returns and options.suspects == "drop":
+        require_return_facts(name, facts)
+    return facts
+
+
 def for_store(name: str, facts: Facts, store: Store, replace: bool) -> Facts:
-    """Drop a table's rows that have no value, unless there is a stored history for them to withdraw from."""
+    """Return the facts less what says nothing: noise on stored values, and gaps with nothing to withdraw."""
     has_history = name in store and not replace
+    if has_history and pieces.is_noisy(name, facts):
+        return pieces.without_noise(name, store.read(name), facts)
     return facts if has_history or facts.info.timing != "published" else without_repeats(facts)
 
 
@@ -118,6 +146,8 @@ def _closes(name: str, dates: pd.Index, entity: pd.Series | None, options: Optio
     freq, period = _periods(name, dates, entity, options)
     names_its_end = isinstance(dates, pd.PeriodIndex) or (options.freq or "").upper().startswith("W-")
     dated = options.dated or ("end" if names_its_end else None)
+    if freq in ("Q", "Y"):
+        return freq, weeks.last_months(name, freq, period, dated)
     if len(period) and weeks.is_dated_at_start(name, freq, period[0], dated):
         return weeks.from_starts(freq, period)
     return freq, period

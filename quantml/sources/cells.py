@@ -23,7 +23,7 @@ Where = Callable[[int], str]  # a row's place in its file, for a message
 
 MISSING = (
     "", ".", "..", "-", "--", "–", "—", "na", "n/a", "n.a.", "#n/a", "#na", "#n/a n/a", "<na>", "nan",
-    "nat", "nd", "null", "none", ":", "...", "***", "(na)",
+    "nat", "nd", "null", "none", ":", "...", "***", "(na)", "no data",
 )  # fmt: skip
 FLAGS = ("false", "true")
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"

@@ -3,9 +3,12 @@
 import dataclasses
 import os
 import textwrap
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -65,6 +68,8 @@ _DATA_SUFFIXES = (
     ".csv", ".tsv", ".txt", ".tab", ".json", ".parquet", ".pq", ".gz", ".zip", ".xls", ".xlsx", ".xlsm",
     ".xlsb", ".ods", ".dta", ".sas7bdat", ".xpt",
 )  # fmt: skip
+_BAR_KINDS = (None, "adjusted", "raw")
+_READ_AHEAD = 4  # files of bars, whose parsing and arithmetic let other threads run
 _SHOWN = 40  # names, in the account of an import
 _NOT_DATA = "{} holds no table. Import CSV, Excel or Parquet with a header row, such as date,value."
 
@@ -146,7 +151,7 @@ def read_file(upload: Upload, options: Options) -> Reading:
 
 def _recognised(upload: Upload, options: Options) -> Reading | Piece:
     with _naming(upload.name):
-        for layout in LAYOUTS:
+        for layout in [tables.read] if upload.is_plain_bars and options.kind in _BAR_KINDS else LAYOUTS:
             if (found := layout(upload, options)) is not None:
                 return found
     raise NotDataError(_NOT_DATA.format(upload.name))
@@ -186,11 +191,13 @@ def _read_all(
                 raise
             skipped.append(str(error))
 
-    for upload, is_optional, is_named, several in _uploads(inputs, options, store, skipped):
+    for (upload, is_optional, is_named, _), recognised in _ahead(
+        _uploads(inputs, options, store, skipped), options
+    ):
         optional.update([upload.name] * is_optional)
         unnamed.update([upload.name] * (not is_named))
         with skipping(upload.name):
-            found = _recognised(upload, dataclasses.replace(options, as_prefix=several))
+            found = recognised()
             if isinstance(found, Piece):
                 pieces.append(found)
             else:
@@ -218,6 +225,21 @@ class _Found(NamedTuple):
     is_optional: bool  # it lies in a folder or an archive, and is skipped if it holds no data
     is_named: bool  # its name may be a ticker
     is_one_of_several: bool
+
+
+def _ahead(
+    uploads: Iterator[_Found], options: Options
+) -> Iterator[tuple[_Found, Callable[[], Reading | Piece]]]:
+    """Yield each file in order, with the call that recognises it. Files of bars are read ahead in threads."""
+    waiting: deque[tuple[_Found, Callable[[], Reading | Piece]]] = deque()
+    with ThreadPoolExecutor(min(_READ_AHEAD, os.cpu_count() or 1)) as pool:
+        for found in uploads:
+            chosen = dataclasses.replace(options, as_prefix=found.is_one_of_several)
+            recognise, is_bars = partial(_recognised, found.upload, chosen), found.upload.is_plain_bars
+            waiting.append((found, pool.submit(recognise).result if is_bars else recognise))
+            while len(waiting) > _READ_AHEAD * is_bars:
+                yield waiting.popleft()
+        yield from waiting
 
 
 def _uploads(inputs: list[Input], options: Options, store: Store, skipped: list[str]) -> Iterator[_Found]:

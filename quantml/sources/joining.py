@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -35,7 +36,15 @@ def join(
         for target, facts in reading.facts.items():
             if len(facts) or len(reading.facts) == 1 or isinstance(facts, Priced):
                 parts[target].append((file, label, facts))
-    parts = {target: kept for target, of_name in parts.items() if (kept := pieces.proven(of_name))}
+
+    def stored(target: str) -> dict[str, Any] | None:
+        return store.header(target) if target in store and not overwriting else None
+
+    parts = {
+        target: kept
+        for target, of_name in parts.items()
+        if (kept := pieces.proven(of_name, partial(stored, target)))
+    }
     if name is not None and is_whole_name(name, [target.removeprefix(f"{name}/") for target in parts]):
         parts = dict.fromkeys([name], *parts.values())
     # A field that only one of several tickers has, such as a raw price, belongs to their panel too.
@@ -47,10 +56,7 @@ def join(
     )
     for target, of_name in parts.items():
         is_market = is_panel and of_name[0][2].info.timing == "close"
-        facts = _joined(target, _as_panel_rows(target, of_name, store, overwriting, is_market, ids))
-        if not overwriting and pieces.is_noisy(target, facts) and target in store:
-            facts = pieces.without_noise(target, store.read(target), facts)
-        joined[target] = facts
+        joined[target] = _joined(target, _as_panel_rows(target, of_name, store, overwriting, is_market, ids))
     return {target: _linked(target, facts, joined) for target, facts in joined.items()}
 
 

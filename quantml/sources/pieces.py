@@ -2,8 +2,10 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,12 +15,14 @@ from quantml.clock.calendar import LONGEST_CLOSURE
 from quantml.clock.periods import NEVER, Mask
 from quantml.facts.build import with_entities
 from quantml.facts.levels import Priced
+from quantml.facts.splicing import NOISE
 from quantml.facts.table import Facts, union_entities
 from quantml.sources.options import Reading
 
 Part = tuple[str, str | None, Facts]  # the file, the entity that it stands for, and its facts
 
 MANY_SPLITS = 10  # entities whose splits show in a column, and so prove it raw for those that had none
+_RAW_IN = "raw_in"  # in `Info.extra`: the columns of the files that proved a level raw
 _DATE = r"(?:19|20)\d\d(?:[-_. ]?(?:\d\d|[qh]\d)){0,2}"
 _DATES = rf"({_DATE})(?:(?:[-_ ]|[-_ ]?to[-_ ]?){_DATE})?"
 _DATED = (re.compile(rf"(?:^|[-_ .]+|(?<=[a-z])){_DATES}$", re.I), re.compile(rf"^{_DATES}[-_ ]+", re.I))
@@ -34,28 +38,34 @@ class Unproven(Facts):
     """Levels that count only where the close is raw. `proven` marks the entities that show it here."""
 
     proven: Mask
-    header: tuple[str, ...]
 
     @classmethod
     def of(cls, facts: Facts, proven: Mask, header: list[str]) -> "Unproven":
-        """Mark these facts."""
+        """Mark these facts, which come from a file with these columns."""
+        info = replace(facts.info, extra={**facts.info.extra, _RAW_IN: ",".join(header)})
         rows = facts.entity, facts.period, facts.known_at, facts.value
-        return cls(facts.freq, facts.entities, *rows, facts.info, proven=proven, header=tuple(header))
+        return cls(facts.freq, facts.entities, *rows, info, proven=proven)
 
 
-def proven(parts: list[Part]) -> list[Part]:
-    """The parts less the levels that no file with the same columns proves raw."""
+def proven(parts: list[Part], stored: Callable[[], dict[str, Any] | None]) -> list[Part]:
+    """The parts less the levels that no file with the same columns proves raw.
+
+    `stored` gives the header of what earlier files proved.
+    """
 
     def ids(label: str | None, facts: Facts) -> np.ndarray:
         return np.array([label] if facts.entities is None else facts.entities, object)
 
-    shown: dict[tuple[str, ...], set[object]] = defaultdict(set)
+    shown: dict[str, set[object]] = defaultdict(set)
+    if any(isinstance(facts, Unproven) for _, _, facts in parts) and (earlier := stored()):
+        own = earlier["entities"] or [label for _, label, _ in parts[:1] if len({p[1] for p in parts}) == 1]
+        shown[earlier["info"]["extra"].get(_RAW_IN)].update(own)
     for _, label, facts in parts:
         if isinstance(facts, Unproven):
-            shown[facts.header].update(ids(label, facts)[facts.proven])
+            shown[facts.info.extra[_RAW_IN]].update(ids(label, facts)[facts.proven])
     kept = []
     for file, label, facts in parts:
-        if isinstance(facts, Unproven) and len(raw := shown[facts.header]) < MANY_SPLITS:
+        if isinstance(facts, Unproven) and len(raw := shown[facts.info.extra[_RAW_IN]]) < MANY_SPLITS:
             is_raw = np.array([one in raw for one in ids(label, facts)])
             if not is_raw.any():
                 continue
@@ -112,16 +122,16 @@ def without_noise(name: str, old: Facts, new: Facts) -> Facts:
     new = with_entities(new, entities)
     known = with_entities(old, entities).lookup(new.entity, new.period, NEVER)
     if new.info.kind == "returns":
-        return replace(new, value=np.where(np.abs(new.value - known) <= 1e-6, known, new.value))
+        return replace(new, value=np.where(np.abs(new.value - known) <= NOISE, known, new.value))
     with np.errstate(divide="ignore", invalid="ignore"):
         ratio = new.value / known
     if field == "dollar_volume":  # each dividend scales down all earlier adjusted closes alike
         scale = pd.Series(ratio).groupby(new.entity).transform("median").to_numpy()
-        ratio = ratio / np.where((scale > 0.5) & (scale < 2), scale, 1)
-    return replace(new, value=np.where(np.abs(ratio - 1) <= _TOLERANCE[field], known, new.value))
+        ratio = ratio / np.where((scale > 0.5) & (scale < 2) | (scale > 0) & ~np.isnan(known).any(), scale, 1)
+    return replace(new, value=np.where(np.abs(ratio - 1) <= _TOLERANCE.get(field, 1e-6), known, new.value))
 
 
 def is_noisy(name: str, facts: Facts) -> bool:
     """Whether `without_noise` applies. Returns that come with their prices are compared by those."""
-    is_market = facts.info.kind == "returns" or name.rpartition("/")[2] in _TOLERANCE
+    is_market = facts.info.kind in ("returns", "price") or name.rpartition("/")[2] in _TOLERANCE
     return is_market and facts.info.timing == "close" and not isinstance(facts, Priced)

@@ -36,13 +36,13 @@ def local_days(
         local = pd.DatetimeIndex(utc.astype("datetime64[s]"), tz="UTC").tz_convert(timezone)
         days[zoned], seconds[zoned] = np.divmod(local.tz_localize(None).as_unit("s").asi8, _DAY)
     else:
-        on_the_half_hour = present & (seconds >= _FIRST_MIDNIGHT) & (seconds % (_HOUR // 2) == 0)
+        on_the_quarter = present & (seconds >= _FIRST_MIDNIGHT) & (seconds % (_HOUR // 4) == 0)
         if not intraday:
             _require_one_a_day(days[present], seconds[present], what)
-        if on_the_half_hour.any():
-            late = days[on_the_half_hour], seconds[on_the_half_hour]
-            in_utc = bool((offsets[on_the_half_hour] == 0).all())
-            days[on_the_half_hour] += _are_midnights(*late, what, in_utc=in_utc, strict=not intraday)
+        if on_the_quarter.any():
+            late = days[on_the_quarter], seconds[on_the_quarter]
+            in_utc = bool((offsets[on_the_quarter] == 0).all())
+            days[on_the_quarter] += _are_midnights(*late, what, in_utc=in_utc, strict=not intraday)
     if not intraday:
         _require_one_a_day(days[present], seconds[present], what)
     return days.astype(np.int32)

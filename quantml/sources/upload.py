@@ -35,6 +35,9 @@ HeaderTest = Callable[[list[str]], bool]
 _DATED_ROWS = 6  # so many in a row show that the titles and the header are over
 # Parsed as numbers straight away, which saves a fifth of the time on files of prices.
 _BAR_COLUMNS = {"open", "high", "low", "close", "adjclose", "volume"}
+_PLAIN_BARS = re.compile(
+    rb"date(,(open|high|low|close|adj[ _]?close|volume|dividends|stock splits)){2,}\r?\n\d{4}-\d\d-\d\d", re.I
+)
 _FULL_DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d?[-/.]\d\d?[-/.]\d{4}")
 
 
@@ -81,12 +84,19 @@ class Upload:
             return "parquet"
         if self.data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             return "workbook"
+        if self.is_plain_bars:
+            return "text"
         return "json" if self.head.lstrip().startswith(("{", "[{", "[\n")) else "text"
 
     @property
     def is_typed(self) -> bool:
         """Whether the columns come with their names and types, so that no header has to be found."""
         return self.format in ("parquet", "frame")
+
+    @cached_property
+    def is_plain_bars(self) -> bool:
+        """Whether this is one ticker's CSV under the usual headings. They come by the thousand."""
+        return _PLAIN_BARS.match(self.data) is not None
 
     @cached_property
     def _typed_columns(self) -> tuple[list[str], list[Column]]:
@@ -116,7 +126,7 @@ class Upload:
     @cached_property
     def separator(self) -> str:
         """The character that parts most of the first lines into equal numbers of cells."""
-        if self.format != "text":
+        if self.format != "text" or self.is_plain_bars:
             return ","
         if not any(other in self.data for other in (b"\t", b";", b"|")):
             return ","
@@ -167,7 +177,7 @@ class Upload:
             for row in islice(self._split(self._lines()), HEAD_ROWS if self.format == "text" else 0):
                 rows.append(row)
                 dated = dated + 1 if len(row) > 1 and any(map(_FULL_DATE.match, row[:3])) else 0
-                if dated == _DATED_ROWS:
+                if dated == (1 if self.is_plain_bars else _DATED_ROWS):
                     break
             return rows
 
@@ -194,7 +204,8 @@ class Upload:
     def header_row(self, sheet: str | None) -> int | None:
         """The position of the row that names the columns; None if the file holds no table."""
         if sheet not in self._header_rows:
-            self._header_rows[sheet] = 0 if self.is_typed else find_header(self.top(sheet))
+            is_first = self.is_typed or self.is_plain_bars
+            self._header_rows[sheet] = 0 if is_first else find_header(self.top(sheet))
         return self._header_rows[sheet]
 
     @cached_property

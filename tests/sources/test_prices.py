@@ -198,13 +198,13 @@ def test_a_portfolio_refuses_a_volume_in_shares():
 
 def test_check_names_what_the_first_release_stored_wrongly():
     data, returns = qm.Data(), pd.Series(np.where(np.arange(20) == 5, -0.75, WIGGLE - 1), DAYS)
-    data.add("my/r", returns.drop(pd.Timestamp("2020-09-01")), kind="returns")
+    data.add("my/r", returns.drop(pd.Timestamp("2020-09-01")), kind="returns", suspects="keep")
     assert data.check("my/r").faults == ()
     parquet.write(Store().file("my/r"), "my/r", Store().read("my/r"), True)
     data.add("my/r", pd.Series(0.0, pd.bdate_range("2020-09-14", periods=2)), kind="returns")
     split, joint = data.check("my/r").faults
     assert "2020-08-24" in split and "4 for 1" in split and "2020-09-02" in joint
-    data.add("my/r", returns, kind="returns", replace=True)
+    data.add("my/r", returns, kind="returns", suspects="keep", replace=True)
     assert data.check("my/r").faults == ()
 
 

@@ -16,11 +16,13 @@ from quantml.sources.options import Options
 from quantml.sources.table import key
 
 _OLD_YAHOO = ["open", "high", "low", "close", "volume", "adjclose"]
+_OLD_YAHOO_ENDED = periods.to_day("2017-05-31", "the day")
 
 
-def is_old_yahoo(header: list[str]) -> bool:
-    """Whether this is Yahoo's layout until 2017, with a raw close and a split-adjusted volume."""
-    return [name for name in map(key, header) if name in _OLD_YAHOO] == _OLD_YAHOO
+def is_old_yahoo(records: Records, header: list[str]) -> bool:
+    """Whether this is Yahoo's layout until May 2017, with a raw close and a split-adjusted volume."""
+    has_layout = [name for name in map(key, header) if name in _OLD_YAHOO] == _OLD_YAHOO
+    return has_layout and bool(records.period.max() <= _OLD_YAHOO_ENDED)
 
 
 def take(records: Records, rows: Mask) -> Records:
@@ -47,7 +49,7 @@ def one_row_a_period(records: Records, header: list[str], options: Options) -> R
     if records.known_at is not None:
         return records
     if records.freq != "D":
-        records = _without_unfinished(_with_events_folded(_in_their_weeks(records, header, options)))
+        records = _without_unfinished(_with_events_folded(in_their_periods(records, header, options)))
     today = options.download_day
     end = periods.end_of(today, records.freq)
     if records.freq != "D" and end > WEEKDAYS.shut_until(today):
@@ -58,18 +60,30 @@ def one_row_a_period(records: Records, header: list[str], options: Options) -> R
     return records
 
 
-def _in_their_weeks(records: Records, header: list[str], options: Options) -> Records:
-    """Weekly bars, moved into the week that they cover. Investing.com dates each on the Sunday before."""
+def in_their_periods(records: Records, header: list[str], options: Options) -> Records:
+    """Bars, moved into the period in which they close. Investing.com dates a week on the Sunday before."""
+    if records.freq in ("Q", "Y"):
+        return replace(
+            records, period=weeks.last_months(records.source, records.freq, records.period, options.dated)
+        )
     dated = options.dated or ("end" if (options.freq or "").upper().startswith("W-") else None)
     if dated is None and records.freq == "W-SUN" and "change" in map(key, header):
         dated = "start"
-    is_bar = records.find(*columns.BAR["open"]) is not None
-    is_bar &= records.freq != "W-FRI" or records.find("adj_close") is not None
+    is_bar = _is_laid_out_as_yahoo(records, header)
+    is_bar |= records.freq != "W-FRI" and records.find(*columns.BAR["open"]) is not None
     if not weeks.is_dated_at_start(records.source, records.freq, records.period[0], dated, is_bar=is_bar):
         return records
     records.remarks.append("Each date is taken as the start of its week. If it is the end, pass --dated end.")
     freq, period = weeks.from_starts(records.freq, records.period)
     return replace(records, freq=freq, period=period)
+
+
+def _is_laid_out_as_yahoo(records: Records, header: list[str]) -> bool:
+    """Whether the columns are those of Yahoo's files, or of yfinance's `history` or `download`."""
+    if records.find("adj_close"):
+        return records.find("open", "close", "volume") is not None
+    is_download = list(map(key, records.values))[:4] == ["close", "high", "low", "open"]
+    return is_download or "stocksplits" in map(key, header)
 
 
 def _with_events_folded(records: Records) -> Records:
@@ -135,7 +149,8 @@ def traded_value(
     """Price times shares, with both on one split basis, and what a report must say of it."""
     if given := records.find(*columns.TRADED_VALUES):
         return records.values[given], ()
-    volume, price = records.find(*columns.VOLUMES), adjusted if is_old_yahoo(header) else close or adjusted
+    volume = records.find(*columns.VOLUMES)
+    price = adjusted if is_old_yahoo(records, header) else close or adjusted
     if volume is None:
         volume, price = records.find(*columns.ADJUSTED_BAR["volume"]), adjusted
     if volume is None or price is None:
@@ -150,16 +165,38 @@ def positive(prices: Floats) -> Floats:
 
 
 def refuse_one_asset(records: Records) -> None:
-    """Refuse to read columns as assets if one is always the highest of its row and another the lowest."""
-    if not 3 <= len(records.values) <= 8 or len(records.period) < 3:
+    """Refuse to read columns as assets if they are one asset's highs and lows, or its price and volume."""
+    if len(records.values) > 8 or len(records.period) < 3:
         return
     names, table = list(records.values), np.array(list(records.values.values()))[:, -500:]
+    if sign := _high_and_low(names, table) or _volume(names, table):
+        raise InputError(
+            f"{records.source} seems to hold one asset's bars, with {sign}. Name its close with --column, or "
+            "head the columns Open, High, Low, Close and Volume. If each column is an asset, pass --wide."
+        )
+
+
+def _volume(names: list[str], table: Floats) -> str | None:
+    """A volume is in whole numbers, and jumps about far more than a price does."""
+    table = table[:, (table > 0).all(axis=0)]
+    if table.shape[1] < 3:
+        return None
+    moves = np.median(np.abs(np.diff(np.log(table))), axis=1)
+    is_volume = (
+        (table % 1 == 0).all(axis=1) & (moves > max(0.05, 5 * moves.min())) & (table.max(axis=1) > 500)
+    )
+    is_volume |= np.array([key(name) == "volume" for name in names])
+    return f"its volume in {names[is_volume.argmax()]!r}" if is_volume.any() else None
+
+
+def _high_and_low(names: list[str], table: Floats) -> str | None:
+    """One column is always the highest of its row, and another the lowest."""
     with np.errstate(all="ignore"):
         is_near = ~(np.abs(np.log(table[:, None] / table)) > 0.25)
     near = np.flatnonzero(max(is_near.mean(axis=2) > 0.9, key=np.sum))
     bar = table[near][:, ~np.isnan(table[near]).any(axis=0)]
     if len(near) < 3 or bar.shape[1] < 3:
-        return
+        return None
     high, low = bar.sum(axis=1).argmax(), bar.sum(axis=1).argmin()
     inside = np.flatnonzero(((bar <= bar[high]) & (bar >= bar[low])).mean(axis=1) > 0.98)
     # Three assets may keep their order by chance. An open and a close also cross, or touch the ends.
@@ -167,8 +204,5 @@ def refuse_one_asset(records: Records) -> None:
     touches = (middle == bar[high]).any() or (middle == bar[low]).any()
     crosses = len(middle) > 1 and (np.diff(np.sign(middle[0] - middle[1])) != 0).mean() > 0.2
     if (bar[high] > bar[low]).mean() > 0.5 and (touches or crosses):
-        raise InputError(
-            f"{records.source} seems to hold one asset's bars, with its high in {names[near[high]]!r} and "
-            f"its low in {names[near[low]]!r}. Name its close with --column, or head the columns Open, High, "
-            "Low, Close and Volume. If each column is an asset, pass --wide."
-        )
+        return f"its high in {names[near[high]]!r} and its low in {names[near[low]]!r}"
+    return None

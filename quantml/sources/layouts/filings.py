@@ -140,15 +140,27 @@ def _codes(among: Facts, rows: Facts) -> Days:
 
 
 def _fourth_quarters(name: str, quarters: Facts, years: Facts, ends: Facts) -> Facts:
-    """Each year less its first three quarters, as those stood when the year was filed."""
-    month = np.nan_to_num(ends.lookup(_codes(ends, years), years.period, years.known_at)).astype(int)
-    last = 4 * periods.period_number(years.period, "Y") + (month - 1) // 3
-    entity, earlier = _codes(quarters, years), periods.period_end(last[:, None] - [1, 2, 3], "Q")
+    """Each year less its first three quarters, as those stood when the year was filed.
+
+    A year that is filed again with the same total leaves no row. It shows in that all three are restated.
+    """
+    dated = replace(quarters, value=quarters.known_at.astype(float))
+
+    def places(years: Facts) -> tuple[Days, Days, Days, Days]:
+        month = np.nan_to_num(ends.lookup(_codes(ends, years), years.period, years.known_at)).astype(int)
+        last = 4 * periods.period_number(years.period, "Y") + (month - 1) // 3
+        all_four = periods.period_end(last[:, None] - [3, 2, 1, 0], "Q")
+        return month, _codes(quarters, years), all_four[:, :3], all_four[:, 3]
+
+    _, entity, earlier, _ = places(years)
+    restated_at = dated.lookup(entity[:, None], earlier, periods.NEVER)
+    is_refiled = (np.ptp(restated_at, axis=1) == 0) & (restated_at[:, 0] > years.known_at)
+    is_refiled &= years.in_force(periods.NEVER)
+    refiled = replace(years.take(is_refiled), known_at=restated_at[is_refiled, 0].astype(np.int32))
+    years = build.concatenate([years, refiled], years.info)
+    month, entity, earlier, period = places(years)
     first_three = quarters.lookup(entity[:, None], earlier, years.known_at[:, None]).sum(axis=1)
-    period = periods.period_end(last, "Q")
-    reported_at = replace(quarters, value=quarters.known_at.astype(float)).lookup(
-        entity, period, years.known_at
-    )
+    reported_at = dated.lookup(entity, period, years.known_at)
     rows = (month > 0) & ~np.isnan(first_three) & (reported_at != years.known_at)
     ids = pd.Categorical.from_codes(years.entity[rows], years.entities)
     value = (years.value - first_three)[rows]

@@ -10,6 +10,7 @@ from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError
 from quantml.facts import delistings
 from quantml.facts.levels import Levels, Origin, Priced
+from quantml.facts.releases import require_closed
 from quantml.facts.returns import require_whole_moves
 from quantml.facts.splicing import longest_link, priced
 from quantml.facts.table import UNIT, Facts, same_as_previous
@@ -90,14 +91,16 @@ def market_facts(
             suspects.bad_returns(records, returns.values),
             suspects.false_moves(records, returns.values, returns.level, is_adjusted=is_adjusted),
         ]
-        if (kept := suspects.settle(records, faults, options)) is not records:
-            if not len(kept.period):
-                return {}, used
-            records, returns = kept, _returns(kept, header, options)
+    else:
+        faults = [suspects.changes_of_unit(records, close)] if close else []
+    if (kept := suspects.settle(records, faults, options)) is not records:
+        if not len(kept.period):
+            return {}, used
+        records, returns = kept, _returns(kept, header, options)
     records.remarks.extend(returns.notes)
-    # Whether a close is raw may show only in another of the files, so that verdict waits for them all.
-    is_pending = options.as_prefix and options.kind is None and not records.find(*columns.SPLITS)
-    is_pending = is_pending and bool(close and (given or adjusted)) and records.known_at is None
+    # Whether a close is raw may show only in another of the files, so that verdict waits for the store.
+    is_pending = options.kind is None and not records.find(*columns.SPLITS) and records.known_at is None
+    is_pending &= bool((options.as_prefix or options.name) and close and (given or adjusted))
     if close is not None and options.kind is None:
         records.remarks.append(_price_remark(records, close, returns.is_raw, is_pending))
     wanted = {"returns": (returns.values, {"kind": "returns", "notes": returns.notes})}
@@ -107,6 +110,7 @@ def market_facts(
     for name, (values, info) in wanted.items():
         if values is not None and (rows is None or np.isinf(values).any()):
             fields[name] = timing.facts(name, records.freq, records.period, values, records.entity, **info)
+            require_closed(records.source, fields[name])
         elif values is not None and rows is not None:
             fields[name] = rows.facts(values, info)
     if returns.values is not None and rows is not None:
@@ -146,7 +150,7 @@ def _beside_returns(records: Records, header: list[str], is_raw: Mask) -> dict[s
 
     price = read(*PRICES, raw_only=True)
     traded, notes = bars.traded_value(records, header, close, adjusted)
-    volume = None if bars.is_old_yahoo(header) else read(*columns.VOLUMES, raw_only=True)
+    volume = None if bars.is_old_yahoo(records, header) else read(*columns.VOLUMES, raw_only=True)
     return {
         "price": (None if price is None else bars.positive(price), {"kind": "price"}),
         **{name: (ratio, {}) for name, ratio in bars.ratios(records, close, adjusted).items()},

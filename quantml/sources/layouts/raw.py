@@ -24,14 +24,15 @@ def raw_rows(
     """Which rows belong to an entity whose close is raw. `changes` gives those of the close."""
     if options.kind in ("raw", "adjusted"):
         return np.full(len(records.period), options.kind == "raw")
-    if key(close) in map(key, (*columns.RAW_CLOSES, "prc")) or bars.is_old_yahoo(header):
+    if key(close) in map(key, (*columns.RAW_CLOSES, "prc")) or bars.is_old_yahoo(records, header):
         return np.ones(len(records.period), bool)
     entity = np.cumsum(~records.follows) - 1
     if (splits := records.find(*columns.SPLITS)) is not None:
         votes = _follows_splits(records.values[splits], changes())
         verdict = np.bincount(entity, votes)
-        # yfinance lists "Stock Splits" beside an adjusted close.
-        otherwise = votes.sum() > 0 if votes.any() else key(splits) != "stocksplits"
+        # Yahoo's clients list splits beside an adjusted close, and write 0 or nothing where there is none.
+        is_listed_daily = key(splits) != "stocksplits" and (records.values[splits] > 0).mean() > 0.5
+        otherwise = votes.sum() > 0 if votes.any() else is_listed_daily
         return np.asarray(np.where(verdict == 0, otherwise, verdict > 0)[entity])
     if returns is None:
         return np.zeros(len(entity), bool)
@@ -60,4 +61,7 @@ def _shows_a_split(
             factor = records.values[close] / records.values[adjusted]
             jumps = factor / np.roll(np.where(records.follows, factor, 1), -1)
         rows = np.flatnonzero((jumps > 1.35) | (jumps < 0.75))
-        return rows[(np.abs(np.abs(np.log(jumps[rows]))[:, None] - np.log(SPLITS)) < 0.002).any(axis=1)]
+        # Years of later dividends add up to any ratio, so at a last row only an exact one counts.
+        slack = np.where(np.roll(records.follows, -1)[rows] | (adjusted is None), 0.002, 1e-5)
+        misses = np.abs(np.abs(np.log(jumps[rows]))[:, None] - np.log(SPLITS))
+        return rows[misses.min(axis=1) < slack]

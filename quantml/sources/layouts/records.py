@@ -39,6 +39,7 @@ ENTITIES = (
     "geo",
     "ref_area",
     "region",
+    "economy",
     "series_id",
     "series",
     "name",

@@ -40,6 +40,8 @@ _DECIMAL_YEAR = re.compile(r"(1[7-9]|2[01])\d\d([.,]\d+)?")
 
 def tidy_table(upload: Upload, options: Options) -> Table:
     """Return a file's table with its dates in one column and each variable in a column of its own."""
+    if upload.is_plain_bars:
+        return _without_margins(upload.first_table(options))
     top = [] if upload.format == "json" else upload.top(options.sheet)
     if options.date_column is None and (across := _row_of_periods(top)) is not None:
         table = _periods_down(upload.first_table(options, top[across].__eq__))

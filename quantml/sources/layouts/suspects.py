@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from quantml.clock import periods
-from quantml.clock.periods import Days, Floats
+from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError
 from quantml.facts import moves
 from quantml.sources.layouts import bars, columns
@@ -15,6 +15,8 @@ from quantml.sources.options import Options
 
 _PANIC = 2.5  # times the usual traded value; a split leaves that as it was
 _YEARS = 500  # of entities' lives; a column with fewer splits than one in so many has been adjusted
+_EXACT = 0.005  # of a split's ratio, in logs
+_HISTORY = 8  # rows: fewer do not show how an asset usually moves
 _TICKS = 25  # a price of fewer cents than this moves by whole ratios in the ordinary way
 
 
@@ -52,38 +54,72 @@ def bad_returns(records: Records, returns: Floats) -> Fault:
 def false_moves(records: Records, returns: Floats, level: str | None, *, is_adjusted: bool) -> Fault:
     """Returns that look like a split or a change of unit. `level` is the column that they were made from."""
     rows = moves.large_moves(returns)
+    if level is None and len(rows):  # a loss in an entity's last period may be its delisting return
+        goes_on = np.roll(records.follows & ~np.isnan(returns), -1)
+        rows = rows[(returns[rows] > 0) | (goes_on[rows] & (records.freq[0] in "DW"))]
     if len(rows):
-        change = returns[rows]
-        is_false = moves.is_change_of_unit(change) & ((change > 0) | (level is not None))
+        is_false = moves.is_change_of_unit(returns[rows])
+        is_false |= _are_splits(records, returns, rows, level, is_adjusted)
         if level is not None:
-            entity = np.cumsum(~records.follows)
-            usual = moves.usual_moves(entity, returns, rows)
-            is_split = moves.is_split(change, usual, exactly=is_adjusted) & ~_is_traded(records, level, rows)
-            if is_split.sum() * _YEARS * periods.PER_YEAR[records.freq[0]] < len(returns):
-                is_split &= ~_leaves_volume_alone(records, change, rows)
-            is_false |= is_split
             price = records.values[level][rows]
-            is_false &= ~_is_a_few_cents(price) | ~_is_a_few_cents(price / (1 + change))
+            is_false &= ~_is_a_few_cents(price) | ~_is_a_few_cents(price / (1 + returns[rows]))
         rows = rows[is_false]
-    remedy = "Correct the prices, or import ones that are adjusted for splits."
     return Fault(
         rows,
-        lambda row: (
-            f"the price for {bars.describe(records, row)} moves by {moves.describe_move(returns[row])}"
-        ),
-        remedy,
+        lambda row: _describe(records, returns, row),
+        "Correct the prices, or import ones that are adjusted for splits.",
         may_be_real=True,
     )
+
+
+def changes_of_unit(records: Records, column: str) -> Fault:
+    """Raw prices that move a hundredfold from one row to the next. Their splits are no fault."""
+    price = bars.positive(records.values[column])
+    change = np.where(records.follows, price / np.roll(price, 1) - 1, np.nan)
+    rows = moves.large_moves(change)
+    rows = rows[moves.is_change_of_unit(change[rows])]
+    return Fault(rows, lambda row: _describe(records, change, row), "Correct it.", may_be_real=True)
+
+
+def _describe(records: Records, returns: Floats, row: int) -> str:
+    return f"the price for {bars.describe(records, row)} moves by {moves.describe_move(returns[row])}"
+
+
+def _are_splits(records: Records, returns: Floats, rows: Days, level: str | None, is_adjusted: bool) -> Mask:
+    """Which of these large moves are splits. Any other that fits a split's ratio is named in a remark."""
+    if level is None and records.freq[0] not in "DW":
+        return np.zeros(len(rows), bool)
+    entity = np.cumsum(~records.follows)
+    change, usual = returns[rows], moves.usual_moves(entity, returns, rows)
+    fits = moves.is_split(change, usual) & ~_is_traded(records, level, rows)
+    if level is None or is_adjusted:
+        # Real crashes fall near a whole ratio by chance, but most of them do not.
+        stands_out = fits & (usual > 0) & (np.bincount(entity)[entity[rows]] >= _HISTORY)
+        is_split = stands_out & moves.is_split(change, usual, least=3)
+        is_split &= 2 * is_split.sum() >= ((change < -0.64) | (change > 1.8)).sum()
+        if level is not None:
+            is_split |= fits & moves.is_split(change, usual, least=3, within=_EXACT)
+            is_split |= stands_out & moves.is_split(change, usual, least=2, within=_EXACT / 5)
+    elif fits.sum() * _YEARS * periods.PER_YEAR[records.freq[0]] < len(returns):
+        is_split = fits & ~_leaves_volume_alone(records, change, rows)
+    else:
+        is_split = fits
+    if len(passed := rows[fits & ~is_split]):
+        first = _describe(records, returns, int(passed[0]))
+        records.remarks.append(f"Taken as real, but check it: {first} ({len(passed):,} such).")
+    return is_split
 
 
 def _is_a_few_cents(price: Floats) -> np.ndarray:
     return np.asarray((price < _TICKS / 100) & (np.abs(price * 100 - np.rint(price * 100)) < 1e-6))
 
 
-def _is_traded(records: Records, level: str, rows: Days) -> np.ndarray:
+def _is_traded(records: Records, level: str | None, rows: Days) -> np.ndarray:
     """Whether the bar shows each move to be real: it came after the open, or with a burst of trading."""
-    price = records.values[records.find(*columns.PRICES) or level]
     is_real = np.zeros(len(rows), bool)
+    if (close := records.find(*columns.PRICES, *columns.ADJUSTED) or level) is None:
+        return is_real
+    price = records.values[close]
     with np.errstate(all="ignore"):
         if records.freq == "D" and (opening := records.find(*columns.BAR["open"])):
             is_real |= np.abs(np.log(bars.positive(records.values[opening][rows]) / price[rows])) > 0.2

@@ -33,6 +33,8 @@ MAX_SERIES = 500
 _MANY_TICKERS = 10
 _MANY_ROWS = 100_000
 _KIND_COLUMNS = {"returns": market.RETURNS, "adjusted": market.ADJUSTED + market.PRICES, "raw": market.PRICES}
+_LEVEL = "(close|closing|open|high|low|price|prc|px|bid|ask|vwap|volume|factor)"
+_ADJUSTED_LEVEL = re.compile(f"adj(usted)?{_LEVEL}|{_LEVEL}adj(usted)?$")
 _HINT = "If this is market data, known at its close, pass --kind returns, adjusted, raw or market."
 
 
@@ -67,6 +69,9 @@ def _read_values(table: Table, stem: str) -> Reading:
     if options.wide and records.entity is None:
         records = as_panel(records, "value")
     _refuse_unexplained_tickers(records, options)
+    if options.kind == "market" and records.known_at is None:
+        _refuse_adjusted(records, list(records.values))
+        records = bars.in_their_periods(records, table.names, options)
     timing = _timing(records, options, AT_CLOSE if options.kind == "market" else undated(options))
     if options.kind == "forecast":
         if options.lag is not None and records.known_at is None:
@@ -103,6 +108,16 @@ def _refuse_unexplained_tickers(records: Records, options: Options) -> None:
         )
 
 
+def _refuse_adjusted(records: Records, names: list[str]) -> None:
+    """A level that is adjusted for later splits was not known at its close."""
+    for name in names:
+        if _ADJUSTED_LEVEL.search(key(name)):
+            raise InputError(
+                f"{records.source}: {name!r} is adjusted for later splits, so it was not known at its close. "
+                "Choose the other columns with --column, or take returns from it with --kind adjusted."
+            )
+
+
 def _is_market(table: Table) -> bool:
     if table.options.kind not in (None, "market"):
         return table.options.kind in _KIND_COLUMNS
@@ -115,7 +130,7 @@ def _is_market(table: Table) -> bool:
     if table.options.kind == "market":  # an adjusted level was not known at its close, whatever is said
         return has(*market.ADJUSTED[:-1])
     # A bare "price" may be a house price index, published months later.
-    traded = has(*market.PRICES) and has("open", "volume", *TICKERS)
+    traded = has(*market.PRICES) and has("open", "volume", *TICKERS, *market.ADJUSTED[:-1])
     return known_column(table) is None and (
         traded or has(*market.RETURNS, *market.DELISTINGS, *market.ADJUSTED[:3], *market.CLOSES)
     )
@@ -132,7 +147,7 @@ def _with_kind_column(records: Records, options: Options) -> Records:
             records, values=dict.fromkeys(spellings[:1], *records.values.values()), percent=percent
         )
     if records.entity is None:
-        if not options.wide:
+        if not options.wide and options.kind != "returns":
             bars.refuse_one_asset(records)
         return as_panel(records, spellings[0])
     raise InputError(
@@ -149,7 +164,11 @@ def _market(records: Records, header: list[str], stem: str, options: Options) ->
         return Reading({}, "prices or returns", timing.words, tuple(dict.fromkeys(records.remarks)))
     if not fields:
         raise InputError(f"{records.source} has too few prices to give a return. Give at least two dates.")
-    others = _plain(records, [name for name in records.values if name not in used], other_timing)
+    unused = [name for name in records.values if name not in used]
+    if options.kind == "market" and unused and records.known_at is None:
+        _refuse_adjusted(records, unused)
+        records = bars.in_their_periods(records, header, options)
+    others = _plain(records, unused, other_timing)
     words = timing.words
     if others and records.known_at is None and other_timing is not timing:
         words += f" But {', '.join(others)} may not be market data. {other_timing.words}"
