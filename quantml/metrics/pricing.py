@@ -217,6 +217,7 @@ def by_row(values: Values) -> Values:
 
 
 def _columns(table: Columns, what: str) -> dict[Hashable, Values]:
+    table = pd.DataFrame(table) if isinstance(table, np.ndarray) else table
     return named_columns(table.as_of() if hasattr(table, "as_of") and what != "X" else table, what)
 
 

@@ -20,7 +20,7 @@ from quantml.features.expressions import require_vintage
 from quantml.features.feature import Feature
 from quantml.features.targets import Target, forward_return
 from quantml.features.traded import Markets
-from quantml.inputs.labels import is_dated, panel_codes, require_known
+from quantml.inputs.labels import date_first, is_dated, panel_codes, require_known
 from quantml.inputs.tables import aligned, by_entity
 from quantml.metrics import pricing
 from quantml.metrics.sorts import Quantiles, Sort, cut_points, groups_of
@@ -41,7 +41,7 @@ _EVENTS = {
 
 
 def sort(
-    by: Input | Mapping[Hashable, Input],
+    by: Input | Mapping[Hashable, Input] | Sequence[Input],
     returns: Input,
     quantiles: Quantiles | Sequence[Quantiles] = 5,
     *,
@@ -63,9 +63,9 @@ def sort(
 
     Parameters
     ----------
-    by : Feature, DataFrame, Series or dict
-        The signal, or a dict of one or two by name.
-    returns : Feature or DataFrame
+    by : Feature, DataFrame, Series, dict or list
+        The signal, or one or two in a dict by name or in a list.
+    returns : Feature, DataFrame or Series
         Each period's simple returns, dated at its end, as for `qm.Portfolio`.
     quantiles : int, list or tuple
         The number of equal groups, or the shares at which to cut, such as [0.3, 0.7]. For two signals it may
@@ -97,6 +97,10 @@ def sort(
     >>> sort(returns, returns, 2).factor().round(2).tolist()  # last month's winner less its loser
     [0.03, -0.01]
     """
+    if isinstance(by, list | tuple):
+        by = {f"signal {number}": signal for number, signal in enumerate(by, 1)}
+    if isinstance(returns, pd.Series) and returns.index.nlevels == 2:
+        returns = returns.set_axis(date_first(returns.index)).unstack()
     signals = dict(by) if isinstance(by, Mapping) else {"signal": by}
     cuts = _cuts(quantiles, signals, dependent)
     sides = {"weights=": weights, "breakpoints=": breakpoints, "universe=": universe}

@@ -31,6 +31,7 @@ def test_a_single_sort_earns_the_next_returns_of_pandas_quantiles(panel):
     for signal in (value, value.stack().sample(frac=1, random_state=0), value.to_timestamp(how="end")):
         found = qm.sort(signal, returns)
         np.testing.assert_allclose(found.returns, expected)
+    np.testing.assert_allclose(qm.sort([value], returns.stack().swaplevel()).returns, expected)
     assert found.returns.index.equals(MONTHS[1:]) and found.counts.iloc[0].sum() == value.iloc[0].count()
     spread, table = expected[5] - expected[1], found.table(cash=0.001, lags=0)["mean"]
     assert table.loc["high-low"].tolist() == approx([spread.mean(), spread.mean() / spread.sem()])
@@ -138,6 +139,7 @@ def test_grs_of_one_portfolio_is_its_alphas_squared_t_and_spanning_is_least_squa
     fit = sm.OLS(returns["s00"], sm.add_constant(returns.iloc[:, 1:])).fit()
     found = metrics.grs(returns["s00"], returns.iloc[::-1, 1:].to_timestamp(how="end"))
     assert [found["statistic"], found["p_value"]] == approx([fit.tvalues["const"] ** 2, fit.pvalues["const"]])
+    assert metrics.grs(returns.to_numpy()[:, 0], returns.to_numpy()[:, 1:]).tolist() == approx(found.tolist())
     table = metrics.spanning(returns, lags=0)["s00"].dropna()
     np.testing.assert_allclose(table[["estimate", "t"]].T, [fit.params, fit.tvalues])
     for excess, factors, message in [

@@ -12,6 +12,8 @@ def quick(name, task, **overrides):
     """The catalogue's model, with fewer trees and folds."""
     if name in _FEWER_TREES:
         overrides.setdefault("n_estimators", _FEWER_TREES[name])
+    if name == "neural_network":
+        overrides = {"alpha": 0.1, "n_networks": 2} | overrides
     if hasattr(qm.model(name, task), "cv"):
         overrides.setdefault("cv", 2)
     return qm.model(name, task, **overrides)
