@@ -7,11 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin, clone, is_regressor
+from sklearn.metrics import make_scorer, mean_pinball_loss
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from quantml.errors import InputError
 from quantml.models.estimators import Matrix, Vector, children, grids, is_estimator, parts, settings_of
+from quantml.models.validation import row_weights
 
 _LOSS_SETTINGS = ("loss", "strategy", "objective", "loss_function")
 _XGBOOST_LOSS = "reg:quantileerror"
@@ -43,8 +45,6 @@ class LinearQuantile(RegressorMixin, BaseEstimator):
     def fit(self, X: Matrix, y: Vector, sample_weight: Vector | None = None) -> Self:
         """Fit on all rows."""
         from scipy.optimize import linprog
-
-        from quantml.models.validation import row_weights  # every run imports this module, and few need it
 
         if not (0 < self.quantile < 1 and self.alpha >= 0):
             raise InputError(f"{self!r} needs a quantile between 0 and 1, and an alpha from 0 up.")
@@ -133,8 +133,6 @@ def at_quantile(model: BaseEstimator, level: float) -> BaseEstimator:
 
 def pinball_scorer(level: float) -> Any:
     """The `scoring` of a search for this quantile."""
-    from sklearn.metrics import make_scorer, mean_pinball_loss
-
     return make_scorer(mean_pinball_loss, alpha=level, greater_is_better=False)
 
 

@@ -186,9 +186,7 @@ def _details(result: Contents) -> list[Block]:
     tests = forecasting.tests.filter(["diebold_mariano_p", "rank_ic_p", "confidence_set_p"])
     blocks = side_by_side("Scores", scores.join(tests), note, "Rows scored")
     if forecasting.levels:
-        blocks.append(
-            wide(result.plot.fan, *verdict.nominal_coverage(forecasting), of=forecasting.ranking[0])
-        )
+        blocks.append(wide(result.plot.fan, verdict.nominal_coverage(forecasting)[0], forecasting.ranking[0]))
     if result.backtest_evaluation is not None:
         note = verdict.returns_note(result.backtest_evaluation)
         period = period_noun(result.backtest_evaluation.returns.index)
