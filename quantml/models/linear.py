@@ -208,7 +208,7 @@ class LinearMarginClassifier(LinearSVC):
             self.intercept_, self.coef_ = _uncentred(np.array(list(fits)), X)
         else:
             super().fit(X, y, sample_weight)
-        margins = self.decision_function(X).reshape(len(X), -1) * self._sides(y)
+        margins = (np.asarray(X, float) @ self.coef_.T + self.intercept_) * self._sides(y)
         supports = np.ravel(y)[(margins < 1 + _ON_MARGIN).any(axis=1)]
         self.n_support_ = (supports[:, None] == self.classes_).sum(axis=0)
         return self
@@ -231,9 +231,8 @@ class LinearMarginRegressor(LinearSVR):
             self.intercept_, (self.coef_,) = _uncentred(estimates[None], X)
         else:
             super().fit(X, y, sample_weight)
-        self.n_support_ = np.array(
-            [(np.abs(self.predict(X) - np.ravel(y)) > self.epsilon - _ON_MARGIN).sum()]
-        )
+        errors = np.asarray(X, float) @ self.coef_ + self.intercept_ - np.ravel(y)
+        self.n_support_ = np.array([(np.abs(errors) > self.epsilon - _ON_MARGIN).sum()])
         return self
 
 
@@ -247,7 +246,7 @@ def _margin_problem(
     return (
         np.column_stack([np.ones(len(X)), X - X.mean(axis=0)]),
         y,
-        machine.C * row_weights(sample_weight, len(X)),
+        float(machine.C) * row_weights(sample_weight, len(X)),
     )
 
 

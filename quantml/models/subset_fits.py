@@ -37,7 +37,7 @@ class SubsetFits(ABC):
     @cached_property
     def independent(self) -> Subset:
         """The columns that do not follow from earlier ones."""
-        squares, kept = LeastSquares(self.X, self.y, self.weights), []
+        squares, kept = LeastSquares(self.X, self.y, self.weights), list[int]()
         for column in np.flatnonzero(self.usable).tolist():
             if len(kept) < len(self.y) - 1 and np.isfinite(squares.additions(tuple(kept))[column]):
                 kept.append(column)

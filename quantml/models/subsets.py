@@ -56,9 +56,9 @@ def _forward(fits: SubsetFits, most: int) -> Iterator[Visit]:
 
 
 def _backward(fits: SubsetFits, most: int) -> Iterator[Visit]:
-    """With too few rows to fit every feature, the start is the end of the forward path."""
-    start, room = fits.independent, len(fits.y) - 3
-    visit = Visit(start, fits.loss(start)) if len(start) <= room else list(_forward(fits, room))[-1]
+    """With too few rows to fit every feature, start from a forward path of one for every two rows."""
+    start, rows = fits.independent, len(fits.y)
+    visit = Visit(start, fits.loss(start)) if len(start) <= rows - 3 else list(_forward(fits, rows // 2))[-1]
     yield visit
     while visit.subset:
         visit = _drop(fits, visit.subset)

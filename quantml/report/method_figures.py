@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
-from matplotlib.lines import Line2D
 
 from quantml.errors import InputError, require_choice, require_count
 from quantml.figures import style
@@ -21,7 +20,7 @@ _CRITERIA = {
     "cp": "Cp",
     "aic": "AIC",
     "bic": "BIC",
-    "cv_error": "Cross-validated error",
+    "cv_error": "CV error",
 }
 _GRID = 200
 _MOST_DOTS = 5000
@@ -70,7 +69,7 @@ def _criterion(table: pd.DataFrame, name: str, ax: Axes) -> Axes:
         ax.fill_between(shown.index, low, high, color=style.COLORS[0], alpha=0.15, linewidth=0)
     if best is not None:
         ax.plot(best, table.loc[best, name], "X", color=style.COLORS[1], markersize=8)
-    title = _CRITERIA[name] + ("" if best is None else f": {best}")
+    title = _CRITERIA[name] + ("" if best is None else f": best at {best}")
     ax.set_title(title, loc="left", fontweight="bold", fontsize="small")
     ax.locator_params("x", integer=True)
     return ax
@@ -222,9 +221,8 @@ def plot_decision_regions(
     )
     drawn = Drawn()
     for label, color in zip(classes, colors, strict=True):
-        drawn[LegendKey(str(label))] = ax.scatter(
-            *X.loc[y == label, pair].to_numpy().T, s=12, c=color, linewidths=0
-        )
+        across, up = X.loc[y == label, pair].to_numpy().T
+        drawn[LegendKey(str(label))] = ax.scatter(across, up, s=12, c=color, linewidths=0)
     if len(classes) == 2 and _is_svm(fitted):
         drawn |= _margins(ax, fitted, plane, X, y, pair)
     return named(ax, drawn)
@@ -247,10 +245,12 @@ def _margins(
     for label, levels, dashes in (("SVM boundary", [0], "-"), ("Margins", [-1, 1], "--")):
         if inside := [level for level in levels if scores.min() < level < scores.max()]:
             ax.contour(across, up, scores, inside, colors="black", linestyles=dashes, linewidths=0.9)
-            drawn[label] = Line2D([], [], color="black", linestyle=dashes, linewidth=0.9)
+            (drawn[label],) = ax.plot([], [], dashes, color="black", linewidth=0.9)
     margins = fitted.decision_function(_as_fitted(fitted, X)) * np.where(y == fitted.classes_[1], 1, -1)
     rings = X.loc[margins < 1.001, pair].to_numpy().T  # libsvm stops within 0.001 of a margin
-    drawn["Support vectors"] = ax.scatter(*rings, s=45, facecolors="none", edgecolors="black", linewidths=0.5)
+    drawn["Support vectors"] = ax.scatter(
+        rings[0], rings[1], s=45, facecolors="none", edgecolors="black", linewidths=0.5
+    )
     return drawn
 
 
