@@ -5,18 +5,20 @@ from __future__ import annotations
 import dataclasses
 import os
 import re
+import textwrap
 from collections.abc import Mapping
 from contextvars import ContextVar
 from copy import copy
 from functools import partial
+from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
 from quantml.clock import periods
 from quantml.clock.periods import DateLike
-from quantml.errors import InputError, UnknownNameError, suggest
+from quantml.errors import InputError, QuantmlError, UnknownNameError, suggest
 from quantml.facts import delistings
 from quantml.facts.build import with_evident_kind
 from quantml.facts.quotes import CalendarCodes, with_calendar
@@ -26,19 +28,23 @@ from quantml.facts.table import Facts
 from quantml.features.block import FeatureBlock
 from quantml.features.expressions import Lens, Source
 from quantml.features.feature import Feature
-from quantml.sources import nber, registry, sample, sim
+from quantml.sources import built_in, nber, registry, sample, sim
 from quantml.sources.offline import OfflineError
+from quantml.tracebacks import entry_point
 
 if TYPE_CHECKING:
     from quantml.sources.check import Check
     from quantml.sources.importing import Imported, Input
 
-_BUILT_IN = (nber.NAME, *sample.NAMES, *sim.NAMES)
+FileKind = Literal[
+    "returns", "excess_returns", "adjusted", "raw", "market", "category", "membership", "forecast"
+]
 _DATABASES = {"fred_md/": "INDPRO", "fred_qd/": "GDPC1"}  # downloading one series stores them all
 # While a study is rebuilt, a store that it opens for itself is of this class, and so is truncated too.
 STAND_IN: ContextVar[type[Data] | None] = ContextVar("stand_in", default=None)
 
 
+@entry_point
 class Data:
     """A store of point-in-time facts. `data["source/field"]` gives a feature.
 
@@ -99,7 +105,7 @@ class Data:
         return Feature(self._source(name, exits))
 
     def __contains__(self, name: str) -> bool:
-        return name in self._simulated or name in _BUILT_IN or name in self._store
+        return name in self._simulated or name in built_in.NAMES or name in self._store
 
     def per_share(self, name: str, splits: str) -> Feature:
         """Return a per-share figure on the split basis of each day, so that it compares with the raw price.
@@ -140,13 +146,15 @@ class Data:
         frame: pd.DataFrame | pd.Series,
         freq: str | None = None,
         *,
-        kind: str = "series",
+        kind: Literal[
+            "series", "returns", "excess_returns", "price", "membership", "state", "forecast"
+        ] = "series",
         exits: str | None = None,
         calendar: CalendarCodes | None = None,
         dayfirst: bool | None = None,
         timezone: str | None = None,
-        dated: str | None = None,
-        suspects: str | None = None,
+        dated: Literal["start", "end"] | None = None,
+        suspects: Literal["keep"] | None = None,
         replace: bool = False,
     ) -> Change:
         """Store your own facts.
@@ -200,7 +208,16 @@ class Data:
         [change] = self._store.add({name: facts}, replace=replace)
         return change
 
-    def import_files(self, *paths: Input, replace: bool = False, **options: Any) -> Imported:
+    def import_files(
+        self,
+        *paths: Input,
+        name: str | None = None,
+        kind: FileKind | None = None,
+        lag: str | None = None,
+        calendar: CalendarCodes | None = None,
+        replace: bool = False,
+        **options: Any,
+    ) -> Imported:
         """Store what files, folders or DataFrames hold, as `quantml import` does.
 
         Parameters
@@ -208,10 +225,18 @@ class Data:
         *paths : str, path, DataFrame, Series or dict
             Files, or folders of them. A DataFrame, such as yfinance's, is read as its file would be, and
             needs `name=`. A dict of DataFrames by ticker is read as one file for each ticker.
+        name : str, optional
+            The name of a single series, or the prefix of several. By default it comes from the file's name.
+        kind : str, optional
+            What the values are, if the headings do not say: "returns", "adjusted" or "raw" prices.
+        lag : str, optional
+            Take undated values as known this long after their period's end, such as "45D".
+        calendar : str or dict, optional
+            As for `add`.
         replace : bool
             Put the new history in place of the stored one, where adding it would rewrite the past.
         **options
-            The options of `quantml import`, with underscores for hyphens.
+            The other options of `quantml import`, with underscores for hyphens.
 
         Returns
         -------
@@ -220,6 +245,8 @@ class Data:
         """
         from quantml.sources.importing import import_files
 
+        named = {"name": name, "kind": kind, "lag": lag, "calendar": calendar}
+        options |= {option: value for option, value in named.items() if value is not None}
         return import_files(self._store, paths, replace=replace, **options)
 
     def fetch(self, *names: str, replace: bool = False) -> list[Change]:
@@ -304,10 +331,25 @@ class Data:
 
     def __repr__(self) -> str:
         cut = "" if self._cut is None else f" as of {periods.day_text(self._cut)}"
-        return f"<Data {self.path}{cut}: {len(self._store.names())} stored names>"
+        names = self._store.names()
+        stored = textwrap.fill(
+            textwrap.shorten(", ".join(names), 800, placeholder=" ..."),
+            80,
+            initial_indent="  ",
+            subsequent_indent="  ",
+        )
+        parts = [f"<Data {self.path}{cut}: {len(names)} stored names>", stored, built_in.listing()]
+        return "\n".join(filter(None, parts))
 
-    def _repr_html_(self) -> str:
-        return self.summary().style.format(escape="html").format_index(escape="html").to_html()
+    def _repr_html_(self) -> str | None:
+        try:
+            stored = self.summary()
+        except (QuantmlError, OSError):  # a damaged file, which the plain view does not open
+            return None
+        table = stored.to_html(max_rows=60) if len(stored) else "<p>Nothing is stored yet.</p>"
+        return (
+            f"<p>{escape(repr(self).splitlines()[0][1:-1])}</p>{table}<pre>{escape(built_in.listing())}</pre>"
+        )
 
     def _ipython_key_completions_(self) -> list[str]:
         return self._names()
@@ -318,7 +360,7 @@ class Data:
         return view
 
     def _names(self) -> list[str]:
-        return [*self._simulated, *self._store.names(), *_BUILT_IN]
+        return [*self._simulated, *self._store.names(), *built_in.NAMES]
 
     def _block(self, pattern: str) -> FeatureBlock:
         """Members are named by what follows the pattern's last slash before its first `*`."""
@@ -353,7 +395,7 @@ class Data:
             return self._simulated[name]
         if name == nber.NAME and name not in self._store:
             return self._recession()
-        if name not in _BUILT_IN and name not in self._store:
+        if name not in built_in.NAMES and name not in self._store:
             self._download(name)
         stat = self._store.file(name).stat() if name in self._store else None
         exits = delistings.beside(name) if stat else None
@@ -376,7 +418,8 @@ class Data:
 
     def _download(self, name: str) -> None:
         if not registry.is_fetchable(name):
-            raise self._unknown(name, "Store it with `quantml import` or data.add(); see `quantml list`.")
+            remedy = "Store it with `quantml import` or data.add(); see `quantml list`."
+            raise self._unknown(name, built_in.prices_advice(name, self) or remedy)
         try:
             self.fetch(name)
         except OfflineError as error:

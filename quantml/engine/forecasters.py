@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -65,7 +66,9 @@ class Average:
     how: str
     discount: float
 
-    def __init__(self, *names: str, how: str = "mean", discount: float = 0.9) -> None:
+    def __init__(
+        self, *names: str, how: Literal["mean", "median", "discounted"] = "mean", discount: float = 0.9
+    ) -> None:
         require_choice("how", how, ("mean", "median", "discounted"))
         if not names or not all(isinstance(name, str) for name in names) or not 0 < discount <= 1:
             raise InputError(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, field, fields, is_dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from quantml.clock.fills import FILLS, Fill
 from quantml.clock.schedules import Dates
@@ -58,10 +58,10 @@ class Spec:
     half_life: float | None = None
     balance: bool = False
     tune: Dates | None = None
-    score_on: str | int = "latest"
-    train_on: str = "first_seen"
+    score_on: Literal["latest", "first"] | int = "latest"
+    train_on: Literal["first_seen", "vintage"] = "first_seen"
     quantiles: Sequence[float] | None = None
-    dtype: str = "float64"
+    dtype: Literal["float64", "float32"] = "float64"
     title: str = "Study"
     origin: Origin = field(default_factory=lambda: Origin(None, {}), init=False)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from numbers import Integral, Real
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from pandas.api.types import is_list_like
@@ -240,7 +240,12 @@ class Target:
 
 @entry_point
 def ahead(
-    feature: Feature, n: int | Iterable[int], how: str = "last", *, settle: int = 0, start: str = "decision"
+    feature: Feature,
+    n: int | Iterable[int],
+    how: Literal["last", "any", "sum", "mean"] = "last",
+    *,
+    settle: int = 0,
+    start: Literal["decision", "published"] = "decision",
 ) -> Target:
     """Forecast a feature `n` periods ahead, or over those periods.
 

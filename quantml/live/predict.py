@@ -41,8 +41,10 @@ from quantml.records.identity import Identity, identify
 from quantml.records.journal import Record
 from quantml.records.runs import require_data
 from quantml.study import files
+from quantml.tracebacks import entry_point
 
 
+@entry_point
 def predict(
     study: files.StudySource,
     data: Data | None = None,

@@ -6,7 +6,7 @@ Each model is a `Recipe`. Every grid lists its simplest candidate first.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 from sklearn import linear_model
@@ -28,6 +28,15 @@ from quantml.models.quantiles import LinearQuantile, has_quantile_loss, own_quan
 from quantml.models.search import KernelSearch, Pipeline, Search
 from quantml.models.stepwise import StepwiseClassifier, StepwiseRegressor
 from quantml.models.validation import TASKS, neg_brier
+from quantml.tracebacks import entry_point
+
+# For editors to complete. A test holds these to `_RECIPES`.
+ModelName = Literal[
+    "ols", "huber", "quantile", "ridge", "lasso", "elastic_net", "stepwise", "pcr", "pls", "logit",
+    "probit", "tree", "bagging", "random_forest", "adaboost", "gradient_boosting", "xgboost", "svm",
+    "neural_network",
+]  # fmt: skip
+_Searched = float | Sequence[float]
 
 _NOT_FOR = {"regression": ("logit", "probit"), "classification": ("ols", "huber", "quantile", "pls")}
 _SEARCH_SETTINGS = ("cv", "scoring", "n_jobs", "max_rows")
@@ -187,6 +196,31 @@ def model_names(task: str) -> list[str]:
     return [name for name in _RECIPES if name not in _NOT_FOR[task]]
 
 
+@overload
+def model(
+    name: ModelName,
+    task: Literal["regression", "classification"] | None = None,
+    *,
+    alpha: _Searched = ...,
+    C: _Searched = ...,
+    l1_ratio: _Searched = ...,
+    n_components: _Searched = ...,
+    n_estimators: _Searched = ...,
+    max_depth: int | Sequence[int | None] | None = ...,
+    min_samples_leaf: _Searched = ...,
+    learning_rate: _Searched = ...,
+    gamma: _Searched = ...,
+    kernel: Literal["linear", "poly", "rbf", "sigmoid"] = ...,
+    class_weight: Literal["balanced"] | dict[int, float] | None = ...,
+    multiclass: Literal["ovr", "ovo"] | None = ...,
+    cv: Any = ...,
+    scoring: Any = ...,
+    n_jobs: int | None = ...,
+    **overrides: Any,
+) -> BaseEstimator: ...
+@overload
+def model(name: str, task: str | None = None, **overrides: Any) -> BaseEstimator: ...
+@entry_point
 def model(name: str, task: str | None = None, **overrides: Any) -> BaseEstimator:
     """An unfitted, seeded scikit-learn estimator with the usual preparation and grid.
 

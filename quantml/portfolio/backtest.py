@@ -1,7 +1,7 @@
 """`backtest`: from a user's frames to a simulated portfolio."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,7 @@ from quantml.portfolio.result import Backtest
 from quantml.portfolio.simulator import Simulator
 from quantml.portfolio.tables import by_columns, closing_days
 from quantml.portfolio.weights import Weights
+from quantml.tracebacks import entry_point
 
 BASIS_POINT = 1e-4
 
@@ -88,13 +89,14 @@ class Terms:
             )
 
 
+@entry_point
 def backtest(
     weights: Table,
     returns: Table,
     cost_bps: float | Table = 0,
-    fill: str | None = None,
+    fill: Fill | None = None,
     cash: pd.Series | Cash | None = None,
-    missing: str | float = "raise",
+    missing: Literal["raise", "hold"] | float = "raise",
     *,
     exits: Exits | None = None,
     borrow_bps: float | Table | None = None,

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, InitVar, dataclass, field, fields, replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -45,6 +46,7 @@ from quantml.portfolio.stepping import Books, Stepper, stop_limits, with_orders
 from quantml.portfolio.stops import stopped
 from quantml.portfolio.tables import tidy
 from quantml.portfolio.weights import Weights
+from quantml.tracebacks import entry_point
 
 _UNCHECKED = (
     "Your own sizing code can read any data, so these returns are unchecked for look-ahead until the study "
@@ -52,6 +54,7 @@ _UNCHECKED = (
 )
 
 
+@entry_point
 @dataclass(frozen=True, eq=False)
 class Portfolio:
     """How forecasts are traded.
@@ -89,7 +92,7 @@ max_participation, halted, buffer
     sizing: Sizing
     cost_bps: float | Input = 0
     cash: Feature | pd.Series | Cash | None = None
-    missing: str | float = "raise"
+    missing: Literal["raise", "hold"] | float = "raise"
     _: KW_ONLY
     exits: Exits | None = None
     borrow_bps: float | Input | None = None
@@ -123,7 +126,7 @@ max_participation, halted, buffer
                 f"groups= takes each asset's group, as {{'SPY': 'Stocks'}}, not {self.groups!r}."
             )
 
-    def weights(self, forecasts: Table, fill: str | None = None) -> Table:
+    def weights(self, forecasts: Table, fill: Fill | None = None) -> Table:
         """Return the target weights for some forecasts.
 
         Parameters
@@ -142,7 +145,7 @@ max_participation, halted, buffer
         forecasts = tidy(forecasts, "forecasts")
         return self._trader(forecasts.index, fill).size_table(self.sizing, forecasts).to_pandas()
 
-    def run(self, forecasts: Table, fill: str | None = None) -> Backtest:
+    def run(self, forecasts: Table, fill: Fill | None = None) -> Backtest:
         """Backtest some forecasts, until the decision after the last would be filled or the data ends.
 
         Parameters
@@ -160,7 +163,7 @@ max_participation, halted, buffer
         trader = self._trader(forecasts.index, fill)
         return trader.run(trader.size_table(self.sizing, forecasts))
 
-    def _benchmark(self, forecasts: Table | pd.Index, fill: str | None = None) -> Backtest:
+    def _benchmark(self, forecasts: Table | pd.Index, fill: Fill | None = None) -> Backtest:
         """Backtest the benchmark over the same dates; by default, the universe in equal parts.
 
         Parameters

@@ -11,13 +11,14 @@ from quantml.clock.periods import Floats, max_age
 from quantml.errors import InputError
 from quantml.portfolio.fast import fast_path
 from quantml.portfolio.plan import EVENTS, Path, Plan
+from quantml.portfolio.plotting import Plotted
 from quantml.portfolio.positions import Groups, Positions, constant_plan, replay
 from quantml.portfolio.simulator import Detail, Simulator
 from quantml.portfolio.weights import Weights
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Backtest:
+class Backtest(Plotted):
     """The result of a backtest, dated the way its returns were.
 
     Attributes

@@ -313,7 +313,7 @@ def plot_kept_features(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def plot_importances(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
+def plot_importances(table: pd.DataFrame, ax: Axes | None = None, color: str = style.COLORS[0]) -> Axes:
     """Draw the 20 largest importances as bars.
 
     Parameters
@@ -322,6 +322,8 @@ def plot_importances(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
         As returned by `importances` or `permutation_importance`.
     ax : Axes, optional
         Where to draw; by default on a new figure.
+    color : str, optional
+        A matplotlib colour.
 
     Returns
     -------
@@ -332,12 +334,14 @@ def plot_importances(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax = style.axes(ax, x=unit, title="Permutation importance" if "std" in table else "Importance")
     top = table.nlargest(20, "importance")[::-1]
     spread = top["std"].fillna(0) if "std" in top else None
-    ax.barh(range(len(top)), top["importance"], xerr=spread, color=style.COLORS[0], ecolor=style.GREY)
+    ax.barh(range(len(top)), top["importance"], xerr=spread, color=color, ecolor=style.GREY)
     label_ticks(ax.yaxis, top.index)
     return ax
 
 
-def plot_partial_dependence(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
+def plot_partial_dependence(
+    table: pd.DataFrame, ax: Axes | None = None, color: str = style.COLORS[0]
+) -> Axes:
     """Draw the mean forecast against one feature's value.
 
     Parameters
@@ -346,6 +350,8 @@ def plot_partial_dependence(table: pd.DataFrame, ax: Axes | None = None) -> Axes
         As returned by `partial_dependence`.
     ax : Axes, optional
         Where to draw; by default on a new figure.
+    color : str, optional
+        A matplotlib colour.
 
     Returns
     -------
@@ -354,7 +360,9 @@ def plot_partial_dependence(table: pd.DataFrame, ax: Axes | None = None) -> Axes
     unit = "Mean forecast (units of y)" if "forecast" in table else "Mean probability"
     ax = style.axes(ax, x=table.index.name, y=unit, title="Partial dependence")
     lines = ax.plot(table.index, table.to_numpy(), marker="o", markersize=3)
-    if len(lines) > 1:
+    if len(lines) == 1:
+        lines[0].set_color(color)
+    else:
         style.legend(ax, lines, table.columns)
     return ax
 

@@ -25,7 +25,7 @@ _REMEDY = (
 )
 
 
-def charts(model: str, tables: Tables) -> list[Block]:
+def charts(model: str, tables: Tables, color: str) -> list[Block]:
     """A model's importances, and a curve for each of its leading features."""
     if "effects_basis" not in tables:
         return []
@@ -34,7 +34,7 @@ def charts(model: str, tables: Tables) -> list[Block]:
     basis, importance = tables["effects_basis"].iloc[0], tables["permutation_importance"]
     top = importance.nlargest(MOST_FEATURES, "importance").rename(index=lambda name: shortened(name, 20))
     note = f"{_sample(basis)} {_shuffling(basis, len(importance))}"
-    blocks: list[Block] = [Chart(partial(plot_importances, top), note, model)]
+    blocks: list[Block] = [Chart(partial(plot_importances, top, color=color), note, model)]
     for feature, rows in tables["partial_dependence"].groupby(level="feature", sort=False):
         name = shortened(feature, 40)
         note = (
@@ -42,7 +42,7 @@ def charts(model: str, tables: Tables) -> list[Block]:
             f"with {name} set to each marked value and the other features as they were."
         )
         curve = rows.droplevel("feature").rename_axis(name)
-        blocks.append(Chart(partial(plot_partial_dependence, curve), note, model))
+        blocks.append(Chart(partial(plot_partial_dependence, curve, color=color), note, model))
     return blocks
 
 

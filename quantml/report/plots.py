@@ -254,8 +254,7 @@ class Plots:
         if models is not None:
             names = [models] if isinstance(models, str) else _require(list(models), "at least one model")
             return [require_model(name, self._ranking) for name in dict.fromkeys(names)]
-        signals = [] if self._forecasting is None else self._forecasting.signals
-        return sorted(self._ranking[:MOST_MODELS], key=lambda name: name in signals)
+        return _drawn(self._ranking, [] if self._forecasting is None else self._forecasting.signals)
 
     def _on(self, ax: Axes | None, models: Names) -> Axes:
         """Axes on which each model has the colour that it has in every other figure."""
@@ -310,6 +309,16 @@ class Plots:
         names = self._ranking if model is None else self._names(model)
         tables = (self._learnt(name)[kind] for name in names if kind in self._learnt(name))
         return _require(next(tables, None), f"a fitted model that has {kind!r}")
+
+
+def _drawn(ranking: list[str], signals: list[str]) -> list[str]:
+    return sorted(ranking[:MOST_MODELS], key=lambda name: name in signals)
+
+
+def model_color(model: str, forecasting: ForecastEvaluation) -> str:
+    """The colour that a model has in every figure. Those past the best six are black."""
+    drawn = _drawn(forecasting.ranking, forecasting.signals)
+    return style.COLORS[drawn.index(model) if model in drawn else MOST_MODELS]
 
 
 def _largest(table: pd.DataFrame, count: int = MOST_FEATURES) -> pd.DataFrame:

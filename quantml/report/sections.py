@@ -24,7 +24,7 @@ from quantml.report.blocks import (
     side_by_side,
     wide,
 )
-from quantml.report.plots import MOST_FEATURES, MOST_KEPT, MOST_MODELS, Plots
+from quantml.report.plots import MOST_FEATURES, MOST_KEPT, MOST_MODELS, Plots, model_color
 from quantml.text import counted, date_range, number, shortened
 from quantml.walkforward.forecasts import Kind, percent
 
@@ -61,7 +61,7 @@ def forecasts(forecasting: ForecastEvaluation, plots: Plots, benchmark: str) -> 
         return [of_one_statistic("forecast", "on the latest rows", _latest(forecasting))]
     best, is_single = forecasting.ranking[0], not forecasting.is_multiclass
     note = f"All on the same rows, {date_range(forecasting.scored_dates)}. The benchmark is {benchmark}."
-    scores = _best_first(forecasting.scores, forecasting.ranking)
+    scores = best_first(forecasting.scores, forecasting.ranking)
     if forecasting.has_direction:
         note += f" {_unranked(forecasting)}{prediction_rule(forecasting)}"
     else:
@@ -111,7 +111,7 @@ def _tests(forecasting: ForecastEvaluation) -> list[Block]:
         f"verdict, these do not allow for other trials.{jointly} Any ranges are 95% confidence intervals. "
         f"All allow for outcomes that reach {reach} ahead."
     )
-    return side_by_side("Is it luck?", _best_first(evidence, forecasting.ranking), note)
+    return side_by_side("Is it luck?", best_first(evidence, forecasting.ranking), note)
 
 
 def _unranked(forecasting: ForecastEvaluation) -> str:
@@ -120,7 +120,7 @@ def _unranked(forecasting: ForecastEvaluation) -> str:
     return "It has no AUC, since it only follows past outcomes: judge a model’s AUC against 0.5. "
 
 
-def _best_first(table: pd.DataFrame, ranking: list[str]) -> pd.DataFrame:
+def best_first(table: pd.DataFrame, ranking: list[str]) -> pd.DataFrame:
     """Without the statistics that only the benchmark has."""
     return table.loc[[*ranking, *table.index.difference(ranking)], table.loc[ranking].notna().any()]
 
@@ -198,7 +198,7 @@ def _episodes(forecasting: ForecastEvaluation, model: str) -> list[Block]:
     if len(episodes) > _MOST_EPISODES:
         return []
     name = shortened(model, 40)
-    note = "An episode is a run of decision dates that the event followed. "
+    note = "An episode is a run of decisions that the event followed. "
     step, periods = period_noun(forecasting.dates, "date"), forecasting.periods
     unit = (
         period_noun(pd.Index(periods.dropna().unique()))
@@ -214,14 +214,14 @@ def _episodes(forecasting: ForecastEvaluation, model: str) -> list[Block]:
     table = table.assign(
         first_call=table["first_call"].map(number).where(episodes["missed"].eq(False).to_numpy(), "missed")
     )
-    blocks = listing(f"Episodes: {name}", table, note, "half")
+    blocks = listing(f"Episodes: {name}", table, note)
     longest = alarms.nlargest(10, "n").sort_index()
     note = "An early alarm stood until an episode began; a late one was left over from one."
     note += f" The 10 longest of {len(alarms):,}." if len(alarms) > 10 else ""
     table = longest.set_axis(longest["start"].dt.date)[["end", "n", "peak", "kind"]].rename(
         columns={"n": f"{step}s"}
     )
-    return blocks + listing(f"False alarms: {name}", table, note, "half")
+    return blocks + listing(f"False alarms: {name}", table, note)
 
 
 def portfolio(
@@ -233,7 +233,7 @@ def portfolio(
     """
     model = ranking[0]
     own, name = traded.own_returns(model), shortened(model, 40)
-    performance = _best_first(traded.performance, ranking).rename({"benchmark": traded.benchmark_label})
+    performance = best_first(traded.performance, ranking).rename({"benchmark": traded.benchmark_label})
     blocks = side_by_side(
         "Performance",
         performance,
@@ -282,6 +282,7 @@ def _selection(traded: BacktestEvaluation) -> str:
 
 
 def models(
+    forecasting: ForecastEvaluation,
     comparison: pd.DataFrame,
     folds: pd.DataFrame,
     learnt: Mapping[str, Mapping[str, pd.DataFrame]],
@@ -301,7 +302,7 @@ def models(
     )
     for place, (name, tables) in enumerate(learnt.items()):
         blocks += _learnt(name, tables, plots) if place < _MOST_EXPLAINED else []
-        blocks += effects.charts(name, tables)
+        blocks += effects.charts(name, tables, model_color(name, forecasting))
     return blocks + effects.left_out(learnt)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from quantml import metrics
+from quantml.clock.nouns import period_noun
 from quantml.metrics.backtest_evaluation import BacktestEvaluation
 from quantml.metrics.forecast_evaluation import FEWEST_EPISODES, ForecastEvaluation
 from quantml.text import counted, date_range, number, shortened, shown, term
@@ -136,7 +137,7 @@ def _accuracy(forecasting: ForecastEvaluation, model: str) -> list[str]:
     if not forecasting.has_direction:
         return []
     event = "an outcome above zero" if forecasting.is_amount else "the event"
-    rows = "rows" if forecasting.is_panel else "dates"
+    rows = "rows" if forecasting.is_panel else f"{period_noun(forecasting.dates, 'date')}s"
     alarms, own = (shown(name, scores[name]) for name in ("false_alarm_rate", "directional_accuracy"))
     caught = f"It caught {recall} of the {rows} with {event}, and flagged {alarms} of the others."
     if np.isnan(scores["hit_rate"] + scores["false_alarm_rate"]):

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from quantml.figures import drawing, style
 from quantml.report import diagnostics
-from quantml.report.plots import Plots
+from quantml.report.plots import Plots, model_color
 from quantml.results.explanation import Explanation
 from quantml.tracebacks import entry_point
 
@@ -39,8 +39,14 @@ class ResultPlots(Plots):
 
     def permutation_importance(self, ax: Axes | None = None, *, model: str | None = None) -> Axes:
         """The rise in out-of-sample error when each feature is shuffled."""
-        return diagnostics.plot_importances(self._explain(model).permutation_importance(), ax)
+        own = self._explain(model)
+        return diagnostics.plot_importances(
+            own.permutation_importance(), ax, model_color(own.model, self._forecasts)
+        )
 
     def partial_dependence(self, feature: str, ax: Axes | None = None, *, model: str | None = None) -> Axes:
         """The mean out-of-sample forecast as one feature varies."""
-        return diagnostics.plot_partial_dependence(self._explain(model).partial_dependence(feature), ax)
+        own = self._explain(model)
+        return diagnostics.plot_partial_dependence(
+            own.partial_dependence(feature), ax, model_color(own.model, self._forecasts)
+        )

@@ -95,7 +95,9 @@ def page(result: Contents) -> Page:
             classes: sections.classification(forecasting, plots),
             "Portfolio": portfolio,
             "Holdings": [] if traded is None else holdings.holdings(traded, plots, forecasting.ranking[0]),
-            "Models": sections.models(result.comparison, result.folds, result.model_tables, plots),
+            "Models": sections.models(
+                forecasting, result.comparison, result.folds, result.model_tables, plots
+            ),
             "Data and assumptions": sections.data(_assumptions(result), result.inputs, result.features),
         },
     )
@@ -241,14 +243,19 @@ def notebook(result: Contents) -> str:
     """The report's first screen, then the main scores and returns and the assumptions, as HTML."""
     from quantml.report.blocks import Notes, side_by_side
     from quantml.report.page import inline
+    from quantml.report.sections import best_first
 
     forecasting, traded = result.forecast_evaluation, result.backtest_evaluation
-    scores = result.scores.filter([*main_scores(forecasting), "n"])
+    scores = best_first(result.scores, forecasting.ranking).filter([*main_scores(forecasting), "n"])
     blocks = side_by_side(
         "Scores", scores, "All are in .scores, and .report() shows much more.", "Rows scored"
     )
     if traded is not None:
-        returns = result.performance[SHORT_RETURNS].rename({"benchmark": traded.benchmark_label})
+        returns = (
+            best_first(result.performance, forecasting.ranking)
+            .filter(SHORT_RETURNS)
+            .rename({"benchmark": traded.benchmark_label})
+        )
         note, period = verdict.returns_note(traded), period_noun(traded.returns.index)
         blocks += side_by_side("Performance", returns, note, period=period)
     blocks += [Notes("Assumptions", _assumptions(result))] if result.notes else []

@@ -12,8 +12,10 @@ from quantml.features.targets import Target
 from quantml.metrics import screening
 from quantml.metrics.screening import Screen
 from quantml.study.pricing import panel_dataset
+from quantml.tracebacks import entry_point
 
 
+@entry_point
 def screen(
     features: Mapping[str, Feature],
     target: Target,

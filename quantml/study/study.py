@@ -11,8 +11,10 @@ import pandas as pd
 from quantml.engine.dataset import build_datasets
 from quantml.engine.spec import Spec
 from quantml.engine.timetable import as_seen
+from quantml.tracebacks import entry_point
 
 
+@entry_point
 @dataclass(frozen=True, eq=False, repr=False)
 class Study(Spec):
     """What to forecast, from what, with which models, and when.

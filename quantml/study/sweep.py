@@ -32,6 +32,7 @@ from quantml.study import files
 from quantml.study.holdout import Holdout
 from quantml.study.study import Study
 from quantml.study.sweep_result import Setting, Sweep, Tally
+from quantml.tracebacks import entry_point
 
 MAX_SETTINGS = 10_000
 _MOST_PRICES = 32  # in one task, whose results are all in memory at once
@@ -39,6 +40,7 @@ _ADVICE = "try a coarser grid first, refit less often, or spread the settings wi
 ParameterGrid = Mapping[str, Iterable[object]] | Sequence[Mapping[str, object]]
 
 
+@entry_point
 def sweep(
     study: files.StudySource,
     data: Data | None,

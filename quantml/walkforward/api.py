@@ -14,6 +14,7 @@ from quantml.clock.schedules import Dates, schedule_days
 from quantml.errors import InputError
 from quantml.models.estimators import task_of
 from quantml.models.quantiles import shared_quantiles, takes_quantiles
+from quantml.tracebacks import entry_point
 from quantml.walkforward import loop
 from quantml.walkforward.fitting import Fit
 from quantml.walkforward.forecasts import Levels, checked_levels, class_labels, quantile_labels, reported
@@ -106,6 +107,7 @@ class QuantileWalkForward(WalkForward):
         )
 
 
+@entry_point
 def walk_forward(
     model: BaseEstimator,
     X: pd.DataFrame,

@@ -28,7 +28,7 @@ def test_the_first_screen_gives_the_verdict_its_numbers_recall_and_accuracy(page
     assert "The best of 2 models, m1, beat its benchmark, by more than luck explains." in screen
     assert "Trading on it beat buy-and-hold after costs, by more than luck explains." in screen
     assert f"{scores['brier_skill']:.1%} below that of the base rate" in screen
-    assert f"caught {scores['hit_rate']:.1%} of the dates with the event" in screen
+    assert f"caught {scores['hit_rate']:.1%} of the months with the event" in screen
     assert f"accuracy was {scores['directional_accuracy']:.1%}" in screen
     assert f"earned {returns['m1']:.1%} a year" in screen
     assert "(10 bp on turnover" in screen

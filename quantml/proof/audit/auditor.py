@@ -41,6 +41,7 @@ from quantml.proof.audit.timing import timing_leaks
 from quantml.proof.rebuilder import Rebuilder, rebuilder
 from quantml.proof.sandbox import Build
 from quantml.study.files import StudySource
+from quantml.tracebacks import entry_point
 
 _REBUILD_WORK, _BUILD_COST = 1e9, 300_000  # in facts gone through: over all dates, and for any one build
 _SIZING_CUTS = 24
@@ -50,6 +51,7 @@ _CACHED = (
 )
 
 
+@entry_point
 def audit(
     study: StudySource,
     data: Data | str | os.PathLike[str] | None = None,

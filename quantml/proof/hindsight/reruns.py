@@ -25,6 +25,7 @@ from quantml.proof.hindsight.summary import Hindsight, HorizonHindsight
 from quantml.proof.rebuilder import rebuilder
 from quantml.results.result import Result
 from quantml.study.files import StudySource
+from quantml.tracebacks import entry_point
 from quantml.walkforward import loop
 from quantml.walkforward.shuffled import shuffled_forecasts
 
@@ -38,6 +39,7 @@ class _Step:
     results: dict[int, Result]
 
 
+@entry_point
 def hindsight(
     study: StudySource,
     data: Data | str | os.PathLike[str] | None = None,
