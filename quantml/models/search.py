@@ -12,17 +12,27 @@ from sklearn.utils.validation import check_is_fitted
 from quantml.errors import InputError
 from quantml.models.compat import overridden
 from quantml.models.estimators import Matrix, Vector, weights_for
+from quantml.models.histogram import MANY_ROWS, with_histogram_trees
 from quantml.models.ranking import rank_scoring
 from quantml.models.validation import CV, align, folds, purged_like
 
 
 class Pipeline(pipeline.Pipeline):
-    """scikit-learn's pipeline, with y and the weights matched to X by label, as in `Search`."""
+    """scikit-learn's pipeline, with y and the weights matched to X by label, as in `Search`.
+
+    From 10,000 rows, a forest or gradient boosting at its end is replaced by one of histogram trees.
+    """
 
     def fit(self, X: Matrix, y: Vector | None = None, **params: object) -> Self:
         """Fit each step in turn."""
         params = {name: align(X, values, name) for name, values in params.items()}
+        if (sized := self.sized_for(np.shape(X)[0])) is not self:
+            self.steps = [*self.steps[:-1], sized.steps[-1]]
         return super().fit(X, align(X, y), **params)
+
+    def sized_for(self, rows: int) -> "Pipeline":
+        """The pipeline to fit on so many rows: itself, or a copy with histogram trees."""
+        return with_histogram_trees(self) if rows >= MANY_ROWS else self
 
     def score(self, X: Matrix, y: Vector | None = None, sample_weight: Vector | None = None) -> float:
         """R² for a regression, and accuracy for a classifier."""
@@ -56,13 +66,20 @@ class Search(GridSearchCV):
         """Choose the best candidate and fit it on all rows."""
         y, sample_weight = align(X, y), align(X, sample_weight, "sample_weight")
         splits = folds(self.cv, X, y, classify=is_classifier(self.estimator))
-        settings = {"cv": splits, "estimator": purged_like(self.cv, self.estimator), **rank_scoring(self)}
+        estimator = purged_like(self.cv, self.estimator_for(len(y)))
+        settings = {"cv": splits, "estimator": estimator, **rank_scoring(self)}
         if not splits:
             first = next(iter(ParameterGrid(self.param_grid)))
             settings["cv"] = [(np.arange(len(y)),) * 2]
             settings["param_grid"] = {name: [value] for name, value in first.items()}
         with overridden(self, settings):
             return super().fit(X, y, **params, **weights_for(self.estimator, sample_weight))
+
+    def estimator_for(self, rows: int) -> BaseEstimator:
+        """What to search on so many rows. A ready model's folds get the same kind of trees as the whole."""
+        if rows < MANY_ROWS or not isinstance(self.estimator, Pipeline):
+            return self.estimator
+        return with_histogram_trees(self.estimator, ParameterGrid(self.param_grid))
 
     def score(self, X: Matrix, y: Vector | None = None, sample_weight: Vector | None = None) -> float:
         """R² for a regression, and accuracy for a classifier, whatever `scoring` chose the candidate."""

@@ -12,7 +12,9 @@ from quantml.models import compat
 from quantml.models.batches import is_row_wise
 from quantml.models.estimators import grids, is_estimator, is_ours, parts, settings_of, weight_keys
 from quantml.models.forward import DateSplitter
+from quantml.models.histogram import MANY_ROWS
 from quantml.models.ranking import is_ranker, rank_scoring
+from quantml.models.search import Pipeline, Search
 from quantml.walkforward.fast.recognise import (
     Params,
     candidates,
@@ -27,12 +29,12 @@ from quantml.walkforward.splitters import as_splitter
 
 _ENSEMBLES = (
     *(*compat.FORESTS, *compat.BOOSTING, "XGBRegressor", "XGBClassifier"),
-    *("XGBoostRegressor", "XGBoostClassifier", "HistogramBoostingRegressor", "HistogramBoostingClassifier"),
+    *("XGBoostRegressor", "XGBoostClassifier", "HistogramRegressor", "HistogramClassifier"),
 )
 # With any of these on, later trees change earlier ones, or the count is not the number grown.
 _SPOILERS = (
     *("early_stopping_rounds", "n_iter_no_change", "callbacks", "warm_start", "oob_score"),
-    *("booster", "booster_params", "process_type", "rate_drop", "one_drop"),
+    *("booster", "booster_params", "process_type", "rate_drop", "one_drop", "forest"),
 )
 _MOST_CANDIDATES = 5_000  # each is held as an estimator
 
@@ -159,15 +161,31 @@ class Design:
         return all(step.is_modelled or hasattr(step.estimator, "get_feature_names_out") for step in steps)
 
 
-def read(model: BaseEstimator) -> Design | None:
-    """The model's design, or None if it is for the plain loop."""
+def read(model: BaseEstimator, rows: int = 0) -> Design | None:
+    """The model's design on a window of so many rows, or None if it is for the plain loop."""
     if get_config()["transform_output"] != "default" or is_ranker(model):
         return None
     try:
-        design = _design(model)
+        sized = _sized(model, rows)
+        design = None if sized is None else _design(sized)
         return design if design and all(_is_safe(design, chain) for chain in design.chains) else None
     except (AttributeError, TypeError, ValueError):  # the plain loop says what is wrong with the model
         return None
+
+
+def _sized(model: BaseEstimator, rows: int) -> BaseEstimator | None:
+    """The model with the trees that it would take on so many rows; None if folds may differ in that."""
+    if rows < MANY_ROWS or not any(isinstance(part, Pipeline) for part in parts(model)):
+        return model
+    model = last = clone(model)
+    while class_name(last) == "Pipeline" and not isinstance(last, Pipeline):
+        last = last.steps[-1][1]
+    if isinstance(last, Search):
+        last.estimator = last.estimator_for(rows)
+    elif isinstance(last, Pipeline):
+        last.steps = last.sized_for(rows).steps
+    is_exact = any(compat.is_a(part, *compat.FORESTS, *compat.BOOSTING) for part in parts(last))
+    return None if is_exact else model
 
 
 def _design(model: BaseEstimator) -> Design | None:

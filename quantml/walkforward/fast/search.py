@@ -25,6 +25,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from quantml.clock.periods import Floats
 from quantml.models.forward import Fold
+from quantml.models.histogram import MANY_ROWS
 from quantml.models.inspection import per_feature
 from quantml.models.tuning import PlainValue, at_edge, best_params, freeze_best_params, plain_value
 from quantml.walkforward.fast.design import Branch, Design, Part, read
@@ -56,9 +57,19 @@ class SearchJob(Job):
     fold_warnings: dict[int, dict[str, str]] = field(default_factory=dict)
 
     @cached_property
+    def designs(self) -> dict[bool, Design | None]:
+        """The model as the engine reads it, by whether a window has many rows."""
+        return {
+            many: read(self.model, MANY_ROWS * many) for many in set(map(bool, self.plan.size >= MANY_ROWS))
+        }
+
+    @property
     def design(self) -> Design | None:
-        """The model as the engine reads it."""
-        return read(self.model)
+        """Any of the designs, which share their search."""
+        return next(filter(None, self.designs.values()), None)
+
+    def _design(self, k: int) -> Design | None:
+        return self.designs[self.plan.size[k] >= MANY_ROWS]
 
     @cached_property
     def _doubles(self) -> bool:
@@ -80,7 +91,8 @@ class SearchJob(Job):
         """The job with the mean scores that the shared folds gave."""
         if self.design is None or not self._shared:
             return self
-        totals, counts = np.zeros((len(self.plan), len(self.design.chains))), np.zeros((len(self.plan), 1))
+        width = len(self.design.chains)
+        totals, counts = np.zeros((len(self.plan), width)), np.zeros((len(self.plan), 1))
         job = replace(self, fold_warnings={})
         for task, fold in enumerate(self._shared, len(self.plan)):
             record = records.get(task) or Record(np.full(len(fold.tests), np.nan))
@@ -89,16 +101,17 @@ class SearchJob(Job):
                 counts[k] += 1
                 if record.warnings:
                     job.fold_warnings.setdefault(k, {}).update(record.warnings)
-        job.fold_scores, job.design = totals / np.where(counts, counts, np.nan), self.design
+        job.fold_scores, job.designs = totals / np.where(counts, counts, np.nan), self.designs
         return job
 
     def records(self, span: range) -> list[Record]:
         """The records of a tuned fit and those that keep its choices, or of one shared fold."""
         if span.start >= len(self.plan):
             return [self._shared_record(self._shared[span.start - len(self.plan)])]
-        if self.design is not None:
+        design = self._design(span.start)
+        if design is not None and all(self._design(k) is design for k in span):
             with suppress(Exception):
-                return list(self._refits(self.design, span))
+                return list(self._refits(design, span))
         return super().records(span)
 
     @contextmanager
@@ -124,16 +137,16 @@ class SearchJob(Job):
         return labels if plan.classes is None else self._encoded(labels)
 
     def _shared_record(self, fold: _Shared) -> Record:
-        plan, design = self.plan, self.design
-        assert design is not None
+        plan, first = self.plan, fold.tests[0][0]
         with suppress(Exception):
+            if (design := self._design(first)) is None:
+                raise PlainFitNeededError
             with self._watched() as raised:
                 rows = np.unique(np.concatenate([positions(test) for _, test in fold.tests]))
                 blocks = []
                 for k, test in fold.tests:
                     outcomes = Sample(plan, test, 0, None, None, self._labels(plan, k, test))
                     blocks.append((compact(np.searchsorted(rows, positions(test))), outcomes))
-                first = fold.tests[0][0]
                 train = self._sample(plan, first, fold.train)
                 tests = self._sample(plan, first, compact(rows), labelled=False)
                 scores = _fold_scores(design, design.branches, train, tests, blocks, _is_rough(design, train))
@@ -239,6 +252,7 @@ def _shared_folds(plan: Plan, design: Design) -> list[_Shared]:
             key: object = rows[train[0]], len(train)
             if len(plan.rows.labels.revised_row) or not isinstance(sides[0], slice):
                 key = hashlib.sha256(rows[train].tobytes() + labels[train].tobytes()).digest()
+            key = key, plan.size[k] >= MANY_ROWS
             held += sum(np.size(side) for side in (sides[1:] if key in found else sides))
             found.setdefault(key, _Shared(sides[0], [])).tests.append((k, sides[1]))
             count += 1
