@@ -20,7 +20,8 @@ class Case:
     `agree(our_answer, peer_answer)` raises AssertionError if they differ. `target` is the least ratio of the
     peer's time to ours. A case with no peer has a `limit` in seconds, and `agree` gets None for the peer.
     `workers` marks work that uses worker processes. As each side would restart the other's, each then runs
-    three times in a row, and so is timed with its workers running.
+    three times in a row, and so is timed with its workers running. A peer that would take minutes does only
+    one refit in `every`, and its time is multiplied by that.
     """
 
     work: str
@@ -31,6 +32,7 @@ class Case:
     target: float | None = None
     limit: float | None = None
     workers: bool = False
+    every: int = 1
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ def measure(case: Case) -> Timing:
         for side, taken in zip(sides, times, strict=True):
             if sum(taken[1:]) < _BUDGET and taken[0] < 15 * _BUDGET:
                 taken.append(_timed(side)[0])
-    return Timing(case, min(times[0]), min(times[1]) if case.peer else None)
+    return Timing(case, min(times[0]), case.every * min(times[1]) if case.peer else None)
 
 
 def _timed(work: Callable[[], Any]) -> tuple[float, Any]:

@@ -1,12 +1,17 @@
 """Inputs and plain loops that the walk-forward benchmarks share."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone, is_classifier
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import Pipeline
 
 import quantml as qm
+from benchmarks.harness import Case
+from quantml.models.estimators import parts
 
 
 @dataclass(frozen=True)
@@ -70,3 +75,45 @@ def forward_folds(months, count):
     size = months // (count + 1)
     starts = range(months - count * size, months, size)
     return [(np.arange(start - 1), np.arange(start, start + size)) for start in starts]
+
+
+@dataclass(frozen=True)
+class ForwardFolds:
+    """`forward_folds` for however many rows of a series an estimator is handed."""
+
+    count: int
+
+    def split(self, X, y=None, groups=None):
+        return iter(forward_folds(len(X), self.count))
+
+    def get_n_splits(self, X=None, y=None, groups=None):
+        return self.count
+
+
+def on_arrays(model):
+    """The same model as plain scikit-learn would run it: `GridSearchCV` on arrays, with the same folds."""
+    if isinstance(model, Pipeline):
+        steps = [(name, on_arrays(step)) for name, step in model.steps]
+        return Pipeline(steps).set_output(transform="default")
+    if isinstance(model, GridSearchCV):
+        settings = {"cv": ForwardFolds(model.cv), "scoring": model.scoring}
+        return GridSearchCV(on_arrays(model.estimator), model.param_grid, **settings)
+    model = clone(model)
+    for part in parts(model):
+        if isinstance(getattr(part, "cv", None), int):
+            part.cv = ForwardFolds(part.cv)
+    return model
+
+
+def search_case(work, series, model, target, every, peer=None, tolerance=1e-8):
+    """A model's walk-forward on one core, against a loop over its `on_arrays` form or over `peer`."""
+    peer = on_arrays(model if peer is None else peer)
+    return Case(
+        work=work,
+        ours=partial(series.ours, model, n_jobs=1),
+        peer_name=f"scikit-learn on arrays, timed on one refit in {every}",
+        peer=partial(series.loop, lambda _: peer, every),
+        agree=series.agree(tolerance, every),
+        target=target,
+        every=every,
+    )

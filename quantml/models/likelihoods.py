@@ -2,7 +2,8 @@
 
 statsmodels and arch define the answers. These start where they start and maximise the same likelihoods, but
 build no model object, and need few evaluations. Each gives None if its search fails. No fit starts from
-another vintage's estimates, so a forecast does not depend on which dates are asked for.
+another vintage's estimates, so a forecast does not depend on which dates are asked for. Terms that the data
+do not need give a likelihood several peaks, and the two searches may then climb different ones.
 """
 
 from itertools import product
@@ -27,7 +28,7 @@ def arma_forecasts(values: Floats, p: int, q: int, horizon: int) -> Floats | Non
     coefficients[1] = coefficients[0]
 
     def fit(free: Floats) -> tuple[float, float, Floats]:
-        """The loss, the mean and the last state. The innovations are linear in the mean and the first state."""
+        """The loss, the mean and the last state. Innovations are linear in the mean and the first state."""
         coefficients[0, 1 : p + 1], coefficients[1, 1 : q + 1] = _stable(free[:p]), _stable(free[p:])
         transition[:, 0], gain = -coefficients[0, 1:], coefficients[1, 1:] - coefficients[0, 1:]
         pairs = (transition[:, None, :, None] * transition[:, None]).reshape(order**2, -1)

@@ -1,8 +1,11 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
 from arch import arch_model
 from pytest import approx
+from scipy.signal import lfilter
 from statsmodels.tsa.arima.model import ARIMA
 
 import quantml as qm
@@ -32,13 +35,14 @@ def test_an_autoregression_agrees_with_least_squares(persistent):
     assert forecasts[:-1].isna().all()
 
 
-@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("p", "q"), [(1, 1), (2, 0), (0, 2), (2, 1), (1, 3)])
 @pytest.mark.parametrize("periods", [45, 400])
-def test_arma_agrees_with_statsmodels(persistent, p, q, periods):
-    values = persistent[:periods].to_numpy()
+def test_arma_agrees_with_statsmodels(p, q, periods):
+    shocks = np.random.default_rng(0).normal(size=periods)
+    values = lfilter([1, 0.5, 0.3, -0.2][: q + 1], [1, -0.7, 0.3][: p + 1], shocks)
     values = (values - values.mean()) / values.std()
-    expected = ARIMA(values, order=(p, 0, q)).fit(cov_type="none").forecast(3)
+    with warnings.catch_warnings(action="ignore"):
+        expected = ARIMA(values, order=(p, 0, q)).fit(cov_type="none").forecast(3)
     assert likelihoods.arma_forecasts(values, p, q, 3) == approx(expected, abs=1e-3)
 
 
