@@ -67,7 +67,7 @@ def named(text, arguments):
 
 CALLS = {
     **named("always_up", lambda i: [i.amount()]),
-    **named("rmse mae pesaran_timmermann", lambda i: [i.amount(), i.amount()]),
+    **named("mse r2 rmse mae pesaran_timmermann", lambda i: [i.amount(), i.amount()]),
     **named("oos_r2 clark_west diebold_mariano", lambda i: [i.amount(), i.amount(), i.amount()]),
     **named(
         "auc brier class_table confusion_matrix deviance log_likelihood log_loss calibration_table f1 recall "
