@@ -27,8 +27,16 @@ def from_columns(
     freq = periods.parse_freq(freq, period)
     end = periods.end_of(period, freq).astype(np.int32, copy=False)
     known = end if known_at is None else np.broadcast_to(np.asarray(known_at, dtype=np.int32), end.shape)
-    codes, entities = (np.zeros(len(end), np.int32), None) if entity is None else _encode(name, entity)
-    facts = in_order(Facts(freq, entities, codes, end, known, np.asarray(value, dtype=np.float64), info))
+    codes, entities = (
+        (np.zeros(len(end), np.int32), None) if entity is None else encode_entities(name, entity)
+    )
+    return checked(
+        name, in_order(Facts(freq, entities, codes, end, known, np.asarray(value, np.float64), info))
+    )
+
+
+def checked(name: str, facts: Facts) -> Facts:
+    """Sorted rows less those that say nothing new. What cannot be stored is refused."""
     _check(name, facts)
     return without_repeats(facts)
 
@@ -36,7 +44,7 @@ def from_columns(
 def from_matrix(name: str, freq: str, period: Days, entities: Any, values: Floats, info: Info) -> Facts:
     """Facts from a matrix of period by entity in which each value is known at its period's end."""
     column, row = np.nonzero(~np.isnan(values.T))
-    codes, ids = _encode(name, entities)
+    codes, ids = encode_entities(name, entities)
     entity = pd.Categorical.from_codes(codes[column], ids)
     return from_columns(name, freq, period[row], None, values[row, column], info, entity)
 
@@ -65,7 +73,7 @@ def from_spells(name: str, entity: Any, start: Days, end: Days, info: Info) -> F
 
     Nobody knows of an exit until it happens. Spells that overlap or touch are joined.
     """
-    codes, ids = _encode(name, entity)
+    codes, ids = encode_entities(name, entity)
     if (end < start).any():
         raise InputError(
             f"{name}: a spell of {ids[codes[(end < start).argmax()]]} ends before it starts. Correct it."
@@ -160,7 +168,7 @@ def same_values(left: Floats, right: Floats) -> Mask:
     return close | (np.isnan(left) & np.isnan(right))
 
 
-def _encode(name: str, entity: Any) -> tuple[Days, pd.Index]:
+def encode_entities(name: str, entity: Any) -> tuple[Days, pd.Index]:
     """Positions in a sorted index of ids, which are integers if all are whole numbers, else text."""
     codes, ids = pd.factorize(entity if hasattr(entity, "dtype") else pd.Index(entity))
     if (codes < 0).any():

@@ -57,9 +57,11 @@ def write(path: Path, name: str, facts: Facts, is_early: bool = False) -> None:
     sample = facts.value[:: len(facts) // 1000 + 1]
     is_sparse = len(np.unique(sample)) < 0.9 * len(sample)  # else compression takes time and saves nothing
     text = json.dumps(header).encode()
+    fields = [pa.field(name, column.type, nullable=False) for name, column in columns.items()]
     pq.write_table(
-        pa.table(columns, metadata={"quantml": text, "quantml_crc32": str(crc32(text))}),
+        pa.table(columns, pa.schema(fields, {"quantml": text, "quantml_crc32": str(crc32(text))})),
         path,
+        write_batch_size=1 << 16,
         compression={
             "entity": "snappy",
             "period": "snappy",

@@ -9,7 +9,7 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError
-from quantml.facts.build import from_columns, in_order, same_values, stack, with_evident_kind
+from quantml.facts.build import checked, from_columns, in_order, same_values, stack, with_evident_kind
 from quantml.facts.table import Facts, Info, same_as_previous
 
 FILINGS = "filings"  # in `Info.extra`: each release is one report, which speaks only for what it lists
@@ -48,14 +48,14 @@ def published(
     periods that one lacks are withdrawn. Rows with no value are kept, as they may withdraw a stored one.
     """
     freq = periods.parse_freq(freq, period)
-    facts = from_columns(name, freq, period, known_at, value, info, entity)
-    is_plain = freq == "D" and len(facts) == len(value) and not facts.is_revision.any()
-    if is_plain or with_evident_kind(facts).info.is_state or info.kind == "forecast":
-        return facts
     # With row numbers for values, no row is dropped as a repeat.
     listed = from_columns(name, freq, period, known_at, np.arange(len(value)), Info("forecast"), entity)
     rows = listed.value.astype(np.int64)
     listed, stated = replace(listed, value=value[rows], info=info), period[rows]
+    facts = checked(name, listed)
+    is_plain = freq == "D" and len(facts) == len(value) and not facts.is_revision.any()
+    if is_plain or with_evident_kind(facts).info.is_state or info.kind == "forecast":
+        return facts
     if info.kind in ("returns", "price"):
         require_closed(name, listed)
     _require_measured(name, listed, stated)

@@ -10,7 +10,7 @@ from quantml.clock import periods
 from quantml.clock.periods import Days
 from quantml.errors import InputError
 from quantml.facts import releases, weeks
-from quantml.facts.build import from_columns, from_spells, without_repeats
+from quantml.facts.build import encode_entities, from_columns, from_spells, without_repeats
 from quantml.facts.frames import by_date, from_pandas
 from quantml.facts.returns import require_return_facts
 from quantml.facts.store import Store
@@ -54,7 +54,9 @@ def to_facts(name: str, frame: Frame, kind: Any, exits: str | None, options: Opt
         freq, period = _closes(name, wide.index, None, options)
         return from_pandas(name, wide.set_axis(periods.to_dates(period)), freq, kind, exits)
     _require(name, long, ["period", "value"] if is_at_close else ["period", "known_at", "value"])
-    value, entity = numbers(long["value"], name, finite=False), long.get("entity")
+    value, entity = numbers(long["value"], name, finite=False), None
+    if "entity" in long:
+        entity = pd.Categorical.from_codes(*encode_entities(name, long["entity"]))
     if is_at_close:
         freq, period = _closes(name, pd.Index(long["period"]), entity, options)
         return from_columns(name, freq, period, None, value, Info(kind, "close", exits=exits), entity)
@@ -123,7 +125,7 @@ def _dates(name: str, frame: pd.DataFrame, options: Options) -> Table:
 
 
 def _periods(
-    name: str, dates: pd.Index, entity: pd.Series | None, options: Options, *, is_daily: bool = False
+    name: str, dates: pd.Index, entity: pd.Categorical | None, options: Options, *, is_daily: bool = False
 ) -> tuple[str, Days]:
     """Return the frequency of these dates, and each as a day."""
     table = _dates(name, pd.DataFrame({"period": dates}), options)
@@ -132,16 +134,10 @@ def _periods(
         return periods.parse_freq(options.freq or "D", period), period
     if isinstance(dates, pd.PeriodIndex) and dates.freqstr[0] in "DWMQY":
         return periods.index_freq(dates, f"{name}: period"), period
-    ids = None if entity is None else pd.Categorical.from_codes(*_coded(entity))
-    return spaced_freq(table, "period", in_entity_order(Records(name, "D", period, ids, None, {}))), period
+    return spaced_freq(table, "period", in_entity_order(Records(name, "D", period, entity, None, {}))), period
 
 
-def _coded(entity: pd.Series) -> tuple[Days, pd.Index]:
-    codes, ids = pd.factorize(entity)
-    return codes, pd.RangeIndex(len(ids))
-
-
-def _closes(name: str, dates: pd.Index, entity: pd.Series | None, options: Options) -> tuple[str, Days]:
+def _closes(name: str, dates: pd.Index, entity: pd.Categorical | None, options: Options) -> tuple[str, Days]:
     """Return the frequency of market data, and a day inside the period that each value closes."""
     freq, period = _periods(name, dates, entity, options)
     names_its_end = isinstance(dates, pd.PeriodIndex) or (options.freq or "").upper().startswith("W-")

@@ -57,7 +57,13 @@ class _Rows:
 
     @classmethod
     def of(cls, records: Records, timing: Timing) -> "_Rows":
-        numbers = np.arange(len(records.period), dtype=float)
+        days, numbers = records.period, np.arange(len(records.period), dtype=float)
+        if (
+            records.freq == "D" and records.entity is None and (days[1:] > days[:-1]).all()
+        ):  # nothing to check
+            return cls(
+                Facts("D", None, np.zeros(len(days), np.int32), days, days, numbers, timing.info), slice(None)
+            )
         index = timing.facts(records.source, records.freq, records.period, numbers, records.entity)
         return cls(index, slice(None) if index.value is numbers else index.value.astype(np.intp))
 

@@ -59,6 +59,8 @@ def _shows_a_split(
             jumps = (1 + returns) / (1 + changes())
         else:  # what is left at an entity's last row comes of a split after the file's end
             factor = records.values[close] / records.values[adjusted]
+            if np.fmin.reduce(factor) > 0.87 and np.fmax.reduce(factor) < 1.15:
+                return np.empty(0, np.intp)
             jumps = factor / np.roll(np.where(records.follows, factor, 1), -1)
         rows = np.flatnonzero((jumps > 1.35) | (jumps < 0.75))
         # Years of later dividends add up to any ratio, so at a last row only an exact one counts.

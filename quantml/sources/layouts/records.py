@@ -272,8 +272,8 @@ def spaced_freq(table: Table, date: str, records: Records) -> str:
     gaps = gaps[gaps > 0]
     if table.options.freq or not len(gaps) or cells.spelled_freq(table.sample(date)[0]):
         return table.freq(date, records.period)
-    usual = int(np.partition(gaps, middle := (len(gaps) - 1) // 2)[middle])
-    if usual == 1:
+    if 2 * np.count_nonzero(gaps == 1) >= len(gaps):
         return "D"
+    usual = int(np.partition(gaps, middle := (len(gaps) - 1) // 2)[middle])
     freq = periods.parse_freq(periods.infer_freq(np.array([0, usual]))[0], records.period)
     return "SA" if freq == "Q" and periods.start_half_years(records.period) else freq
