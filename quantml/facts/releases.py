@@ -15,6 +15,7 @@ from quantml.facts.table import Facts, Info, same_as_previous
 FILINGS = "filings"  # in `Info.extra`: each release is one report, which speaks only for what it lists
 _WEEK = 7
 _LONG_WEEKEND = 4  # days: a period that ends on Sunday may close on a Thursday, or on its eve
+_LONG_HOLIDAY = 13  # days, as at the lunar new year
 _WEEKEND = (1, 2, 3)  # Friday to Sunday, as days modulo 7
 NEAR_THE_JOINT = 6  # periods on which a rebasing is judged
 
@@ -77,8 +78,9 @@ def _concatenated(first: Facts, second: Facts) -> Facts:
 
 
 def require_closed(name: str, facts: Facts) -> None:
-    """Refuse returns or prices that are known before the last days of their period."""
-    _refuse_early(name, facts, facts.period - _LONG_WEEKEND, may_exit=True)
+    """Refuse returns or prices that are known before their period's close. Holidays move a few of those."""
+    is_habit = 2 * np.count_nonzero(facts.known_at < facts.period - _LONG_WEEKEND) > len(facts) + 1
+    _refuse_early(name, facts, facts.period - (_LONG_WEEKEND if is_habit else _LONG_HOLIDAY), may_exit=True)
 
 
 def _require_measured(name: str, listed: Facts, stated: Days) -> None:

@@ -79,7 +79,8 @@ def _lost_joints(facts: Facts) -> Days:
         return rows[(eve > before) & is_lacking]
     first = periods.start_of(after, "M")
     is_turn = (before < first) & (first - before < 5)
-    missed = np.busday_count(*(day.astype("datetime64[D]") for day in (np.maximum(first, before + 1), after)))
+    start = np.maximum(first, before + 1)
+    missed = np.busday_count(start.astype("datetime64[D]"), after.astype("datetime64[D]"))
     if (missed[~is_turn] > 0).any():  # the market has holidays, and so New Year's Day
         missed -= (periods.period_number(first, "M") % 12 == 0) & (weekday(first) != 5)
     return rows[is_turn & (missed == 1)]

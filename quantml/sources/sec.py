@@ -70,7 +70,7 @@ def _download(file: str) -> dict[str, Facts]:
         )
     body = SITE.get(file, agent=contact)
     with SITE.parsing(file):
-        return _read(Upload.from_bytes(file, body), Options()).facts
+        return dict(_read(Upload.from_bytes(file, body), Options()).facts)
 
 
 def read(upload: Upload, options: Options) -> Reading | None:

@@ -15,7 +15,7 @@ from quantml.sources.options import Options
 
 _PANIC = 2.5  # times the usual traded value; a split leaves that as it was
 _YEARS = 500  # of entities' lives; a column with fewer splits than one in so many has been adjusted
-_EXACT = 0.005  # of a split's ratio, in logs
+_NEAR, _EXACT = 0.035, 0.005  # a split's ratio, in logs
 _HISTORY = 8  # rows: fewer do not show how an asset usually moves
 _TICKS = 25  # a price of fewer cents than this moves by whole ratios in the ordinary way
 
@@ -95,8 +95,9 @@ def _are_splits(records: Records, returns: Floats, rows: Days, level: str | None
     if level is None or is_adjusted:
         # Real crashes fall near a whole ratio by chance, but most of them do not.
         stands_out = fits & (usual > 0) & (np.bincount(entity)[entity[rows]] >= _HISTORY)
-        is_split = stands_out & moves.is_split(change, usual, least=3)
-        is_split &= 2 * is_split.sum() >= ((change < -0.64) | (change > 1.8)).sum()
+        is_near = stands_out & moves.is_split(change, usual, least=2, within=_NEAR)
+        is_split = is_near & moves.is_split(change, usual, least=3, within=_NEAR)
+        is_split &= 2 * is_near.sum() >= (np.abs(change) > 0.47).sum()
         if level is not None:
             is_split |= fits & moves.is_split(change, usual, least=3, within=_EXACT)
             is_split |= stands_out & moves.is_split(change, usual, least=2, within=_EXACT / 5)
