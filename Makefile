@@ -13,7 +13,7 @@ if $(1)/$(BIN)/python -m pip show --quiet xgboost-cpu 2>/dev/null; then \
 	$(1)/$(BIN)/python -m pip uninstall --quiet --yes xgboost-cpu xgboost; fi
 endef
 
-.PHONY: demo test test-floors test-install lint bench research
+.PHONY: demo test test-floors test-install lint docs outputs bench research
 
 demo: $(VENV)/base
 	$(TOOLS)/quantml demo --out out/demo
@@ -37,6 +37,10 @@ lint: $(VENV)/lint
 	$(TOOLS)/ruff format --check .
 	$(TOOLS)/mypy
 	$(TOOLS)/lint-imports
+
+# Run these pages, and write what they print and draw into them: make outputs PAGES=docs/tutorial.md
+outputs: $(VENV)/test
+	$(TOOLS)/python -m docs.tools.fill $(PAGES)
 
 bench: .venv-bench/peers
 	$(BENCH)/python -m benchmarks.run $(CASES)

@@ -1,65 +1,14 @@
-"""The manual's Python and shell examples run, and its links lead somewhere."""
+"""The manual's examples run and give what it shows, and its links lead somewhere."""
 
-import glob
 import re
-import runpy
-import shlex
-import shutil
-import sys
-from pathlib import Path
 
 import pytest
 
 import quantml as qm
-from quantml.cli.main import app, main
-from tests import readers_files
-
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("research/**/README.md"))]
-# A block that needs an account, the network or another package says so in a comment on the line above it.
-BLOCK = re.compile(r"^(<!--[^\n]*-->\n)?```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-
-CALLS = re.compile(r"^\| Method \| Call \|\n.*\n((?:\|.*\n)+)", re.MULTILINE)
-
-
-def statements(text):
-    """A page's examples as Python: a command becomes a call of `shell`, and a file one of `save`."""
-    for needs, language, body in BLOCK.findall(text):
-        if needs:
-            continue
-        if language == "python":
-            if file := re.match(r"# (\w+\.py)\n", body):
-                yield f"save({file[1]!r}, {body!r})"
-            yield body
-        elif language == "console" or body.startswith("$ "):
-            yield from (f"shell({line!r})" for line in re.findall(r"^\$ (.*)", body, re.MULTILINE))
-        elif language in ("sh", "bash", "shell") or body.startswith("quantml "):
-            yield from (f"shell({line!r})" for line in body.splitlines())
-    for row in "".join(CALLS.findall(text)).splitlines():  # a table's calls follow the page's blocks
-        yield re.fullmatch(r"\|.*\| `([^`]+)` \|", row)[1]
-
-
-def shell(line):
-    """Run a command in this process, where a deprecation is an error."""
-    words = shlex.split(line, comments=True)
-    if not words:
-        return
-    assert words[0] == "quantml", f"Only quantml is run. Put <!-- needs ... --> above the block of: {line}"
-    expanded = [match for word in words for match in sorted(glob.glob(word)) or [word]]  # noqa: PTH207
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as stop:
-        patch.setattr(sys, "argv", expanded)
-        main()
-    assert stop.value.code == 0, line
-
-
-def save(name, code):
-    Path(name).write_text(code, "utf-8")
-
-
-def follow(text):
-    """Do what a page says, from top to bottom, in the current folder."""
-    save("examples.py", "\n".join(statements(text)))
-    runpy.run_path("examples.py", {"shell": shell, "save": save}, "__main__")
+from docs.tools import GALLERY, PAGES, ROOT, outputs
+from docs.tools.pages import examples
+from docs.tools.runner import follow, run
+from quantml.cli.main import app
 
 
 def page_id(page):
@@ -71,14 +20,49 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
+# `make docs` runs the gallery.
+GUIDES = [page for page in PAGES if page not in GALLERY and examples(page.read_text("utf-8"))]
+
+
+@pytest.mark.parametrize("page", GUIDES, ids=page_id)
+def test_the_examples_of_a_page_run_in_order_and_give_what_it_shows(page):
+    faults = outputs.faults(run(page.read_text("utf-8")))
+    assert not faults, "\n".join([*faults, f"To update it: make outputs PAGES={page_id(page)}"])
+
+
+def test_filling_a_page_writes_its_outputs_and_figures_and_the_check_holds_them(tmp_path):
+    page = tmp_path / "page.md"
+    text = (
+        "```python\nprint('a')\n(1 +\n 1)\n```\n\n```output\n{}```\n\nProse.\n\n"
+        "```python\nfrom matplotlib import pyplot\npyplot.plot([1])\n```\n\n![A dot](figures/dot.png)\n"
+    )
+    page.write_text(text.format(""))
+    shown = run(page.read_text())
+    assert len(outputs.faults(shown)) == 1
+    outputs.fill(page, shown)
+    assert page.read_text() == text.format("a\n2\n")
+    assert (tmp_path / "figures/dot.png").read_bytes().startswith(b"\x89PNG")
+    assert outputs.faults(run(page.read_text())) == []
+    assert "nothing is drawn" in outputs.faults(run(page.read_text().replace("pyplot.plot([1])", "")))[0]
+
+
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if any(statements(page.read_text("utf-8")))], ids=page_id
+    ("written", "printed", "strictly", "loosely"),
+    [
+        ("auc  0.84\ndtype: object", "auc 0.85\ndtype: str", True, True),
+        ("np.float64(1,234.5)", "1,240.0", True, True),
+        ("auc 0.84", "auc 0.87", False, True),
+        ("auc 0.84", "auc 0.48", False, False),
+        ("0.25", "-0.25", False, False),
+        ("470 months", "471 months", False, True),
+        ("logit wins", "forest wins", False, False),
+        ("0.5", "0.5 0.5", False, False),
+        ("0.5", "NaN", False, False),
+    ],
 )
-def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    shutil.copytree(ROOT / "strategies", "strategies")
-    readers_files.write(tmp_path)
-    follow(page.read_text("utf-8"))
+def test_an_output_may_differ_only_as_library_versions_make_it(written, printed, strictly, loosely):
+    assert outputs.agree(written, printed) == strictly
+    assert outputs.agree(written, printed, loose=True) == loosely
 
 
 @pytest.mark.parametrize("block", ["console\n$ {}", "sh\n{}", "\n{}"])
