@@ -200,7 +200,7 @@ def test_a_stray_day_is_decided_on_the_whole_universe(fill):
 
 @pytest.mark.parametrize("fill", FILLS)
 @pytest.mark.parametrize(
-    ("code", "early", "passes"), [("XSHG", 0, True), ("XTAE", 0, True), ("XSHG", 8, False)]
+    ("code", "early", "passes"), [("XSHG", 0, True), ("XTAE", 0, True), ("XTAE", 2, False)]
 )
 def test_monthly_returns_may_be_dated_at_their_exchanges_last_close(code, early, passes, fill):
     days = sessions(code).to_series()
