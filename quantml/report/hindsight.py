@@ -129,8 +129,8 @@ def _findings(part: str, tables: Tables) -> list[Finding]:
         sentences = ["No shortcut moves it." if before == after else largest]
         sentences += ["That model looks best once every shortcut is taken."] * (models.shape[1] > 1)
         tiles = [
-            Tile(f"{label}, honest", honest, "as known at the time"),
-            Tile(f"{label}, with hindsight", careless, f"after {counted(len(values) - 1, 'shortcut')}"),
+            Tile(label, honest, "honest: as known at the time"),
+            Tile(label, careless, f"with {counted(len(values) - 1, 'shortcut')}"),
         ]
         headline = f"{part}: hindsight would {change}." if part else f"Hindsight would {change}."
         found.append(

@@ -17,6 +17,7 @@ from sklearn.metrics import roc_auc_score
 
 import quantml as qm
 from quantml.clock.nouns import period_noun
+from quantml.completion import choices
 from quantml.features import display
 from quantml.models.catalogue import ModelName
 from quantml.portfolio.rule import Rule
@@ -150,6 +151,22 @@ def test_editors_are_offered_every_model_and_only_rules():
     assert all(issubclass(getattr(qm.sizing, name), Rule) for name in dir(qm.sizing))
     assert qm.sizing.Covariance("factor").method == "factor"
     assert qm.sizing.Book.__name__ == "Book"
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ('qm.model("r', ["ridge", "random_forest"]),
+        ("qm.model('svm', '", ["regression", "classification"]),
+        ('qm.Study(\n    {"a(": f(1, 2)},  # it\'s\n    fill="next', ["next_close", "next_open"]),
+        ('qm.Study(models={"r', []),
+        ('data.import_files(x, kind="ra', ["raw"]),
+        ('print("', []),
+        ('nothing.model("', []),
+    ],
+)
+def test_ipython_completes_choices_inside_quotes(data, code, expected):
+    assert choices(code, {"qm": qm, "data": data, "print": print}) == expected
 
 
 def test_a_result_and_its_report_show_inline_with_the_verdict_first(tmp_path):
