@@ -259,7 +259,8 @@ class Sweep:
 
         best, *evidence = self._findings()
         table = self.table.filter(_SHOWN).dropna(axis=1, how="all")
-        rows = table.reset_index(allow_duplicates=True).rename_axis("row")
+        labels = zip(self.table["setting"], table.index.get_level_values(-1), strict=True)
+        rows = table.set_axis([f"{setting_text(self.settings[place])}: {model}" for place, model in labels])
         sizes = [table.index.get_level_values(level).nunique() for level in range(table.index.nlevels)]
         is_grid = sum(size > 1 for size in sizes) > 1 and max(sizes) <= MOST_WRITTEN
         page = Page(

@@ -211,6 +211,17 @@ def test_figures_sort_into_the_quantiles_that_are_traded(data, tmp_path):
     assert replace(study, portfolio=replace(portfolio, sizing=qm.sizing.TopN(8))).run().sort_groups == 3
 
 
+def test_a_sweep_shows_its_best_first_and_its_parameters_as_typed(data):
+    def study(data, n, alpha):
+        market = data["sample/Mkt"]
+        models = {"trend": market.compound(n) - alpha}
+        return qm.Study({}, qm.forward_return(market), models, qm.month_ends("2016"), fill="same_close")
+
+    view = words(qm.sweep(study, data, {"n": [2, 3], "alpha": [0.0, 0.5]}, n_jobs=1)._repr_html_())
+    assert view.startswith("Sweep of 4 settings Best: ")
+    assert "n=3, alpha=0.5: trend" in view
+
+
 @pytest.mark.parametrize(
     ("freq", "noun"),
     [("B", "day"), ("W-FRI", "week"), ("BME", "month"), ("QE", "quarter"), ("YE", "year"), ("2ME", "period")],
