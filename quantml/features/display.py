@@ -165,7 +165,7 @@ def _first_day(start: DateLike) -> int:
 def _vintage_days(node: Node, vintages: bool | int | Dates, first: int, last: int) -> periods.Days:
     """The given dates, or evenly spaced days of publication from `first` to `last`."""
     if not isinstance(vintages, Integral):
-        days = np.unique(reading.days_of(vintages))  # type: ignore[arg-type]
+        days = np.unique(reading.days_of(vintages))
     else:
         count = _VINTAGES if vintages is True else vintages
         require_count("vintages", count)

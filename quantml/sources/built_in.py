@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Container
+from typing import Any
 
 from quantml.sources import nber, sample, sim
 
@@ -29,8 +29,8 @@ def listing() -> str:
     return "\n".join(lines)
 
 
-def prices_advice(name: str, stored: Container[str]) -> str:
-    """How to get a ticker's prices; empty if the name does not look like one."""
+def prices_advice(name: str, stored: Any) -> str:
+    """How to get a ticker's prices; empty if the name does not look like one. `stored` is the store."""
     if (found := _TICKER.fullmatch(name)) is None:
         return ""
     ticker = found[1].upper()

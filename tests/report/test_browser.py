@@ -53,7 +53,8 @@ def awkward():
     result = made(entities=12, dates=40, skills=range(1, 9), names=NAMES)
     learnt = {NAMES[-1]: fitted().explain("tree").tables, NAMES[-2]: fitted().explain("lasso").tables}
     learnt[NAMES[-2]] = {
-        kind: one.set_axis(NAMES[:3] + NAMES[5:6], axis=1) for kind, one in learnt[NAMES[-2]].items()
+        kind: one.set_axis(NAMES[:3] + NAMES[5:6], axis=1) if kind in ("coefficients", "kept") else one
+        for kind, one in learnt[NAMES[-2]].items()
     }
     fields = {name: getattr(result, name) for name in result.__dataclass_fields__}
     features = pd.DataFrame(1.0, result.features.index, NAMES)
