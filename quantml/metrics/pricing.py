@@ -1,6 +1,7 @@
 """Tests of asset-pricing models: Fama-MacBeth regressions, the GRS test and spanning regressions."""
 
 from collections.abc import Hashable, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -208,7 +209,7 @@ def _check_lags(lags: int | None) -> None:
         require_count("lags", lags, 0)
 
 
-def by_row(values: Values) -> Values:
+def by_row(values: Any) -> Values:
     """A frame of dates by entity as a Series by (date, entity); anything else as it is."""
     if hasattr(values, "as_of") or hasattr(values, "looks_ahead"):
         raise InputError("This function takes pandas objects. For features, use qm.fama_macbeth.")

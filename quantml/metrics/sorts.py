@@ -138,7 +138,9 @@ class Sort:
             cash = bills if cash is None else cash
         if factors is not None and cash is None:
             raise InputError("Alphas need the risk-free rate. Pass cash=, or cash=0 for excess returns.")
-        models = {"mean": {}} | ({} if factors is None else {"alpha": factor_columns(factors)})
+        models: dict[str, dict[Hashable, Values]] = {"mean": {}}
+        if factors is not None:
+            models["alpha"] = factor_columns(factors)
 
         def tested(returns: pd.Series, label: Any, model: dict[Hashable, Values]) -> pd.Series:
             is_funded = cash is not None and SPREAD not in (label if isinstance(label, tuple) else [label])

@@ -117,7 +117,8 @@ def per_feature(
     last = None if parts.calibrated else parts.estimator
     if isinstance(getattr(last, "coef_", None), np.ndarray):
         return _linear_tables(parts, classes)
-    if np.ndim(importances := getattr(last, "feature_importances_", None)):  # a CatBoost ranker has none
+    # A CatBoost ranker gives a scalar, for none.
+    if np.ndim(importances := getattr(last, "feature_importances_", np.array(np.nan))):
         names = parts.input_names(len(importances))
         shares = dict(zip(names, np.asarray(importances).tolist(), strict=True))
         return {"importances": shares, "kept": dict.fromkeys(names, True)}

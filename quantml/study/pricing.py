@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -51,7 +51,7 @@ def sort(
     decide: Dates | None = None,
     universe: Input | None = None,
     fill: Fill = "same_close",
-    missing: str | float = "raise",
+    missing: Literal["raise", "hold"] | float = "raise",
     exits: Exits | None = None,
 ) -> Sort:
     """Sort assets into portfolios on one or two signals, and hold each until the next sort.
@@ -101,7 +101,7 @@ def sort(
         by = {f"signal {number}": signal for number, signal in enumerate(by, 1)}
     if isinstance(returns, pd.Series) and returns.index.nlevels == 2:
         returns = returns.set_axis(date_first(returns.index)).unstack()
-    signals = dict(by) if isinstance(by, Mapping) else {"signal": by}
+    signals: dict[Hashable, Any] = dict(by) if isinstance(by, Mapping) else {"signal": by}
     cuts = _cuts(quantiles, signals, dependent)
     sides = {"weights=": weights, "breakpoints=": breakpoints, "universe=": universe}
     inputs = {repr(name): signal for name, signal in signals.items()}
