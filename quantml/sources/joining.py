@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from quantml.clock import periods
-from quantml.clock.periods import NEVER
+from quantml.clock.periods import NEVER, Mask
 from quantml.errors import InputError
 from quantml.facts.build import concatenate
 from quantml.facts.levels import Priced
@@ -30,10 +30,15 @@ def join(
     """Facts by name from files and their readings. `name` is the user's, which was applied as a prefix."""
     parts: dict[str, list[Part]] = defaultdict(list)
     labels = pieces.owners([reading for _, reading in readings], _stored_ids(name, store, overwriting))
+    left_out = {ticker for _, reading in readings for ticker in reading.left_out} if name else set()
     for (file, reading), label in zip(
         readings, labels if name else (r.entity for _, r in readings), strict=True
     ):
         for target, facts in reading.facts.items():
+            if left_out and facts.entities is None and label in left_out:
+                continue
+            if left_out and facts.entities is not None:
+                facts = _without(facts, facts.entities.astype(str).isin(left_out))
             if len(facts) or len(reading.facts) == 1 or isinstance(facts, Priced):
                 parts[target].append((file, label, facts))
 
@@ -58,6 +63,13 @@ def join(
         is_market = is_panel and of_name[0][2].info.timing == "close"
         joined[target] = _joined(target, _as_panel_rows(target, of_name, store, overwriting, is_market, ids))
     return {target: _linked(target, facts, joined) for target, facts in joined.items()}
+
+
+def _without(facts: Facts, is_dropped: Mask) -> Facts:
+    """The facts, and any prices behind them, less the entities that are marked."""
+    if isinstance(facts, Priced):
+        facts = replace(facts, levels=facts.levels.select(~is_dropped[facts.levels.entity]))
+    return facts.take(~is_dropped[facts.entity])
 
 
 def _linked(name: str, facts: Facts, others: dict[str, Facts]) -> Facts:

@@ -132,6 +132,7 @@ class Reading:
     timing: str
     remarks: tuple[str, ...] = ()
     entity: str | None = None
+    left_out: tuple[str, ...] = ()  # suspect tickers, which the other files of the import lose too
 
 
 class NotDataError(InputError):

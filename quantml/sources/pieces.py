@@ -81,7 +81,9 @@ def owners(readings: list[Reading], stored: set[str]) -> list[str | None]:
     """
     labels = [reading.entity for reading in readings]
     spans = {at: span for at, one in enumerate(readings) if one.entity and (span := _span(one))}
-    bare = {at: _undated(str(labels[at]), span[0]) for at, span in spans.items() if labels[at] not in stored}
+    bare = {
+        at: undated_name(str(labels[at]), span[0]) for at, span in spans.items() if labels[at] not in stored
+    }
     steps = [(after[0] - before[1], after[2]) for before, after in pairwise(sorted(spans.values()))]
     is_chain = len(steps) > 0 and all(0 <= step <= longest for step, longest in steps)
     if len(bare) == len(spans) and (not any(bare.values()) or (is_chain and not stored)):
@@ -102,7 +104,7 @@ def _span(reading: Reading) -> tuple[int, int, int] | None:
     return first, int(period[-1]), step
 
 
-def _undated(label: str, first: int) -> str:
+def undated_name(label: str, first: int) -> str:
     """A file's name less a part number, or a date in the year in which its rows start."""
     label = _NUMBERED.sub("", label)
     for pattern in _DATED:

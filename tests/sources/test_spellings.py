@@ -148,3 +148,13 @@ def test_files_of_bars_read_ahead_give_what_their_frames_give(tmp_path):
     names = data.import_files(*tmp_path.glob("*.csv"), name="files").names
     for ours, twin in zip(names, data.import_files(frames, name="frames").names, strict=True):
         pd.testing.assert_frame_equal(data.facts(ours), data.facts(twin))
+
+
+@pytest.mark.parametrize("by_ticker", [True, False])
+def test_a_ticker_that_is_left_out_of_one_file_is_left_out_of_all(by_ticker):
+    prices = pd.DataFrame({"A": PRICES / np.where(np.arange(20) >= 15, 4, 1), "B": PRICES, "C": PRICES})
+    pieces = {"part1": prices[~LATE], "part2": prices[LATE]}
+    if by_ticker:
+        pieces = {f"{ticker}_{part}": piece[[ticker]] for part, piece in pieces.items() for ticker in prices}
+    (data := qm.Data()).import_files(pieces, name="p", kind="adjusted", suspects="drop")
+    assert data.facts("p/returns")["entity"].tolist() == ["B"] * 19 + ["C"] * 19

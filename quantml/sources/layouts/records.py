@@ -63,6 +63,7 @@ class Records:
     """Columns of equal length, sorted by entity and period.
 
     `percent` names the values whose cells ended in %. `label` is the ticker of a one-ticker table.
+    `left_out` gains the entities that are dropped as suspect.
     """
 
     source: str
@@ -74,6 +75,7 @@ class Records:
     percent: frozenset[str] = frozenset()
     label: str | None = None
     remarks: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
 
     @property
     def follows(self) -> np.ndarray:

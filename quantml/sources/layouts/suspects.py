@@ -166,6 +166,7 @@ def settle(records: Records, faults: list[Fault], options: Options) -> Records:
         return bars.take(records, np.zeros(len(records.period), bool))
     bad = np.unique(records.entity.codes[np.concatenate([fault.rows for fault in faults])])
     is_kept = ~np.isin(records.entity.codes, bad)
+    records.left_out.extend(map(str, records.entity.categories[bad]))
     names = ", ".join(map(str, records.entity.categories[bad[:20]])) + ", ..." * (len(bad) > 20)
     records.remarks.append(f"Left out as suspect: {len(bad):,} of the entities ({names}).")
     return bars.take(records, is_kept)

@@ -25,6 +25,7 @@ from quantml.sources.layouts.records import (
 from quantml.sources.layouts.shapes import tidy_table
 from quantml.sources.layouts.timing import AT_CLOSE, Timing, undated
 from quantml.sources.options import Options, Reading
+from quantml.sources.pieces import undated_name
 from quantml.sources.pooling import Piece
 from quantml.sources.table import Table, key
 from quantml.sources.upload import Upload
@@ -161,7 +162,9 @@ def _market(records: Records, header: list[str], stem: str, options: Options) ->
     other_timing = timing if options.kind == "market" else _timing(records, options, undated(options))
     fields, used = market.market_facts(records, header, timing, options)
     if not fields and options.suspects == "drop":
-        return Reading({}, "prices or returns", timing.words, tuple(dict.fromkeys(records.remarks)))
+        left_out = records.left_out or [records.label or stem, undated_name(stem, int(records.period[0]))]
+        remarks = tuple(dict.fromkeys(records.remarks))
+        return Reading({}, "prices or returns", timing.words, remarks, left_out=tuple(left_out))
     if not fields:
         raise InputError(f"{records.source} has too few prices to give a return. Give at least two dates.")
     unused = [name for name in records.values if name not in used]
@@ -173,9 +176,8 @@ def _market(records: Records, header: list[str], stem: str, options: Options) ->
     if others and records.known_at is None and other_timing is not timing:
         words += f" But {', '.join(others)} may not be market data. {other_timing.words}"
     names = options.named(stem, fields | {name: one for name, one in others.items() if name not in fields})
-    return Reading(
-        names, "prices or returns", words, tuple(dict.fromkeys(records.remarks)), records.label or stem
-    )
+    remarks = tuple(dict.fromkeys(records.remarks))
+    return Reading(names, "prices or returns", words, remarks, records.label or stem, tuple(records.left_out))
 
 
 def _timing(records: Records, options: Options, otherwise: Timing) -> Timing:
