@@ -129,6 +129,14 @@ def fit_notes(dataset: Dataset, runs: Mapping[str, Run]) -> Iterator[Note]:
             f"Missing feature values, left to each fitted model to handle: {missing.sum():,} of "
             f"{features.size:,}, with the most in {missing.idxmax()} ({missing.max():,}).",
         )
+    members = dataset.rows.members
+    if members is not None and missing[members].any():
+        yield Note(
+            NoteKind.FIT,
+            f"Of the decisions' missing values, {missing[members].sum():,} are in a block. A model that "
+            "refuses gaps leaves out the members that most of its training rows lack, and takes other gaps "
+            "at the member's training mean.",
+        )
     yield from (Note(NoteKind.FIT, text, name) for name, run in runs.items() for text in run.notes)
 
 

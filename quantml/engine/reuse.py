@@ -184,7 +184,7 @@ def _fits_key(
     sample = array_digest(array[:: len(array) // _SAMPLED_ROWS + 1] for array in arrays)
     own: Any = rows.vintages
     history = own and (own.target, own.history.nodes)
-    names = list(rows.columns), list(getattr(rows.index, "levels", [rows.index]))
+    names = list(rows.columns), rows.members, list(getattr(rows.index, "levels", [rows.index]))
     bearing = {name: value for name, value in settings.items() if name not in ("label", "checkpoints")}
     return Key.of((walk_forward, model, sample, names, history, days, bearing, get_config()), _Hasher())
 

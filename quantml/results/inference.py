@@ -13,6 +13,7 @@ from quantml.models.inspection import NotApplicableError
 from quantml.models.linear import Probit
 from quantml.models.tuning import freeze_best_params
 from quantml.walkforward.loop import Run
+from quantml.walkforward.members import completed
 
 
 def inference(run: Run, day: int, horizon: int, lags: int | None) -> pd.DataFrame:
@@ -37,6 +38,10 @@ def inference(run: Run, day: int, horizon: int, lags: int | None) -> pd.DataFram
     if _tunes_a_step(model) and (fitted := run.fit_on(day).estimator) is not None:
         model = freeze_best_params(fitted)
     X, weights = _prepared(model, own.rows.frame(train).astype(float), y), own.weights(place)
+    if X.isna().any(axis=None) and own.rows.members is not None:
+        X = _prepared(model, completed(own, place, own.rows.members)[0].rows.frame(train).astype(float), y)
+    if X.isna().any(axis=None):
+        raise NotApplicableError("The features reach the model with gaps. Put qm.models.impute() in front.")
     weights = np.ones(len(y)) if weights is None else weights
     return term_table(X, y, own.rows.day[train], weights, link=link, horizon=horizon, lags=lags)
 
@@ -73,6 +78,4 @@ def _prepared(model: BaseEstimator, X: pd.DataFrame, y: np.ndarray) -> pd.DataFr
             X = pd.DataFrame(
                 values.toarray() if hasattr(values, "toarray") else np.asarray(values), X.index, names
             )
-    if X.isna().any(axis=None):
-        raise NotApplicableError("The features reach the model with gaps. Put qm.models.impute() in front.")
     return X

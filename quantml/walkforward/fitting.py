@@ -21,6 +21,7 @@ from quantml.models.tuning import PlainValue, best_params, freeze_best_params
 from quantml.walkforward.forecasts import forecast_frame
 from quantml.walkforward.guard import NoFoldsError, guarded, needs_guard
 from quantml.walkforward.hooks import release
+from quantml.walkforward.members import MissingValuesError, completed, filled, member_means
 from quantml.walkforward.plan import NO_FOLDS, SINGLE_CLASS, Plan
 from quantml.walkforward.rows import Positions, Rows
 from quantml.walkforward.window import Window
@@ -37,21 +38,26 @@ class Fit:
     classes: Floats | None
     calibrated: BaseEstimator | None = None  # gives the probabilities where the estimator has none
     class_shares: Floats | None = None  # undoes balance=True
-    columns: Positions | None = None  # those that it was trained on, if it has rows of its own
+    columns: Positions | None = None  # those that it was trained on, if it may leave some out
     fill_values: Floats | None = None  # for gaps in those columns
+    means: Floats | None = None  # for those that are left, should the estimator refuse them
 
     def predict(self, X: Matrix) -> Floats:
         """One column of forecasts, or a column of probabilities for every class, made date by date."""
         if self.estimator is None:
             return np.tile(self.base_rate, (len(X), 1))
-        if self.fill_values is not None and self.columns is not None:
-            values = np.asarray(X)[:, self.columns]
-            values = np.where(np.isnan(values), self.fill_values, values)
-            X = (
-                values
-                if isinstance(X, np.ndarray)
-                else pd.DataFrame(values, X.index, X.columns[self.columns])
-            )
+        if self.columns is not None:
+            X = X[:, self.columns] if isinstance(X, np.ndarray) else X.iloc[:, self.columns]
+        if self.fill_values is not None:
+            X = filled(X, self.fill_values)
+        try:
+            return self._by_date(X)
+        except ValueError:
+            if self.means is None or not np.isnan(np.asarray(X)).any():
+                raise
+        return self._by_date(filled(X, self.means))
+
+    def _by_date(self, X: Matrix) -> Floats:
         X = _in_model_precision(self.estimator, X)
         if isinstance(X, np.ndarray) or self._row_wise:  # only a row-wise model `takes_arrays`
             return self._predict(X)
@@ -159,20 +165,34 @@ class Job:
         if fit.estimator is not None:
             seen = [] if fit.classes is None else fit.classes[fit.base_rate > 0].tolist()
             record.chosen, record.edges = best_params(tuned.estimator)
-            names = [rows.columns[column] for column in self.plan.columns(k)]
+            columns = self.plan.columns(k) if fit.columns is None else fit.columns
+            names = [rows.columns[column] for column in columns]
             record.tables = per_feature(fit.estimator, names, seen)
         return record
 
     def fit(self, model: BaseEstimator, k: int) -> Fit:
         """Fit a model on fit k's window."""
-        plan = self.plan
-        if plan.vintages is not None:
-            own, place = plan.own(k)
-            fit, fill_values = (
-                replace(self, plan=own).fit(model, place),
-                plan.vintages.fill_values(k, own.rows.X),
+        plan, (own, place) = self.plan, self.plan.own(k)
+        columns, members = plan.columns(k), own.rows.members
+        if members is None:
+            return self.fit_as_given(model, k)
+        X = own.rows.X[own.training(place)[0]]
+        try:
+            fit = replace(self, plan=own).fit_as_given(model, place)
+        except MissingValuesError:
+            if not np.isnan(X[:, members]).any():
+                raise
+            own, kept, means = completed(own, place, members)
+            return replace(
+                replace(self, plan=own).fit_as_given(model, place), columns=columns[kept], fill_values=means
             )
-            return replace(fit, columns=plan.columns(k), fill_values=fill_values)
+        if plan.vintages is None:
+            return replace(fit, means=member_means(X, members))
+        return replace(fit, columns=columns, fill_values=plan.vintages.fill_values(k, X))
+
+    def fit_as_given(self, model: BaseEstimator, k: int) -> Fit:
+        """Fit on every column of the plan's rows, gaps and all."""
+        plan = self.plan
         day, base_rate = int(plan.day[k]), plan.base_rate(k)
         if plan.classes is not None and np.count_nonzero(base_rate) == 1:
             return Fit(day, None, SINGLE_CLASS, base_rate, plan.classes)
@@ -288,7 +308,7 @@ def _explain(
     if missing.any() and any(word in text.lower() for word in ("nan", "missing")):
         row, column = np.unravel_index(missing.argmax(), missing.shape)
         where = rows.describe(int(np.arange(len(rows.day))[which][row]))
-        return InputError(
+        return MissingValuesError(
             f"The feature {rows.columns[column]!r} is missing on {where}, and the model refuses missing "
             f"values ({when}). Put sklearn.impute.SimpleImputer() first in a pipeline, or use qm.model."
         )

@@ -80,7 +80,8 @@ class Plan:
         vintages, columns, fit = self.vintages, self.columns(k), slice(k, k + 1)
         steps, (day, known_at) = vintages.steps(k), vintages.timing(k)
         X, names = vintages.past.on(k, steps, columns), [self.rows.columns[column] for column in columns]
-        rows = Rows(day, X, names, to_dates(day, "decided_at"), Labels(known_at, vintages.labels[k, steps]))
+        labels, members = Labels(known_at, vintages.labels[k, steps]), vintages.optional[columns]
+        rows = Rows(day, X, names, to_dates(day, "decided_at"), labels, members=members)
         per_fit = {name: getattr(self, name)[fit] for name in (*_PER_FIT, "scheduled")}
         return replace(self, rows=rows, serves=np.full(2, len(day)), vintages=None, **per_fit), 0
 

@@ -50,7 +50,8 @@ class Rows:
 
     `day[i]` is row i's decision date, `X[i]` its features as first seen, and `index[i]` its pandas label,
     which is unique: a date, or (date, entity). With `vintages`, these rows are only forecast: given
-    the days of the fits and their window, it makes the rows that each trains on.
+    the days of the fits and their window, it makes the rows that each trains on. `members` marks the
+    columns that come from blocks, if any do.
     """
 
     day: Days
@@ -59,6 +60,7 @@ class Rows:
     index: pd.Index
     labels: Labels
     vintages: Callable[[Days, int | None], VintageRows] | None = None
+    members: Mask | None = None
 
     @cached_property
     def names(self) -> pd.Index:

@@ -1,5 +1,6 @@
 """Shuffled k-fold: the shortcut that a walk-forward replaces, kept to measure what it would have added."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -45,5 +46,5 @@ def _held_out(
 ) -> Floats:
     value = labels.value.copy()
     value[test] = np.nan
-    training = Rows(rows.day, rows.X, rows.columns, rows.index, Labels(labels.known_at, value))
+    training = replace(rows, labels=Labels(labels.known_at, value), vintages=None)
     return Job(model, whole_plan(training, classes)).fit(model, 0).predict(rows.frame(test))

@@ -160,3 +160,61 @@ def test_what_cannot_be_moved_back_is_refused(data):
         replace(own, target=qm.forward_return(data["sample/Mkt"]))
     with pytest.raises(InputError, match="'last' has no values to go with"):
         replace(own, features={"last": data["db/jobs"].pipe(lambda x: x.tail(1))}).run()
+
+
+def on_first_seen(data):
+    target, models = qm.ahead(data["db/prices"], 1), {"ols": LinearRegression()}
+    refit = ["2001-06-30", "2002-09-30"]
+    return qm.Study(data["db/*"], target, models, qm.month_ends("2000", "2003"), refit)
+
+
+def test_a_model_that_refuses_gaps_goes_on_while_members_come_and_go(data):
+    result = on_first_seen(data).run()
+    for fit, day in [("2001-06-30", "2002-05-31"), ("2002-09-30", "2003-05-31")]:
+        y = data["db/prices"].as_of(fit)["2000-02":]
+        X = result.features.drop(columns="late")  # which most training rows lack
+        X = X.fillna(X[: len(y)].mean())
+        expected = LinearRegression().fit(X[: len(y)], y).predict(X.loc[[day]])
+        assert result.forecasts.loc[day, "ols"] == pytest.approx(expected.item())
+    assert any("are in a block" in note for note in result.assumptions)
+    explained = result.explain("ols")
+    assert explained.inference()["estimate"]["gone"] == pytest.approx(explained.coefficients["gone"].iloc[-1])
+    assert explained.errors().notna().all(axis=None)
+    prediction = qm.predict(on_first_seen, data, as_of="2003-05-31", since="2003-03-31")
+    assert prediction.drivers.sum(axis=1)["ols"] == pytest.approx(expected.item())
+    assert qm.audit(on_first_seen, data, cuts=1, dates=2).to_frame().empty
+    assert not qm.hindsight(on_first_seen, data, shortcuts=["shuffled k-fold"]).skipped
+
+
+def test_a_gap_outside_a_block_is_still_refused(data):
+    own = on_first_seen(data)
+    with pytest.raises(InputError, match="'log' is missing"):
+        replace(own, features={**own.features, "log": data["db/jobs"].log()}).run()
+
+
+def test_an_outlier_among_a_vintages_rows_counts_as_the_mean(data):
+    block, target = data["db/*"][["jobs"]].without_outliers(1), qm.ahead(data["db/prices"], 1)
+    X, y, result = trained(block, target, "2002-07-10")
+    assert X.isna().any(axis=None)
+    expected = Ridge().fit(X.fillna(X.mean()), y).predict(result.features.fillna(X.mean()))
+    found = qm.Study(block, target, {"m": Ridge()}, ["2002-07-10"], train_on="vintage").run()
+    assert found.forecasts["m"].item() == pytest.approx(expected.item())
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_blocks_and_vintage_models_of_random_histories_ignore_later_facts(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    facts = {f"r/{name}": histories.history(rng, "M", style="revised") for name in "abc"}
+    step, days = histories.STEPS[rng.integers(4, 13)][0], pd.date_range("2001-09-01", periods=4, freq="47D")
+
+    def forecasts(name, facts):
+        data = economy.store(tmp_path / name, facts)
+        block = data["r/*"].map(step).without_outliers(2)
+        models = {"ridge": Ridge(), "sum": lambda vintage: vintage.frame().sum().sum() + vintage.target.sum()}
+        features, target = block.lags(2) | block.factors(1), qm.ahead(data["r/a"], [1, 2])
+        return qm.Study(features, target, models, days, train_on="vintage").run().forecasts
+
+    changed = {name: histories.rewritten_after(rng, frame, days[-1]) for name, frame in facts.items()}
+    made = forecasts("a", facts)
+    assert made.notna().all(axis=None)
+    assert_frame_equal(made, forecasts("b", changed), atol=1e-10)
