@@ -4,18 +4,21 @@ Starting from that day's forecast and fits, one thing changes at a time:
 
 1. The date becomes today's, which may move the period that is forecast.
 2. The periods that were already published take today's values.
-3. Each release of new periods comes in, in the order of publication, at today's values.
+3. Each release of new periods comes in, in the order of publication, at today's values. Those of one day
+   share its change: each gets the mean of its effect when it comes first and when it comes last.
 4. Today's fits replace the old ones.
 """
 
 from collections import Counter, defaultdict
 from dataclasses import replace
+from functools import cache
+from itertools import groupby
 
 import numpy as np
 import pandas as pd
 
 from quantml.clock import periods
-from quantml.clock.periods import Days
+from quantml.clock.periods import Days, Floats
 from quantml.features.block import block_name
 from quantml.features.expressions import Source
 from quantml.live.attribution import Forecaster
@@ -29,26 +32,52 @@ def news(then: Forecaster, now: Forecaster, previous: pd.DataFrame, forecast: pd
     since, today, rows = then.day, now.day, rows_on(then.dataset, then.day)
     sources = now.sources
     reached: dict[bytes, Source] = {source.key: _known(source, since, since) for source in sources}
-    inputs, levels = then.inputs(rows), {("previous", since): previous.to_numpy()[0]}
+    inputs, level = then.inputs(rows), previous.to_numpy()[0]
+    changes = {("previous", since): level}
 
-    def step(cause: str, day: int) -> None:
-        nonlocal inputs
-        read = then.read(today, rows, reached)
-        inputs = np.where(np.isnan(read), inputs, read)  # what is stale by today stands until its release
-        levels[cause, day] = then(inputs, rows)[0]
+    def inputs_with(changed: dict[bytes, Source]) -> Floats:
+        read = then.read(today, rows, reached | changed)
+        return np.where(np.isnan(read), inputs, read)  # what is stale by today stands until its release
 
-    step("time passing", today)
-    reached = {source.key: _known(source, since, today) for source in sources}
-    step("revisions", today)
-    for (day, name), released in sorted(_releases(sources, since, today).items()):
-        reached |= {source.key: _known(source, day, today) for source in released}
-        step(name, day)
-    levels["refitting", today] = forecast.to_numpy()[0]
-    index = pd.MultiIndex.from_tuples([(cause, periods.day_text(day)) for cause, day in levels])
-    steps = pd.DataFrame(np.diff(list(levels.values()), axis=0, prepend=0), index, forecast.columns)
+    def step(day: int, causes: dict[str, dict[bytes, Source]]) -> None:
+        nonlocal inputs, level
+
+        @cache
+        def known(*names: str) -> Floats:
+            return inputs_with({key: source for name in names for key, source in causes[name].items()})
+
+        def level_with(*names: str) -> Floats:
+            return then(known(*names), rows)[0] if names else level
+
+        whole = level_with(*causes)
+        first = np.array([level_with(name) - level for name in causes])
+        last = np.array([whole - level_with(*(n for n in causes if n != name)) for name in causes])
+        changes.update(
+            zip([(name, day) for name in causes], _shares(first, last, whole - level), strict=True)
+        )
+        inputs, level = known(*causes), whole
+        for changed in causes.values():
+            reached.update(changed)
+
+    step(today, {"time passing": {}})
+    step(today, {"revisions": {source.key: _known(source, since, today) for source in sources}})
+    for day, releases in groupby(sorted(_releases(sources, since, today).items()), lambda item: item[0][0]):
+        step(day, {name: {one.key: _known(one, day, today) for one in own} for (_, name), own in releases})
+    changes["refitting", today] = forecast.to_numpy()[0] - level
+    index = pd.MultiIndex.from_tuples([(cause, periods.day_text(day)) for cause, day in changes])
+    steps = pd.DataFrame(list(changes.values()), index, forecast.columns)
     is_idle = (steps.abs() < 1e-10).all(axis=1) & index.isin(["time passing", "refitting"], level=0)
     last = forecast.set_axis(pd.MultiIndex.from_tuples([("forecast", periods.day_text(today))]))
     return pd.concat([steps[~is_idle], last]).rename_axis(["cause", "date"])
+
+
+def _shares(first: Floats, last: Floats, whole: Floats) -> Floats:
+    """Release by model: parts of the `whole` change. For two releases they are the Shapley values.
+
+    What the means leave unexplained goes to the releases whose effect depends on the others.
+    """
+    means, dependence = (first + last) / 2, np.abs(last - first) + np.finfo(float).tiny
+    return means + (whole - means.sum(axis=0)) * (dependence / dependence.sum(axis=0))
 
 
 def _known(source: Source, released: int, revised: int) -> Source:

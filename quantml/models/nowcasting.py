@@ -17,6 +17,7 @@ from quantml.models.vintage import Vintage, VintageModel, frequency
 _KINDS = ("change", "mean", "growth")
 _PARTS = {"MQ": 3, "MY": 12, "QY": 4}
 _TARGET = "(target)"
+_PERSISTENT = 0.8  # the AR(1) slope above which a positive series is not taken for a change unasked
 
 
 @dataclass(frozen=True)
@@ -81,17 +82,18 @@ class _Aggregating(_PathModel):
     """A model that works at the target's frequency, to which it brings faster features."""
 
     _: KW_ONLY
-    how: str | Mapping[str, str] = "change"
+    how: str | Mapping[str, str] | None = None
 
     def check(self, features: Mapping[str, Feature], target: Target) -> None:
         super().check(features, target)
         for name, kind in self.how.items() if isinstance(self.how, Mapping) else [(None, self.how)]:
-            require_choice("how", kind, _KINDS)
+            require_choice("how", "change" if kind is None else kind, _KINDS)
             if name is not None:
                 require_choice("The keys of how", name, features)
 
-    def _kind(self, name: str) -> str:
-        return self.how.get(name, "change") if isinstance(self.how, Mapping) else self.how
+    def _kind(self, name: str) -> str | None:
+        """What the user said that a feature is. None counts as a change."""
+        return self.how.get(name) if isinstance(self.how, Mapping) else self.how
 
     def _stationary(self, vintage: Vintage, name: str) -> pd.Series:
         series = vintage.features[name]
@@ -109,6 +111,13 @@ class _Aggregating(_PathModel):
             values = self._sample(self._stationary(vintage, name)).to_numpy()
             rows = np.column_stack([np.ones(len(values)), np.append(np.nan, values)[:-1], values])
             found[name] = _least_squares(rows, f"the AR(1) of {name!r}")
+            is_level = self._kind(name) is None and np.nanmin(values) > 0 and found[name][1] > _PERSISTENT
+            if is_level and _parts(vintage.features[name], name, vintage.period) > 1:
+                raise InputError(
+                    f"{type(self).__name__} takes features for changes, but {name!r} looks like a level: it "
+                    "is always positive and moves slowly. Pass how='growth' for levels such as payrolls, "
+                    "'mean' for a survey's index, or 'change' if it is one. A dict sets each by name."
+                )
         return found
 
     def _aggregated(self, vintage: Vintage, name: str, ar: Floats, last: pd.Period) -> pd.Series:
@@ -138,10 +147,11 @@ class Bridge(_Aggregating):
     ----------
     features : list of str, optional
         The study's features that it uses; by default all.
-    how : {"change", "growth", "mean"}, or a dict of them by feature
+    how : {"change", "growth", "mean"}, or a dict of them by feature, optional
         What a feature is, which decides its quarterly value. A "change", such as monthly growth, gives the
         change in the quarter's mean level. For "growth" it is a positive level, such as payrolls, and gives
         the growth of the quarter's mean. A stationary level, such as a survey balance, gives its "mean".
+        By default a feature is a change, and one that looks like a level is refused.
     start : date-like, optional
         The start of the sample, such as "1985".
 

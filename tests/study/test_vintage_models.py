@@ -166,3 +166,26 @@ def test_models_that_cannot_work_are_refused(data):
     ]:
         with pytest.raises(error, match=message):
             replace(own, **changes).run()
+
+
+def test_a_level_is_not_silently_taken_for_a_change(data):
+    own = replace(study(data), features={"level": data["db/jobs"].cumsum() + 500})
+    with pytest.raises(InputError, match=r"'level' looks like a level.*how='growth'"):
+        one(own, "2002-05-31", models={"m": qm.models.Bridge()})
+    for how in ("growth", "change"):
+        assert np.isfinite(one(own, "2002-05-31", models={"m": qm.models.Bridge(how=how)}))
+
+
+def test_releases_of_one_day_share_its_change_whatever_their_names(tmp_path, facts):
+    twins = {"db/jobs": facts["db/jobs"], "db/sales": facts["db/jobs"], "q/gdp": facts["q/gdp"]}
+
+    def product(data):
+        return study(
+            data, m=lambda vintage: vintage.features["jobs"].iloc[-1] * vintage.features["sales"].iloc[-1]
+        )
+
+    news = qm.predict(product, economy.store(tmp_path, twins), as_of="2002-06-06", since="2002-06-01").news[
+        "m"
+    ]
+    half = economy.vintage(facts, "db/jobs", "2002-06-06").pow(2).diff().iloc[-1] / 2
+    assert news[["db/jobs", "db/sales"]].tolist() == pytest.approx([half, half])
