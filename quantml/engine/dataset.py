@@ -136,7 +136,11 @@ def build_datasets(study: Spec, timetable: Timetable | None = None) -> Iterator[
     timing, index = clock(study, timetable, grid, decisions, checks), grid.index()
     start = 0 if refits is None else int(grid.bounds[np.searchsorted(grid.days, refits[0])])
     settled = settled_until(study.target.nodes, timetable.now)
+    members = np.array([is_optional(feature.node) for feature in study.features.values()], bool)
     for own in study.by_horizon().values():
+        if study.target.horizons and (joined := _rival_features(own, grid)):
+            X, history = X.copy(), history and _history(own)
+            X[:, list(joined)] = np.column_stack(list(joined.values()))
         target, outcome = own.target, outcome_of(own, timing)
         _require_unpublished(own, outcome)
         given = given | _rivals(own, grid, start)
@@ -145,7 +149,9 @@ def build_datasets(study: Spec, timetable: Timetable | None = None) -> Iterator[
             require_vintage(int(fit_days[0]), *target.nodes)
         labels = reuse.labels(target, timing, outcome, fit_days)
         vintages = None if history is None else VintageTraining(target, history)
-        rows = Rows(grid.day, X, list(study.features), index, labels, vintages)
+        rows = Rows(
+            grid.day, X, list(study.features), index, labels, vintages, members if members.any() else None
+        )
         overlap = target.decisions, settled, target.is_timed_by_releases
         yield own, Dataset(grid, rows, given, outcome, fit_days, start, timetable, notes, *overlap)
 
@@ -162,6 +168,12 @@ def _rivals(study: Spec, grid: Grid, start: int) -> dict[str, Floats]:
                 "which periods it covers, and check the horizon, the dates and any ids."
             )
     return rivals
+
+
+def _rival_features(study: Spec, grid: Grid) -> dict[int, Floats]:
+    """By column, the features that are others' forecasts of the period that each row forecasts."""
+    nodes = enumerate(study.regressors.values())
+    return {column: expressions.read_one(node, grid) for column, node in nodes if isinstance(node, ForTarget)}
 
 
 def _rivals_can_face_history(study: Spec, day: int) -> bool:
@@ -181,7 +193,7 @@ def _history(study: Spec) -> FeatureHistory | None:
     """The features that fits read in their vintage; None if fits and benchmark use rows as first seen."""
     if study.train_on != "vintage" and (study.estimators or not study.vintage_models):
         return None
-    return FeatureHistory({name: one.node for name, one in study.features.items() if study.estimators})
+    return FeatureHistory(study.regressors if study.estimators else {})
 
 
 def outcome_of(study: Spec, timing: Clock) -> Outcome:
@@ -220,17 +232,22 @@ def read_rows(
 ) -> tuple[Grid, Floats, dict[str, Floats], list[str]]:
     """The rows on these days, their features, the given forecasts, and notes on dates left out."""
     names = [*study.features, *study.given]
-    nodes = [*(feature.node for feature in study.features.values()), *study.given.values()]
+    nodes = [*study.regressors.values(), *study.given.values()]
     grid = sample(study, days, dict(zip(names, nodes, strict=True)), timetable)
     values = reuse.features(nodes, grid, study.dtype)
     present = _has_values(values, grid)
-    present[[isinstance(node, ForTarget) for node in nodes]] = True  # a rival's short record costs no rows
-    members = [column for column, node in enumerate(nodes[: len(study.features)]) if is_optional(node)]
+    width = len(study.features)
+    present[width:][[isinstance(node, ForTarget) for node in nodes[width:]]] = (
+        True  # short records cost no rows
+    )
+    for own in study.by_horizon().values() if study.target.horizons else ():
+        for column, joined in _rival_features(own, grid).items():
+            present[column] &= _has_values(joined[:, None], grid)[0]
+    members = [column for column, node in enumerate(nodes[:width]) if is_optional(node)]
     present[members] = present[members].any(axis=0)  # a block has a value while any of its members has
     first, last, notes = _usable_dates(names, present, days, isinstance(study.decide, Schedule))
     rows = slice(grid.bounds[first], grid.bounds[last])
     grid = Grid(days[first:last], grid.entities, grid.date[rows] - first, grid.entity[rows])
-    width = len(study.features)
     given = dict(zip(study.given, np.asarray(values[rows, width:].T, np.float64), strict=True))
     return grid, values[rows, :width], given, notes
 

@@ -25,7 +25,7 @@ from quantml.features.feature import Feature, node_of
 from quantml.features.opens import open_sources
 from quantml.features.reading import float_type
 from quantml.features.releases import require_release
-from quantml.features.rivals import for_target
+from quantml.features.rivals import as_regressor, for_target
 from quantml.features.targets import Target
 from quantml.models.vintage import VintageModel, as_model
 from quantml.portfolio.portfolio import Portfolio
@@ -191,6 +191,11 @@ class Spec:
     def fitted_models(self) -> dict[str, Any]:
         """The models that are fitted on the `refit` dates or, if there are none, at every decision."""
         return self.estimators | self.vintage_models
+
+    @property
+    def regressors(self) -> dict[str, Node]:
+        """For the package's own use: the features as the rows hold them. Rivals are joined."""
+        return {name: as_regressor(feature.node, self.target) for name, feature in self.features.items()}
 
     @property
     def given(self) -> dict[str, Node]:

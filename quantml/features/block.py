@@ -17,6 +17,7 @@ from quantml.features import reading
 from quantml.features.feature import Feature, Span, node_of
 from quantml.features.history import Within, periodic
 from quantml.features.nodes import Node, Source, reduce, with_sources
+from quantml.features.rivals import ForTarget
 from quantml.features.whole_sample import Factor, PrincipalComponents, WithoutOutliers
 from quantml.tracebacks import entry_point
 
@@ -227,7 +228,7 @@ def is_optional(node: Node) -> bool:
     def visit(part: Node, *inputs: bool) -> bool:
         if isinstance(part, Source):
             return part.optional
-        return inputs[0] if isinstance(part, Within) else all(inputs)  # its universes do not count
+        return inputs[0] if isinstance(part, Within | ForTarget) else all(inputs)  # the rest only place it
 
     return reduce(node, visit)
 

@@ -2,7 +2,7 @@
 
 If July's row holds June's payrolls and May's sales, the row before it holds May's payrolls and April's sales,
 all as July knew them. A feature of another frequency moves back by as much time, to the last period that had
-ended by then.
+ended by then. A rival's forecast is the one that a decision so much earlier would have read.
 """
 
 from collections.abc import Sequence
@@ -15,9 +15,11 @@ from quantml.clock import periods
 from quantml.clock.periods import Days, Floats
 from quantml.features import vintages
 from quantml.features.current import Latest, current, lists_changes
+from quantml.features.grid import Grid
 from quantml.features.history import periodic
 from quantml.features.nodes import Node, reduce
 from quantml.features.operators import Lag, Pointwise, reach_of
+from quantml.features.rivals import ForTarget
 
 
 def moved_back(days: Days | int, steps: Days, freq: str) -> Days:
@@ -62,6 +64,9 @@ def _visit(days: Days, steps: Days, freq: str, node: Node, *inputs: Floats) -> F
     """An expression's matrix of day by step back."""
     if isinstance(node, Pointwise):
         return node.apply(*inputs)
+    if isinstance(node, ForTarget):
+        earlier, places = np.unique(moved_back(days[:, None], steps, freq), return_inverse=True)
+        return node.read(Grid.full(earlier.astype(np.int32), None), False)[places].reshape(len(days), -1)
     inner, max_age = (node.inputs[0], node.max_age) if isinstance(node, Latest) else (periodic(node), None)
     values = np.full((len(days), len(steps)), np.nan)
     reach = reach_of(inner, days)[0]

@@ -1,7 +1,7 @@
 """Other people's forecasts, read for the period that a target forecasts.
 
-Facts of the kind "forecast" are stored under the period that they forecast. As a study's model or benchmark,
-an expression of them gives each row its value for the row's target period, in the vintage of the decision.
+Facts of the kind "forecast" are stored under the period that they forecast. As a study's model, benchmark or
+feature, an expression of them gives each row its value for its target period, in the decision's vintage.
 """
 
 from dataclasses import dataclass
@@ -97,6 +97,14 @@ def _path_starts(facts: Facts) -> Facts:
     first = releases["first"][releases["revises"]]
     entity, known_at = (first.index.get_level_values(level).to_numpy() for level in (0, 1))
     return Facts("D", facts.entities, entity, np.zeros_like(known_at), known_at, first.to_numpy(float))
+
+
+def as_regressor(node: Node, target: Target) -> Node:
+    """A feature, joined on the target's period if it is a rival that can be. Else it is read as it stands."""
+    try:
+        return for_target(node, target, "The feature")
+    except InputError:
+        return node
 
 
 def for_target(node: Node, target: Target, role: str) -> Node:

@@ -116,7 +116,7 @@ class Forecaster:
             return changed.get(source.key, source)
 
         given = [study.given[name] for name in self.given if name in study.given]
-        nodes = [with_sources(node, change) for node in (*(f.node for f in study.features.values()), *given)]
+        nodes = [with_sources(node, change) for node in (*study.regressors.values(), *given)]
         entity = grid.entity[rows]
         values = dict(read(nodes, Grid(days, grid.entities, np.zeros_like(entity), entity)))
         columns = [values[position] for position in range(len(nodes))]

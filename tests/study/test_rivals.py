@@ -157,3 +157,24 @@ def test_the_bank_of_englands_forecasts_of_growth_match_a_calculation_in_pandas(
     for n in (0, 4):
         errors = made[made["forecast_horizon"] == n].set_index("date")["growth"] - first
         assert results[n].scores.loc["bank", "rmse"] == pytest.approx((errors**2).mean() ** 0.5)
+
+
+@pytest.mark.parametrize("train_on", ["first_seen", "vintage"])
+def test_as_a_feature_it_is_the_forecast_of_each_horizons_period(data, train_on):
+    def study(data):
+        features = {"joined": data["t/rival"], "present": data["t/rival"].latest()}
+        target, decide = qm.ahead(data["t/y"], [1, 3]), qm.month_ends("2000", "2003")
+        return qm.Study(
+            features, target, {"ols": LinearRegression()}, decide, ["2003-06-30"], train_on=train_on
+        )
+
+    results, today = study(data).run(), qm.predict(study, data, as_of="2003-08-31")
+    y = data["t/y"].as_of("2003-06-30")
+    for n in (1, 3):
+        months = made_in(X := results[n].features)
+        assert X["joined"].tolist() == [said(month, month + n) for month in months]
+        assert X["present"].tolist() == [said(month, month) for month in months]
+        line = np.polyfit(range(len(y) - n), y.iloc[n:], 1)
+        assert results[n].forecasts["ols"].iloc[0] == pytest.approx(np.polyval(line, 41))
+        assert today[n].forecasts["ols"] == pytest.approx(results[n].forecasts.loc["2003-08-31", "ols"])
+    assert "no leak" in str(qm.audit(study, data, cuts=1, dates=2))

@@ -47,7 +47,7 @@ def evenly_spaced(days: Days, count: float) -> Days:
 
 def own_nodes(study: Spec) -> dict[str, Node]:
     """Return by name the features, and the forecasts that come straight from features."""
-    return {name: feature.node for name, feature in study.features.items()} | {
+    return study.regressors | {
         f"{name} (model)" if name in study.features else name: node for name, node in study.given.items()
     }
 
