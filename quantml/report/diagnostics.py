@@ -330,7 +330,8 @@ def plot_importances(table: pd.DataFrame, ax: Axes | None = None, color: str = s
     Axes
     """
     require_column(table, "importance", "importances or permutation_importance")
-    unit = "Rise in squared error when shuffled" if "std" in table else "Share of the fall in impurity"
+    loss = table.attrs.get("loss", "squared error")
+    unit = f"Rise in {loss} when shuffled" if "std" in table else "Share of the fall in impurity"
     ax = style.axes(ax, x=unit, title="Permutation importance" if "std" in table else "Importance")
     top = table.nlargest(20, "importance")[::-1]
     spread = top["std"].fillna(0) if "std" in top else None
@@ -357,7 +358,8 @@ def plot_partial_dependence(
     -------
     Axes
     """
-    unit = "Mean forecast (units of y)" if "forecast" in table else "Mean probability"
+    is_amount = "forecast" in table or table.columns.name == "quantile"
+    unit = "Mean forecast (units of y)" if is_amount else "Mean probability"
     ax = style.axes(ax, x=table.index.name, y=unit, title="Partial dependence")
     lines = ax.plot(table.index, table.to_numpy(), marker="o", markersize=3)
     if len(lines) == 1:

@@ -70,7 +70,7 @@ def _measure(run: Run, outcomes: np.ndarray) -> Tables:
     from quantml.results.standin import stand_in
 
     if run.forecasts.columns.name == "quantile":
-        raise _LeftOutError("they are measured by squared error, which suits no quantile")
+        raise _LeftOutError("another fit for each quantile could be slow")
     plan = run.job.plan
     known = np.flatnonzero(~np.isnan(outcomes))
     known += plan.serves[0]

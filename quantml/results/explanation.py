@@ -110,7 +110,7 @@ class Explanation:
         return self._live.fit_on(periods.LAST_DAY if date is None else periods.to_day(date)).estimator
 
     def errors(self) -> pd.DataFrame:
-        """Return every fit's mean squared error (Brier score) in and out of sample.
+        """Return every fit's mean squared error (Brier score, or pinball loss) in and out of sample.
 
         Returns
         -------
@@ -120,7 +120,7 @@ class Explanation:
         """
         plan, table = self._live.job.plan, []
         outcomes, start, forecasts = self._outcomes.to_numpy(), plan.serves[0], self._live.forecasts
-        made, classes = forecasts.to_numpy(), forecasts.columns.to_numpy()
+        made, columns = forecasts.to_numpy(), forecasts.columns
         for k, fit in enumerate(self._each_fit()):
             own, place = plan.own(k)
             train, labels = own.training(place)
@@ -129,12 +129,12 @@ class Explanation:
                 fitted = reported(fit.predict(own.rows.X[train]), fit.classes)
             else:
                 fitted = fit.forecast(own.rows.frame(train).reindex(columns=plan.rows.columns)).to_numpy()
-            inside = _error(fitted, classes, _as_scored(labels, fit.classes))
-            table.append([len(labels), inside, _error(made[served], classes, outcomes[served])])
+            inside = _error(fitted, columns, _as_scored(labels, fit.classes))
+            table.append([len(labels), inside, _error(made[served], columns, outcomes[served])])
         return pd.DataFrame(table, periods.to_dates(plan.day, "fitted_at"), ["rows", "train", "test"])
 
     def permutation_importance(self, repeats: int = 5) -> pd.DataFrame:
-        """Return the rise in out-of-sample squared error when each feature is shuffled.
+        """Return the rise in out-of-sample squared error, or pinball loss, when each feature is shuffled.
 
         Each row goes to the fit that forecast it, so every fit is made again and kept.
 
@@ -165,7 +165,7 @@ class Explanation:
         Returns
         -------
         DataFrame
-            By the feature's value, the mean `forecast`, or a column per class.
+            By the feature's value, the mean `forecast`, or a column per class or quantile.
         """
         from quantml.metrics.diagnostics import partial_dependence
 
@@ -223,11 +223,6 @@ class Explanation:
         return self._features.iloc[len(self._features) - len(self._outcomes) :]
 
     def _each_fit(self) -> Iterator[Fit]:
-        if self._live.forecasts.columns.name == "quantile":
-            raise InputError(
-                f"{self.model!r} forecasts quantiles, and this diagnostic is for means and probabilities. "
-                "Use its coefficients or importances, or take the fits from estimator()."
-            )
         days = self._live.job.plan.day
         with progress(len(days), self.model, "explain a study that refits less often") as advance:
             for day in days:
@@ -259,10 +254,11 @@ def _as_scored(labels: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
     return (labels == (1 if 1 in classes else classes[-1])).astype(float)
 
 
-def _error(forecasts: np.ndarray, classes: np.ndarray, outcomes: np.ndarray) -> float:
-    from quantml.metrics.diagnostics.effects import squared_error
+def _error(forecasts: np.ndarray, columns: pd.Index, outcomes: np.ndarray) -> float:
+    from quantml.metrics.diagnostics.effects import forecast_loss
 
+    levels = columns.tolist() if columns.name == "quantile" else []
     known = ~np.isnan(outcomes)
     wanted = outcomes[known, None]
-    wanted = wanted if forecasts.shape[1] == 1 else wanted == classes
-    return squared_error(forecasts[known], wanted) if known.any() else np.nan
+    wanted = wanted if levels or forecasts.shape[1] == 1 else wanted == columns.to_numpy()
+    return forecast_loss(forecasts[known], wanted, levels) if known.any() else np.nan

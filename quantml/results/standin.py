@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from quantml.walkforward.fitting import Fit
+from quantml.walkforward.quantiles import QuantileFit
 
 
 class _Regressor(BaseEstimator):
@@ -20,6 +21,14 @@ class _Regressor(BaseEstimator):
 
     def predict(self, X: pd.DataFrame) -> np.ndarray:
         return self.trained.forecast(X).to_numpy()
+
+
+class _Quantiles(_Regressor):
+    trained: QuantileFit
+
+    @property
+    def quantiles_(self) -> tuple[float, ...]:
+        return tuple(self.trained.by_level)
 
 
 class _Classifier(ClassifierMixin, _Regressor):
@@ -35,4 +44,6 @@ class _Classifier(ClassifierMixin, _Regressor):
 
 def stand_in(fit: Fit) -> BaseEstimator:
     """An estimator that forecasts as the fit does."""
+    if isinstance(fit, QuantileFit):
+        return _Quantiles(fit)
     return _Regressor(fit) if fit.classes is None else _Classifier(fit)

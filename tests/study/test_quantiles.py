@@ -22,6 +22,7 @@ from xgboost import XGBRegressor
 import quantml as qm
 from quantml.errors import InputError
 from quantml.models.quantiles import has_quantile_loss
+from quantml.report.diagnostics import plot_importances
 from tests.histories import history, rewritten_after
 
 LEVELS = [0.1, 0.5, 0.9]
@@ -338,3 +339,24 @@ def test_growth_at_risk(reference):
     ).run(n_jobs=1)
     at_risk = results.by_quantile().xs(0.05, level="quantile")["pinball"]
     assert at_risk.tolist() == approx([0.266, 0.373, 0.219, 0.304], abs=5e-4)
+
+
+def test_diagnostics_judge_quantiles_by_pinball_loss(data):
+    result = study(data, models={"qr": qm.models.LinearQuantile()}, quantiles=[0.1, 0.9]).run()
+    explained, y = result.explain("qr"), result.outcomes["2010-12":].dropna()
+    last = qm.metrics.pinball(y, result.forecasts.loc[y.index, "qr"])
+    assert explained.errors()["test"].iloc[-1] == approx(last)
+    importance = explained.permutation_importance(2)
+    assert importance["importance"].gt(0.01).all()  # z moves no mean
+    assert "pinball" in plot_importances(importance).get_xlabel()
+    curve = explained.partial_dependence("z", 3).diff().iloc[1:]
+    assert curve[0.1].lt(0).all() and curve[0.9].gt(0).all()
+
+
+def test_a_fitted_quantile_estimator_is_not_judged_as_a_mean():
+    X, y, _ = frames()
+    fitted = qm.models.LinearQuantile(0.1).fit(X, y)
+    rise = qm.metrics.diagnostics.permutation_importance(fitted, X, y)["importance"].item()
+    made = fitted.predict(X)
+    shuffled = mean_pinball_loss(np.repeat(y, len(y)), np.tile(made, len(y)), alpha=0.1)
+    assert rise == approx(shuffled - mean_pinball_loss(y, made, alpha=0.1), rel=0.3)
