@@ -25,14 +25,14 @@ def work(clock, steps, total, label="Refits"):
 
 
 def test_a_long_run_says_once_how_long_it_will_take(clock, capsys):
-    work(clock, [1] * 3, 603)
+    work(clock, [9, 1, 1, 1], 604)
     assert capsys.readouterr().err == "Refits: about 10 minutes to go at this pace. To shorten it, do less.\n"
     work(clock, [1] * 603, 603)
     assert capsys.readouterr().err.count("\n") == 1
 
 
 def test_a_run_of_under_a_minute_and_a_workers_part_say_nothing(clock, capsys):
-    work(clock, [1] * 55, 55)
+    work(clock, [20] + [1] * 35, 36)
     with unannounced():
         work(clock, [1] * 600, 600)
     assert not capsys.readouterr().err
@@ -45,7 +45,7 @@ def test_a_run_that_slows_down_says_so_again(clock, capsys):
 
 def test_a_sweep_speaks_during_its_first_setting(clock, capsys):
     with progress(360, "Settings", "try fewer"):
-        work(clock, [1] * 4, 20, "forest")
+        work(clock, [1] * 5, 20, "forest")
     assert (
         capsys.readouterr().err == "Settings: about 2.0 hours to go at this pace. To shorten it, try fewer.\n"
     )

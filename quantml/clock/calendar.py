@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -104,8 +104,10 @@ class TradingCalendar:
     def _around(self, days: Days) -> Days:
         if not np.size(days):
             return np.empty(0, np.int32)
-        return self.sessions(int(np.min(days)) - _MARGIN, int(np.max(days)) + _MARGIN)
+        return _sessions(self, int(np.min(days)) - _MARGIN, int(np.max(days)) + _MARGIN)
 
+
+_sessions = lru_cache(maxsize=64)(TradingCalendar.sessions)  # a run asks for the same few spans many times
 
 WEEKDAYS = TradingCalendar()
 
@@ -117,7 +119,18 @@ def weekday(days: Any) -> Days:
 
 def periods_per_year(index: pd.Index, what: str = "dates") -> float:
     """The steps of this index in a year: 12 months, 26 fortnights, or its market's trading days."""
-    freq, days = periods.index_freq(index, what), periods.distinct(periods.to_days(index, what))
+    days = periods.distinct(periods.to_days(index, what))
+    freq = (
+        periods.index_freq(index, what)
+        if isinstance(index, pd.PeriodIndex)
+        else periods.infer_freq(days, what)
+    )
+    return _steps_a_year(freq, days.tobytes())
+
+
+@lru_cache(maxsize=8)
+def _steps_a_year(freq: str, sorted_days: bytes) -> float:
+    days = np.frombuffer(sorted_days, np.int32)
     if freq == "D":
         return _trading_days_a_year(days)
     steps = np.diff(np.unique(periods.period_number(days, freq)))

@@ -168,8 +168,11 @@ def to_dates(days: Any, name: str | None = None) -> pd.DatetimeIndex:
 
 def distinct(*days: Days) -> Days:
     """The days of all these arrays in order, each once. On sorted days it is far quicker than `np.unique`."""
-    joined = np.sort(np.concatenate(days), kind="stable")
-    return joined[np.append(True, joined[1:] != joined[:-1])[: len(joined)]]
+    joined = np.concatenate(days)
+    if (joined[1:] > joined[:-1]).all():
+        return joined
+    joined.sort(kind="stable")
+    return joined[np.append(True, joined[1:] != joined[:-1])]
 
 
 def to_periods(days: Any, freq: str) -> pd.PeriodIndex:

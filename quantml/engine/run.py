@@ -21,7 +21,7 @@ from quantml.engine.horizons import Horizon, naming, never_falling, rearranged
 from quantml.engine.quantiles import quantile_notes, require_enough_errors
 from quantml.engine.spec import Spec
 from quantml.engine.timetable import as_seen
-from quantml.engine.trading import sort_groups, trade
+from quantml.engine.trading import at_cost, only_other_cost, sort_groups, trade
 from quantml.features.feature import Feature
 from quantml.features.outcomes import first_released
 from quantml.results.periods import RowPeriods
@@ -66,7 +66,10 @@ def run_at_each_price(studies: Sequence[Spec], **execution: Any) -> Iterator[Res
     yield first
     priced = set(assumptions.trading_notes(dataset, first.backtests))
     for other in studies[1:]:
-        backtests, passive = trade(as_seen(other), dataset, forecasts.by_model)
+        if (cost_bps := only_other_cost(studies[0], other)) is None:
+            backtests, passive = trade(as_seen(other), dataset, forecasts.by_model)
+        else:
+            backtests, passive = at_cost(first.backtests, first.passive, cost_bps)
         notes = (
             *(one for one in first.notes if one not in priced),
             *assumptions.trading_notes(dataset, backtests),

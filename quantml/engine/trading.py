@@ -6,13 +6,17 @@ from quantml.clock.periods import Days
 from quantml.engine.dataset import Dataset
 from quantml.engine.spec import Spec
 from quantml.features.grid import Grid
-from quantml.portfolio.portfolio import Trader
+from quantml.inputs.values import require_number
+from quantml.portfolio.backtest import BASIS_POINT
+from quantml.portfolio.portfolio import PRICING, Trader
 from quantml.portfolio.ranking import LongOnly, TopN
 from quantml.portfolio.result import Backtest
 from quantml.portfolio.rule import Reads, reads
 from quantml.portfolio.stepping import Books
 from quantml.portfolio.weights import Weights
 from quantml.walkforward.forecasts import Forecasts
+
+_OTHER_TERMS = {*PRICING, "against"} - {"cost_bps"}
 
 
 def target_weights(
@@ -52,6 +56,28 @@ def sort_groups(study: Spec, grid: Grid) -> int:
         return int(rule.quantiles)
     groups = round(len(grid) / max(len(grid.days), 1) / rule.n) if isinstance(rule, TopN) else 0
     return groups if 2 <= groups <= 20 else 5
+
+
+def only_other_cost(study: Spec, other: Spec) -> float | None:
+    """Return the other study's flat `cost_bps`, if that is its only change of price and moves no target."""
+    one, two = study.portfolio, other.portfolio
+    if one is None or two is None or reads(one.sizing) > Reads.FORECASTS:
+        return None
+    pairs = ((getattr(one, name), getattr(two, name)) for name in _OTHER_TERMS)
+    if all(
+        a is b or (isinstance(a, int | float) and isinstance(b, int | float) and a == b) for a, b in pairs
+    ):
+        return two.cost_bps if isinstance(two.cost_bps, int | float) else None
+    return None
+
+
+def at_cost(
+    backtests: dict[str, Backtest], passive: Backtest | None, cost_bps: float
+) -> tuple[dict[str, Backtest], Backtest | None]:
+    """Return what `trade` gave, at another flat cost. A benchmark that the user named pays none."""
+    require_number("cost_bps", cost_bps, 0)
+    repriced = {name: backtest.with_cost(cost_bps * BASIS_POINT) for name, backtest in backtests.items()}
+    return repriced, passive if passive is None or passive.name else passive.with_cost(cost_bps * BASIS_POINT)
 
 
 def fill_days(study: Spec, dataset: Dataset, days: Days) -> Days:

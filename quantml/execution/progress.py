@@ -31,14 +31,19 @@ class _Pace:
     outer: "_Pace | None"
     started: float
     done: int = 0
+    first: tuple[float, int] | None = None  # when the first steps ended, and how many they were
     announced: float = LONG / 2  # seconds in all; it speaks again only if that doubles
 
     def advance(self, steps: int = 1) -> None:
         self.done += steps
         now, pace, label = monotonic(), self, self.label
-        if now - self.started < NOTICE_DELAY or not 0 < self.done < self.total:
+        # The first step may be mostly imports, so it sets the pace only if it is very long.
+        since, before = self.first or (self.started, 0)
+        is_measured = now - since >= (NOTICE_DELAY if self.first else LONG / 2)
+        self.first = self.first or (now, self.done)
+        if not is_measured or not before < self.done < self.total:
             return
-        left = (now - self.started) * (self.total - self.done) / self.done
+        left = (now - since) * (self.total - self.done) / (self.done - before)
         while pace.outer is not None:
             pace = pace.outer
             left += (now - pace.started + left) * max(pace.total - pace.done - 1, 0) / (pace.done + 1)

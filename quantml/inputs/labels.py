@@ -209,7 +209,11 @@ def frequency(labels: pd.Index) -> str | None:
 
 
 def _period_numbers(days: Days, freq: str) -> Days:
-    return days if freq == "D" else periods.to_periods(days, freq).asi8
+    return (
+        periods.period_number(days, freq)
+        if freq in ("D", "M", "Q", "Y")
+        else periods.to_periods(days, freq).asi8
+    )
 
 
 def _is_sample(part: Days, whole: Days) -> bool:

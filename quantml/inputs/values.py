@@ -37,7 +37,9 @@ def numbers(values: Values, what: str, *, finite: bool = True) -> Floats:
 
     Dates and text that is no number are refused. So are infinities, unless `finite` is False.
     """
-    if isinstance(values, Table):
+    if isinstance(values, pd.Series) and values.dtype == np.float64:
+        array = values.to_numpy()
+    elif isinstance(values, Table):
         dtypes = set(values.dtypes.to_numpy()) if values.ndim == 2 else {values.dtype}
         if not all(dtype.kind in "biuf" for dtype in dtypes):
             array = values.to_numpy()

@@ -88,9 +88,9 @@ def score_table(
         signals = _known_signals(signals, models)
         rows = SharedRows({"outcomes": outcomes} | {repr(name): models[name] for name in models})
         table = _scores(rows, list(models), task, threshold, cutoff, signals, horizon)
-    if not rank_benchmark:
-        ranking = table.loc["benchmark"].filter(_RANKING)
-        table.loc["benchmark", ranking.index] = ranking.where(ranking == 0.5)
+    for name in () if rank_benchmark else _RANKING:
+        if name in table and table.at["benchmark", name] != 0.5:
+            table.at["benchmark", name] = np.nan
     return table
 
 
@@ -151,13 +151,13 @@ def _scores(
         forecasts.append(_Forecast(number, span, tolerance, signed=task == "regression"))
         scores = _direction_scores(rows, forecasts[-1], 0.0 if span is None else cutoff)
         records.append(scores if span is None else scores | _error_scores(rows, number, len(names), task))
-    table = pd.DataFrame(records, pd.Index(names, name="model")).reindex(columns=_COLUMNS[task])
+    columns = {name: np.array([row.get(name, np.nan) for row in records]) for name in _COLUMNS[task]}
     if task == "regression":
-        table["r2"] = 1 - table["mse"] / (spread or np.nan)
-    if rows.index.nlevels == 1:
-        return table.assign(n=rows.count)
-    table[["rank_ic", "rank_ic_t"]] = _rank_scores(rows, forecasts, horizon)
-    return rows.noted(table.assign(n=rows.count))
+        columns["r2"] = 1 - columns["mse"] / (spread or np.nan)
+    if rows.index.nlevels > 1:
+        columns["rank_ic"], columns["rank_ic_t"] = _rank_scores(rows, forecasts, horizon).T
+    table = pd.DataFrame(columns | {"n": np.full(len(names), rows.count)}, pd.Index(names, name="model"))
+    return table if rows.index.nlevels == 1 else rows.noted(table)
 
 
 def with_benchmark(columns: dict[Hashable, Values], benchmark: Values) -> dict[Hashable, Values]:

@@ -48,6 +48,7 @@ from quantml.portfolio.tables import tidy
 from quantml.portfolio.weights import Weights
 from quantml.tracebacks import entry_point
 
+PRICING = ("cost_bps", "borrow_bps", "financing_bps", "impact_bps", "capital", "volume", "groups")
 _UNCHECKED = (
     "Your own sizing code can read any data, so these returns are unchecked for look-ahead until the study "
     "is audited with qm.audit."

@@ -10,7 +10,7 @@ from quantml.clock.fills import Fill
 from quantml.clock.periods import Floats, max_age
 from quantml.errors import InputError
 from quantml.portfolio.fast import fast_path
-from quantml.portfolio.plan import EVENTS, Path, Plan
+from quantml.portfolio.plan import EVENTS, Path, Plan, Schedule
 from quantml.portfolio.plotting import Plotted
 from quantml.portfolio.positions import Groups, Positions, constant_plan, replay
 from quantml.portfolio.simulator import Detail, Simulator
@@ -156,6 +156,12 @@ class Backtest(Plotted):
     def is_capped(self) -> bool:
         """Whether `max_participation` limits its trades."""
         return self._plan.max_participation is not None
+
+    def with_cost(self, rate: float) -> "Backtest":
+        """For the package's own use: trade to the same targets, paying this share of all that is traded."""
+        return self._on(
+            replace(self._plan, cost=Schedule(np.array([[rate]]), np.zeros_like(self._plan.cost.rows)))
+        )
 
     def with_capital(self, capital: float) -> "Backtest":
         """For the package's own use: trade to the same targets with another starting wealth."""

@@ -28,13 +28,12 @@ from quantml.execution.usercode import Hasher, is_own
 from quantml.facts.table import Facts
 from quantml.features.current import CrossSection
 from quantml.features.nodes import Node, Source, reduce
-from quantml.portfolio.portfolio import Portfolio
+from quantml.portfolio.portfolio import PRICING, Portfolio
 from quantml.portfolio.rule import Reads, reads
 from quantml.records import names
 from quantml.records.checksums import fingerprint, short
 
 NOT_SETTINGS = ("models", "title", "origin")
-_PRICING = ("cost_bps", "borrow_bps", "financing_bps", "impact_bps", "capital", "volume", "groups")
 _WHERE_STORED = ("inputs", "stored", "cut", "lens", "exits", "store")
 
 
@@ -103,7 +102,7 @@ def unpriced(study: Spec) -> Spec:
     if study.portfolio is None:
         return study
     free: dict[str, Any] = {
-        field.name: field.default for field in fields(study.portfolio) if field.name in _PRICING
+        field.name: field.default for field in fields(study.portfolio) if field.name in PRICING
     }
     if reads(study.portfolio.sizing) is Reads.FORECASTS:  # then the benchmark moves no trade
         free["benchmark"] = None
@@ -163,6 +162,8 @@ class StudyHasher(Hasher):
             if value.key in self._nodes:
                 return self._nodes[value.key]
             return reduce(value, self._node, stop=lambda node: node.key in self._nodes)
+        if type(value) in (list, tuple, dict):
+            return self._builtin(value)
         if isinstance(value, Data | Facts):
             return "data"
         if names.is_ours(type(value)) and (is_dataclass(value) or hasattr(type(value), "_fields")):
@@ -194,7 +195,9 @@ class StudyHasher(Hasher):
         return self([names.tag(kind), sorted(self._each(own).items()), inputs])
 
     def _estimator(self, estimator: Any) -> Any:
-        kind, params = names.original(type(estimator)), estimator.get_params(deep=False)
+        from quantml.models.estimators import settings_of  # slow to import, and a study may fit nothing
+
+        kind, params = names.original(type(estimator)), settings_of(estimator)
         defaults = _defaults(kind)
         changed = {
             name: setting for name, setting in params.items() if not _is_default(setting, defaults.get(name))
@@ -213,7 +216,7 @@ class StudyHasher(Hasher):
 
 
 def _inherits(value: object, name: str) -> bool:
-    return any(base.__name__ == name for base in type(value).__mro__)
+    return name in [base.__name__ for base in type(value).__mro__]
 
 
 @cache
@@ -235,12 +238,16 @@ def _as_alpha(name: str, value: object) -> tuple[str, object]:
     return "alpha", float(f"{1 / float(value) if name == 'C' and value else float(value):.12g}")
 
 
+def _part(estimator: Any, path: str) -> object:
+    return estimator.get_params().get(path) if path else estimator
+
+
 def _candidates(estimator: Any, grid: Mapping[str, Any]) -> list[tuple[str, list[Any]]]:
     """A grid in the order in which it is searched, with a logit's penalty under one name."""
-    parts, candidates = estimator.get_params() | {"": estimator}, {}
+    candidates = {}
     for path, values in grid.items():
         owner, _, name = path.rpartition("__")
-        if name in ("C", "alpha") and _inherits(parts.get(owner), "LogisticRegression"):
+        if name in ("C", "alpha") and _inherits(_part(estimator, owner), "LogisticRegression"):
             candidates[f"{owner}__alpha"] = [_as_alpha(name, value)[1] for value in values]
         else:
             candidates[path] = list(values)

@@ -118,3 +118,24 @@ def test_the_command_sweeps_looks_and_draws(tmp_path):
     assert "first recorded look" in printed
     assert pd.read_csv(tmp_path / "sweep.csv")["months"].tolist() == [3, 6]
     assert (tmp_path / "sweep.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [{}, {"buffer": 0.05, "borrow_bps": 50}, {"benchmark": {"Mkt": 1.0}}],
+    ids=["plain", "frictions", "named"],
+)
+def test_each_cost_level_is_what_a_run_at_that_cost_gives(terms):
+    def study(data, cost):
+        returns = qm.panel({name: data[f"sample/{name}"] for name in ("Mkt", "RF")})
+        portfolio = qm.Portfolio(returns, qm.sizing.TopN(1), cost, **terms)
+        models, decide = {"trend": returns.compound(6)}, qm.month_ends("2000", "2009")
+        return qm.Study(
+            {}, qm.forward_return(returns), models, decide, portfolio=portfolio, fill="same_close"
+        )
+
+    swept, alone = qm.sweep(study, None, {"cost": [0, 25]}, n_jobs=1).result(), study(qm.Data(), 25).run()
+    pd.testing.assert_frame_equal(swept.performance, alone.performance, check_exact=True)
+    assert swept.notes == alone.notes
+    with pytest.raises(qm.errors.InputError, match="cost_bps must be a number of at least 0"):
+        qm.sweep(study, None, {"cost": [0, -1]}, n_jobs=1)

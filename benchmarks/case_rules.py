@@ -1,0 +1,41 @@
+"""A sweep of 200 moving-average rules on 5,040 days, against vectorbt's broadcast."""
+
+from collections.abc import Iterator
+from itertools import product
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+import vectorbt as vbt
+
+import quantml as qm
+from benchmarks.harness import Case
+from benchmarks.large_sweep import COST_BPS, PRICES, START, crossover, store
+
+GRID = {"fast": range(2, 22), "slow": range(50, 250, 20)}
+
+
+def _ours() -> pd.DataFrame:
+    with TemporaryDirectory() as folder:  # with no earlier trials to read
+        return qm.sweep(crossover, store(folder), GRID, n_jobs=1).table
+
+
+def _vectorbt() -> pd.DataFrame:
+    fast, slow = zip(*product(*GRID.values()), strict=True)
+    above = vbt.MA.run(PRICES, list(fast), short_name="fast").ma_above(vbt.MA.run(PRICES, list(slow)))[START:]
+    portfolio = vbt.Portfolio.from_signals(PRICES[START:], above, ~above, fees=COST_BPS / 1e4, freq="D")
+    returns = portfolio.returns().vbt.returns(freq="D", year_freq="252 days")
+    names = "annualized", "annualized_volatility", "sharpe_ratio", "sortino_ratio", "max_drawdown"
+    return pd.DataFrame(
+        {name: getattr(returns, name)() for name in (*names, "calmar_ratio", "value_at_risk")}
+    )
+
+
+def _agree(ours: pd.DataFrame, peer: pd.DataFrame) -> None:
+    """They differ in the day on which the first fee is booked, and in whether a fee bears a fee."""
+    np.testing.assert_allclose(ours["sharpe"], peer["sharpe_ratio"], atol=0.001)
+    np.testing.assert_allclose(ours["max_drawdown"], peer["max_drawdown"], atol=0.001)
+
+
+def cases() -> Iterator[Case]:
+    yield Case("Sweep of 200 rules on 5,040 days", _ours, _agree, "vectorbt's broadcast", _vectorbt, target=2)
