@@ -55,6 +55,7 @@ def run(
     with files.blaming(file):
         study = files.build(files.load(file), store, **parameters(settings))
         result = study.run(n_jobs=jobs, cluster=cluster)
+    del study, store  # their tables would otherwise stay in memory while the report is made
     result.save(out)
     print(result)
     print(f"\nReport: {result.report(out / 'report.html')}")

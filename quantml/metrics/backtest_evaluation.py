@@ -1,7 +1,7 @@
 """Backtests beside their benchmark, and the evidence that they beat it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +14,6 @@ from quantml.metrics.forecast_evaluation import interval_columns, table_by
 from quantml.metrics.history import by_period, first_to_last, over_shared_span, year_length
 from quantml.metrics.rows import ratio
 from quantml.metrics.strategies import NEUTRAL
-from quantml.portfolio.positions import Positions
 from quantml.portfolio.result import Backtest
 
 _TRAILING = {"1 month": 1, "3 months": 3, "1 year": 12} | {f"{n} years, a year": 12 * n for n in (3, 5, 10)}
@@ -35,7 +34,6 @@ class BacktestEvaluation:
     is_benchmark_named: bool = False  # if so, even a market-neutral strategy is judged against it
     trials: tuple[float, ...] = ()
     has_trades: bool = True  # not so if a strategy is known only by its returns
-    _positions: dict[str, Positions] = field(default_factory=dict, init=False)
 
     @property
     def cash(self) -> pd.Series:
@@ -107,13 +105,6 @@ class BacktestEvaluation:
     def relative(self) -> pd.DataFrame:
         """By strategy and a year, against the benchmark: `excess_return`, `tracking_error`, `alpha`."""
         return table_by("strategy", self.backtests, self._relative)
-
-    def positions(self, name: str) -> Positions:
-        """Return a strategy's holdings. They may be large, so only the last one asked for is kept."""
-        if name not in self._positions:
-            self._positions.clear()
-            self._positions[name] = self.backtests[name].positions
-        return self._positions[name]
 
     @cached_property
     def selection(self) -> pd.Series:

@@ -110,7 +110,7 @@ def _parts(positions: Positions, by: str) -> tuple[np.ndarray, pd.Index]:
     """Each row's part, as a position among their names. Assets that were never held are left out."""
     rows = positions.rows
     if by == "leg":
-        return (rows["weight"].to_numpy() < 0).astype(np.intp), pd.Index(["long", "short"])
+        return rows["weight"].to_numpy() < 0, pd.Index(["long", "short"])
     if by == "asset":
         is_held = np.bincount(rows["asset"], minlength=len(positions.assets)) > 0
         return (is_held.cumsum() - 1)[rows["asset"]], positions.assets[is_held]

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 Groups: TypeAlias = "Mapping[Hashable, Hashable] | Feature | pd.Series | pd.DataFrame"
 UNGROUPED = "no group"
 _AMOUNTS = ("weight", "trade", "earned", "earned_short")
-_BLOCK = 256  # decisions
+_BLOCK = 64  # decisions
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,13 +43,14 @@ class Positions:
 
     def total(self, values: Floats, codes: np.ndarray, names: pd.Index) -> pd.DataFrame:
         """Add up a value of each row, by close and by the name whose position is in `codes`."""
-        cells = self.rows["close"].to_numpy(np.intp) * len(names) + codes
+        cells = np.multiply(self.rows["close"].to_numpy(), len(names), dtype=np.intp)
+        cells += codes
         sums = np.bincount(cells, values, len(self.labels) * len(names)).astype(float, copy=False)
         return pd.DataFrame(sums.reshape(len(self.labels), -1), self.labels, names, copy=False)
 
     def at(self, close: int) -> pd.DataFrame:
         """Return the rows of one close, by asset."""
-        rows = self.rows.iloc[slice(*self.rows["close"].searchsorted([close, close + 1]))]
+        rows = self.rows[self.rows["close"] == close]
         return rows.set_axis(self.assets[rows["asset"]].rename("asset"))
 
     def grouped(self, groups: Groups | None) -> Positions:
@@ -69,49 +70,57 @@ class Positions:
 
 
 class _Recorder(Simulator):
-    """Keeps the rows of `Positions` as it goes."""
+    """Keeps the rows of `Positions` as it goes. The columns grow in place, as they may be very long."""
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
-        self.kept: list[dict[str, np.ndarray]] = []
+        amounts = _AMOUNTS[: 3 if plan.overnight is None else 4]
+        self.last = {name: np.empty(0, np.int32) for name in ("close", "asset")}  # the last close's rows
+        self.last |= dict.fromkeys(amounts, np.empty(0))
+        self.earlier = {name: bytearray() for name in self.last}
         self.traded = self.no_trades = np.zeros(len(plan.assets))
+
+    def rows(self) -> pd.DataFrame:
+        """End the record, and return it."""
+        self._append()
+        columns = {name: np.frombuffer(own, self.last[name].dtype) for name, own in self.earlier.items()}
+        return pd.DataFrame(columns, copy=False)
+
+    def _append(self) -> None:
+        for name, column in self.earlier.items():
+            column += self.last[name].tobytes()
 
     def _keep(self, detail: Detail, close: int, row: Floats) -> None:
         if detail == "trades":
             self.traded = self.traded + row
         elif detail == "contributions" and self.plan.overnight is not None:
-            self._add_earned(row)
+            self._add_earned(close - 1, row)
         elif detail == "contributions":
-            self.kept[-1]["earned"] = row[self.kept[-1]["asset"]]
+            self.last["earned"] = row[self.last["asset"]]
         else:
+            self._append()
             asset = np.flatnonzero((row != 0) | (self.traded != 0)).astype(np.int32)
             closes, earned = np.full(len(asset), close, np.int32), np.zeros(len(asset))
             values = {"weight": row[asset], "trade": self.traded[asset], "earned": earned}
-            self.kept.append({"close": closes, "asset": asset, **values, "earned_short": earned})
+            self.last = {"close": closes, "asset": asset, **values, "earned_short": earned}
             self.traded = self.no_trades
 
-    def _add_earned(self, row: Floats) -> None:
+    def _add_earned(self, close: int, row: Floats) -> None:
         """Add part of a period's contributions to the last close's rows, with a row for each new position."""
-        last = self.kept[-1]
+        last = self.last
         asset = np.union1d(last["asset"], np.flatnonzero(row)).astype(np.int32)
         place = np.searchsorted(asset, last["asset"])
         wider = {name: np.bincount(place, last[name], len(asset)).astype(float) for name in _AMOUNTS}
         wider["earned"] += row[asset]
         wider["earned_short"] += np.where(self.held < 0, row, 0)[asset]
-        self.kept[-1] = {"close": np.full(len(asset), len(self.kept) - 1, np.int32), "asset": asset, **wider}
+        self.last = {"close": np.full(len(asset), close, np.int32), "asset": asset, **wider}
 
 
 def replay(plan: Plan) -> tuple[Positions, Path]:
     """Simulate a plan for its positions. The path shows whether it still gives the same totals."""
     recorder = _Recorder(plan)
     recorder.run()
-    kept = recorder.kept
-    amounts = _AMOUNTS[: 3 if plan.overnight is None else 4]
-    columns = {
-        name: np.concatenate([np.empty(0, kind), *(part.pop(name) for part in kept)])
-        for name, kind in {"close": "i4", "asset": "i4", **dict.fromkeys(amounts, "f8")}.items()
-    }
-    return Positions(plan.labels, plan.assets, pd.DataFrame(columns, copy=False)), recorder.path
+    return Positions(plan.labels, plan.assets, recorder.rows()), recorder.path
 
 
 def constant_plan(plan: Plan) -> Plan | None:

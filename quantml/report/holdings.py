@@ -12,6 +12,7 @@ from quantml.metrics.contributions import by_position, weights_by
 from quantml.portfolio.positions import Positions
 from quantml.report.blocks import Block, Chart, Notes, listing, of_one_statistic, side_by_side
 from quantml.report.plots import MOST_MODELS, Plots
+from quantml.report.portfolio_figures import plot_group_exposure, plot_legs
 from quantml.text import number, shortened
 
 _MOST_ROWS = 10
@@ -49,12 +50,12 @@ def pricing(traded: BacktestEvaluation, plots: Plots, model: str) -> list[Block]
     return blocks
 
 
-def holdings(traded: BacktestEvaluation, plots: Plots, model: str) -> list[Block]:
+def holdings(traded: BacktestEvaluation, model: str) -> list[Block]:
     """The last holdings and trades, and the return by leg, asset and group."""
     backtest, name = traded.backtests[model], shortened(model, 40)
     if not backtest.has_positions:
         return [Notes("Holdings", ["They were not saved with this result. Run the study again to see them."])]
-    positions, year = traded.positions(model), traded.year
+    positions, year = backtest.positions, traded.year  # which may be large, so no chart keeps them
     if positions.rows.empty:
         return []
     blocks = _latest(positions, backtest.turnover, name)
@@ -64,18 +65,19 @@ def holdings(traded: BacktestEvaluation, plots: Plots, model: str) -> list[Block
     blocks += listing(f"Return by leg: {name}", by_leg, _POINTS, "half")
     if legs["short"].any():
         note = f"Each {period_noun(legs.index)}’s contribution, summed."
-        blocks.append(Chart(partial(plots.legs, model=model), note, model))
+        blocks.append(Chart(partial(plot_legs, legs[["long", "short"]]), note, model))
     if len(positions.assets) < 2:
         return blocks
     blocks += _contributors(positions, year, name)
-    if "group" in positions.rows:
-        groups = by_position(backtest, positions, "group").iloc[:, :-2]
-        table = _yearly(groups, weights_by(positions, "group"), year)
+    by = "group" if "group" in positions.rows else "asset"
+    if by == "asset" and positions.rows["asset"].nunique() > 2 * MOST_MODELS:
+        return blocks
+    held = weights_by(positions, by)
+    if by == "group":
+        table = _yearly(by_position(backtest, positions, by).iloc[:, :-2], held, year)
         table = table.sort_values("contribution", ascending=False)
         blocks += listing(f"Return by group: {name}", table, _POINTS, "half")
-    if "group" in positions.rows or positions.rows["asset"].nunique() <= 2 * MOST_MODELS:
-        blocks.append(Chart(partial(plots.group_exposure, model=model), "Long less short.", model))
-    return blocks
+    return [*blocks, Chart(partial(plot_group_exposure, held, by), "Long less short.", model)]
 
 
 def _yearly(earned: pd.DataFrame, held: pd.DataFrame, year: float) -> pd.DataFrame:
@@ -104,10 +106,12 @@ def _largest(positions: Positions, close: int, column: str, title: str) -> Block
 
 
 def _contributors(positions: Positions, year: float, name: str) -> list[Block]:
-    rows, periods = positions.rows, len(positions.labels) - 1
-    sums = rows[rows["close"] < periods].groupby("asset")[["weight", "earned"]].sum() / periods
-    table = pd.DataFrame({"mean_weight": sums["weight"], "contribution": sums["earned"] * year})
-    table = table.set_axis(positions.assets[sums.index].rename("asset"))
+    periods = len(positions.labels) - 1
+    rows = positions.rows.iloc[: np.count_nonzero(positions.rows["close"] < periods)]
+    held = np.sort(rows["asset"].unique())
+    weight, earned = (np.bincount(rows["asset"], rows[part])[held] / periods for part in ("weight", "earned"))
+    table = pd.DataFrame({"mean_weight": weight, "contribution": earned * year})
+    table = table.set_axis(positions.assets[held].rename("asset"))
     table, note = table.sort_values("contribution", ascending=False, kind="stable"), _POINTS
     if len(table) > _MOST_ROWS:
         note += f" The best and worst {_MOST_ROWS // 2} of {len(table):,}."

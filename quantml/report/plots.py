@@ -185,13 +185,13 @@ class Plots:
 
     def legs(self, ax: Axes | None = None, *, model: str | None = None) -> Axes:
         """The contributions of the long and the short positions, summed over time."""
-        name, traded = self._first(model), self._traded
-        legs = by_position(traded.backtests[name], traded.positions(name), "leg")
+        backtest = self._traded.backtests[self._first(model)]
+        legs = by_position(backtest, backtest.positions, "leg")
         return portfolio_figures.plot_legs(legs[["long", "short"]], ax)
 
     def group_exposure(self, ax: Axes | None = None, *, model: str | None = None) -> Axes:
         """The net holding in each of the portfolio's `groups` or, without any, in each asset."""
-        positions = self._traded.positions(self._first(model))
+        positions = self._traded.backtests[self._first(model)].positions
         _require(len(positions.rows), "a strategy that held something")
         by = "group" if "group" in positions.rows else "asset"
         return portfolio_figures.plot_group_exposure(weights_by(positions, by), by, ax)

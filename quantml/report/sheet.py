@@ -91,7 +91,7 @@ def tear_sheet(
         lead=sections.growth(traded, plots, best),
         sections={
             "Portfolio": sections.portfolio(traded, plots, traded.ranking),
-            "Holdings": holdings.holdings(traded, plots, best) if traded.has_trades else [],
+            "Holdings": holdings.holdings(traded, best) if traded.has_trades else [],
             "Data and assumptions": [Notes("Assumptions", notes + others)],
         },
     )

@@ -94,7 +94,7 @@ def page(result: Contents) -> Page:
             "Forecasts": timeline + scores + _by_days_to_release(result),
             classes: sections.classification(forecasting, plots),
             "Portfolio": portfolio,
-            "Holdings": [] if traded is None else holdings.holdings(traded, plots, forecasting.ranking[0]),
+            "Holdings": [] if traded is None else holdings.holdings(traded, forecasting.ranking[0]),
             "Models": sections.models(
                 forecasting, result.comparison, result.folds, result.model_tables, plots
             ),
