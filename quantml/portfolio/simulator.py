@@ -24,7 +24,7 @@ from typing import Literal
 
 import numpy as np
 
-from quantml.clock.periods import Floats, Mask, max_age, period_text
+from quantml.clock.periods import Days, Floats, Mask, max_age, period_text
 from quantml.errors import InputError
 from quantml.features.market import Break
 from quantml.portfolio.market_data import TRADING
@@ -45,6 +45,8 @@ class Simulator:
     def __init__(self, plan: Plan, detail: Detail | None = None) -> None:
         periods, assets = plan.returns.shape
         self.plan, self.detail = plan, detail
+        due = plan.fills + (plan.overnight is not None)
+        self.decisions = {close: decision for decision, close in enumerate(due.tolist())}
         self.path = Path.empty(periods)
         self.table = np.zeros((periods + 1 if detail else 0, assets))
         self.wealth = 1.0
@@ -62,42 +64,45 @@ class Simulator:
     def run(self, after_close: Callable[[int, Floats], None] | None = None) -> "Simulator":
         """Go through every close, or up to ruin. `after_close` is shown each one's final holdings."""
         plan, shape = self.plan, (len(self.plan.closes), len(self.held))
-        decisions = {close: decision for decision, close in enumerate(plan.fills.tolist())}
         states = zip(plan.breaks.states(*shape), plan.delistings.states(*shape), strict=True)
-        at_opens = plan.overnight is not None
-        if at_opens:
-            decisions = {close + 1: decision for close, decision in decisions.items()}
         for close, (state, listing) in enumerate(states):
-            earning, decision, night = self.held, decisions.get(close), None
-            was_delisted = self.delisted
-            self.state, self.delisted, self.growth = state, listing != TRADING, 1.0
-            is_stopping = self.trail is not None and self.held[self.trail.is_hit].any()
-            if at_opens and (decision is not None or len(self.waiting) or is_stopping):
-                night = self._open(close, decision, was_delisted)
-                is_new = (earning == 0) | (decision is not None)
-                earning, decision = self.held, None
-            if close and self.wealth > 0:
-                self._earn_to_close(close, night)
-            if self.wealth > 0:
-                orders = self._orders(close, decision)
-                if orders is not None or self.frozen.any():
-                    self._trade(close, orders)
+            self.step(close, state, listing != TRADING)
             if self.wealth <= 0:
                 self.path.ruined_at = close
                 break
-            self._keep("weights", close, self.held)
-            self.path.exposures[close] = np.maximum(self.held, 0).sum(), np.minimum(self.held, 0).sum()
-            if plan.stop is not None and close in decisions:
-                self.trail = Trail(plan.stop, len(self.held))
-            if self.trail is not None and (at_opens or close not in decisions):
-                moves = plan.returns[close - 1]
-                if night is not None:  # a price counts from its fill
-                    moves = np.where(is_new, (1 + moves) / (1 + night) - 1, moves)
-                self._note(close, "stopped", self.trail.advance(moves, earning) & (self.held != 0))
             if after_close is not None:
                 after_close(close, self.held)
         self._cancel_orders(close)
         return self
+
+    def step(self, close: int, state: Days, delisted: Mask) -> None:
+        """Go on to this close, given each asset's kind of break there and whether it has delisted."""
+        plan, at_opens = self.plan, self.plan.overnight is not None
+        earning, decision, night = self.held, self.decisions.get(close), None
+        was_delisted = self.delisted
+        self.state, self.delisted, self.growth = state, delisted, 1.0
+        is_stopping = self.trail is not None and self.held[self.trail.is_hit].any()
+        if at_opens and (decision is not None or len(self.waiting) or is_stopping):
+            night = self._open(close, decision, was_delisted)
+            is_new = (earning == 0) | (decision is not None)
+            earning, decision = self.held, None
+        if close and self.wealth > 0:
+            self._earn_to_close(close, night)
+        if self.wealth > 0:
+            orders = self._orders(close, decision)
+            if orders is not None or self.frozen.any():
+                self._trade(close, orders)
+        if self.wealth <= 0:
+            return
+        self._keep("weights", close, self.held)
+        self.path.exposures[close] = np.maximum(self.held, 0).sum(), np.minimum(self.held, 0).sum()
+        if plan.stop is not None and close in self.decisions:
+            self.trail = Trail(plan.stop, len(self.held))
+        if self.trail is not None and (at_opens or close not in self.decisions):
+            moves = plan.returns[close - 1]
+            if night is not None:  # a price counts from its fill
+                moves = np.where(is_new, (1 + moves) / (1 + night) - 1, moves)
+            self._note(close, "stopped", self.trail.advance(moves, earning) & (self.held != 0))
 
     def _open(self, close: int, decision: int | None, was_delisted: Mask) -> Floats:
         """Earn the returns up to the open before this close, which are returned, and trade there."""

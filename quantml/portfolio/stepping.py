@@ -3,12 +3,13 @@
 1. The rule is parted into its core, which takes the decisions, and the rules around it that adjust weights.
 2. A core that does not read its holdings takes every decision in advance.
 3. Any other is run beside the simulator. Each decision gets the book at the last close that it has seen,
-   which unless fills are at the same close comes before its own fill.
+   which unless fills are at the same close comes before its own fill. `as_known` keeps from that book
+   whether a gap under way will end.
 4. Either way the result is a table of weights, and the backtest replays that. User code is called once a
    decision, however often the tables by asset are worked out.
 
-If a decision waits for its fill, a weight that it took from the book unchanged is no order: the position is
-left to drift on.
+If the book may differ at a decision's fill, a weight that it took from the book unchanged is no order: the
+position is left as it is. A decision that hands back the whole book trades nothing.
 """
 
 from collections.abc import Callable, Iterator
@@ -22,6 +23,7 @@ from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError
 from quantml.features.traded import Markets
 from quantml.inputs.values import Table
+from quantml.portfolio import as_known
 from quantml.portfolio.desk import Desk, Step
 from quantml.portfolio.overlays import Capped, Stop
 from quantml.portfolio.plan import Book, FixedTargets, Plan, Targets
@@ -112,13 +114,13 @@ class _Run:
 
     desk: Desk
     step: Step
-    waits: Mask  # by decision, whether it is filled later than the close that it saw
+    waits: Mask  # by decision, whether the book may differ at its fill from what it saw
     books: dict[int, pd.Series] | None = None
     taken: dict[int, tuple[Days, Floats]] = field(default_factory=dict)
     kept: dict[int, Days] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.held = np.zeros(len(self.desk.assets))
+        self.held, self.every_asset = np.zeros(len(self.desk.assets)), np.arange(len(self.desk.assets))
 
     def simulate(self, plan: Plan, start: int) -> None:
         """Take the decisions as the simulator passes the closes that they saw. Its first is `start`."""
@@ -130,7 +132,12 @@ class _Run:
             self.held = held
             self.decide_until(due[close], held)
 
-        Simulator(replace(plan, targets=self)).run(after_close)
+        plan = replace(plan, targets=self)
+        if as_known.has_hindsight(plan):
+            self.waits = np.ones_like(self.waits)
+            as_known.follow(plan, after_close)
+        else:
+            Simulator(plan).run(after_close)
 
     def at(self, decision: int, book: Book) -> Floats:
         row = int(self.rows[decision])
@@ -148,10 +155,14 @@ class _Run:
         # which hands it back can be told from one which asks for those targets again.
         is_whole = np.count_nonzero(held) == 1 and held.sum() == 1
         shown = np.nextafter(held, 0) if self.waits[decision] and not is_whole else held.copy()
-        weights = without_dust(self.step(decision, shown))
+        weights = without_dust(asked := self.step(decision, shown))
         assets = np.flatnonzero(weights)
         self.taken[decision] = assets, weights[assets]
-        if self.waits[decision] and len(kept := assets[weights[assets] == shown[assets]]):
+        if not self.waits[decision]:
+            return
+        if asked is shown or (len(assets) and not is_whole and np.array_equal(weights, shown)):
+            self.kept[decision] = self.every_asset  # even one that the book has written off for now
+        elif len(kept := assets[weights[assets] == shown[assets]]):
             self.kept[decision] = kept
 
     def row(self, decision: int) -> Floats:

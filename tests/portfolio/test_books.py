@@ -1,5 +1,7 @@
 """Rules that see their book: against a ledger of shares, worked tables and data that is cut short."""
 
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -40,6 +42,16 @@ def test_a_policy_with_a_stop_equals_a_ledger_that_takes_the_same_decisions(seed
     def decide(day):
         held = pd.Series({ticker: account.value(ticker) for ticker in account.shares}) / account.wealth()
         decided[seen[day]] = halfway(scores.loc[seen[day]].dropna(), held)
+        if is_unsettled(day):  # the ledger knows how the gap ends, and the rule must not
+            decided[seen[day]] = result.targets.loc[seen[day]]
+
+    def is_unsettled(day):
+        lives = [one for one in listings if one.prices.index[1] <= day]
+        ages = [(one, (day - one.prices.index.asof(day)).days) for one in lives]
+        return any(
+            age > 10 if day < one.prices.index[-1] else one.end == "stop" and 0 < age <= 10
+            for one, age in ages
+        )
 
     for day in closes[(closes >= min(seen)) & (closes <= result.wealth.index[-1])]:
         sides = {ticker: np.sign(shares) for ticker, shares in account.shares.items()}
@@ -82,10 +94,11 @@ def everything(r):
 def test_nothing_published_later_moves_a_decision(seed, tmp_path):
     rng, fill = np.random.default_rng(seed), FILLS[seed % 2]
     listings = random_listings(rng)
-    # Whether a gap is a halt shows only when it ends, so the cut is outside any.
-    lives = [one.prices.index for one in listings]
-    whole = [day for day in DAYS[100:250] if all(day in own or not own[0] < day < own[-1] for own in lives)]
-    cut = whole[rng.integers(len(whole))]
+    gaps = [
+        (a, b) for one in listings for a, b in pairwise([*one.prices.index, DAYS[-1]]) if (b - a).days > 12
+    ]
+    start, end = next((gap for gap in gaps if gap[0] > DAYS[45]), (DAYS[100], DAYS[250]))
+    cut = min(start + pd.Timedelta(days=(9, 25)[seed // 2 % 2]), end - pd.Timedelta(days=1))
 
     def weights(name, until):
         r = store(qm.Data(tmp_path / name), listings, until)
@@ -93,6 +106,44 @@ def test_nothing_published_later_moves_a_decision(seed, tmp_path):
         return table[table.index.get_level_values(0) <= cut - pd.Timedelta(days=7)].to_dict()
 
     assert weights("then", cut) == approx(weights("all", None))
+
+
+@pytest.mark.parametrize("missing", [-0.3, "hold"])
+@pytest.mark.parametrize("fill", FILLS)
+def test_the_book_does_not_show_whether_a_gap_will_end(fill, missing):
+    days = pd.bdate_range("2024-01-08", periods=30)
+    returns = pd.DataFrame(np.random.default_rng(0).normal(0, 0.03, (30, 4)), days, list("ABCD"))
+    returns.iloc[5:20, 1] = returns.iloc[8:, 2] = returns.iloc[11:16, 3] = np.nan
+
+    def books(count):
+        data, seen = qm.Data(), {}
+        data.add(f"until{count}/r", returns[:count], kind="returns")
+
+        def rule(forecasts, book):
+            seen[book.date] = book.weights.reindex(returns.columns, fill_value=0)
+            return halfway(forecasts, book.weights)
+
+        portfolio = qm.Portfolio(data[f"until{count}/r"], sizing.Policy(rule), 10, missing=missing)
+        result = portfolio.run(1 + returns[1:count], fill)
+        return pd.DataFrame(seen).T, result.weights
+
+    whole, _ = books(30)
+    for count in (7, 11, 14, 18, 20, 21, 30):
+        shown, held = books(count)
+        assert_allclose(shown, whole.loc[shown.index], atol=1e-12)
+        assert fill == "same_close" or shown.iloc[-1].to_dict() == approx(held.iloc[-1].to_dict())
+
+
+@pytest.mark.parametrize("fill", FILLS)
+def test_a_policy_that_trades_nothing_holds_through_a_halt(fill):
+    days, data = pd.bdate_range("2024-01-08", periods=30), qm.Data()
+    returns = pd.DataFrame(0.01, days, list("AB"))
+    returns.iloc[5:20, 1] = np.nan
+    data.add("my/r", returns, kind="returns")
+    rule = sizing.Policy(lambda forecasts, book: None if book.weights.any() else {"A": 0.5, "B": 0.5})
+    result = qm.Portfolio(data["my/r"], rule, missing=-0.3).run(returns[1::3], fill)
+    assert result.turnover.iloc[1:].max() < 1e-12
+    assert result.wealth.iloc[-1] == approx((1 + returns.loc[result.returns.index]).prod().mean())
 
 
 @pytest.mark.parametrize("fill", FILLS)
@@ -202,6 +253,14 @@ def test_a_stop_sells_at_the_close_after_and_buys_back_at_the_next_decision(limi
     result = qm.Portfolio(prices.pct_change().iloc[1:], rule).run(always, "same_close")
     assert result.weights.iloc[:, 0].tolist() == approx([1] * sold + [0] * (7 - sold) + [1])
     assert result.events[["date", "event"]].to_numpy().tolist() == [[WEEK[sold], "stopped"]]
+
+
+def test_stops_work_on_a_table_of_weights_and_the_holdings_replay_them():
+    returns, weights = noise(1), pd.DataFrame(0.25, WEEK[::5], list("ABCD"))
+    result = qm.Portfolio(returns, sizing.Stop(lambda table: table, 0.03), 10).run(weights)
+    again = qm.backtest(result.weights, returns, 10, "same_close")
+    assert result.counts["stopped"] > 2
+    assert_allclose(again.returns, result.returns, atol=1e-5)
 
 
 def test_switch_chooses_between_mixes():
