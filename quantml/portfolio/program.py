@@ -5,7 +5,7 @@ which changes a little needs no new program.
 
 An answer often holds few of a large universe. So the program is first solved on the assets that are held
 or look best. Its dual values then price the others, and any that would improve the answer join for another
-round. When none would, the answer is that of the whole problem.
+round. When none would, the answer is that of the whole problem. If a part cannot meet the limits, it doubles.
 """
 
 import warnings
@@ -22,9 +22,15 @@ from quantml.portfolio.covariance import Risk
 _FAR = 100.0  # times wealth: stands for no bound
 _FIRST = 60  # assets with the best forecasts on each side, which the first round tries
 _MOST_TRIED = 0.6  # of the assets; beyond it, more rounds would cost more than trying them all
-_BY_ASSET = ("gain", "low", "high", "rows", "loadings", "specific")  # and each centre
+_BY_ASSET = ("gain", "low", "high", "rows", "loadings", "specific")  # and the `centre` or `own` of each term
+_MANY_FACTORS = 40
 _TIE = 1e-6  # an asset this close to being worth buying joins too
-_SETTINGS = {"tol_gap_abs": 1e-9, "tol_gap_rel": 1e-9, "direct_solve_method": "qdldl"}  # twice as fast here
+_SETTINGS = {
+    "tol_gap_abs": 1e-9,
+    "tol_gap_rel": 1e-9,
+    "direct_solve_method": "qdldl",  # twice as fast here
+    "input_sparse_dropzeros": True,
+}
 
 
 class Box(NamedTuple):
@@ -64,24 +70,25 @@ class Solver:
 
     def solve(self, problem: Problem) -> Floats | None:
         """Return the best weights, or None if none meet the limits."""
-        values = dict(_numbers(problem))
-        by_asset = [name for name in values if name in _BY_ASSET or name.endswith("centre")]
-        tried = _first_tried(values)
+        values, count = dict(_numbers(problem)), _FIRST
+        tried = _first_tried(values, count)
         while True:
             tried |= tried.mean() > _MOST_TRIED
-            part = values | {name: values[name][..., tried] for name in by_asset}
+            values = _rotated(values, tried)
+            part = _part(values, tried)
             program = self._program(part)
-            if (found := program.solve(part)) is None:
+            if (found := program.solve(part, is_whole=tried.all())) is None:
                 if tried.all():
                     return None
-                tried[:] = True
+                count = 2 * max(count, tried.sum())
+                tried |= _first_tried(values, count) | (count >= len(tried))
                 continue
             worth = np.where(tried, -np.inf, program.marginal_gains(values))
-            if not (count := np.count_nonzero(worth > -_TIE)):
+            if not (joining := np.count_nonzero(worth > -_TIE)):
                 weights = np.zeros(len(tried))
                 weights[tried] = found[: tried.sum()]
                 return weights
-            tried[np.argsort(-worth)[: min(count, tried.sum() // 2 + 1)]] = True
+            tried[np.argsort(-worth)[: min(joining, tried.sum() // 2 + 1)]] = True
 
     def _program(self, values: dict[str, Any]) -> "_Program":
         form = tuple((name, tuple(map(_with_room, np.shape(value)))) for name, value in values.items())
@@ -105,16 +112,36 @@ def _with_room(size: int) -> int:
     return -(-size // step) * step
 
 
-def _first_tried(values: dict[str, Any]) -> Mask:
-    """The assets that look best to buy or to short, and all for which zero is not allowed or not free."""
+def _first_tried(values: dict[str, Any], count: int) -> Mask:
+    """The assets that look best or riskiest to leave out, and all for which zero is barred or costly."""
     centres = [centre != 0 for name, centre in values.items() if name.endswith("centre")]
     tried = np.any([values["low"] > 0, values["high"] < 0, *centres], axis=0)
+    for own in (np.abs(own) for name, own in values.items() if name.endswith(" own")):
+        tried[np.argsort(-own)[: min(count, np.count_nonzero(own))]] = True
     for side, room in ((1, values["high"]), (-1, -values["low"])):
         best = np.argsort(-side * values["gain"])
         best = best[room[best] > 0]
         enough = np.searchsorted(np.cumsum(room[best]), 1.5)  # to spend wealth, and more
-        tried[best[: max(_FIRST, enough)]] = True
+        tried[best[: max(count, enough)]] = True
     return tried | (not tried.any())
+
+
+def _rotated(values: dict[str, Any], tried: Mask) -> dict[str, Any]:
+    """The same risk on other factors, which make the tried assets' loadings a triangle: it has more zeros."""
+    if "loadings" not in values or len(values["loadings"]) < _MANY_FACTORS:
+        return values
+    turn = np.linalg.qr(values["loadings"][:, tried], mode="complete")[0].T
+    return values | {name: turn @ values[name] for name in values if name.endswith(("loadings", "exposure"))}
+
+
+def _part(values: dict[str, Any], tried: Mask) -> dict[str, Any]:
+    """The values for the tried assets. The own risk of leaving out the others is one number."""
+    by_asset = (name for name in values if name in _BY_ASSET or name.endswith(("centre", "own")))
+    part = values | {name: values[name][..., tried] for name in by_asset}
+    if len(values.get("loadings", ())) >= _MANY_FACTORS:
+        part["loadings"] = np.triu(part["loadings"])  # the rest is rounding error
+    owns = (name for name in values if name.endswith(" own"))
+    return part | {f"{name} left": np.linalg.norm(values[name][~tried], keepdims=True) for name in owns}
 
 
 def _numbers(problem: Problem) -> Iterator[tuple[str, Any]]:
@@ -142,7 +169,7 @@ def _numbers(problem: Problem) -> Iterator[tuple[str, Any]]:
         yield f"{number} exposure", risk.loadings @ centre
         if risk.specific.any():
             yield "specific", np.sqrt(risk.specific)
-            yield f"{number} centre", np.sqrt(risk.specific) * centre
+            yield f"{number} own", np.sqrt(risk.specific) * centre
 
 
 class _Program:
@@ -171,7 +198,8 @@ class _Program:
             else:
                 gap = exposure - given[f"{number} exposure"]
                 if "specific" in given:
-                    gap = cp.hstack([gap, cp.multiply(given["specific"], w) - given[f"{number} centre"]])
+                    own = cp.multiply(given["specific"], w) - given[f"{number} own"]
+                    gap = cp.hstack([gap, own, given[f"{number} own left"]])
                 if role == "limit":
                     measure = cp.norm(gap)
                 else:  # cvxpy compiles once only if no parameter multiplies another
@@ -190,13 +218,18 @@ class _Program:
         for name, link in self.links.items():
             if name.endswith("sum limit"):
                 toll += link.dual_value
-            elif not name.endswith("limit"):  # a first unit adds none of its own variance
+            elif not name.endswith("limit"):
                 rows = values["loadings" if name == "exposure" else "rows"]
                 gains = gains + (-1 if name == "ceiling" else 1) * link.dual_value[: len(rows)] @ rows
+        for name in (name for name in values if "specific" in values and " risk " in name):
+            size = values[name]  # a first unit takes back some of the own risk of leaving the asset out
+            price = self.links[name].dual_value / max(size, _TIE) if name in self.links else 2 * size
+            gains = gains + price * values["specific"] * values[f"{name.split()[0]} own"]
         buying, shorting = np.where([values["high"] > 0, values["low"] < 0], [gains, -gains], -np.inf)
         return np.maximum(buying, shorting) - toll
 
-    def solve(self, values: dict[str, Any]) -> Floats | None:
+    def solve(self, values: dict[str, Any], *, is_whole: bool) -> Floats | None:
+        """Return None if no weights meet the limits, or if the solver fails on a part of the assets."""
         from cvxpy import SolverError
 
         for name, value in values.items():
@@ -209,7 +242,7 @@ class _Program:
             status = self.problem.status
         except SolverError:
             status = "a numerical error"
-        if status.startswith("infeasible"):
+        if status.startswith("infeasible") or not (is_whole or status == "optimal"):
             return None
         if not status.startswith("optimal"):
             raise InputError(

@@ -110,19 +110,29 @@ def test_optimize_equals_a_program_written_out_for_the_drifted_book(name, monkey
     assert_allclose(weights.iloc[-1], w.value, atol=2e-4)
 
 
-@pytest.mark.parametrize("neutral", [False, True])
-def test_pricing_the_assets_that_were_left_out_gives_the_answer_of_the_whole_program(neutral, monkeypatch):
+@pytest.mark.parametrize(
+    "limits",
+    [
+        {"volatility": 0.13, "turnover_penalty": 0.002, "group_weight": 0.22},
+        {"volatility": 0.13, "turnover_penalty": 0.002, "group_weight": 0.05, "market_neutral": True},
+        {"tracking_error": 0.04, "group_active": 0.05},
+        {"group_active": 0.05, "covariance": "factor", "long_only": False},
+    ],
+)
+def test_pricing_the_assets_that_were_left_out_gives_the_answer_of_the_whole_program(limits, monkeypatch):
     returns, scores = market(150, seed=1)
-    limits = {"groups": dict(enumerate(np.arange(150) % 5)), "group_weight": 0.05 if neutral else 0.22}
-    rule = sizing.Optimize(
-        9, market_neutral=neutral, turnover_penalty=0.002, volatility=0.13, window=24, **limits
-    )
+    rule = sizing.Optimize(9, window=24, groups=dict(enumerate(np.arange(150) % 5)), **limits)
     answers, rounds, solve = [], [], program._Program.solve
-    monkeypatch.setattr(program._Program, "solve", lambda own, values: rounds.append(1) or solve(own, values))
+    monkeypatch.setattr(
+        program._Program,
+        "solve",
+        lambda *args, is_whole: rounds.append(is_whole) or solve(*args, is_whole=is_whole),
+    )
     for first in (5, 150):
         monkeypatch.setattr(program, "_FIRST", first)
+        monkeypatch.setattr(program, "_MANY_FACTORS", first)
         answers.append(qm.Portfolio(returns, rule).weights(scores[:2], "same_close"))
-    assert len(rounds) > 4
+    assert len(rounds) > 4 and sum(rounds) == 2
     assert_allclose(*answers, atol=1e-4)
 
 
