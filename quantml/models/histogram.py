@@ -1,6 +1,6 @@
 """The ready forests and boosting on many rows: XGBoost's histogram trees, under scikit-learn's names.
 
-An exact tree sorts every feature at every node. A histogram tree cuts each feature into 256 quantile bins
+An exact tree sorts every feature at every node. A histogram tree cuts each feature into quantile bins
 once, and splits between bins. On many rows it forecasts as well, in a small fraction of the time.
 """
 
@@ -75,6 +75,7 @@ class _Histogram(BaseEstimator):
             "min_child_weight": self.min_samples_leaf,
             "colsample_bynode": self._feature_share(X.shape[1]),
             "reg_lambda": 0.0,
+            "max_bin": 128 if self.forest else 256,  # deep trees spend their time on the bins of small nodes
             "nthread": self.n_jobs or 1,
             "seed": self.random_state or SEED,
         }
@@ -91,7 +92,9 @@ class _Histogram(BaseEstimator):
                 }
             if classes := objective.get("num_class"):  # XGBoost's steps are shorter than scikit-learn's
                 settings["eta"] *= 2 - 2 / int(classes)
-        matrix = xgboost.QuantileDMatrix(X, y, weight=weights / weights.mean(), nthread=settings["nthread"])
+        matrix = xgboost.QuantileDMatrix(
+            X, y, weight=weights / weights.mean(), nthread=settings["nthread"], max_bin=settings["max_bin"]
+        )
         self.booster_ = xgboost.train(settings, matrix, 1 if self.forest else self.n_estimators)
         return self
 

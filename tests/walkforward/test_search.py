@@ -114,6 +114,16 @@ def test_more_columns_than_rows(name):
     assert compare(model, rows, MONTHLY[:2], by_engine=True) == 0
 
 
+def test_a_penalty_that_wins_only_after_a_long_descent_is_still_chosen():
+    rows, random = make_rows(entities=8, width=34), np.random.default_rng(1)
+    spread = random.normal(size=len(rows.day))
+    rows.X[:, 1] = rows.X[:, 0] + 0.01 * rows.X[:, 0].std() * spread
+    rows.labels.value[:] = spread + 0.7 * random.normal(size=len(spread))
+    model = ready("lasso", alpha=[1.0, 0.1, 0.01, 1e-3, 1e-4])
+    assert compare(model, rows, MONTHLY[:1], 1e-6, by_engine=True) == 0
+    assert loop.run(model, rows, MONTHLY[:1]).folds["model__regressor__alpha"].item() == 1e-4
+
+
 class Centring(RegressorMixin, BaseEstimator):
     """Its forecasts depend on their batch. It notes what it is handed."""
 

@@ -50,7 +50,7 @@ def suits_totals(linear: Linear, plan: Plan) -> bool:
     is_grid = linear.tuning is not None and linear.tuning.path_length == 1
     is_descent = linear.kind in ("Lasso", "ElasticNet") and "Interactions" not in linear.steps
     width = len(plan.rows.columns)
-    return not (is_grid and is_descent and width > solvers.NARROW and plan.size.min() < 20 * width)
+    return not (is_grid and is_descent and width > solvers.MANY_COLUMNS and plan.size.min() < 20 * width)
 
 
 class Regressions:

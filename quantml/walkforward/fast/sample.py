@@ -67,10 +67,21 @@ class Sample:
     y: Any = None
     weights: Floats | None = None
     scalings: tuple[tuple[float, float], ...] = ()
+    is_spare: bool = False  # only one estimator will read `X`, so it needs no copy
 
     def holding(self, X: Any, columns: pd.Index | None) -> "Sample":
         """The same rows with other features."""
-        return Sample(self.plan, self.rows, self.fitted_at, X, columns, self.y, self.weights, self.scalings)
+        return Sample(
+            self.plan,
+            self.rows,
+            self.fitted_at,
+            X,
+            columns,
+            self.y,
+            self.weights,
+            self.scalings,
+            self.is_spare,
+        )
 
     def after(self, output: Any) -> "Sample":
         """The same rows with the output of a library's step."""
@@ -103,7 +114,7 @@ class Sample:
         """A copy of `X` for an estimator, which may work in place. With `bare` it carries no labels."""
         if not isinstance(self.X, np.ndarray):
             return self.X.copy()
-        X = self.X.copy(order="K")
+        X = self.X if self.is_spare and self.X.flags.writeable else self.X.copy(order="K")
         return X if bare or self.columns is None else pd.DataFrame(X, self.index, self.columns, copy=False)
 
     @cached_property

@@ -4,49 +4,33 @@
 2. In an expanding window, the folds of many refits train on the very same rows. Find those, fit each once
    and score it on every test block that follows it. This is a task of its own, before any refit.
 3. For a fold, walk the tree: each step is fitted once for all that lie behind it (`steps`), and candidates
-   that nest are read from one fit (`paths`).
+   that nest are read from one fit (`paths`). `folds` does that, and step 2's bookkeeping.
 4. For a refit, choose by the mean score, fit the choice on the window in the same way, and forecast.
 
 Whatever fails, or has no finite score, is done again by the plain loop, which explains it.
 """
 
-import hashlib
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
 
 import numpy as np
 from sklearn import config_context
 from sklearn.pipeline import Pipeline
-from sklearn.utils.parallel import Parallel, delayed
 
 from quantml.clock.periods import Floats
-from quantml.models.forward import Fold
 from quantml.models.histogram import MANY_ROWS
 from quantml.models.inspection import per_feature
 from quantml.models.tuning import PlainValue, at_edge, best_params, freeze_best_params, plain_value
-from quantml.walkforward.fast.design import Branch, Design, Part, read
-from quantml.walkforward.fast.paths import Family, component_regressions, fit_family
+from quantml.walkforward.fast.design import Design, Part, read
+from quantml.walkforward.fast.folds import Shared, choose, fold_scores, is_rough, shared_folds
+from quantml.walkforward.fast.paths import Family, fit_family
 from quantml.walkforward.fast.sample import PlainFitNeededError, Sample, Which, compact, positions
-from quantml.walkforward.fast.scores import ERRORS
-from quantml.walkforward.fast.solution import best
-from quantml.walkforward.fast.solvers import NARROW
-from quantml.walkforward.fast.steps import Prepared, prepare
+from quantml.walkforward.fast.steps import prepare
 from quantml.walkforward.fitting import Job, Record, global_seed, wants_doubles
 from quantml.walkforward.plan import Plan
-
-_CLOSE = 0.03  # of the best error: a rough score within this is worked out again exactly
-_MOST_POSITIONS = 10_000_000  # held for the folds whose rows do not follow one another
-
-
-class _Shared(NamedTuple):
-    """Training rows, and each fit that has a fold on them, with that fold's test rows."""
-
-    train: Which
-    tests: list[tuple[int, Which]]
 
 
 @dataclass(eq=False)
@@ -76,11 +60,11 @@ class SearchJob(Job):
         return wants_doubles(self.model)
 
     @cached_property
-    def _shared(self) -> list[_Shared]:
+    def _shared(self) -> list[Shared]:
         plan, design = self.plan, self.design
         if design is None or design.splitter is None or design.outer or plan.vintages is not None:
             return []
-        return [] if plan.half_life is not None or plan.balance else _shared_folds(plan, design)
+        return [] if plan.half_life is not None or plan.balance else shared_folds(plan, design)
 
     def groundwork(self, fits: set[int]) -> list[range]:
         """The shared folds that these fits need, numbered on from the last fit."""
@@ -133,10 +117,10 @@ class SearchJob(Job):
         return sample
 
     def _labels(self, plan: Plan, k: int, rows: Which) -> np.ndarray:
-        labels = plan.labels(k)[positions(rows) - plan.start[k]]
+        labels = plan.labels(k)[compact(positions(rows) - plan.start[k])]
         return labels if plan.classes is None else self._encoded(labels)
 
-    def _shared_record(self, fold: _Shared) -> Record:
+    def _shared_record(self, fold: Shared) -> Record:
         plan, first = self.plan, fold.tests[0][0]
         with suppress(Exception):
             if (design := self._design(first)) is None:
@@ -149,7 +133,7 @@ class SearchJob(Job):
                     blocks.append((compact(np.searchsorted(rows, positions(test))), outcomes))
                 train = self._sample(plan, first, fold.train)
                 tests = self._sample(plan, first, compact(rows), labelled=False)
-                scores = _fold_scores(design, design.branches, train, tests, blocks, _is_rough(design, train))
+                scores = fold_scores(design, design.branches, train, tests, blocks, is_rough(design, train))
             return Record(scores, warnings=raised)
         return Record(np.full(len(fold.tests), np.nan))
 
@@ -157,23 +141,21 @@ class SearchJob(Job):
         chain: list[Part] = []
         for k in span:
             with self._watched() as raised:
-                steps = [self._window(k)]
-                for step in design.outer:
-                    steps.append(prepare(step, *steps[-1][:2]))
+                samples = self._window(k)
+                naming = _pass_through(design.outer, samples)
                 if not chain:
-                    choice = self._choose(design, k, steps[-1].train)
+                    choice = self._choose(design, k, samples[0])
                     chain = design.chains[choice]
-                for step in chain[:-1]:
-                    steps.append(prepare(step, *steps[-1][:2]))
-                family = fit_family((chain[-1],), *steps[-1][:2], traced=design.names_are_traced)
-                record = self._summary(k, steps, family)
+                naming += _pass_through(chain[:-1], samples)
+                family = fit_family((chain[-1],), *samples, traced=design.names_are_traced)
+                record = self._summary(k, naming, family)
             if k == span.start:
                 chosen, edges = _choices(design, choice, family)
                 if len(chosen) > len(design.tried[choice]) and len(span) > 1:  # the estimator chose, too
                     chain = [*chain[:-1], Part(freeze_best_params(family.first), chain[-1].path)]
             yield replace(record, chosen=chosen, edges=edges, warnings=self.fold_warnings.get(k, {}) | raised)
 
-    def _window(self, k: int) -> Prepared:
+    def _window(self, k: int) -> list[Sample]:
         """Fit k's training rows and the rows that it forecasts."""
         plan, (own, place) = self.plan, self.plan.own(k)
         train = self._sample(own, place, own.training(place)[0])
@@ -184,37 +166,26 @@ class SearchJob(Job):
             X = served.X[:, plan.columns(k)]
             X = np.where(np.isnan(X), plan.vintages.fill_values(k, own.rows.X), X)
             served = served.holding(X, train.columns)
-        return Prepared(train, served)
+        train.is_spare = served.is_spare = True
+        return [train, served]
 
     def _choose(self, design: Design, k: int, window: Sample) -> int:
         """The candidate with the best mean score over fit k's folds."""
         if design.splitter is None:
             return 0
-        rough, (own, place) = _is_rough(design, window), (window.plan, 0 if self.plan.vintages else k)
-        scores = np.array([np.nan]) if self.fold_scores is None else self.fold_scores[k]
-        if np.isnan(scores).any():
-            scores = _mean_scores(
-                design, design.branches, window, own.inner_folds(place, design.splitter), rough
-            )
-        if not np.isfinite(scores).all():
-            raise PlainFitNeededError
-        assert design.scoring is not None
-        top = scores.max()
-        close = np.flatnonzero(scores >= top - _CLOSE * ((design.scoring.name == "r2") - top))
-        if not rough or len(close) == 1:
-            return int(best(scores))
-        branches, folds = design.branches_of(close.tolist()), own.inner_folds(place, design.splitter)
-        return int(close[best(_mean_scores(design, branches, window, folds, rough=False)[close])])
+        place = 0 if self.plan.vintages else k
+        known = None if self.fold_scores is None else self.fold_scores[k]
+        return choose(design, window, partial(window.plan.inner_folds, place, design.splitter), known)
 
-    def _summary(self, k: int, steps: list[Prepared], family: Family) -> Record:
-        plan, own = self.plan, steps[0].train.plan
+    def _summary(self, k: int, naming: list[object], family: Family) -> Record:
+        plan, own = self.plan, family.train.plan
         place, seen = (0 if plan.vintages else k), []
         if plan.classes is None:
             forecasts = family.answers("predict").astype(float).T
         else:
             present = own.base_rate(place) > 0
             forecasts, seen = (
-                np.zeros((steps[0].test.X.shape[0], len(present))),
+                np.zeros((plan.serves[k + 1] - plan.serves[k], len(present))),
                 plan.classes[present].tolist(),
             )
             forecasts[:, present] = family.answers("predict_proba")[0]
@@ -223,12 +194,21 @@ class SearchJob(Job):
                 forecasts /= forecasts.sum(axis=1, keepdims=True)
         if not np.isfinite(forecasts).all():
             raise PlainFitNeededError
-        naming = [("", step.fitted) for step in steps if step.fitted is not None]
-        tables = per_feature(Pipeline([*naming, ("", family.first)]), own.rows.columns, seen)
+        fitted = Pipeline([("", part) for part in (*naming, family.first)])
+        tables = per_feature(fitted, own.rows.columns, seen)
         if "coefficients" in tables and family.train.scalings:
             unit = float(np.prod([scale for scale, _ in family.train.scalings]))
             tables["coefficients"] = {name: slope * unit for name, slope in tables["coefficients"].items()}
         return Record(forecasts, tables=tables)
+
+
+def _pass_through(steps: list[Part], samples: list[Sample]) -> list[object]:
+    """Replace the two samples with what the steps make of them. Gives the fitted steps that change names."""
+    naming = []
+    for step in steps:
+        samples[0], samples[1], fitted = prepare(step, *samples)
+        naming += [] if fitted is None else [fitted]
+    return naming
 
 
 def _choices(design: Design, choice: int, family: Family) -> tuple[dict[str, PlainValue], list[str]]:
@@ -238,86 +218,3 @@ def _choices(design: Design, choice: int, family: Family) -> tuple[dict[str, Pla
     chosen = {name: plain_value(value) for name, value in params.items()}
     edges = [name for name, value in params.items() if at_edge(value, design.listed[name])]
     return chosen | {path + name: own[name] for name in own}, edges + [path + name for name in own_edges]
-
-
-def _shared_folds(plan: Plan, design: Design) -> list[_Shared]:
-    """The distinct training sides of all folds; none if hardly any recurs."""
-    found: dict[object, _Shared] = {}
-    count, held = 0, 0
-    for k in np.flatnonzero(plan.tunes).tolist():
-        window, labels = plan.training(k)
-        rows = positions(window)
-        for train, test in plan.inner_folds(k, design.splitter):
-            sides = compact(rows[train]), compact(rows[test])
-            key: object = rows[train[0]], len(train)
-            if len(plan.rows.labels.revised_row) or not isinstance(sides[0], slice):
-                key = hashlib.sha256(rows[train].tobytes() + labels[train].tobytes()).digest()
-            key = key, plan.size[k] >= MANY_ROWS
-            held += sum(np.size(side) for side in (sides[1:] if key in found else sides))
-            found.setdefault(key, _Shared(sides[0], [])).tests.append((k, sides[1]))
-            count += 1
-        if held > _MOST_POSITIONS:
-            return []
-    return list(found.values()) if len(found) < 0.9 * count else []
-
-
-def _is_rough(design: Design, train: Sample) -> bool:
-    """Whether to screen the candidates by a warm descent, which stops elsewhere than the plain cold one."""
-    assert design.scoring is not None
-    is_descent = any(chain[-1].kind in ("Lasso", "ElasticNet") for chain in design.chains)
-    return is_descent and design.scoring.name in ERRORS and len(train.plan.rows.columns) > NARROW
-
-
-def _mean_scores(
-    design: Design, branches: Sequence[Branch], window: Sample, folds: list[Fold], rough: bool
-) -> Floats:
-    """Each candidate's mean score over these folds of the window."""
-
-    def score(fold: Fold) -> Floats:
-        train, test = map(window.take, fold)
-        if test.weights is not None and not design.weighs_scores:
-            test.weights = None
-        return _fold_scores(design, branches, train, test, [(slice(None), test)], rough)[0]
-
-    if not folds:
-        raise PlainFitNeededError
-    if design.n_jobs in (None, 1):
-        return np.mean([score(fold) for fold in folds], axis=0)
-    return np.mean(Parallel(n_jobs=design.n_jobs)(map(delayed(score), folds)), axis=0)
-
-
-def _fold_scores(
-    design: Design,
-    branches: Sequence[Branch],
-    train: Sample,
-    test: Sample,
-    blocks: list[tuple[Which, Sample]],
-    rough: bool,
-) -> Floats:
-    """Scores by block and candidate. A block is some places among the rows of `test`, and their outcomes."""
-    assert design.scoring is not None
-    scores = np.full((len(blocks), len(design.chains)), np.nan)
-    for numbers, family in _families(design, branches, train, test, rough):
-        like = design.chains[numbers[0]][-1].estimator
-        for row, (places, outcomes) in zip(scores, blocks, strict=True):
-            row[numbers] = design.scoring(_answers_at(family, places), like, outcomes, len(numbers))
-    return scores
-
-
-def _answers_at(family: Family, places: Which) -> Callable[[str], np.ndarray]:
-    return lambda method: family.answers(method)[:, places]
-
-
-def _families(
-    design: Design, branches: Sequence[Branch], train: Sample, test: Sample, rough: bool
-) -> Iterator[tuple[list[int], Family]]:
-    """Fit the candidates of these branches. Yields each family with its members' numbers."""
-    steps = [branch.step for branch in branches if branch.step and branch.is_component_regression]
-    if len(steps) == len(branches) and (family := component_regressions(steps, train, test)):
-        yield [branch.numbers[0] for branch in branches], family
-        return
-    for branch in branches:
-        if branch.step is None:
-            yield branch.numbers, fit_family(branch.members, train, test, traced=True, warm=rough)
-        else:
-            yield from _families(design, branch.branches, *prepare(branch.step, train, test)[:2], rough)

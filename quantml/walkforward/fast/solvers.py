@@ -14,6 +14,7 @@ from quantml.walkforward.rows import Positions, slices
 MAX_GROWTH = 1e7  # rounding errors that grow by less than this leave eight digits
 _IN_CACHE = 256  # samples whose factors fit the processor's cache
 NARROW = 64  # with more columns, a library call per sample beats arithmetic on all samples in step
+MANY_COLUMNS = 32  # from here, small penalties can make a descent very slow
 _FEW = 24  # and so it does in a descent with fewer samples
 
 
