@@ -20,10 +20,9 @@ SMALLER = {
 def cases():
     for task, elsewhere in ELSEWHERE.items():
         series = walk(240, 20, range(80, 240), classify=task == "classification")
-        for name in qm.models.model_names(task):
-            if name not in elsewhere:
-                model = qm.model(name, task, **SMALLER.get(name, {}))
-                # Iterative solvers stop within their tolerance of the optimum, and so of each other.
-                yield search_case(
-                    f"Ready `{name}`, {task}, 160 refits", series, model, 2, EVERY, tolerance=2e-3
-                )
+        names = [name for name in qm.models.model_names(task) if name not in elsewhere]
+        models = {f"`{name}`": qm.model(name, task, **SMALLER.get(name, {})) for name in names}
+        models["linear `svm`"] = qm.model("svm", task, kernel="linear")
+        for name, model in models.items():
+            # Iterative solvers stop within their tolerance of the optimum, and so of each other.
+            yield search_case(f"Ready {name}, {task}, 160 refits", series, model, 2, EVERY, tolerance=2e-3)

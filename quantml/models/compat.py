@@ -149,7 +149,13 @@ ARRAY_MODULES = (
     *NAMELESS_MODULES,
     *(f"sklearn.{module}" for module in ("ensemble._gb", "ensemble._weight", "neural_network", "multiclass")),
     *(f"quantml.models.{module}" for module in ("linear", "compat", "calibration", "boosting", "networks")),
-    *("quantml.models.histogram", "quantml.models.quantiles", "quantml.models.stepwise", "xgboost."),
+    *(
+        "quantml.models.histogram",
+        "quantml.models.quantiles",
+        "quantml.models.stepwise",
+        "quantml.models.stepwise",
+        "xgboost.",
+    ),
 )
 # Where a row's result does not depend on the rest of its batch. scikit-learn tests its own estimators for
 # that, but some elsewhere, such as NMF, solve for the whole batch at once.

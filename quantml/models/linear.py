@@ -1,6 +1,7 @@
 """Library linear models, adapted so that they fit any training window."""
 
 import warnings
+from contextlib import suppress
 from numbers import Real
 from typing import Self
 
@@ -22,6 +23,7 @@ from quantml.models.margins import minimise_hinge
 from quantml.models.validation import row_weights
 
 _ALMOST_UNPENALISED = 1e4
+_NEWTON_STEPS = 12
 _ON_MARGIN = 1e-5
 
 
@@ -108,7 +110,7 @@ def _probit(rows: np.ndarray, weights: np.ndarray, penalty: float) -> np.ndarray
     """The intercept and slopes, for rows whose sign is flipped where the event did not happen.
 
     statsmodels' weighted probit (its GLM) clips the tails and diverges on outliers such as April 2020's
-    payrolls, so SciPy maximises the exact likelihood.
+    payrolls, so the exact likelihood is maximised here.
     """
     ridge = np.r_[0.0, np.full(rows.shape[1] - 1, penalty)] / weights.sum()
     shares = weights / weights.sum()
@@ -125,6 +127,13 @@ def _probit(rows: np.ndarray, weights: np.ndarray, penalty: float) -> np.ndarray
         index = rows @ estimates
         return (rows.T * (shares * hazard(index) * (hazard(index) + index))) @ rows + np.diag(ridge)
 
+    estimates = np.zeros(len(ridge))
+    with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+        for _ in range(_NEWTON_STEPS):  # enough unless outliers or separable classes need a trust region
+            step = np.linalg.solve(curvature(estimates), loss(estimates)[1])
+            estimates -= step
+            if np.abs(rows @ step).max() < 1e-6:
+                return estimates
     with quiet_numpy_deprecations():
         return minimize(
             loss, np.zeros(len(ridge)), method="trust-exact", jac=True, hess=curvature, tol=1e-10
