@@ -18,7 +18,14 @@ from numpy.typing import NDArray
 from quantml.clock import periods
 from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError, require_count
-from quantml.inputs.labels import date_codes, date_first, entity_codes, require_distinct, require_unique
+from quantml.inputs.labels import (
+    date_codes,
+    date_first,
+    entity_codes,
+    positions,
+    require_distinct,
+    require_unique,
+)
 from quantml.inputs.values import numbers
 from quantml.metrics.overlap import mean_test, newey_west_t
 from quantml.metrics.ranks import centred_ranks
@@ -195,8 +202,7 @@ def _beside(values: pd.Series, index: pd.Index, what: str) -> pd.Series:
     own = date_first(values.index)
     if own.equals(index):
         return values
-    require_unique(own, what)
-    return values.set_axis(own).reindex(index)
+    return values.reset_index(drop=True).reindex(positions(own, index, what, "X")).set_axis(index)
 
 
 class _Sums:

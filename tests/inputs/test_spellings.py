@@ -60,6 +60,19 @@ class Inputs:
     def chance(self):
         return (0.5 + self.amount()).clip(0, 1)
 
+    def quantiles(self):
+        middle = self.amount()
+        return pd.DataFrame({0.1: middle - 0.05, 0.9: middle + 0.05})
+
+    def backtest(self):
+        """Weights are dated as their returns are, since another day of the week is another decision."""
+        returns = self.wide()
+        weights = self.wide().set_axis(returns.index)
+        return qm.backtest(weights, returns, 10, "same_close", capital=1e6, volume=1e7, impact_bps=50)
+
+    def groups(self):
+        return pd.Series(list("aabbcc"), next(self.id_spellings)(pd.Index(range(7, 13))))
+
 
 def named(text, arguments):
     return dict.fromkeys(text.split(), arguments)
@@ -67,8 +80,11 @@ def named(text, arguments):
 
 CALLS = {
     **named("always_up", lambda i: [i.amount()]),
-    **named("mse r2 rmse mae pesaran_timmermann", lambda i: [i.amount(), i.amount()]),
-    **named("oos_r2 clark_west diebold_mariano", lambda i: [i.amount(), i.amount(), i.amount()]),
+    **named("mse r2 rmse mae pesaran_timmermann mincer_zarnowitz", lambda i: [i.amount(), i.amount()]),
+    **named(
+        "oos_r2 clark_west diebold_mariano fluctuation_path fluctuation_test",
+        lambda i: [i.amount(), i.amount(), i.amount()],
+    ),
     **named(
         "auc brier class_table confusion_matrix deviance log_likelihood log_loss calibration_table f1 recall "
         "directional_accuracy false_alarm_rate hit_rate lift_table precision precision_recall_curve "
@@ -88,6 +104,12 @@ CALLS = {
     ),
     **named("spa overfitting_probability", lambda i: [{"a": i.returns(), "b": i.returns()}, i.returns()]),
     **named("rank_ic ic_summary ic_decay quantile_returns quantile_table", lambda i: [i.section(), i.wide()]),
+    **named("coverage crps pinball", lambda i: [i.amount(), i.quantiles()]),
+    **named("grs spanning", lambda i: [i.wide(), {"a": i.returns(), "b": i.returns()}]),
+    **named("capacity_curve cost_curve attribution", lambda i: [i.backtest()]),
+    "exposure_by_group": lambda i: [i.backtest(), i.groups()],
+    "fama_macbeth": lambda i: [i.section(), {"a": i.wide().stack(), "b": i.wide().stack()}],
+    "screen": lambda i: [i.wide().stack().to_frame("a"), i.wide().stack()],
     "beta": lambda i: [i.returns(), i.returns(), i.returns()],
     "break_even_cost": lambda i: [i.returns().iloc[5:-5], i.returns().abs(), i.returns()],
     "constant_mix": lambda i: [i.wide(), i.wide(), i.returns()],
@@ -101,6 +123,7 @@ CALLS = {
 
 
 def figures(result):
+    result = getattr(result, "table", result)
     if isinstance(result, pd.DataFrame):
         result = result.select_dtypes(["number", "bool"])
     return np.asarray(result, dtype=float)
