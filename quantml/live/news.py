@@ -83,13 +83,16 @@ def _shares(first: Floats, last: Floats, whole: Floats) -> Floats:
 def _known(source: Source, released: int, revised: int) -> Source:
     """The periods that were out by the day `released`, with their revisions up to the day `revised`."""
     facts = source.facts
-    is_out = _first_days(source) <= released
-    known = facts.take(is_out[np.cumsum(~facts.is_revision) - 1] & (facts.known_at <= revised))
+    known = facts.take((_release_days(source) <= released) & (facts.known_at <= revised))
     return replace(source, stored=known, cut=None, lens=None, lag=None)
 
 
-def _first_days(source: Source) -> Days:
-    return source.facts.known_at[~source.facts.is_revision]
+def _release_days(source: Source) -> Days:
+    """For each fact, the day on which its period came out. A rival's new forecast is a release of its own."""
+    facts = source.facts
+    if source.stored.info.kind == "forecast":
+        return facts.known_at
+    return facts.known_at[~facts.is_revision][np.cumsum(~facts.is_revision) - 1]
 
 
 def _releases(sources: list[Source], since: int, today: int) -> dict[tuple[int, str], list[Source]]:
@@ -101,7 +104,7 @@ def _releases(sources: list[Source], since: int, today: int) -> dict[tuple[int, 
         by_name[block if sizes[block] > _MOST_STEPS else source.name].append(source)
     found: dict[tuple[int, str], list[Source]] = {}
     for name, own in by_name.items():
-        days = np.unique(np.concatenate([_first_days(source) for source in own]))
+        days = np.unique(np.concatenate([_release_days(source) for source in own]))
         days = days[(days > since) & (days <= today)]
         found |= {(day, name): own for day in days[-1 if len(days) > _MOST_STEPS else 0 :].tolist()}
     return found

@@ -178,3 +178,11 @@ def test_as_a_feature_it_is_the_forecast_of_each_horizons_period(data, train_on)
         assert results[n].forecasts["ols"].iloc[0] == pytest.approx(np.polyval(line, 41))
         assert today[n].forecasts["ols"] == pytest.approx(results[n].forecasts.loc["2003-08-31", "ols"])
     assert "no leak" in str(qm.audit(study, data, cuts=1, dates=2))
+
+
+def test_a_rivals_new_forecast_is_a_release_and_no_revision(data):
+    def study(data):
+        return qm.Study({}, qm.ahead(data["t/y"], 1), {"r": data["t/rival"]}, DECIDE)
+
+    news = qm.predict(study, data, as_of="2003-08-20", since="2003-08-10").news["r"]
+    assert news.iloc[1:-1].to_dict() == {("revisions", "2003-08-20"): 0, ("t/rival", "2003-08-15"): 1}
