@@ -183,7 +183,8 @@ def _stopped_returns(study: Spec, dataset: Dataset) -> list[str]:
     if node is None or node.entities is None:
         return []
     market = dataset.timetable.markets.of(node).market
-    last = dataset.outcome.ends_at.max(initial=0, where=dataset.outcome.ends_at < periods.NEVER)
+    ends = (dataset.outcome.ends[rows] for rows in slices(len(grid)))
+    last = max(own.max(initial=0, where=own < periods.NEVER) for own in ends)
     gaps = market.gaps.take(market.gaps.kind != Break.DELISTING)
     is_sampled = np.bincount(grid.positions_in(node.entities), minlength=len(market.returns)) > 0
     began = market.ends[gaps.start]

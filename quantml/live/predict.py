@@ -35,7 +35,9 @@ from quantml.live.holdings import Holdings, HoldingsSource, interpret, read
 from quantml.live.news import news
 from quantml.live.orders import Prices, asset_name, known_prices, trades
 from quantml.live.prediction import HorizonPredictions, Prediction
+from quantml.portfolio.combine import Combine
 from quantml.portfolio.portfolio import Portfolio
+from quantml.portfolio.rule import Reads, nested, reads
 from quantml.records import recorder
 from quantml.records.identity import Identity, identify
 from quantml.records.journal import Record
@@ -133,6 +135,7 @@ def predict(
             *prediction.notes,
             *_timing_notes(now, day),
             *(held.notes if held else ()),
+            *(_unseen_holdings(chosen.portfolio) if held and chosen.portfolio else ()),
             *_cautions(prediction),
         ]
         made[n] = replace(prediction, news=releases.get(n), notes=notes)
@@ -294,6 +297,16 @@ def _accuracy(now: Forecaster, history: pd.DataFrame, runs: list[Record]) -> pd.
         if model in scores.index
     }
     return pd.DataFrame(list(rows.values()), pd.MultiIndex.from_tuples(list(rows), names=["model", "sample"]))
+
+
+def _unseen_holdings(portfolio: Portfolio) -> Iterator[str]:
+    combined = (rule for rule in nested(portfolio.sizing) if isinstance(rule, Combine))
+    for name, rule in (part for whole in combined for part in whole.rules.items()):
+        if reads(rule) is Reads.HOLDINGS:
+            yield (
+                f"The holdings do not say which of them belong to the combined rule {name!r}, so it decides "
+                "on its book in the backtest. The trades are from the holdings, and may exceed its limits."
+            )
 
 
 def _timing_notes(now: Forecaster, asked: int) -> Iterator[str]:

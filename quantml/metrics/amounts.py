@@ -6,7 +6,7 @@ from quantml.clock.periods import Floats
 from quantml.inputs.values import Values
 from quantml.metrics.events import pair
 from quantml.metrics.overlap import is_flat
-from quantml.metrics.rows import mean, ratio, shared, slices
+from quantml.metrics.rows import mean, ratio, shared
 
 
 def mse(outcome: Values, forecast: Values) -> float:
@@ -72,10 +72,7 @@ def r2(outcome: Values, forecast: Values) -> float:
 
 def variance(outcome: Floats) -> float:
     """The mean squared distance from the mean; exactly zero if the values differ only by rounding."""
-    if not len(outcome) or is_flat(np.array([outcome.min(), outcome.max()])):
-        return 0.0
-    centre = outcome.mean(dtype=float)
-    return float(sum(np.square(outcome[rows] - centre).sum() for rows in slices(len(outcome))) / len(outcome))
+    return 0.0 if is_flat(outcome) else float(outcome.var(dtype=float))
 
 
 def oos_r2(outcome: Values, forecast: Values, benchmark: Values) -> float:

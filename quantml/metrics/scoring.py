@@ -12,10 +12,11 @@ from quantml.errors import InputError, UnknownNameError, require_choice, require
 from quantml.inputs.values import Columns, Values, named_columns, require_between
 from quantml.metrics import classes, events
 from quantml.metrics.amounts import variance
-from quantml.metrics.overlap import newey_west_t
-from quantml.metrics.ranks import centred_ranks, correlation, denoise, rounding_error
+from quantml.metrics.overlap import is_flat, newey_west_t
+from quantml.metrics.ranks import balance, centred_ranks, correlation, denoise, rounding_error
 from quantml.metrics.rows import SharedRows, date_edges, mean, ratio
 
+_MOST_HELD = 2**21  # rows
 _DIRECTION = ["hit_rate", "false_alarm_rate", "directional_accuracy", "always_up"]
 _RANKING = ["auc", "auc_ovo", "rank_ic", "rank_ic_t"]
 _COLUMNS = {
@@ -136,13 +137,11 @@ def _scores(
     horizon: int,
 ) -> pd.DataFrame:
     """The table for forecasts of one number a row. The outcome is the first input, the benchmark the last."""
-    outcome = rows.column(0)
+    outcome, tolerance, spread = _outcome_summary(rows)
     if task == "classification":
         events.require_binary(outcome)
     cutoff = events.cutoff_for(outcome, task, threshold) if cutoff is None else cutoff
     require_between("cutoff", cutoff, -np.inf, np.inf)
-    tolerance, spread = rounding_error(outcome), variance(outcome) if task == "regression" else np.nan
-    del outcome
     records, forecasts = [], []
     for number, name in enumerate(names, start=1):
         span = None if name in signals else rows.span(number)
@@ -167,11 +166,41 @@ def with_benchmark(columns: dict[Hashable, Values], benchmark: Values) -> dict[H
     return columns | {"benchmark": benchmark}
 
 
+def _outcome_summary(rows: SharedRows) -> tuple[Floats, float, float]:
+    """Enough outcomes to tell whether all are yes or no, their rounding error, and their variance."""
+    few, parts = [np.empty(0)], []
+    for (outcome,) in rows.blocks(0):
+        if len(outcome):
+            others = outcome[outcome != 1]
+            few += [np.array([outcome.min(), outcome.max(), *others[:1], *others[others != others[:1]][:1]])]
+            parts.append(
+                (
+                    len(outcome) / rows.count,
+                    rounding_error(outcome),
+                    outcome.mean(dtype=float),
+                    variance(outcome),
+                )
+            )
+    shares, errors, means, variances = np.reshape(parts, (-1, 4)).T
+    values, spread = np.concatenate(few), shares @ (variances + (means - shares @ means) ** 2)
+    return values, float(shares @ errors), 0.0 if is_flat(values) else float(spread)
+
+
 def _direction_scores(rows: SharedRows, forecast: _Forecast, cutoff: float) -> dict[str, float]:
-    yes, no = events.sorted_by_event(forecast.blocks(rows), rows.count)
-    hits, alarms = (len(values) - int(values.searchsorted(cutoff, "right")) for values in (yes, no))
-    rates = events.rates_from_counts(rows.count, len(yes), hits + alarms, hits)
-    return {"auc": events.sorted_auc(yes, no)} | rates
+    """Of very many rows, only the events' forecasts are held. The others are read again, block by block."""
+    blocks = list(forecast.blocks(rows)) if rows.count <= _MOST_HELD else None
+    store, count = np.empty(rows.count), 0  # its unwritten pages take no memory
+    for event, values in blocks or forecast.blocks(rows):
+        start, count = count, count + int(np.count_nonzero(event))
+        store[start:count] = values.compress(event)
+    yes, lead, alarms = store[:count], 0, 0
+    yes.sort()
+    for event, values in blocks or forecast.blocks(rows):
+        no = np.sort(values.compress(~event)).astype(float, copy=False)
+        lead, alarms = lead - int(balance(yes, no).sum()), alarms + int(np.count_nonzero(no > cutoff))
+    hits, pairs = count - int(yes.searchsorted(cutoff, "right")), count * (rows.count - count)
+    rates = events.rates_from_counts(rows.count, count, hits + alarms, hits)
+    return {"auc": ratio(pairs + lead, 2 * pairs)} | rates
 
 
 def _error_scores(rows: SharedRows, number: int, benchmark: int, task: str) -> dict[str, float]:

@@ -77,7 +77,7 @@ class Solver:
             values = _rotated(values, tried)
             part = _part(values, tried)
             program = self._program(part)
-            if (found := program.solve(part, is_whole=tried.all())) is None:
+            if (found := program.solve(part, is_whole=bool(tried.all()))) is None:
                 if tried.all():
                     return None
                 count = 2 * max(count, tried.sum())
@@ -141,7 +141,7 @@ def _part(values: dict[str, Any], tried: Mask) -> dict[str, Any]:
     if len(values.get("loadings", ())) >= _MANY_FACTORS:
         part["loadings"] = np.triu(part["loadings"])  # the rest is rounding error
     owns = (name for name in values if name.endswith(" own"))
-    return part | {f"{name} left": np.linalg.norm(values[name][~tried], keepdims=True) for name in owns}
+    return part | {f"{name} left": [np.linalg.norm(values[name][~tried])] for name in owns}
 
 
 def _numbers(problem: Problem) -> Iterator[tuple[str, Any]]:

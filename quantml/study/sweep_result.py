@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -82,6 +83,12 @@ class Tally:
                 self.leader = Leader(rank, (position, model), measure, result)
         if result.backtest_evaluation is not None:
             self.cash[position] = _shared(result.backtest_evaluation.cash, self.cash)
+
+    def is_repeated(self, position: int, result: Result) -> bool:
+        """Whether a new run of a setting gives the series that were kept of it."""
+        kept = {model: own for (at, model), own in self.series.items() if at == position}
+        pairs = ((own, np.asarray(_series(result, model), float)) for model, own in kept.items())
+        return all(old.shape == new.shape and np.allclose(old, new, equal_nan=True) for old, new in pairs)
 
 
 def _series(result: Result, model: str) -> pd.Series | None:
@@ -337,6 +344,12 @@ class Sweep:
         result = self._leader.result
         if position != self._leader.row[0]:
             result = run_horizons(self._wholes[position])[self._studies[position].target.window.n]
+            if not self._tally.is_repeated(position, result):
+                warnings.warn(
+                    f"{setting_text(self.settings[position])} was run again, and differs from its row of the "
+                    "table. If the study's own code draws random numbers, give it a seed.",
+                    stacklevel=1,
+                )
         return recorder.with_history(result, self._own[position], self._history)
 
 

@@ -83,6 +83,12 @@ def test_the_audit_catches_a_policy_that_reads_ahead_for_itself(data):
     assert [leak.kind for leak in qm.audit(traded(rule), data, cuts=1, dates=2).leaks] == ["weights"]
 
 
+def test_predict_says_that_a_combined_rule_has_not_seen_the_holdings(data):
+    study = traded(lambda _: sizing.Combine({"slow": sizing.TopN(4, drop=1), "fast": sizing.TopN(2)}))
+    notes = " ".join(qm.predict(study, data, as_of="2022-09-30", holdings={"A": 1}).notes)
+    assert "combined rule 'slow'" in notes and "'fast'" not in notes
+
+
 def test_predict_hands_the_rule_the_real_holdings_and_trades_in_shares(data):
     study, day = traded(lambda _: sizing.TopN(4, drop=1)), "2022-09-30"
     ranked = data["my/returns"].compound(20).at(day).iloc[0].sort_values().index

@@ -73,6 +73,16 @@ def test_a_sweep_keeps_only_its_best_result():
     assert [one.performance["sharpe"].iloc[0] for one in sweep.results] == sweep.table["sharpe"].tolist()
 
 
+def test_a_setting_that_comes_out_differently_when_run_again_says_so():
+    def study(data, months):
+        built, rule = trend(data, months), qm.sizing.Policy(lambda _, book: np.random.default_rng().random())
+        return replace(built, portfolio=replace(built.portfolio, sizing=rule))
+
+    sweep = qm.sweep(study, None, {"months": [3, 6]}, n_jobs=1)
+    with pytest.warns(UserWarning, match="differs from its row"):
+        list(sweep.results)
+
+
 @pytest.mark.parametrize("is_table", [False, True])
 def test_a_holdout_is_hidden_and_every_look_at_it_is_counted(is_table):
     def study(data, months):
