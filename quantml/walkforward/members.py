@@ -38,6 +38,6 @@ def completed(plan: Plan, k: int, members: Mask) -> tuple[Plan, Mask, Floats]:
     X = rows.X[plan.training(k)[0]]
     missing = np.isnan(X).mean(axis=0)
     kept = ~members | (missing <= max(0.5, missing.min()))
-    means, names = member_means(X, members)[kept], [rows.columns[c] for c in np.flatnonzero(kept)]
+    means, names = member_means(X, members)[kept], [rows.columns[c] for c in np.flatnonzero(kept).tolist()]
     rows = replace(rows, X=np.asarray(filled(rows.X[:, kept], means)), columns=names, members=members[kept])
     return replace(plan, rows=rows), kept, means
