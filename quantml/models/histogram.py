@@ -19,7 +19,7 @@ from quantml.models.validation import row_weights
 
 MANY_ROWS = 10_000
 _FORESTS = ("RandomForestRegressor", "RandomForestClassifier")
-_BOOTSTRAP_SHARE = 1 - 1 / np.e  # of the rows, which a bootstrap sample holds at least once
+_BOOTSTRAP_SHARE = 0.632  # of the rows, which a bootstrap sample holds at least once
 
 
 def _is_count(value: object) -> bool:
@@ -56,13 +56,13 @@ class _Histogram(BaseEstimator):
     ) -> None:
         self.forest = forest
         self.n_estimators = n_estimators
-        self.max_depth = max_depth
+        self.max_depth: Any = max_depth
         self.min_samples_leaf = min_samples_leaf
         self.max_features = max_features
         self.learning_rate = learning_rate
         self.subsample = subsample
         self.n_jobs = n_jobs
-        self.random_state = random_state
+        self.random_state: Any = random_state
 
     def _boost(
         self, rows: Matrix, X: np.ndarray, y: np.ndarray, sample_weight: Vector | None, **objective: str | int

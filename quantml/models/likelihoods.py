@@ -87,7 +87,7 @@ def _arma_start(values: Floats, p: int, q: int) -> Floats:
     count, past = len(values) - max(3 * q, p), _lags(values, 2 * q)
     residuals = values[2 * q :] - past @ np.linalg.lstsq(past, values[2 * q :])[0]
     design = np.hstack([_lags(values, p)[-count:], _lags(residuals, q)[-count:]])
-    slopes = np.linalg.lstsq(design, values[-count:])[0]
+    slopes = np.linalg.lstsq(design, values[-count:])[0].astype(float)
     return np.append(_free(-slopes[:p]), _free(slopes[p:]))
 
 

@@ -23,6 +23,8 @@ class Pipeline(pipeline.Pipeline):
     From 10,000 rows, a forest or gradient boosting at its end is replaced by one of histogram trees.
     """
 
+    steps: list[tuple[str, BaseEstimator]]
+
     def fit(self, X: Matrix, y: Vector | None = None, **params: object) -> Self:
         """Fit each step in turn."""
         params = {name: align(X, values, name) for name, values in params.items()}

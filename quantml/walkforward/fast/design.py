@@ -81,9 +81,13 @@ class Part:
             return "alpha"
         if kind == "PartialLeastSquares" and self.is_modelled:
             return "n_components"
-        if kind in compat.TREES and isinstance(estimator.ccp_alpha, Real) and estimator.ccp_alpha >= 0:
+        if kind in compat.TREES and isinstance(estimator.ccp_alpha, Real) and float(estimator.ccp_alpha) >= 0:
             return "ccp_alpha"
-        if kind in _ENSEMBLES and isinstance(estimator.n_estimators, Integral) and estimator.n_estimators > 0:
+        if (
+            kind in _ENSEMBLES
+            and isinstance(estimator.n_estimators, Integral)
+            and int(estimator.n_estimators) > 0
+        ):
             settings = settings_of(estimator)
             if all(settings.get(name) in (None, False, "gbtree") for name in _SPOILERS):
                 return "n_estimators"

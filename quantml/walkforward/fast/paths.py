@@ -127,7 +127,7 @@ def fit_family(
         return _Fitted(train, test, part, [pruned(tree, alpha) for alpha in values], bare)
     ensemble = _fit(members[np.argmax(values)], train, bare)
     family = _Forests if is_a(ensemble, *FORESTS) and isinstance(test.X, np.ndarray) else _Fitted
-    return family(train, test, part, [_first_trees(ensemble, count) for count in values], bare)
+    return family(train, test, part, [_first_trees(ensemble, int(count)) for count in values], bare)
 
 
 def component_regressions(steps: list[Part], train: Sample, test: Sample) -> Family | None:
