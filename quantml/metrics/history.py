@@ -274,20 +274,27 @@ def traded(turnover: Values, index: pd.Index, scored: Mask, aside: Mask) -> floa
     if pd.api.types.is_numeric_dtype(dates) or pd.api.types.is_numeric_dtype(index) or not scored.any():
         return float(np.nansum(trades))
     ends, days = index_days(index, "returns"), index_days(dates, "turnover")
-    freq, trade_freq = (frequency(labels) or "D" for labels in (index, dates))
-    if freq[0] == trade_freq[0] != "D":
-        ends, days = period_keys(index, dates, "returns", "turnover")
-    elif at_period_starts(ends, freq):
-        ends = end_of(ends, freq[0])
+    is_backtests_own = np.array_equal(days[1:], ends)
+    ends, days, eve = (ends, days, days[0]) if is_backtests_own else _on_one_clock(index, dates)
     first, last = np.flatnonzero(scored)[[0, -1]]
-    eve = ends[0] - 1
-    if freq == trade_freq == "D":  # the first return may span a weekend on which the strategy traded
-        before = eve - np.arange(7)
-        eve = before[TradingCalendar.from_days(ends).in_week(before).argmax()]
     opening = max(days.searchsorted(eve, "right") - 1, 0)
     start = days.searchsorted(ends[first - 1], "right") if first else opening
     counted = np.where(aside.take(ends.searchsorted(days), mode="clip"), 0, trades) if aside.any() else trades
     return float(np.nansum(counted[start : days.searchsorted(ends[last], "right")]))
+
+
+def _on_one_clock(index: pd.Index, dates: pd.Index) -> tuple[Days, Days, int]:
+    """The returns' periods and the trades' dates as comparable numbers, and the eve of the first period."""
+    ends, days = index_days(index, "returns"), index_days(dates, "turnover")
+    freq, trade_freq = (frequency(labels) or "D" for labels in (index, dates))
+    if freq == trade_freq == "D":  # the first return may span a weekend on which the strategy traded
+        before = ends[0] - 1 - np.arange(7)
+        return ends, days, before[TradingCalendar.from_days(ends).in_week(before).argmax()]
+    if freq[0] == trade_freq[0]:
+        ends, days = period_keys(index, dates, "returns", "turnover")
+    elif at_period_starts(ends, freq):
+        ends = end_of(ends, freq[0])
+    return ends, days, ends[0] - 1
 
 
 def year_length(index: pd.Index, periods_per_year: float | None) -> float:

@@ -98,7 +98,8 @@ def add(
 
 def _reach(result: Result) -> str:
     """The last date that a result scores or trades, which tells whether it has seen a hold-out."""
-    dates = [result.forecast_evaluation.dates, *(one.returns.index for one in result.backtests.values())]
+    decided = result.outcomes.index[-1:].get_level_values(0)
+    dates = [decided, *(one.returns.index for one in result.backtests.values())]
     return periods.day_text(max((periods.to_day(own[-1]) for own in dates if len(own)), default=0))
 
 
