@@ -96,7 +96,7 @@ def features(nodes: Sequence[Node], grid: Grid, dtype: str) -> Floats:
         return read_matrix(nodes, grid, dtype)
     rows = _Hasher()(grid)
     keys = [Key.of(("feature", node, rows, dtype), _Hasher()) for node in nodes]
-    found = [key and key.find() for key in keys]
+    found = [None if key is None else key.find() for key in keys]
     new = [column for column, entry in enumerate(found) if entry is None]
     with cache.watched() as effects:
         made = read_matrix([nodes[column] for column in new], grid, dtype)
@@ -163,7 +163,8 @@ def fits(walk_forward: Callable[..., T], model: object, rows: Rows, fit_days: Da
         return walk_forward(model, rows, fit_days, **settings)
     if (entry := key.find()) is not None and entry.value[0] == array_digest(arrays):
         cache.warn_again(entry.warned)
-        return _Thawer(*entry.value[1:], rows, fit_days, settings.get("window")).load()
+        _, frozen, code = entry.value
+        return _Thawer(frozen, code, rows, fit_days, settings.get("window")).load()
     started = perf_counter()
     with cache.watched() as effects:
         run = walk_forward(model, rows, fit_days, **settings)

@@ -92,13 +92,12 @@ def sweep(
     settings, studies, wholes = map(list, zip(*_each_horizon(settings, wholes), strict=True))
     tally, earlier, started = Tally(hashes), recorder.recorded(studies[0]), datetime.now(UTC)
     finished = _results(wholes, hashes, n_jobs, cluster)
-    with closing(finished), progress(len(studies), "Settings", _ADVICE) as advance:
+    with closing(finished):
         for position, result in finished:
             # In the grid's order, whichever ends first: of one strategy's costs, the last one counts.
             at = started + timedelta(microseconds=position)
             record = recorder.add(studies[position], hashes[position], result, earlier, at)
             tally.add(position, result, record)
-            advance()
     return Sweep(settings, studies, wholes, tally, earlier, held)
 
 
@@ -154,9 +153,11 @@ def _results(
     else:  # bound, so that the data reaches each worker once
         task = partial(_run_one_of, groups, 1 if n_jobs == 1 else None)
         finished = parallel_map(task, range(len(groups)), n_jobs=n_jobs, cluster=cluster)
-    with closing(finished):
+    label = "Settings" if len(tasks) == len(studies) else "Groups of settings"
+    with closing(finished), progress(len(tasks), label, _ADVICE) as advance:
         for number, results in finished:
             yield from zip(tasks[number], results, strict=True)
+            advance()
 
 
 def _alike(studies: list[Study], hashes: list[Record]) -> Iterator[list[int]]:
