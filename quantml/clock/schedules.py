@@ -69,7 +69,14 @@ def _schedule(freq: str, start: DateLike, end: DateLike | None, every: int) -> S
 def business_days(start: DateLike, end: DateLike | None = None, *, every: int = 1) -> Schedule:
     """Schedule Mondays to Fridays. A study that trades daily returns skips their holidays.
 
-    The parameters are those of `month_ends`.
+    Parameters
+    ----------
+    start : date-like
+        A year, quarter or month stands for its first day.
+    end : date-like, optional
+        A year, quarter or month stands for its last day. By default, the end of the data.
+    every : int
+        Keep one date in this many, starting with the first.
     """
     return _schedule("D", start, end, every)
 
@@ -77,7 +84,14 @@ def business_days(start: DateLike, end: DateLike | None = None, *, every: int = 
 def week_ends(start: DateLike, end: DateLike | None = None, *, every: int = 1) -> Schedule:
     """Schedule Fridays.
 
-    The parameters are those of `month_ends`.
+    Parameters
+    ----------
+    start : date-like
+        A year, quarter or month stands for its first day.
+    end : date-like, optional
+        A year, quarter or month stands for its last day. By default, the end of the data.
+    every : int
+        Keep one date in this many, starting with the first.
     """
     return _schedule("W-FRI", start, end, every)
 
@@ -111,7 +125,14 @@ def month_ends(start: DateLike, end: DateLike | None = None, *, every: int = 1) 
 def quarter_ends(start: DateLike, end: DateLike | None = None, *, every: int = 1) -> Schedule:
     """Schedule the last day of each calendar quarter.
 
-    The parameters are those of `month_ends`.
+    Parameters
+    ----------
+    start : date-like
+        A year, quarter or month stands for its first day.
+    end : date-like, optional
+        A year, quarter or month stands for its last day. By default, the end of the data.
+    every : int
+        Keep one date in this many, starting with the first.
     """
     return _schedule("Q", start, end, every)
 
@@ -119,6 +140,13 @@ def quarter_ends(start: DateLike, end: DateLike | None = None, *, every: int = 1
 def year_ends(start: DateLike, end: DateLike | None = None, *, every: int = 1) -> Schedule:
     """Schedule each 31 December.
 
-    The parameters are those of `month_ends`.
+    Parameters
+    ----------
+    start : date-like
+        A year, quarter or month stands for its first day.
+    end : date-like, optional
+        A year, quarter or month stands for its last day. By default, the end of the data.
+    every : int
+        Keep one date in this many, starting with the first.
     """
     return _schedule("Y", start, end, every)

@@ -75,24 +75,50 @@ class Arithmetic:
         return pointwise("{}.sign()", self)
 
     def round(self, decimals: int = 0) -> Self:
-        """Round to this many `decimals`, up to 15 either way."""
+        """Round each value.
+
+        Parameters
+        ----------
+        decimals : int
+            The places to keep, from -15 to 15. A negative number rounds to tens, hundreds and so on.
+        """
         if not (isinstance(decimals, int | np.integer) and abs(decimals) <= 15):
             raise InputError(f"decimals must be a whole number from -15 to 15, not {decimals!r}.")
         return pointwise("{}.round({})", self, decimals)
 
     def clip(self, lower: float | None = None, upper: float | None = None) -> Self:
-        """Limit values to the range from `lower` to `upper`. Either may be left out."""
+        """Limit values to a range.
+
+        Parameters
+        ----------
+        lower, upper : float, optional
+            The smallest and largest values, in the feature's units. Either may be left out.
+        """
         bounds = -np.inf if lower is None else lower, np.inf if upper is None else upper
         return pointwise("{}.clip({}, {})", self, *bounds)
 
     def where(self, condition: Arithmetic, other: Arithmetic | float | None = None) -> Self:
-        """Take the latest value where the feature `condition` is true; elsewhere `other`, or no value."""
+        """Take the latest value where a condition holds, and another value elsewhere.
+
+        Parameters
+        ----------
+        condition : Feature
+            True where the value is kept.
+        other : Feature or float, optional
+            The value elsewhere; by default missing.
+        """
         if other is not None:
             return pointwise(WHERE, condition, self._current(), other)
         return pointwise("{}.where({})", self._current(), condition)
 
     def fillna(self, value: Arithmetic | float) -> Self:
-        """Take the latest value, or `value` (a number or a feature) where there is none."""
+        """Take the latest value, or a replacement where there is none.
+
+        Parameters
+        ----------
+        value : Feature or float
+            What replaces a missing value.
+        """
         return pointwise(FILLNA, self._current(), value)
 
     __add__, __radd__ = _operator("({} + {})"), _operator("({} + {})", reflected=True)

@@ -86,16 +86,34 @@ class FeatureBlock(Mapping[str, Feature]):
         return f"<FeatureBlock of {len(self):,}: {names}>"
 
     def drop(self, *names: str) -> FeatureBlock:
-        """Leave out the members of these `names`."""
+        """Return the block without some members.
+
+        Parameters
+        ----------
+        *names : str
+            The members to leave out.
+        """
         dropped = set(map(self._key, names))
         return self[[name for name in self if name not in dropped]]
 
     def map(self, function: Callable[[Feature], Feature]) -> FeatureBlock:
-        """Apply `function`, such as `lambda x: x.pct_change(12)`, to each member."""
+        """Apply a function to each member.
+
+        Parameters
+        ----------
+        function : callable
+            From a feature to a feature, such as `lambda x: x.pct_change(12)`.
+        """
         return FeatureBlock({name: function(feature) for name, feature in self.items()})
 
     def assume_lag(self, lag: Span) -> FeatureBlock:
-        """Take each member's first stored vintage as known `lag` after each period, as for a `Feature`."""
+        """Take each member's first stored vintage as known `lag` after each period, as for a `Feature`.
+
+        Parameters
+        ----------
+        lag : str or Timedelta
+            The time from the end of a period to its release, such as "20D".
+        """
         return self.map(lambda feature: feature.assume_lag(lag))
 
     def transformed(self, codes: Mapping[str, int] | None = None) -> FeatureBlock:

@@ -162,7 +162,7 @@ class Feature(Arithmetic):
         return self if days is None else Feature(with_latest(self.node, max_age=days, is_asked=True))
 
     def release(self, n: int = 1) -> Feature:
-        """Take each period's value in the vintage of its `n`th release, and ignore later revisions.
+        """Take each period's value in the vintage of its nth release, and ignore later revisions.
 
         `growth.release(1)` is growth as first published. The history that came with the first stored
         vintage is missing, as its releases were not kept.
@@ -215,12 +215,24 @@ class Feature(Arithmetic):
         return Feature(ForwardFill((periodic(self.node),), int(limit)))
 
     def diff(self, n: int = 1) -> Feature:
-        """Take the change over `n` periods, counted as in `lag`."""
+        """Take the change over `n` periods.
+
+        Parameters
+        ----------
+        n : int
+            A number of periods, counted as in `lag`.
+        """
         along = Feature(periodic(self.node))
         return along - along.lag(n)
 
     def pct_change(self, n: int = 1) -> Feature:
-        """Take the growth over `n` periods, counted as in `lag`, as a decimal."""
+        """Take the growth over `n` periods, as a decimal.
+
+        Parameters
+        ----------
+        n : int
+            A number of periods, counted as in `lag`.
+        """
         along = Feature(periodic(self.node))
         return along / along.lag(n) - 1
 
@@ -336,7 +348,13 @@ class Feature(Arithmetic):
         return Feature(CrossSection((current(self.node),), "fill_median", np.median, fill=True))
 
     def top(self, n: int) -> Feature:
-        """Mark each date's `n` largest values as true, with any that tie with the last of them."""
+        """Mark each date's `n` largest values as true, with any that tie with the last of them.
+
+        Parameters
+        ----------
+        n : int
+            How many entities to mark.
+        """
         require_count("n", n)
         return self._across("top", cross_section.top, n)
 

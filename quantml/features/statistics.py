@@ -53,21 +53,45 @@ class RollingWindow(_Window[F]):
     skew, kurt, compound = _method("skew"), _method("kurt"), _method("compound")
 
     def std(self, ddof: int = 1) -> F:
-        """Take the standard deviation, with `ddof` degrees of freedom removed."""
+        """Take the standard deviation.
+
+        Parameters
+        ----------
+        ddof : int
+            The sum of squares is divided by the window's count less `ddof`.
+        """
         return self._statistic("std", ddof=ddof)
 
     def var(self, ddof: int = 1) -> F:
-        """Take the variance, with `ddof` degrees of freedom removed."""
+        """Take the variance.
+
+        Parameters
+        ----------
+        ddof : int
+            The sum of squares is divided by the window's count less `ddof`.
+        """
         return self._statistic("var", ddof=ddof)
 
     def quantile(self, q: float) -> F:
-        """Take the quantile `q`, from 0 to 1."""
+        """Take a quantile.
+
+        Parameters
+        ----------
+        q : float
+            From 0 to 1; 0.5 is the median.
+        """
         if not 0 <= q <= 1:
             raise InputError(f"q={q!r} must be from 0 to 1. Write the 90th percentile as 0.9.")
         return self._statistic("quantile", q=q)
 
     def rank(self, pct: bool = False) -> F:
-        """Rank the last value within its window: from 1, or with `pct` as a share up to 1."""
+        """Rank the last value within its window.
+
+        Parameters
+        ----------
+        pct : bool
+            Give the rank as a share up to 1, not as a count from 1.
+        """
         return self._statistic("rank", pct=pct)
 
     def argmax(self) -> F:
@@ -95,15 +119,33 @@ class RollingWindow(_Window[F]):
         return self._statistic("decay")
 
     def cov(self, other: F) -> F:
-        """Take the covariance with another feature of the same frequency."""
+        """Take the covariance with another feature.
+
+        Parameters
+        ----------
+        other : Feature
+            A series or panel of the same frequency.
+        """
         return self._statistic("cov", other)
 
     def corr(self, other: F) -> F:
-        """Take the correlation with another feature of the same frequency."""
+        """Take the correlation with another feature.
+
+        Parameters
+        ----------
+        other : Feature
+            A series or panel of the same frequency.
+        """
         return self._statistic("corr", other)
 
     def beta(self, other: F) -> F:
-        """Take the slope of a regression on another feature of the same frequency."""
+        """Take the slope of a regression on another feature.
+
+        Parameters
+        ----------
+        other : Feature
+            A series or panel of the same frequency.
+        """
         return self._statistic("beta", other)
 
 

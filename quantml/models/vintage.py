@@ -46,7 +46,13 @@ class Vintage:
         return self.periods[-1]
 
     def frame(self, freq: str = "M") -> pd.DataFrame:
-        """Return the features of the frequency `freq`, such as "M" or "Q", as a frame of period by name."""
+        """Return the features of one frequency as a frame of period by name.
+
+        Parameters
+        ----------
+        freq : str
+            Such as "M" or "Q".
+        """
         own = {name: values for name, values in self.features.items() if frequency(values) == freq[0]}
         if not own:
             raise InputError(f"No feature has the frequency {freq!r}. Add one, or use vintage.features.")
@@ -69,14 +75,36 @@ class VintageModel:
     """
 
     def check(self, features: Mapping[str, Feature], target: Target) -> None:
-        """Raise an error, as a study is built, if the model cannot work with its `features` and `target`."""
+        """Raise an error, as a study is built, if the model cannot work with its `features` and `target`.
+
+        Parameters
+        ----------
+        features : dict of Feature
+            The study's features, by name.
+        target : Target
+            The study's target.
+        """
 
     def fit(self, vintage: Vintage) -> Any:
-        """Return whatever is estimated from `vintage`, and leave the model itself unchanged."""
+        """Return whatever is estimated from `vintage`, and leave the model itself unchanged.
+
+        Parameters
+        ----------
+        vintage : Vintage
+            The series as known on the fit's date.
+        """
         return None
 
     def forecast(self, fitted: Any, vintage: Vintage) -> float:
-        """Return the forecast of the target from `vintage`, given what `fit` returned as `fitted`."""
+        """Return the forecast, as one number in the target's units.
+
+        Parameters
+        ----------
+        fitted : object
+            What the latest `fit` returned.
+        vintage : Vintage
+            The series as known on the decision's date.
+        """
         raise InputError(f"{type(self).__name__} needs a method forecast(self, fitted, vintage). Add one.")
 
 

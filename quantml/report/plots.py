@@ -14,6 +14,7 @@ from quantml.metrics.backtest_evaluation import BacktestEvaluation
 from quantml.metrics.contributions import by_position, weights_by
 from quantml.metrics.forecast_evaluation import ForecastEvaluation, require_model
 from quantml.report import forecast_figures, portfolio_figures
+from quantml.report.parameters import documented
 from quantml.text import shortened
 from quantml.walkforward.forecasts import Kind
 
@@ -27,9 +28,10 @@ Learnt = Callable[[str], Mapping[str, pd.DataFrame]]
 Names = Sequence[str] | str | None
 
 
+@documented
 @dataclass(frozen=True, eq=False, repr=False)
 class Plots:
-    """The figures that need no refit. `quantml.results.plots` describes the parameters that they share."""
+    """The figures that need no refit."""
 
     _forecasting: ForecastEvaluation | None
     _trading: BacktestEvaluation | None

@@ -13,6 +13,7 @@ from quantml.clock.nouns import period_noun
 from quantml.errors import InputError
 from quantml.figures import drawing, style
 from quantml.metrics.date_blocks import mean_by_date
+from quantml.report.parameters import documented
 from quantml.report.plots import MOST_MODELS
 from quantml.results.contents import Contents
 from quantml.results.horizon_tables import by_days_to_release, by_period, has_paths, ranking
@@ -21,16 +22,12 @@ from quantml.text import term
 _MOST_PATHS = 60
 
 
+@documented
 @dataclass(frozen=True, eq=False, repr=False)
 class HorizonPlots:
     """The figures of a study with several horizons. Each method returns its matplotlib Axes.
 
-    Parameters
-    ----------
-    ax : Axes, optional
-        Where to draw; by default on a new figure.
-    model : str, optional
-        For a figure of one model; by default the one with the best mean rank over the horizons.
+    The best model is the one with the best mean rank over the horizons.
     """
 
     _results: Mapping[int, Contents]

@@ -7,26 +7,19 @@ from matplotlib.axes import Axes
 
 from quantml.figures import drawing, style
 from quantml.report import diagnostics
+from quantml.report.parameters import documented
 from quantml.report.plots import Plots, model_color
 from quantml.results.explanation import Explanation
 from quantml.tracebacks import entry_point
 
 
+@documented
 @entry_point
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ResultPlots(Plots):
     """The figures of a result, as `result.plot`.
 
-    Each method draws one figure and returns its matplotlib Axes. They share these parameters.
-
-    Parameters
-    ----------
-    ax : Axes, optional
-        Where to draw; by default on a new figure.
-    models : str or list of str, optional
-        The models to draw; by default the best six.
-    model : str, optional
-        For a figure of one model; by default the best.
+    Each method draws one figure and returns its matplotlib Axes.
     """
 
     _explain: Callable[[str | None], Explanation]
