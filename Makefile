@@ -38,6 +38,11 @@ lint: $(VENV)/lint
 	$(TOOLS)/mypy
 	$(TOOLS)/lint-imports
 
+# The manual as a site. It runs the gallery, and fails on a stale output or a broken link.
+docs: $(VENV)/docs
+	rm -rf out/site
+	$(TOOLS)/python -m docs.tools.site out/site
+
 # Run these pages, and write what they print and draw into them: make outputs PAGES=docs/tutorial.md
 outputs: $(VENV)/test
 	$(TOOLS)/python -m docs.tools.fill $(PAGES)
@@ -54,7 +59,7 @@ $(VENV)/base: pyproject.toml quantml/__init__.py
 	$(TOOLS)/python -m pip install --quiet -e .
 	touch $@
 
-$(VENV)/test $(VENV)/lint: $(VENV)/base
+$(VENV)/test $(VENV)/lint $(VENV)/docs: $(VENV)/base
 	$(TOOLS)/python -m pip install --quiet -e ".[$(@F)]"
 	touch $@
 

@@ -5,8 +5,8 @@ import re
 import pytest
 
 import quantml as qm
-from docs.tools import GALLERY, PAGES, ROOT, outputs
-from docs.tools.pages import examples
+from docs.tools import GALLERY, PAGES, ROOT, api, outputs
+from docs.tools.pages import examples, outside_requests
 from docs.tools.runner import follow, run
 from quantml.cli.main import app
 
@@ -100,3 +100,42 @@ def test_the_reference_names_the_whole_public_interface():
     assert [
         command.name for command in app.registered_commands if f"quantml {command.name}" not in reference
     ] == []
+
+
+def test_the_api_reference_has_a_place_for_every_public_name():
+    placed = {name for names in api.TOPICS.values() for name in names.split()}
+    assert set(qm.__all__) - placed == {"report"}  # its public part is report.diagnostics
+
+
+def test_every_public_callable_documents_every_parameter():
+    found = {name: api.mismatches(function) for name, function in api.callables()}
+    assert {"quantml.Study", "quantml.Feature.diff", "quantml.metrics.auc"} < set(found)
+    assert {name: faults for name, faults in found.items() if faults} == {}
+
+
+def test_a_parameter_that_is_left_out_or_invented_is_noticed():
+    def function(a, b, *rest, c=1):
+        """Mention `c` in passing.
+
+        Parameters
+        ----------
+        a, gone : int
+            Not b.
+        *rest
+            More.
+
+        Returns
+        -------
+        b : int
+        """
+
+    assert api.mismatches(function) == ["b", "c", "no such gone"]
+    assert api.mismatches(lambda: None) == ["no docstring"]
+
+
+def test_what_a_page_would_load_from_the_network_is_told_from_its_links():
+    page = (
+        '<a href="https://a.test">a</a><img src="own.png"><img alt="b" src="https://b.test/b.png">'
+        '<link rel="stylesheet" href="//c.test/c.css"><style>@import "http://d.test"; a {b: url(//e.test)}'
+    )
+    assert outside_requests(page) == ["https://b.test/b.png", "//c.test/c.css", "http://d.test", "//e.test"]

@@ -5,7 +5,9 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 GALLERY = sorted(ROOT.glob("docs/gallery/[0-9]*.md"))
 PAGES = [
-    *(ROOT / name for name in ("README.md", "CONTRIBUTING.md") if (ROOT / name).exists()),
+    ROOT / "README.md",
+    ROOT / "CONTRIBUTING.md",
+    ROOT / "strategies/README.md",
     *sorted(ROOT.glob("docs/**/*.md")),
     *sorted(ROOT.glob("research/**/README.md")),
 ]

@@ -27,10 +27,10 @@ def fill(page: Path, shown: list[Shown]) -> None:
 
 
 def png(figure: Figure) -> bytes:
-    """A figure in 64 colours, which takes a third of the space."""
+    """A figure in 256 colours, which takes under half of the space."""
     full, small = io.BytesIO(), io.BytesIO()
     figure.savefig(full, format="png", dpi=100)
-    Image.open(full).convert("RGB").quantize(64, Image.Quantize.MAXCOVERAGE).save(small, "png", optimize=True)
+    Image.open(full).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(small, "png")
     return small.getvalue()
 
 

@@ -50,3 +50,9 @@ def replaced(text: str, edits: list[tuple[tuple[int, int], str]]) -> str:
     for (start, end), new in sorted(edits, reverse=True):
         text = text[:start] + new + text[end:]
     return text
+
+
+def outside_requests(text: str) -> list[str]:
+    """The addresses that a browser would fetch on opening this HTML or CSS. Links to click are not."""
+    loads = r"""(?:<[^>]*\s(?:src|srcset|data|poster)=|<link\b[^>]*\shref=|url\(|@import\s)\s*["']?"""
+    return re.findall(loads + r"""((?:https?:)?//[^\s"')>]+)""", text)
