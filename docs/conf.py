@@ -7,7 +7,6 @@ version = quantml.__version__
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinx_copybutton"]
 
 myst_heading_anchors = 4
-smartquotes = False
 
 default_role = "literal"  # docstrings mark code with single backticks, as Markdown does
 autodoc_typehints = "none"

@@ -34,7 +34,7 @@ RETURNED = {
         "features.statistics.Resampler",
     ),
     "Screens and asset pricing": ("metrics.screening.Screen", "metrics.sorts.Sort"),
-    "Studies": ("walkforward.api.WalkForward", "walkforward.api.QuantileWalkForward"),
+    "Studies": ("walkforward.api.WalkForward",),
     "Portfolios": ("portfolio.result.Backtest",),
     "Results": (
         "results.plots.ResultPlots",
@@ -55,20 +55,21 @@ NOT_CONSTRUCTED = {"Feature", "Target", "Result", "HorizonResults", "Vintage", "
 # What scikit-learn defines for every estimator and splitter is documented there.
 SCIKIT_LEARN = {
     *("fit", "predict", "predict_proba", "decision_function", "score", "transform"),
-    *("get_feature_names_out", "split", "get_n_splits"),
+    *("get_feature_names_out", "split", "get_n_splits", "get_support", "n_features_in_", "feature_names_in_"),
 }
-# Methods that one part of the package calls on another, by the class that introduces them.
+# Methods that one part of the package calls on another, by the class that introduces them. Others say so
+# in their docstrings.
 INTERNAL = {
-    "Rule": {"sized", "start", "by_asset"},
+    "Rule": {"sized", "start", "by_asset", "reads", "earlier_decisions", "is_relative", "has_mixes"},
     "DateSplitter": {"fold", "folds", "tests"},
     "Average": {"combine", "discounted_weights"},
-    "Data": {"source", "sharing"},
-    "Target": {"at", "outcome"},
+    "Spec": {"release", "estimators", "vintage_models", "fitted_models", "given", "sources"},
+    "Target": {"at", "outcome", "nodes", "returns", "decisions", "is_timed_by_releases", "is_cumulative"},
     "Result": {"with_history"},
     "Interactions": {"expand"},
     "Search": {"estimator_for"},
     "Run": {"forecasts_on", "fit_on", "forecaster_on"},
-    "Backtest": {"with_capital"},
+    "Backtest": {"target_rows", "target_axes"},
     "Covariance": {"estimate"},
     **{name: {"check", "fit", "forecast", "path"} for name in ("Bridge", "DynamicFactor", "VAR")},
 }
@@ -93,13 +94,13 @@ def members(cls: type) -> dict[str, object]:
     if hasattr(cls, "get_params") or hasattr(cls, "get_n_splits"):
         hidden |= SCIKIT_LEARN
     names = [name for base in own for name in vars(base) if name[0] != "_" and name not in hidden]
-    return {name: getattr(cls, name) for name in names if _is_ours(getattr(cls, name, None))}
+    return {name: getattr(cls, name) for name in names if _is_public(getattr(cls, name, None))}
 
 
-def _is_ours(member: object) -> bool:
-    if isinstance(member, property | functools.cached_property):
-        return True
-    return inspect.isroutine(member) and member.__module__.startswith("quantml")
+def _is_public(member: object) -> bool:
+    is_method = callable(member) and inspect.isroutine(member) and member.__module__.startswith("quantml")
+    is_property = isinstance(member, property | functools.cached_property)
+    return (is_method or is_property) and "package's own use" not in " ".join((member.__doc__ or "").split())
 
 
 def callables() -> Iterator[tuple[str, Callable]]:
