@@ -186,7 +186,8 @@ def _stopped_returns(study: Spec, dataset: Dataset) -> list[str]:
     ends = (dataset.outcome.ends[rows] for rows in slices(len(grid)))
     last = max(own.max(initial=0, where=own < periods.NEVER) for own in ends)
     gaps = market.gaps.take(market.gaps.kind != Break.DELISTING)
-    is_sampled = np.bincount(grid.positions_in(node.entities), minlength=len(market.returns)) > 0
+    is_sampled = np.zeros(len(market.returns), bool)
+    is_sampled[grid.positions_in(node.entities)] = True
     began = market.ends[gaps.start]
     counts = np.bincount(
         gaps.kind[is_sampled[gaps.asset] & (began > grid.days[0]) & (began <= last)], None, 3

@@ -108,8 +108,9 @@ def index_days(index: pd.Index, what: str) -> Days:
 
 
 def at_period_starts(days: Days, freq: str) -> bool:
-    """Return whether months, quarters or years are named by their first day or first trading day."""
-    return freq[0] in "MQY" and bool((days - periods.start_of(days, freq) < 4).all())
+    """Return whether periods are named by their first day or first trading day."""
+    slack = 4 if freq[0] in "MQY" else 2 if freq == "W-SUN" else 0
+    return slack > 0 and bool((days - periods.start_of(days, freq) < slack).all())
 
 
 def is_thin(days: Days, counts: Days) -> Mask:

@@ -14,9 +14,8 @@ from quantml.metrics import classes, events
 from quantml.metrics.amounts import variance
 from quantml.metrics.overlap import is_flat, newey_west_t
 from quantml.metrics.ranks import balance, centred_ranks, correlation, denoise, rounding_error
-from quantml.metrics.rows import SharedRows, date_edges, mean, ratio
+from quantml.metrics.rows import BLOCK, SharedRows, date_edges, mean, ratio
 
-_MOST_HELD = 2**21  # rows
 _DIRECTION = ["hit_rate", "false_alarm_rate", "directional_accuracy", "always_up"]
 _RANKING = ["auc", "auc_ovo", "rank_ic", "rank_ic_t"]
 _COLUMNS = {
@@ -187,8 +186,8 @@ def _outcome_summary(rows: SharedRows) -> tuple[Floats, float, float]:
 
 
 def _direction_scores(rows: SharedRows, forecast: _Forecast, cutoff: float) -> dict[str, float]:
-    """Of very many rows, only the events' forecasts are held. The others are read again, block by block."""
-    blocks = list(forecast.blocks(rows)) if rows.count <= _MOST_HELD else None
+    """Of several blocks of rows, only the events' forecasts are held. The others are read again."""
+    blocks = list(forecast.blocks(rows)) if rows.count <= BLOCK else None
     store, count = np.empty(rows.count), 0  # its unwritten pages take no memory
     for event, values in blocks or forecast.blocks(rows):
         start, count = count, count + int(np.count_nonzero(event))

@@ -20,7 +20,7 @@ from quantml.portfolio.market_data import Exits, MarketData
 from quantml.portfolio.plan import FixedTargets, Path, Plan, Schedule
 from quantml.portfolio.result import Backtest
 from quantml.portfolio.simulator import Simulator
-from quantml.portfolio.tables import by_columns, closing_days
+from quantml.portfolio.tables import by_columns, closing_days, table_freq
 from quantml.portfolio.weights import Weights
 from quantml.tracebacks import entry_point
 
@@ -306,7 +306,7 @@ def _schedule(value: float | Table, what: str, unit: float, closes: Days, assets
         if what != "volume":  # A rate applies from its date and stays in force; no volume is no trade.
             frame = frame.ffill()
         elif len(frame) > 1:  # A month's volume is known only at the month's end.
-            known_at = closing_days(known_at, periods.index_freq(frame.index), closes)[0]
+            known_at = closing_days(known_at, table_freq(frame.index), closes)[0]
         rows = np.searchsorted(known_at, closes, side="right")
         values = by_columns(frame, assets) if value.ndim == 2 else frame.to_numpy()
         values = np.vstack([np.full(values.shape[1], np.nan), values])  # row 0: nothing is known yet

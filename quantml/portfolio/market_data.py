@@ -20,7 +20,7 @@ from quantml.features.opens import from_ratios
 from quantml.inputs.labels import at_period_starts
 from quantml.inputs.tables import Dated, by_entity, dated
 from quantml.inputs.values import Table
-from quantml.portfolio.tables import by_columns, closing_days, require_returns
+from quantml.portfolio.tables import by_columns, closing_days, require_returns, table_freq
 
 Exits: TypeAlias = pd.Series | Mapping[object, object]
 TRADING = -1  # the state of an asset that is in no spell
@@ -89,7 +89,7 @@ class MarketData:
         table = dated(returns, what)
         require_returns(table, what)
         if len(table.days) > 1 or isinstance(table.frame.index, pd.PeriodIndex):
-            freq = periods.index_freq(table.frame.index, what)
+            freq = table_freq(table.frame.index, what)
         else:
             freq = periods.infer_freq(np.append(nearby, table.days), what)
         table = _every_period(table, freq, what)

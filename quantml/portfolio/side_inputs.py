@@ -25,7 +25,7 @@ from quantml.features.traded import Markets, Traded, returns_node
 from quantml.inputs.tables import Dated, dated
 from quantml.inputs.values import Table
 from quantml.portfolio.market_data import MarketData
-from quantml.portfolio.tables import closing_days, require_returns
+from quantml.portfolio.tables import closing_days, require_returns, table_freq
 
 Input: TypeAlias = Feature | Table
 
@@ -124,7 +124,7 @@ def side_input(source: Input | SideInput, what: str, days: Days) -> SideInput:
 def _latest(table: Dated, days: Days) -> pd.DataFrame:
     """Each column's latest value on each day, by the rule for features: never a later or a stale one."""
     frame = table.frame
-    freq = periods.index_freq(frame.index) if len(frame) > 1 else None
+    freq = table_freq(frame.index) if len(frame) > 1 else None
     known_at, days = closing_days(table.days, freq or "D", days)
     values, columns = frame.to_numpy().T, pd.RangeIndex(frame.shape[1])
     column, row = np.nonzero(~np.isnan(values))

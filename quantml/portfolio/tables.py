@@ -40,6 +40,12 @@ def by_columns(frame: pd.DataFrame, assets: pd.Index) -> Floats:
     )
 
 
+def table_freq(index: pd.Index, what: str = "dates") -> str:
+    """Return the frequency of a table of market data, in which a Monday starts its week."""
+    freq = periods.index_freq(index, what)
+    return "W-SUN" if freq == "W-MON" and not isinstance(index, pd.PeriodIndex) else freq
+
+
 def closing_days(dates: Days, freq: str, decided_at: Days) -> tuple[Days, Days]:
     """Return the days on which rows with these dates are complete, and the decisions on the same clock.
 

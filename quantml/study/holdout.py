@@ -13,6 +13,7 @@ from quantml.data import Data
 from quantml.errors import InputError
 from quantml.inputs.values import Table
 from quantml.metrics.regimes import first_day
+from quantml.portfolio.tables import table_freq
 from quantml.records import journal, recorder
 from quantml.records.journal import Record
 from quantml.records.runs import with_aliases
@@ -105,7 +106,7 @@ class Holdout:
             raise InputError(f"holdout={self.date} is after the end of the data. Give an earlier date.")
         if study.portfolio is None or not isinstance(returns := study.portfolio.returns, Table):
             return study
-        ends = periods.end_of(periods.to_days(returns.index), periods.index_freq(returns.index, "returns"))
+        ends = periods.end_of(periods.to_days(returns.index), table_freq(returns.index, "returns"))
         cut = replace(study, portfolio=replace(study.portfolio, returns=returns[ends < self.day]))
         object.__setattr__(cut, "origin", study.origin)
         return cut

@@ -1,4 +1,4 @@
-"""Hand-worked tables for `qm.backtest`."""
+"""Hand-worked tables for `backtest`."""
 
 import pickle
 
@@ -8,7 +8,7 @@ import pytest
 from numpy import nan
 from pytest import approx
 
-from quantml import backtest
+from quantml import Portfolio, backtest, sizing
 from quantml.errors import InputError
 from quantml.portfolio import Cash
 
@@ -277,3 +277,24 @@ def test_the_index_members_of_the_time_earn_less_than_the_survivors(reference):
     assert yearly(members, 0) == approx(0.1001, abs=2e-4)
     assert yearly(members, "hold") == approx(0.1001, abs=1e-3)  # frozen money sits out for a few months
     assert yearly(returns.notna() & members.iloc[-1], "hold") == approx(0.1344, abs=2e-4)
+
+
+@pytest.mark.parametrize("fill", ["same_close", "next_close"])
+@pytest.mark.parametrize("weekday", [0, 4, 6])
+def test_weekly_returns_dated_on_monday_are_those_of_the_week_that_follows(fill, weekday):
+    mondays = pd.date_range("2024-01-08", periods=6, freq="7D")
+    returns = pd.Series(np.arange(1, 7) / 100, mondays)
+    weights = pd.Series([1.0, 0.0], mondays[:2] + pd.Timedelta(days=weekday))
+    earned = backtest(weights, returns, fill=fill).returns
+    week = 1 if fill == "same_close" else 2
+    assert earned[earned != 0].to_dict() == {mondays[week]: pytest.approx(returns.iloc[week])}
+
+
+def test_a_weekly_side_input_dated_on_monday_is_not_seen_during_its_week():
+    days, mondays = (
+        pd.bdate_range("2024-01-08", periods=20),
+        pd.date_range("2024-01-08", periods=4, freq="7D"),
+    )
+    rule = sizing.Policy(lambda _, book: book.level, level=pd.Series([0.1, 0.2, 0.3, 0.4], mondays))
+    weights = Portfolio(pd.Series(0.0, days), rule).weights(pd.Series(1.0, days[[7, 12]]))
+    assert weights.tolist() == [0.1, 0.2]
