@@ -6,7 +6,7 @@ import dataclasses
 import os
 import re
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from copy import copy
 from functools import partial
@@ -278,8 +278,8 @@ class Data:
         Parameters
         ----------
         **settings
-            `assets`, `periods`, `freq`, `start`, `features`, `strength`, `volatility`, `delistings` and
-            `seed`.
+            `assets`, `periods`, `freq`, `start`, `features`, `strength`, `volatility`, `delistings`,
+            `bars` and `seed`.
         """
         return self._with(_simulated=sim.simulate(**settings))
 
@@ -380,11 +380,20 @@ class Data:
     def _source(self, name: str, exits: Facts | None = None) -> Source:
         facts, made = self._facts(name), {} if self._made is None else self._made
         if (key := (name, facts, exits, self._cut, id(self._lens))) not in made:
-            opens = partial(_read_opens, self._store, name) if name.endswith("/returns") else None
+            opens = (
+                self._opens(name.removesuffix("returns") + "open_ratio")
+                if name.endswith("/returns")
+                else None
+            )
             made[key] = Source(
                 (), name, facts, self._cut, self._lens, exits=exits, store=self.path, read_opens=opens
             )
         return made[key]
+
+    def _opens(self, name: str) -> Callable[[], Facts | None]:
+        if self._simulated and name.startswith("sim/"):
+            return partial({name: self._simulated.get(name)}.get, name)
+        return partial(_read_opens, self._store, name)
 
     def _facts(self, name: str) -> Facts:
         if not isinstance(name, str):
@@ -432,9 +441,10 @@ class Data:
         return UnknownNameError(f"{name!r} is not in the store {self.path}.{near} {remedy}")
 
 
-def _read_opens(store: Store, returns: str) -> Facts | None:
-    name = returns.removesuffix("returns") + "open_ratio"
-    return store.read(name) if name in store else None
+def _read_opens(store: Store, name: str) -> Facts | None:
+    if name in store:
+        return store.read(name)
+    return _built_in(name) if name in built_in.NAMES else None
 
 
 def _built_in(name: str) -> Facts:

@@ -44,5 +44,5 @@ def test_a_split_moves_no_feature_and_a_study_runs_without_a_vwap():
     model, target = {"ridge": qm.model("ridge", "regression")}, qm.forward_return(data["split/returns"])
     forecasts = qm.Study(features, target, model, days, days[[100]]).run().forecasts
     assert forecasts["ridge"].notna().all()
-    with pytest.raises(InputError, match="no sim/open_ratio"):
-        qm.library.alpha158(data, "sim")
+    with pytest.raises(InputError, match="no sample/returns"):
+        qm.library.alpha158(data, "sample")

@@ -18,7 +18,7 @@ def next_month_ic(market, field):
 
 
 def test_the_listed_names_are_the_ones_simulated():
-    assert set(sim.simulate(assets=5)) == {name for name in sim.NAMES if "daily" not in name}
+    assert set(sim.simulate(assets=5, bars=True)) == {name for name in sim.NAMES if "daily" not in name}
     assert all(len(sim.builtin(name)) for name in sim.NAMES)
     with pytest.raises(UnknownNameError, match="sim/returns"):
         sim.builtin("sim/return")
@@ -26,7 +26,7 @@ def test_the_listed_names_are_the_ones_simulated():
 
 @pytest.mark.parametrize(("freq", "count"), [("M", 120), ("D", 700)])
 def test_every_table_is_well_formed_simulated_and_over_before_2026(freq, count):
-    for name, facts in sim.simulate(assets=40, periods=count, freq=freq).items():
+    for name, facts in sim.simulate(assets=40, periods=count, freq=freq, bars=True).items():
         ids = None if facts.entities is None else facts.entities[facts.entity]
         checked = build.from_columns(
             name, facts.freq, facts.period, facts.known_at, facts.value, facts.info, ids
@@ -34,6 +34,17 @@ def test_every_table_is_well_formed_simulated_and_over_before_2026(freq, count):
         pd.testing.assert_frame_equal(facts.to_frame(), checked.to_frame())
         assert facts.info.simulated
         assert facts.known_at.max() <= periods.to_day("2025-12-31")
+
+
+def test_bars_hold_their_open_and_close_and_the_night_says_nothing_of_the_day():
+    returns, opens, high, low = (
+        sim.builtin(f"sim/daily/{name}").value
+        for name in ("returns", "open_ratio", "high_ratio", "low_ratio")
+    )
+    assert (low <= np.minimum(opens, 1)).all() and (high >= np.maximum(opens, 1)).all()
+    night = (1 + returns) * opens - 1
+    assert night.var() / returns.var() == pytest.approx(0.25, abs=0.01)
+    assert abs(np.corrcoef(night, 1 / opens)[0, 1]) < 0.015
 
 
 def test_a_seed_fixes_the_market_whatever_the_number_of_features():

@@ -15,6 +15,7 @@ _FEATURES = 5
 _FIELDS = (
     *("returns", "delisting", "price", "cap", "volume", "market", "bill", "index", "sector", "exchange"),
     *("default", "assets", "debt", "book_equity", "earnings", "macro", "signal"),
+    *("open_ratio", "high_ratio", "low_ratio", "dollar_volume"),
     *(f"x{number + 1}" for number in range(_FEATURES)),
 )
 _MARKETS: dict[str, dict[str, Any]] = {
@@ -41,6 +42,7 @@ def simulate(
     *,
     volatility: float = 0.3,
     delistings: bool = True,
+    bars: bool = False,
 ) -> dict[str, Facts]:
     """A market of `assets` live firms over `periods` months ("M") or weekdays ("D"), as facts by name.
 
@@ -49,6 +51,7 @@ def simulate(
     (x1 + x2 + x3) / sqrt(3), and `strength` is its correlation with the next month's firm-specific log
     return, whose yearly deviation is about `volatility`. The macro series has about twice that correlation
     with the market. At `strength=0` every firm's expected return over bills is the same, at all times.
+    With `bars` there are opens, highs, lows and dollar volume too.
 
     >>> market = simulate(assets=20, periods=24, seed=1)
     >>> len(market["sim/returns"])
@@ -61,13 +64,13 @@ def simulate(
         if not isinstance(number, Real) or not 0 <= float(number) <= most:
             raise InputError(f"{argument} must be a number from 0 to {most}, not {number!r}.")
     clock = calendar(start, periods, freq)
-    if assets * (4 * periods + (features + 12) * len(clock.months)) > MAX_VALUES:
+    if assets * ((8 if bars else 4) * periods + (features + 12) * len(clock.months)) > MAX_VALUES:
         raise InputError(f"That market has over {MAX_VALUES:,} values. Ask for fewer assets or periods.")
     world = World(clock, assets, seed, delistings, exits=f"{prefix}/delisting" if delistings else None)
     traits, signal = economy.characteristics(world, features)
     macro, outlook = economy.macro(world)
     slow = traits | macro | economy.filings(world) | economy.states(world)
-    tables = trading.tables(world, signal, outlook, strength, volatility) | slow
+    tables = trading.tables(world, signal, outlook, strength, volatility, bars) | slow
     return {f"{prefix}/{field}": facts.until(int(clock.closes[-1])) for field, facts in tables.items()}
 
 
@@ -80,4 +83,4 @@ def builtin(name: str) -> Facts:
 
 @cache
 def _market(prefix: str) -> dict[str, Facts]:
-    return simulate(prefix=prefix, **_MARKETS[prefix])
+    return simulate(prefix=prefix, bars=True, **_MARKETS[prefix])

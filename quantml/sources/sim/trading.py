@@ -14,11 +14,12 @@ from quantml.sources.sim.world import World, simulated
 _PREMIUM, _MARKET_RISK, _SECTOR_RISK = 0.005, 0.045, 0.02  # a month
 _DEFAULT_RETURN, _MERGER_RETURN = -0.6, 0.2  # on average
 _SPLIT_PRICE = 120
+_NIGHT = 0.25  # the share of a day's variance that comes before the open
 _CLOSES_A_MONTH = {"M": 1.0, "D": 21.75}
 
 
 def tables(
-    world: World, signal: Floats, macro: Floats, strength: float, volatility: float
+    world: World, signal: Floats, macro: Floats, strength: float, volatility: float, has_bars: bool
 ) -> dict[str, Facts]:
     """Every table that has the market's own frequency, and the index."""
     clock = world.clock
@@ -35,6 +36,7 @@ def tables(
     bill = 0.002 * np.exp(0.6 * world.slow("bill", 1)[0][clock.month_of]) / _CLOSES_A_MONTH[clock.freq]
     growth = _log_returns(world, signal, macro, strength, volatility)
     growth += np.log1p(bill)
+    ratios = _bars(world, growth) if has_bars else {}
     exits = _delist(world, growth)
     returns = np.expm1(growth)
     price, cap = _price_and_cap(world, growth)
@@ -42,15 +44,25 @@ def tables(
     market = cap.sum(axis=0) / opening_cap.sum(axis=0) - 1
     index = _index(world, opening_cap[:, np.append(0, clock.last_close[:-1] + 1)])
     del opening_cap
-    return exits | {
-        "returns": panel(returns, "total return, with delisting returns", kind="returns", exits=world.exits),
-        "price": panel(price, "raw price, which halves at a split", kind="price"),
-        "cap": panel(cap, "market cap, $ millions"),
-        "volume": panel(_volume(world, price, cap), "shares traded"),
-        "market": series(market, "cap-weighted market return"),
-        "bill": series(bill, "return on bills"),
-        "index": index,
-    }
+    volume = _volume(world, price, cap)
+    bars = {f"{name}_ratio": panel(ratio, f"{name} over the close") for name, ratio in ratios.items()}
+    if has_bars:
+        bars["dollar_volume"] = panel(volume * price, "value traded, $")
+    return (
+        exits
+        | bars
+        | {
+            "returns": panel(
+                returns, "total return, with delisting returns", kind="returns", exits=world.exits
+            ),
+            "price": panel(price, "raw price, which halves at a split", kind="price"),
+            "cap": panel(cap, "market cap, $ millions"),
+            "volume": panel(volume, "shares traded"),
+            "market": series(market, "cap-weighted market return"),
+            "bill": series(bill, "return on bills"),
+            "index": index,
+        }
+    )
 
 
 def _log_returns(world: World, signal: Floats, macro: Floats, strength: float, volatility: float) -> Floats:
@@ -72,6 +84,15 @@ def _log_returns(world: World, signal: Floats, macro: Floats, strength: float, v
     logs += market_risk * random.standard_normal(len(month_of))
     logs += random.normal(0, _SECTOR_RISK * np.sqrt(share), (SECTORS, len(month_of)))[sectors(world)]
     return logs
+
+
+def _bars(world: World, logs: Floats) -> dict[str, Floats]:
+    """The open, high and low over the close: points on a Brownian bridge from the close before."""
+    random, risk = world.random("bars"), logs.std(axis=1, keepdims=True)
+    night = _NIGHT * _CLOSES_A_MONTH[world.clock.freq] / _CLOSES_A_MONTH["D"]
+    opens = (night - 1) * logs + np.sqrt(night * (1 - night)) * risk * random.standard_normal(logs.shape)
+    up, down = np.sqrt(opens**2 + 2 * (1 - night) * risk**2 * random.exponential(size=(2, *logs.shape)))
+    return {"open": np.exp(opens), "high": np.exp((opens + up) / 2), "low": np.exp((opens - down) / 2)}
 
 
 def _delist(world: World, logs: Floats) -> dict[str, Facts]:
