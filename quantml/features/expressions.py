@@ -10,9 +10,11 @@
 from quantml.features.current import Latest, current, has_fresh_data, members, read, read_matrix, read_one
 from quantml.features.history import has_own_rows, in_universes
 from quantml.features.nodes import (
+    PICKED,
     Lens,
     Node,
     Source,
+    entities_among,
     is_leaf,
     reduce,
     require_vintage,
@@ -24,10 +26,12 @@ from quantml.features.operators import Lag, reach_of
 from quantml.features.vintages import epochs, has_tails, latest, latest_from_tails
 
 __all__ = [
+    "PICKED",
     "Latest",
     "Lens",
     "Node",
     "Source",
+    "entities_among",
     "epochs",
     "has_fresh_data",
     "has_own_rows",

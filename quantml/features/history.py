@@ -4,6 +4,7 @@
 2. Anything else, such as a rank, becomes a table of facts of its own: its *history*. That has the frequency
    of its fastest input. An entity's value for a period is the expression as it stood on the day that the
    period was first published, in that day's universe. It is never revised.
+3. Its rows and dates are cheap to find. Values are computed only for the rows that are read.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from quantml.clock.calendar import WEEKDAYS
 from quantml.clock.periods import NEVER, Days, Floats
 from quantml.facts.table import Facts, Info, blocks
 from quantml.facts.timeline import Timeline
-from quantml.facts.vintage import full_axis
+from quantml.facts.vintage import distinct_days, full_axis, positions
 from quantml.features.current import (
     CrossSection,
     Latest,
@@ -39,6 +40,7 @@ from quantml.features.operators import FILLNA, Fill, Pointwise
 from quantml.inputs.labels import entity_positions
 
 _TIMELINES: WeakValueDictionary[bytes, Timeline] = WeakValueDictionary()  # equal histories share one
+_OUTLINES: WeakValueDictionary[bytes, Timeline] = WeakValueDictionary()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,18 +105,29 @@ class History(Leaf):
 
     @cached_property
     def timeline(self) -> Timeline:
-        return _TIMELINES.get(self.key) or _TIMELINES.setdefault(self.key, self._first_seen())
+        return _TIMELINES.get(self.key) or _TIMELINES.setdefault(self.key, self._computed(self.outline))
+
+    @cached_property
+    def outline(self) -> Timeline:
+        return _OUTLINES.get(self.key) or _OUTLINES.setdefault(self.key, self._first_seen())
+
+    def with_values(self, part: Timeline) -> Timeline:
+        return self.timeline if part is self.outline else self._computed(part)
+
+    def _computed(self, part: Timeline) -> Timeline:
+        facts, within = part.facts, self.inputs[0]
+        assert isinstance(within, Within)
+        if not len(facts):
+            return part
+        days = distinct_days(facts.known_at)
+        value = within.table(days)[facts.entity, positions(days, facts.known_at)]
+        value[np.isnan(value)] = np.inf
+        return Timeline(replace(facts, value=value), part.view)
 
     def _first_seen(self) -> Timeline:
         days, reach = self._releases()
         is_new = reach > -NEVER
         is_new[:, 1:] &= reach[:, 1:] > reach[:, :-1]
-        has_news = is_new.any(axis=0)
-        days, reach, is_new = days[has_news], reach[:, has_news], is_new[:, has_news]
-        within = self.inputs[0]
-        assert isinstance(within, Within)
-        value = within.table(days)[is_new] if len(days) else np.empty(0)
-        value[np.isnan(value)] = np.inf
         entity = np.arange(len(reach), dtype=np.int32).repeat(is_new.sum(axis=1))
         period, known_at = reach[is_new], np.broadcast_to(days, is_new.shape)[is_new]
         known_at = period if np.array_equal(period, known_at) else known_at
@@ -123,7 +136,9 @@ class History(Leaf):
         alike = [source for source in tables if (source.entities is None) == (self.entities is None)]
         info = alike[0].stored.info if alike else Info()
         info = Info("price" if info.kind in ("price", "returns") else "series", extra=info.extra)
-        facts = Facts(self.freq, self.entities, entity, period, known_at, value, info)
+        facts = Facts(
+            self.freq, self.entities, entity, period, known_at, np.broadcast_to(np.inf, len(entity)), info
+        )
         return Timeline(facts, tables[0].view if tables else None)
 
     def _releases(self) -> tuple[Days, Days]:

@@ -75,7 +75,7 @@ class Lines:
             timeline = self._timelines[leaf.key]
             rows = timeline.rewriting
             if self._resamples:
-                shared.append(leaf.timeline.surprises)
+                shared.append(leaf.outline.surprises)
             if leaf.entities is None or self.grid.entities is None:
                 shared.append(timeline.facts.known_at[rows])
             elif len(rows):

@@ -28,6 +28,7 @@ from quantml.inputs.labels import entity_positions
 
 T = TypeVar("T")
 Lens = Callable[[str, Facts], Facts]
+PICKED = "picked"  # a key of `Info.extra`: the name of a pick, whose lens is given that of its panel
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -178,10 +179,19 @@ class Leaf(Node):
     def timeline(self) -> Timeline:
         raise NotImplementedError
 
+    @property
+    def outline(self) -> Timeline:
+        """The timeline, if need be without its values, for questions about its rows and dates."""
+        return self.timeline
+
+    def with_values(self, part: Timeline) -> Timeline:
+        """The outline, or some of its rows, with their values."""
+        return part
+
     @cached_property
     def quotes(self) -> Quotes:
         """The days on which the entities are quoted."""
-        return Quotes(self.timeline.facts)
+        return Quotes(self.outline.facts)
 
     @cached_property
     def lookback(self) -> int:
@@ -200,7 +210,7 @@ class Leaf(Node):
         return replace(block, values=self.decoded(block.values))
 
     def reach(self, days: Days, idle: bool, *inputs: Days) -> Days:
-        return self.timeline.reach(days, idle=idle)
+        return self.outline.reach(days, idle=idle)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -344,6 +354,13 @@ def reduce(root: Node, visit: Callable[..., T], stop: Callable[[Node], bool] = l
 def sources(*roots: Node) -> list[Source]:
     """The facts that these expressions read."""
     return [node for node in walk(*roots) if isinstance(node, Source)]
+
+
+def entities_among(facts: Facts, entities: pd.Index | None) -> Days:
+    """Where each row's entity stands among these, or -1. A single series stands first."""
+    if facts.entities is None or entities is None:
+        return facts.entity
+    return entity_positions(entities, facts.entities)[facts.entity]
 
 
 def is_leaf(node: Node) -> bool:

@@ -14,10 +14,9 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.clock.periods import LAST_DAY, Floats
 from quantml.errors import InputError
-from quantml.facts.table import Facts
 from quantml.features import vintages
 from quantml.features.market import Market
-from quantml.features.nodes import Node, Source, sources
+from quantml.features.nodes import Node, Source, entities_among, sources
 from quantml.inputs.labels import entity_positions
 
 _CASH_VOLATILITY = 0.02  # a year
@@ -94,28 +93,19 @@ def _ratios(node: Node, ends: np.ndarray, day: int) -> Floats:
         rows = entity_positions(opens.entities, ids)
         ratios = np.where(rows[:, None] < 0, np.nan, ratios[rows])
     exits = node.exits
-    if exits is not None and exits.entities is not None and node.entities is not None:
+    if exits is not None and (exits.entities is None) == (node.entities is None):
         exits = exits.take(exits.in_force(day))
-        asset, last = (
-            entity_positions(node.entities, exits.entities)[exits.entity],
-            periods.end_of(exits.period, node.freq),
-        )
+        asset, last = entities_among(exits, node.entities), periods.end_of(exits.period, node.freq)
         ours = (asset >= 0) & np.isin(last, ends)
         left = np.where(exits.value > -1, 1 + exits.value, np.nan)
         if node.lens is not None:  # which may have taken the loss out of the returns again
-            seen, stored = (_growth(facts, exits, last) for facts in (node.facts, node.stored))
+            seen, stored = (
+                1 + facts.lookup(entities_among(exits, facts.entities), last, LAST_DAY)
+                for facts in (node.facts, node.stored)
+            )
             left *= seen / np.where(stored > 0, stored, np.nan)
         ratios[asset[ours], np.searchsorted(ends, last[ours])] /= left[ours]
     return ratios
-
-
-def _growth(returns: Facts, exits: Facts, last: np.ndarray) -> Floats:
-    """One plus the return of each delisting's entity, in its last period."""
-    assert returns.entities is not None
-    assert exits.entities is not None
-    return 1 + returns.lookup(
-        entity_positions(returns.entities, exits.entities)[exits.entity], last, LAST_DAY
-    )
 
 
 def accrued(market: Market, what: str) -> Floats:

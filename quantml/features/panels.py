@@ -17,7 +17,7 @@ from quantml.features import cross_section
 from quantml.features.current import CrossSection, Latest, Reading, current, pace_of, read_one, with_latest
 from quantml.features.grid import Grid
 from quantml.features.history import Within, operand
-from quantml.features.nodes import Node, Source, reduce, sources, with_inputs
+from quantml.features.nodes import PICKED, Node, Source, entities_among, reduce, sources, with_inputs
 from quantml.inputs.labels import entity_positions
 
 Id = str | int
@@ -235,12 +235,15 @@ def _picked_source(source: Source, ids: Id | tuple[Id, ...]) -> Source | None:
     if (found < 0).all():
         return None
     facts, exits = source.stored.of_entities(np.unique(found[found >= 0])), source.exits
+    name, extra = _picked_name(source.name, ids), dict(facts.info.extra)
     if not isinstance(ids, tuple):  # what is noted by entity, such as its calendar, is now the series' own
-        extra = facts.info.extra
-        own = {key.removesuffix(str(ids)): value for key, value in extra.items() if key.endswith(f":{ids}")}
-        facts, exits = replace(facts, entities=None, info=replace(facts.info, extra={**extra, **own})), None
-    name, panel = _picked_name(source.name, ids), source.panel or source.name
-    return replace(source, name=name, stored=facts, exits=exits, panel=panel)
+        extra |= {key.removesuffix(str(ids)): extra[key] for key in extra if key.endswith(f":{ids}")}
+        facts = replace(facts, entities=None)
+        if exits is not None:
+            own = exits.select(entities_among(exits, _index(ids)) == 0)
+            exits = replace(own, entities=None, entity=np.zeros_like(own.entity)) if len(own) else None
+    facts = replace(facts, info=replace(facts.info, extra=extra | {PICKED: name}))
+    return replace(source, name=name, stored=facts, exits=exits, panel=source.panel or source.name)
 
 
 def assemble(series: dict[object, Node]) -> Node:

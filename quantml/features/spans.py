@@ -29,25 +29,25 @@ def needed_facts(
     `own` has the positions in each leaf of the entities that are asked for.
     """
     tables = leaves(*roots)
-    if max(len(leaf.timeline.facts) for leaf in tables) < _FEWEST_FACTS:
+    if max(len(leaf.outline.facts) for leaf in tables) < _FEWEST_FACTS:
         return {leaf.key: leaf.timeline for leaf in tables}
     lookbacks = [NEVER if root.lookback is None else root.lookback for root in roots]
     start = _first_period(str(roots[0].freq), max(lookbacks), tables, own, oldest, days)
-    return {leaf.key: _between(leaf.timeline, start, int(days[-1])) for leaf in tables}
+    return {leaf.key: leaf.with_values(_between(leaf.outline, start, int(days[-1]))) for leaf in tables}
 
 
 def _first_period(
     freq: str, lookback: int, tables: list[Leaf], own: dict[bytes, Days], oldest: int, days: Days
 ) -> int:
     """A day before which no period is read."""
-    if lookback >= max(period_count(leaf.timeline) for leaf in tables):
+    if lookback >= max(period_count(leaf.outline) for leaf in tables):
         return -NEVER
     if freq != "D":
         return int(periods.period_end(periods.period_number(oldest, freq) - lookback - 1, freq)) + 1
-    if any(leaf.timeline.withdraws for leaf in tables):
+    if any(leaf.outline.withdraws for leaf in tables):
         return -NEVER
     margin = 2 * lookback + 10
-    earliest = min(leaf.timeline.span[0] for leaf in tables if len(leaf.timeline.facts))
+    earliest = min(leaf.outline.span[0] for leaf in tables if len(leaf.outline.facts))
     while 2 * margin < oldest - earliest:
         if _has_enough_days(lookback, tables, own, oldest - margin, oldest, days):
             return oldest - margin
@@ -67,7 +67,7 @@ def _has_enough_days(
     counted, (is_cut, is_read) = np.ones((width, oldest - start), bool), np.zeros((2, width), bool)
     has_panel = any(leaf.entities is not None for leaf in tables)
     for leaf in tables:
-        facts, entity = leaf.timeline.facts, own[leaf.key]
+        facts, entity = leaf.outline.facts, own[leaf.key]
         first, middle, stop = (_first_rows(facts, day)[entity] for day in (start, oldest, int(days[-1]) + 1))
         counts = np.where(entity >= 0, middle - first, 0)
         rows, row_entity = ranges(first, counts), np.arange(width).repeat(counts)

@@ -12,6 +12,7 @@ from quantml.clock.periods import LAST_DAY, NEVER, Days, Floats, Mask
 from quantml.errors import InputError
 from quantml.facts.gaps import longest_halt, open_joints, spanned_periods
 from quantml.facts.quotes import Quotes, is_many, named_calendars
+from quantml.facts.table import Facts
 from quantml.facts.vintage import Block, distinct_days, positions
 from quantml.features import vintages
 from quantml.features.current import Latest
@@ -19,7 +20,7 @@ from quantml.features.feature import node_of
 from quantml.features.grid import Grid
 from quantml.features.history import periodic
 from quantml.features.market import Market
-from quantml.features.nodes import Node, Source, is_leaf, sources, walk
+from quantml.features.nodes import Node, Source, entities_among, is_leaf, sources, walk
 from quantml.features.operators import vintage_within_reach
 from quantml.inputs.labels import entity_positions
 
@@ -221,24 +222,30 @@ class Traded:
         """Of each delisting: the asset's position, the end of its last period, and the day known."""
         node = self.node
         found: list[tuple[Days, ...]] = [(np.empty(0, np.int32),) * 3]
-        for source in sources(node):
-            if source.exits is not None and source.exits.entities is not None and node.entities is not None:
-                exits = source.exits.take(source.exits.in_force(LAST_DAY))
-                asset = entity_positions(node.entities, source.exits.entities)[exits.entity]
-                ours = asset >= 0
-                found.append(
-                    (asset[ours], periods.end_of(exits.period[ours], self.freq), exits.known_at[ours])
-                )
+
+        def is_alike(part: Node | Facts) -> bool:
+            return (part.entities is None) == (node.entities is None)
+
+        for part in filter(is_alike, walk(node, stop=lambda part: part.assembles or not is_alike(part))):
+            if isinstance(part, Source) and part.exits is not None and is_alike(part.exits):
+                exits = part.exits.take(part.exits.in_force(LAST_DAY))
+                found.append((entities_among(exits, node.entities), exits.period, exits.known_at))
+            elif part.assembles and node.entities is not None and part.entities is not None:
+                for place, series in zip(
+                    entity_positions(node.entities, part.entities), part.inputs, strict=True
+                ):
+                    first, *dates = Traded(series).exits
+                    found.append((first + place, *dates))
         asset, period, known_at = map(np.concatenate, zip(*found, strict=True))
-        return asset, period, known_at
+        return asset[asset >= 0], periods.end_of(period[asset >= 0], self.freq), known_at[asset >= 0]
 
     def is_delisted(self, asset: Days, period: Days, day: Days) -> Mask:
         """Whether each asset's return of `period` was known on `day` to be its last. All broadcast."""
         found = np.zeros(np.broadcast_shapes(asset.shape, period.shape), dtype=bool)
-        waiting = self.exits
+        waiting, width = self.exits, 1 if self.node.entities is None else len(self.node.entities)
         while len(waiting[0]):  # once for each time that an id can delist
             _, first = np.unique(waiting[0], return_index=True)
-            table = np.full((2, len(self.node.entities) + 1), NEVER, dtype=np.int32)  # type: ignore[arg-type]
+            table = np.full((2, width + 1), NEVER, dtype=np.int32)
             table[:, waiting[0][first]] = waiting[1][first], waiting[2][first]
             found |= (period == table[0][asset]) & (table[1][asset] <= day)
             waiting = tuple(np.delete(column, first) for column in waiting)  # type: ignore[assignment]

@@ -31,6 +31,7 @@ from quantml.features.grid import Grid
 from quantml.features.lines import Found, Lines, own_positions
 from quantml.features.nodes import Leaf, Node, Source, fold, is_leaf, leaves, reduce, sources, walk
 from quantml.features.operators import reach_of
+from quantml.features.running import with_running_totals
 from quantml.features.spans import period_count
 
 _CACHED_ROWS = 1 << 17  # rows whose intermediate arrays stay in the processor's cache
@@ -73,11 +74,11 @@ def epochs(roots: list[Node], days: Days, *, idle: bool = False, plain: bool = F
     two_sided = any(node.is_two_sided or (node.assembles and looks_across) for node in nodes)
     breaks = [days] if plain or (two_sided and idle) else []
     for leaf in leaves(*roots):
-        breaks.append(leaf.timeline.facts.known_at if two_sided else leaf.timeline.rewrites)
+        breaks.append(leaf.outline.facts.known_at if two_sided else leaf.outline.rewrites)
         if idle:
-            breaks.append(leaf.timeline.surprises)
+            breaks.append(leaf.outline.surprises)
         if looks_across and leaf.entities is not None:
-            breaks.append(leaf.timeline.stragglers)
+            breaks.append(leaf.outline.stragglers)
     starts = np.union1d(positions(days, np.concatenate(breaks)), [0, len(days)])
     return [slice(first, last) for first, last in pairwise(starts)]
 
@@ -161,13 +162,16 @@ def _computed(requests: list[Request], grid: Grid, plain: bool) -> Iterator[tupl
     """Groups of requests that can share their work, each with its values."""
     oldest = {column: oldest_fresh(root, grid.days, max_age) for root, max_age, column in requests}
     by_lines, by_epochs = defaultdict(list), defaultdict(list)
+    if not plain:
+        roots = with_running_totals([request.root for request in requests], grid.days)
+        requests = [request._replace(root=root) for request, root in zip(requests, roots, strict=True)]
     for request in requests:
         root = request.root
         if plain or not root.is_rowwise:
             starts = tuple(run.start for run in epochs([root], grid.days, plain=plain))
             by_epochs[starts].append(request)
             continue
-        rewritten = frozenset(leaf.key for leaf in leaves(root) if len(leaf.timeline.rewriting))
+        rewritten = frozenset(leaf.key for leaf in leaves(root) if len(leaf.outline.rewriting))
         if rewritten and _tails_pay(root, grid, oldest[request.column]):
             yield [request], _by_tails(root, grid, oldest[request.column])
         else:
@@ -253,7 +257,7 @@ def has_tails(root: Node) -> bool:
         return False
     tables = leaves(root)
     return max(_tail_length(root, leaf) for leaf in tables) <= max(
-        period_count(leaf.timeline) for leaf in tables
+        period_count(leaf.outline) for leaf in tables
     )
 
 

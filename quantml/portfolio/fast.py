@@ -4,6 +4,8 @@ Each holding period then starts from its own target, whatever came before, so ma
 side. They are taken in blocks that fit the processor's cache.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from quantml.clock.periods import Days, Floats
@@ -15,18 +17,50 @@ _NEAR_RUIN = 1e-9
 
 def fast_path(plan: Plan) -> Path | None:
     """Return the plan's path, or None if anything happens that needs the simulator."""
-    periods, assets = plan.returns.shape
-    frictions = (plan.borrow, plan.financing, plan.volume, plan.halted, plan.stop, plan.overnight)
+    frictions = (plan.borrow, plan.financing, plan.volume, plan.halted, plan.stop)
     if plan.buffer or any(item is not None for item in frictions) or len(plan.delistings.asset):
         return None
     if not isinstance(plan.targets, FixedTargets) or plan.ends_halt.any():
         return None
+    return _at_closes(plan) if plan.overnight is None else _at_opens(plan, plan.overnight)
+
+
+def _at_opens(plan: Plan, overnight: Floats) -> Path | None:
+    """Each open with a fill counts as one more close, and the two parts of its period are joined again."""
+    periods = len(plan.returns)
+    split = plan.fills[plan.fills < periods]
+    if not len(split):
+        return None
+    period = np.sort(np.append(np.arange(periods), split))  # of each part
+    night = split + np.arange(len(split))
+    returns, cash, earned = plan.returns[period], plan.cash[period], overnight[split]
+    returns[night] = earned
+    returns[night + 1] = (plan.returns[split] - earned) / (1 + earned)
+    cash[night + (plan.freq == "D")] = 0
+    # Nothing is held in the first night, so the plan of parts starts at its end.
+    cost = replace(plan.cost, rows=plan.cost.rows[period + 1])
+    parts = _at_closes(
+        replace(plan, returns=returns[1:], previous=returns[0], cash=cash[1:], fills=night, cost=cost)
+    )
+    if parts is None:
+        return None
+    path, gross = Path.empty(periods), np.append(cash[0], parts.gross)
+    last = np.searchsorted(period, np.arange(periods), side="right") - 1
+    path.gross[:], path.exposures[1:] = gross[last], parts.exposures[last]
+    path.gross[split] += gross[night] * (1 + gross[night + 1])
+    path.fees[split + 1], path.turnover[split + 1] = parts.fees[night], parts.turnover[night]
+    return path
+
+
+def _at_closes(plan: Plan) -> Path | None:
+    assert isinstance(plan.targets, FixedTargets)
+    periods, assets = plan.returns.shape
     path, held = Path.empty(periods), np.zeros(assets)
     lengths = np.diff(plan.fills, append=periods)
     step = max(1, _BLOCK // assets)
     for first in range(0, len(plan.fills), step):
         fills = plan.fills[first : first + step]
-        targets = np.array(plan.targets.block(first, first + step), order="C")
+        targets = np.array(plan.targets.block(first, first + len(fills)), order="C")
         if np.isnan(lowest := targets.min()):
             targets[np.isnan(targets)] = 0
             lowest = targets.min()

@@ -247,7 +247,7 @@ def test_the_covariance_of_ranks_among_sp500_members(reference):
         for name in ("close", "volume", "ret")
     )
     data.add("sp/close", close, kind="price")
-    data.add("sp/volume", volume, kind="price")
+    data.add("sp/volume", volume, kind="price", suspects="keep")
     spells = pd.read_csv(folder / "membership/sp500_spells.csv").set_axis(["entity", "start", "end"], axis=1)
     data.add("sp/members", spells, kind="membership")
     alpha = -data["sp/close"].rank().rolling(5).cov(data["sp/volume"].rank())

@@ -96,6 +96,8 @@ def test_features_read_together_on_a_few_dates_equal_each_in_its_own_vintage(see
     features = [a.rolling(2).mean() - b.lag(), (a.lag(2) * b).rolling(3).std(), b.rolling(2).quantile(0.5)]
     features += [STEPS[number][0](a) for number in rng.integers(13, size=2)]
     features += [b.diff().resample(SLOWER[freq]).mean().diff()] * (seed % 3 == 0)
+    features += [(2 * b).cumsum().rolling(3).max() - a.cummin()]
+    features += [x.rank().rolling(2).mean().rank().lag() for x in (a, b) if x.node.entities is not None]
     first = rng.integers(15, len(dates) - 3)
     grid = Grid.full(periods.to_days(dates[first : first + 3]), pd.Index(list("qwxyz")))
     for position, values in read([feature.node for feature in features], grid):
@@ -128,3 +130,8 @@ def test_only_what_is_needed_is_computed_and_only_once(cells):
     cells.clear()
     data["t/corrected"].rolling(20).mean().at(days)
     assert cells == [11_000]
+    for nested in (mean.rank().rolling(5).mean().rank().lag(2), data["t/x"].cumsum().rolling(5).max()):
+        cells.clear()
+        few = nested.at(days[700:703])
+        assert sum(cells) < 1500
+        pd.testing.assert_frame_equal(few, nested.at(days)[700:703], check_freq=False)

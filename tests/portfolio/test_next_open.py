@@ -11,6 +11,8 @@ from sklearn.linear_model import Ridge
 import quantml as qm
 from quantml import sizing
 from quantml.errors import InputError
+from quantml.portfolio.fast import fast_path
+from quantml.portfolio.simulator import Simulator
 from quantml.proof.hindsight.shortcuts import LookAheadView
 
 DAYS = pd.bdate_range("2021-03-01", periods=70)
@@ -86,6 +88,29 @@ def test_plain_frames_trade_as_the_ledger_does_and_can_be_repriced():
     np.testing.assert_allclose(costly.wealth, ledger(opens, closes, weights, 0.001))
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_the_fast_path_at_the_open_agrees_with_the_simulator(seed):
+    rng, (opens, closes) = np.random.default_rng(seed), bars(seed, gaps=False)
+    index = DAYS if seed % 3 else pd.date_range("2015-01-31", periods=len(DAYS), freq="ME")
+    returns, ratios = (table.set_axis(index) for table in (closes.pct_change().fillna(0), opens / closes))
+    days = index[rng.random(len(index)) < rng.choice([0.2, 1])]
+    weights, bps = (pd.DataFrame(rng.uniform(-1, 1, (len(days), 5)), days, list("ABCDE")) for _ in "ab")
+    cash = pd.Series(rng.uniform(0, 0.001, len(index)), index)
+    plan = qm.backtest(weights, returns, 30 + 20 * bps, "next_open", cash=cash, open_ratio=ratios)._plan
+    fast, plain = fast_path(plan), Simulator(plan).run().path
+    for name in ("gross", "fees", "turnover", "exposures"):
+        np.testing.assert_allclose(getattr(fast, name), getattr(plain, name), atol=1e-13)
+
+
+def test_the_simulated_market_has_opens():
+    data = qm.Data()
+    returns, ratio = data["sim/daily/returns"][1000], data["sim/daily/open_ratio"][1000]
+    opens = ((1 + returns).cumprod() * ratio).at(DAYS)
+    np.testing.assert_allclose(outcomes(returns, DAYS[:9])[:8], opens.pct_change()[2:10])
+    own = data.simulate(assets=3, periods=70, start=DAYS[0], freq="D", bars=True)
+    assert outcomes(own["sim/returns"], DAYS[:3]).notna().any()
+
+
 def test_a_position_that_changes_sides_at_the_open_counts_towards_both_legs():
     returns, ratio = pd.Series([0, 0, 0.21], DAYS[:3]), pd.Series([1, 1, 1 / 1.1], DAYS[:3])
     result = qm.backtest(pd.Series([1.0, -1.0], DAYS[:2]), returns, fill="next_open", open_ratio=ratio)
@@ -129,6 +154,14 @@ def test_a_delisting_comes_after_the_open_for_labels_and_trades(tmp_path):
     assert outcomes(lossless, DAYS[1:4]).unstack()["B"].iloc[:2].tolist() == pytest.approx(
         [0.04, 1.1 / 1.04 - 1]
     )
+    picked = data["us/returns"]["B"]
+    assert outcomes(picked, DAYS[1:4]).iloc[0] == pytest.approx(0.04)
+    lens = LookAheadView(99_999, exits={picked.node.name: picked.node.exits})
+    assert qm.Feature(replace(picked.node, lens=lens)).as_of().iloc[-1] == pytest.approx(0.1)
+    both = qm.panel({"a": data["us/returns"]["A"], "b": picked})
+    np.testing.assert_allclose(outcomes(both, DAYS[1:4]).unstack()["b"], labels)
+    held = qm.Portfolio(both, lambda scores: scores).run(pd.DataFrame({"b": [1.0]}, DAYS[[2]]), "next_open")
+    assert held.counts["delisted"] == 1 and held.wealth.iloc[-1] == pytest.approx(0.55 / 1.04)
     for weights, earned in [([1, 0], 0.04), ([0, 1], 0.55 / 1.04 - 1)]:
         table = pd.DataFrame({"A": 0.0, "B": weights}, DAYS[1:3], dtype=float)
         result = qm.Portfolio(data["us/returns"], lambda scores: scores).run(table, fill="next_open")

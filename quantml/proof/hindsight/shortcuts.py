@@ -18,10 +18,9 @@ from quantml.engine.timetable import as_seen
 from quantml.facts.build import from_spells
 from quantml.facts.labels import Labels
 from quantml.facts.table import Facts, Info
-from quantml.features.expressions import Source, sources
+from quantml.features.expressions import PICKED, Source, entities_among, sources
 from quantml.features.feature import Feature
 from quantml.features.targets import Ahead, Target
-from quantml.inputs.labels import entity_positions
 from quantml.portfolio.portfolio import Portfolio
 from quantml.proof.audit.baseline import candidates
 from quantml.proof.rebuilder import Rebuilder
@@ -62,9 +61,9 @@ def _final_members(facts: Facts, day: int) -> Facts:
 
 def _without_exits(facts: Facts, exits: Facts) -> Facts:
     """Returns with each delisting return taken out of its period again."""
-    if facts.entities is None or exits.entities is None:
+    if (facts.entities is None) != (exits.entities is None):
         return facts
-    entity = entity_positions(exits.entities, facts.entities)[facts.entity]
+    entity = entities_among(facts, exits.entities)
     loss = np.nan_to_num(exits.lookup(entity, periods.end_of(facts.period, exits.freq), NEVER))
     with np.errstate(divide="ignore", invalid="ignore"):
         before = np.where(loss == -1, 0 * facts.value, (1 + facts.value) / (1 + loss) - 1)
@@ -91,7 +90,8 @@ class LookAheadView:
         facts = _final_values(facts) if self.is_revised else facts
         facts = facts if self.has_lag else _without_lag(facts)
         facts = _final_members(facts, self.members_on) if name in self.memberships else facts
-        return _without_exits(facts, self.exits[name]) if name in self.exits else facts
+        exits = self.exits.get(facts.info.extra.get(PICKED, name))
+        return facts if exits is None else _without_exits(facts, exits)
 
 
 @dataclass(frozen=True, eq=False)
