@@ -17,9 +17,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quantml.clock.periods import Days, Floats
+from quantml.clock.periods import Floats
 from quantml.features.market import Break, patience
-from quantml.portfolio.market_data import TRADING
+from quantml.portfolio.market_data import TRADING, Spells
 from quantml.portfolio.plan import Plan
 from quantml.portfolio.simulator import Simulator
 
@@ -67,15 +67,15 @@ def follow(plan: Plan, after_close: Callable[[int, Floats], None]) -> None:
 
 def _changes(plan: Plan) -> dict[int, list[_Change]]:
     """By close, the gaps that look different from then on."""
-    asset, first, last, kind = (part[plan.breaks.kind != Break.CLOSURE] for part in plan.breaks)
-    priced_at: Days = plan.closes[np.maximum(first - 1, 0)]
+    gaps = Spells(*(part[plan.breaks.kind != Break.CLOSURE] for part in plan.breaks))
+    priced_at = plan.closes[np.maximum(gaps.first - 1, 0)]
     overdue = np.searchsorted(plan.closes, priced_at + patience(plan.freq), "right")
     changes = defaultdict(list)
-    for close, *gap, own in np.column_stack([overdue, asset, first, last, kind]).tolist():
-        if close <= gap[-1]:
-            changes[close].append(_Change(*gap, Break.STOP))
-        if own == Break.HALT or close > gap[-1]:
-            changes[gap[-1] + 1].append(_Change(*gap, own))
+    for close, asset, first, last, kind in np.column_stack([overdue, *gaps]).tolist():
+        if close <= last:
+            changes[close].append(_Change(asset, first, last, Break.STOP))
+        if kind == Break.HALT or close > last:
+            changes[last + 1].append(_Change(asset, first, last, kind))
     return changes
 
 

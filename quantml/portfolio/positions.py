@@ -75,8 +75,8 @@ class _Recorder(Simulator):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         amounts = _AMOUNTS[: 3 if plan.overnight is None else 4]
-        self.last = {name: np.empty(0, np.int32) for name in ("close", "asset")}  # the last close's rows
-        self.last |= dict.fromkeys(amounts, np.empty(0))
+        kinds = {"close": "i4", "asset": "i4", **dict.fromkeys(amounts, "f8")}
+        self.last = {name: np.empty(0, kind) for name, kind in kinds.items()}  # the last close's rows
         self.earlier = {name: bytearray() for name in self.last}
         self.traded = self.no_trades = np.zeros(len(plan.assets))
 
