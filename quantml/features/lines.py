@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, reduce
 from itertools import pairwise
 
@@ -26,7 +26,7 @@ from quantml.features import windows
 from quantml.features.grid import Grid
 from quantml.features.nodes import Leaf, Node, Plan, is_leaf, leaves, walk
 from quantml.features.operators import Resample, Rolling, reach_of
-from quantml.features.spans import needed_facts, period_count
+from quantml.features.spans import needed_facts, period_count, reaching_back
 from quantml.inputs.labels import entity_positions
 
 # Some rows of a grid, expression by row their values, and the periods of the last expression's values.
@@ -43,6 +43,7 @@ class Lines:
     roots: Sequence[Node]
     oldest: Sequence[Days]
     grid: Grid
+    only: Mask | None = None  # the grid's entities that have rows, if those were parted from the rest
 
     @cached_property
     def _leaves(self) -> list[Leaf]:
@@ -51,11 +52,16 @@ class Lines:
     @cached_property
     def _own(self) -> dict[bytes, Days]:
         """Where each of the grid's entities stands in each leaf."""
-        return {leaf.key: own_positions(leaf, self.grid) for leaf in self._leaves}
+        kept = True if self.only is None else self.only
+        return {leaf.key: np.where(kept, own_positions(leaf, self.grid), -1) for leaf in self._leaves}
+
+    @property
+    def _oldest_day(self) -> int:
+        return min(int(days[0]) for days in self.oldest)
 
     @cached_property
     def _timelines(self) -> dict[bytes, Timeline]:
-        return needed_facts(self.roots, self._own, min(int(days[0]) for days in self.oldest), self.grid.days)
+        return needed_facts(self.roots, self._own, self._oldest_day, self.grid.days)
 
     @cached_property
     def _width(self) -> int:
@@ -113,6 +119,17 @@ class Lines:
 
     def compute(self) -> Found:
         """Yield the latest values, a block of lines at a time. Each block overwrites the one before."""
+        far = reaching_back(self.roots, self._own, self._oldest_day, self.grid.days)
+        if far is None:
+            yield from self.in_one_span()
+            return
+        for only in (~far, far):
+            if len(rows := np.flatnonzero(only[self.grid.entity])):
+                part = replace(self, grid=self.grid.keep(rows), only=only)
+                yield from ((rows[own], values, ends) for own, values, ends in part.in_one_span())
+
+    def in_one_span(self) -> Found:
+        """What `compute` yields, with one span of periods for all the entities."""
         plan, (entities, days, lines) = Plan(self.roots, stop=is_leaf), self._assigned()
         last_day = int(self.grid.days[-1])
         standing = {key: one.on(last_day, with_withdrawn=True) for key, one in self._timelines.items()}

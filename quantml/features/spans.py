@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from quantml.clock import periods
-from quantml.clock.periods import NEVER, Days
+from quantml.clock.periods import NEVER, Days, Mask
 from quantml.facts.table import Facts, ranges
 from quantml.facts.timeline import Timeline
 from quantml.features.nodes import Leaf, Node, leaves
@@ -31,9 +31,31 @@ def needed_facts(
     tables = leaves(*roots)
     if max(len(leaf.outline.facts) for leaf in tables) < _FEWEST_FACTS:
         return {leaf.key: leaf.timeline for leaf in tables}
-    lookbacks = [NEVER if root.lookback is None else root.lookback for root in roots]
-    start = _first_period(str(roots[0].freq), max(lookbacks), tables, own, oldest, days)
+    start = _first_period(str(roots[0].freq), _lookback(roots), tables, own, oldest, days)
     return {leaf.key: leaf.with_values(_between(leaf.outline, start, int(days[-1]))) for leaf in tables}
+
+
+def reaching_back(roots: Sequence[Node], own: dict[bytes, Days], oldest: int, days: Days) -> Mask | None:
+    """The few entities, if there are any, whose daily windows span a long gap and so need far older facts."""
+    tables, lookback = leaves(*roots), _lookback(roots)
+    if roots[0].freq != "D" or any(
+        len(t.outline.facts) < _FEWEST_FACTS or t.outline.withdraws for t in tables
+    ):
+        return None
+    start = oldest - _margin(lookback)
+    if 4 * (int(days[-1]) - start) > int(days[-1]) - min(leaf.outline.span[0] for leaf in tables):
+        return None
+    lacking = _lacks_days(lookback, tables, own, start, oldest, days)
+    return lacking if 0 < lacking.mean() < 0.25 else None
+
+
+def _lookback(roots: Sequence[Node]) -> int:
+    return max(NEVER if root.lookback is None else root.lookback for root in roots)
+
+
+def _margin(lookback: int) -> int:
+    """The days that usually hold this many trading days."""
+    return 2 * lookback + 10
 
 
 def _first_period(
@@ -46,19 +68,19 @@ def _first_period(
         return int(periods.period_end(periods.period_number(oldest, freq) - lookback - 1, freq)) + 1
     if any(leaf.outline.withdraws for leaf in tables):
         return -NEVER
-    margin = 2 * lookback + 10
+    margin = _margin(lookback)
     earliest = min(leaf.outline.span[0] for leaf in tables if len(leaf.outline.facts))
     while 2 * margin < oldest - earliest:
-        if _has_enough_days(lookback, tables, own, oldest - margin, oldest, days):
+        if not _lacks_days(lookback, tables, own, oldest - margin, oldest, days).any():
             return oldest - margin
         margin *= 4
     return -NEVER
 
 
-def _has_enough_days(
+def _lacks_days(
     lookback: int, tables: list[Leaf], own: dict[bytes, Days], start: int, oldest: int, days: Days
-) -> bool:
-    """Whether each entity has `lookback` trading days from `start` to `oldest`, or needs none before them.
+) -> Mask:
+    """The entities that have under `lookback` trading days from `start` to `oldest`, and need earlier ones.
 
     Only days that all tables have are counted. A table in which the entity starts later loses nothing, but
     the others must be ready by its first day.
@@ -80,7 +102,7 @@ def _has_enough_days(
         is_cut |= has_earlier
         if leaf.entities is not None or not has_panel:
             is_read |= (entity >= 0) & (stop > middle)
-    return not (is_cut & is_read & (counted.sum(axis=1) < lookback)).any()
+    return is_cut & is_read & (counted.sum(axis=1) < lookback)
 
 
 def _first_rows(facts: Facts, day: int) -> Days:

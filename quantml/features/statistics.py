@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 import pandas as pd
 
@@ -51,6 +51,14 @@ class RollingWindow(_Window[F]):
     mean, sum, count = _method("mean"), _method("sum"), _method("count")
     min, max, median = _method("min"), _method("max"), _method("median")
     skew, kurt, compound = _method("skew"), _method("kurt"), _method("compound")
+    prod = _method("prod")
+
+    def apply(self, fn: Callable[..., Any], *args: Any, **options: Any) -> NoReturn:
+        """Refuse, and say how to run a function of your own over each window."""
+        raise InputError(
+            "A feature's windows have no .apply(). For pandas' own, use "
+            f".pipe(lambda x: x.rolling({self.window}).apply(fn, raw=True), causal=True)."
+        )
 
     def std(self, ddof: int = 1) -> F:
         """Take the standard deviation.

@@ -23,7 +23,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 ORDER_STATISTICS = ("rank", "quantile")  # these need whole windows, and are quick only on short ones
 STATISTICS = (
-    *("sum", "mean", "count", "compound", "min", "max", "argmin", "argmax", "var", "std"),
+    *("sum", "mean", "count", "prod", "compound", "min", "max", "argmin", "argmax", "var", "std"),
     *("cov", "corr", "beta", "slope", "r2", "residual", "decay"),
 )
 _TIME = -1  # in place of an input's number: the periods, counted so that a run's newest is 0
@@ -121,7 +121,7 @@ class Trailing:
     def _mean(self, n: int) -> Floats:
         return self._sum(n) / self._count(n)
 
-    def _product(self, n: int) -> Floats:
+    def _prod(self, n: int) -> Floats:
         return self._total(np.multiply, 1, 0, n)
 
     def _compound(self, n: int) -> Floats:

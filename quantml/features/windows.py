@@ -65,7 +65,7 @@ def shift(values: Floats, n: int, fill: float = np.nan) -> Floats:
 def window_total(values: Floats, n: int, combine: np.ufunc = np.add) -> Floats:
     """The sum (or product) of the last `n` values, or of as many as there are. A gap spreads."""
     out, n = np.full(values.shape, float(combine.identity)), min(n, values.shape[1])
-    window = Window("sum" if combine is np.add else "product", n, n)
+    window = Window("sum" if combine is np.add else "prod", n, n)
     for rows in _chunks(values.shape) if n else ():
         padded = np.hstack([out[rows, : n - 1], values[rows]])
         out[rows] = Trailing(padded).statistic(*window[:3])[:, n - 1 :]

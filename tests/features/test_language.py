@@ -219,6 +219,15 @@ def test_what_an_error_advises_works(name):
                 assert np.isfinite(np.asarray(eval(f"x{call}", names).at(DAYS[-1:]))).all()
 
 
+def test_the_advice_for_a_windows_apply_works():
+    x, frame, *_ = market(DAYS)
+    with pytest.raises(InputError) as error:
+        x.rolling(3).apply(np.prod)
+    advised = eval("x" + str(error.value).partition("use ")[2][:-1], {"x": x, "fn": np.prod})
+    for feature in (advised, x.rolling(3).prod()):
+        same(feature.at(DAYS), frame.rolling(3).apply(np.prod))
+
+
 def test_bad_picks_and_panels_are_refused():
     x, *_ = market(DAYS)
     with pytest.raises(UnknownNameError, match="no entity 'z'"):

@@ -25,6 +25,7 @@ def varies(*sides):
 DEFINITIONS = {
     "sum": lambda x, y, t, n: x.sum(),
     "compound": lambda x, y, t, n: np.prod(1 + x) - 1,
+    "prod": lambda x, y, t, n: x.prod(),
     "min": lambda x, y, t, n: x.min(),
     "argmax": lambda x, y, t, n: x.argmax(),
     "argmin": lambda x, y, t, n: x.argmin(),
@@ -112,6 +113,16 @@ def cells(monkeypatch):
         windows, "rolling", lambda wanted, x, *y: sizes.append(x.size) or rolling(wanted, x, *y)
     )
     return sizes
+
+
+def test_one_asset_back_from_a_long_gap_does_not_make_the_rest_compute_their_past(cells):
+    data, days = qm.Data(), pd.bdate_range("2010-01-01", periods=1000)
+    frame = pd.DataFrame(np.random.default_rng(0).normal(0, 0.01, (1000, 12)), days, list("abcdefghijkl"))
+    frame.iloc[800:995, 3] = np.nan
+    data.add("t/r", frame, kind="returns")
+    found = data["t/r"].rolling(20).sum().at(days[-2:])
+    assert sum(cells) < 2000
+    np.testing.assert_allclose(found, frame.apply(lambda x: x.dropna().rolling(20).sum())[-2:])
 
 
 def test_only_what_is_needed_is_computed_and_only_once(cells):
