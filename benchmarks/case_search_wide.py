@@ -6,6 +6,7 @@ The lasso needs macro/fred_md/2026-01.csv.gz in the folder that QUANTML_REFERENC
 import os
 import sys
 import warnings
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from benchmarks.harness import Case
 from benchmarks.walks import Walk, forward_folds, walk
 
 EVERY = 20
+LARGE = [1.0, 0.316, 0.1, 0.0316, 0.01]  # the default grid goes on to 1e-4, where a descent takes seconds
 
 
 def fred_md():
@@ -67,17 +69,17 @@ def dual_path(X, y, alphas):
     return X.T @ (vectors @ ((y @ vectors)[:, None] / (values[:, None] + alphas)))
 
 
-def case(work, series, name, path, peer_name, target, tolerance, window=None):
-    model = qm.model(name, "regression")
+def case(work, series, name, path, peer_name, target, tolerance, window=None, every=EVERY, **grid):
+    model = qm.model(name, "regression", **grid)
     (alphas,) = model.param_grid.values()
     return Case(
         work=work,
         ours=partial(series.ours, model, n_jobs=1, window=window),
-        peer_name=f"{peer_name}, timed on one refit in {EVERY}",
-        peer=partial(by_hand, series, path, np.array(alphas), EVERY, window),
-        agree=series.agree(tolerance, EVERY),
+        peer_name=f"{peer_name}, timed on one refit in {every}",
+        peer=partial(by_hand, series, path, np.array(alphas), every, window),
+        agree=series.agree(tolerance, every),
         target=target,
-        every=EVERY,
+        every=every,
     )
 
 
@@ -88,6 +90,10 @@ def cases():
         print("Lasso on FRED-MD: skipped, as QUANTML_REFERENCE_DATA is not set.", file=sys.stderr)
         return
     series = fred_md()
+    last, peer = replace(series, refits=range(718, 720)), "A warm `enet_path` loop"
     for name, l1_ratio in {"lasso": 1.0, "elastic_net": 0.5}.items():
-        work = f"Ready `{name}`, 480 refits on FRED-MD, 720 x {series.X.shape[1]}"
-        yield case(work, series, name, partial(warm_path, l1_ratio), "A warm `enet_path` loop", 2, 1e-8)
+        work, path = f"Ready `{name}` on FRED-MD, 720 x {series.X.shape[1]}", partial(warm_path, l1_ratio)
+        yield case(
+            f"{work}, 480 refits, penalties down to 0.01", series, name, path, peer, 2, 1e-8, alpha=LARGE
+        )
+        yield case(f"{work}, 2 refits, default penalties", last, name, path, peer, 2, 1e-8, every=1)

@@ -13,13 +13,9 @@ from quantml.models.histogram import MANY_ROWS
 from quantml.walkforward.fast.design import Branch, Design
 from quantml.walkforward.fast.paths import Family, component_regressions, fit_family
 from quantml.walkforward.fast.sample import PlainFitNeededError, Sample, Which, compact, positions
-from quantml.walkforward.fast.scores import ERRORS
-from quantml.walkforward.fast.solution import best
-from quantml.walkforward.fast.solvers import MANY_COLUMNS
 from quantml.walkforward.fast.steps import prepare
 from quantml.walkforward.plan import Plan
 
-_CLOSE, _IN_REACH = 1.03, 1.5  # multiples of the least error
 _MOST_POSITIONS = 10_000_000  # held for the folds whose rows do not follow one another
 
 
@@ -51,53 +47,14 @@ def shared_folds(plan: Plan, design: Design) -> list[Shared]:
     return list(found.values()) if len(found) < 0.9 * count else []
 
 
-def is_rough(design: Design, train: Sample) -> bool:
-    """Whether to screen the candidates by a short, warm descent. Small penalties are slow, and seldom win."""
-    assert design.scoring is not None
-    is_descent = any(chain[-1].kind in ("Lasso", "ElasticNet") for chain in design.chains)
-    return is_descent and design.scoring.name in ERRORS and len(train.plan.rows.columns) > MANY_COLUMNS
-
-
-def choose(design: Design, window: Sample, folds: Callable[[], list[Fold]], scores: Floats | None) -> int:
-    """The candidate with the best mean score over the window's folds. `scores` may hold those already."""
-    rough = is_rough(design, window)
-    if scores is None or np.isnan(scores).any():
-        scores = _mean_scores(design, design.branches, window, folds(), rough)
-    if not np.isfinite(scores).all():
-        raise PlainFitNeededError
-    if not rough or len(close := _contenders(design, scores)) == 1:
-        return int(best(scores))
-    return close[int(best(_mean_scores(design, design.branches_of(close), window, folds(), False)[close]))]
-
-
-def _contenders(design: Design, scores: Floats) -> list[int]:
-    """The candidates that might win if their rough scores were exact.
-
-    A descent that is cut short misses a signal in the spread of two close columns. That shows as an error
-    that falls again towards the smallest penalties.
-    """
-    assert design.scoring is not None
-    errors = (design.scoring.name == "r2") - scores
-    close, waiting = errors <= _CLOSE * errors.min(), list(design.branches)
-    for branch in waiting:
-        waiting += branch.branches
-        if branch.members and branch.members[0].nests_over == "alpha":
-            path = np.array(branch.numbers)[np.argsort([-part.estimator.alpha for part in branch.members])]
-            past = path[errors[path].argmin() :]
-            close[past[1:]] |= (np.diff(errors[past]) < 0) & (errors[past[1:]] < _IN_REACH * errors.min())
-    return np.flatnonzero(close).tolist()
-
-
-def _mean_scores(
-    design: Design, branches: Sequence[Branch], window: Sample, folds: list[Fold], rough: bool
-) -> Floats:
+def mean_scores(design: Design, window: Sample, folds: list[Fold]) -> Floats:
     """Each candidate's mean score over these folds of the window."""
 
     def score(fold: Fold) -> Floats:
         train, test = map(window.take, fold)
         if test.weights is not None and not design.weighs_scores:
             test.weights = None
-        return fold_scores(design, branches, train, test, [(slice(None), test)], rough)[0]
+        return fold_scores(design, train, test, [(slice(None), test)])[0]
 
     if not folds:
         raise PlainFitNeededError
@@ -106,18 +63,11 @@ def _mean_scores(
     return np.mean(Parallel(n_jobs=design.n_jobs)(map(delayed(score), folds)), axis=0)
 
 
-def fold_scores(
-    design: Design,
-    branches: Sequence[Branch],
-    train: Sample,
-    test: Sample,
-    blocks: list[tuple[Which, Sample]],
-    rough: bool,
-) -> Floats:
+def fold_scores(design: Design, train: Sample, test: Sample, blocks: list[tuple[Which, Sample]]) -> Floats:
     """Scores by block and candidate. A block is some places among the rows of `test`, and their outcomes."""
     assert design.scoring is not None
     scores = np.full((len(blocks), len(design.chains)), np.nan)
-    for numbers, family in _families(design, branches, train, test, rough):
+    for numbers, family in _families(design.branches, train, test):
         like = design.chains[numbers[0]][-1].estimator
         for row, (places, outcomes) in zip(scores, blocks, strict=True):
             row[numbers] = design.scoring(_answers_at(family, places), like, outcomes, len(numbers))
@@ -128,9 +78,7 @@ def _answers_at(family: Family, places: Which) -> Callable[[str], np.ndarray]:
     return lambda method: family.answers(method)[:, places]
 
 
-def _families(
-    design: Design, branches: Sequence[Branch], train: Sample, test: Sample, rough: bool
-) -> Iterator[tuple[list[int], Family]]:
+def _families(branches: Sequence[Branch], train: Sample, test: Sample) -> Iterator[tuple[list[int], Family]]:
     """Fit the candidates of these branches. Yields each family with its members' numbers."""
     steps = [branch.step for branch in branches if branch.step and branch.is_component_regression]
     if len(steps) == len(branches) and (family := component_regressions(steps, train, test)):
@@ -138,6 +86,6 @@ def _families(
         return
     for branch in branches:
         if branch.step is None:
-            yield branch.numbers, fit_family(branch.members, train, test, traced=True, rough=rough)
+            yield branch.numbers, fit_family(branch.members, train, test, traced=True)
         else:
-            yield from _families(design, branch.branches, *prepare(branch.step, train, test)[:2], rough)
+            yield from _families(branch.branches, *prepare(branch.step, train, test)[:2])

@@ -4,8 +4,6 @@ Penalties and components come from the sample's cross-products, pruning levels f
 of trees from the largest ensemble. Any other estimator is a family of one, which its library fits.
 """
 
-import warnings
-from contextlib import nullcontext
 from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,7 +24,6 @@ from quantml.walkforward.guard import guarded
 from quantml.walkforward.hooks import release
 from quantml.walkforward.window import Window
 
-_ROUGH_SWEEPS = 300
 _FEW_PENALTIES = 16  # on many columns, solving for each is then quicker than finding eigenvectors
 
 
@@ -110,14 +107,12 @@ class _Forests(_Fitted):
         return np.array([means[count] for count in counts])
 
 
-def fit_family(
-    members: tuple[Part, ...], train: Sample, test: Sample, *, traced: bool, rough: bool = False
-) -> Family:
-    """Fit the members. `traced` says that names need no frame, and `rough` that scores may be rough."""
+def fit_family(members: tuple[Part, ...], train: Sample, test: Sample, *, traced: bool) -> Family:
+    """Fit the members. `traced` says that names need no frame."""
     part, setting = members[0], members[0].nests_over
     values = [getattr(member.estimator, setting) if setting else 0.0 for member in members]
     is_solvable = part.is_modelled and train.is_numeric and test.is_numeric
-    if is_solvable and (slopes := _slopes(part, np.array(values), train, rough)) is not None:
+    if is_solvable and (slopes := _slopes(part, np.array(values), train)) is not None:
         return _Linear(train, test, slopes)
     bare = traced and part.reads_numbers_only
     if len(members) == 1 or setting not in ("ccp_alpha", "n_estimators"):
@@ -172,14 +167,14 @@ def _first_trees(ensemble: BaseEstimator, count: int) -> BaseEstimator:
     return smaller
 
 
-def _slopes(part: Part, values: np.ndarray, train: Sample, rough: bool) -> Floats | None:
+def _slopes(part: Part, values: np.ndarray, train: Sample) -> Floats | None:
     """A row for each value of the setting; None if the library must find them."""
     if part.kind in ("Ridge", "LinearRegression"):
         return _ridge(train.moments, values.astype(float))
     if part.kind == "PartialLeastSquares":
         return _partial_least_squares(train.moments, values)
     if part.kind in ("Lasso", "ElasticNet") and train.X.shape[1] <= max(4 * len(train.y), 500):
-        return _elastic_net(part.estimator, values.astype(float), train, rough)
+        return _elastic_net(part.estimator, values.astype(float), train)
     return None
 
 
@@ -229,16 +224,9 @@ def _partial_least_squares(moments: Moments, counts: np.ndarray) -> Floats | Non
     return (directions * (directions @ moments.xy)[:, None]).cumsum(axis=0)[counts - 1]
 
 
-def _elastic_net(estimator: BaseEstimator, alphas: Floats, train: Sample, rough: bool) -> Floats:
-    """By the library's descent, which starts from zero as in the plain loop unless it may be `rough`."""
-    moments, order = train.moments, np.argsort(-alphas, kind="stable")
+def _elastic_net(estimator: BaseEstimator, alphas: Floats, train: Sample) -> Floats:
+    """By the library's descent. Each starts from zero, since where it stops decides close calls."""
+    moments, mixes = train.moments, np.full((1, len(alphas)), estimator.l1_ratio)
     products = np.block([[moments.gram, moments.xy[:, None]], [moments.xy, moments.y @ moments.y]])
     products /= len(train.y) if train.weights is None else train.weights.sum()
-    mixes, slopes = np.full((1, len(alphas)), estimator.l1_ratio), np.empty((len(alphas), len(moments.mean)))
-    with warnings.catch_warnings(action="ignore") if rough else nullcontext():
-        if rough:
-            estimator = copy(estimator)
-            estimator.max_iter = min(estimator.max_iter, _ROUGH_SWEEPS)
-        length = len(alphas) if rough else 1
-        slopes[order] = solvers.elastic_net(products[None], alphas[order][None], mixes, length, estimator)[0]
-    return slopes
+    return solvers.elastic_net(products[None], alphas[None], mixes, 1, estimator)[0]

@@ -14,7 +14,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 from sklearn import config_context
@@ -25,9 +25,10 @@ from quantml.models.histogram import MANY_ROWS
 from quantml.models.inspection import per_feature
 from quantml.models.tuning import PlainValue, at_edge, best_params, freeze_best_params, plain_value
 from quantml.walkforward.fast.design import Design, Part, read
-from quantml.walkforward.fast.folds import Shared, choose, fold_scores, is_rough, shared_folds
+from quantml.walkforward.fast.folds import Shared, fold_scores, mean_scores, shared_folds
 from quantml.walkforward.fast.paths import Family, fit_family
 from quantml.walkforward.fast.sample import PlainFitNeededError, Sample, Which, compact, positions
+from quantml.walkforward.fast.solution import best
 from quantml.walkforward.fast.steps import prepare
 from quantml.walkforward.fitting import Job, Record, global_seed, wants_doubles
 from quantml.walkforward.plan import Plan
@@ -133,7 +134,7 @@ class SearchJob(Job):
                     blocks.append((compact(np.searchsorted(rows, positions(test))), outcomes))
                 train = self._sample(plan, first, fold.train)
                 tests = self._sample(plan, first, compact(rows), labelled=False)
-                scores = fold_scores(design, design.branches, train, tests, blocks, is_rough(design, train))
+                scores = fold_scores(design, train, tests, blocks)
             return Record(scores, warnings=raised)
         return Record(np.full(len(fold.tests), np.nan))
 
@@ -173,9 +174,13 @@ class SearchJob(Job):
         """The candidate with the best mean score over fit k's folds."""
         if design.splitter is None:
             return 0
-        place = 0 if self.plan.vintages else k
-        known = None if self.fold_scores is None else self.fold_scores[k]
-        return choose(design, window, partial(window.plan.inner_folds, place, design.splitter), known)
+        scores = None if self.fold_scores is None else self.fold_scores[k]
+        if scores is None or np.isnan(scores).any():
+            folds = window.plan.inner_folds(0 if self.plan.vintages else k, design.splitter)
+            scores = mean_scores(design, window, folds)
+        if not np.isfinite(scores).all():
+            raise PlainFitNeededError
+        return int(best(scores))
 
     def _summary(self, k: int, naming: list[object], family: Family) -> Record:
         plan, own = self.plan, family.train.plan
