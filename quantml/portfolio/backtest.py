@@ -15,11 +15,10 @@ from quantml.inputs.labels import entity_positions, is_dated, require_known
 from quantml.inputs.tables import by_entity, dated
 from quantml.inputs.values import Table, require_finite, require_number
 from quantml.portfolio.cash import Cash, cash_returns
-from quantml.portfolio.fast import fast_path
 from quantml.portfolio.market_data import Exits, MarketData
-from quantml.portfolio.plan import FixedTargets, Path, Plan, Schedule
+from quantml.portfolio.plan import FixedTargets, Plan, Schedule
 from quantml.portfolio.result import Backtest
-from quantml.portfolio.simulator import Simulator
+from quantml.portfolio.stretches import simulate
 from quantml.portfolio.tables import by_columns, closing_days, table_freq
 from quantml.portfolio.weights import Weights
 from quantml.tracebacks import entry_point
@@ -189,11 +188,6 @@ def backtest(
         interest = cash_returns(MarketData.from_table(cash.returns, "cash", data.closes), cash.max_rate, data)
     plan = make_plan(decisions, data, interest, terms, convention)
     return Backtest(plan, simulate(plan), convention, cash is not None, capital=capital)
-
-
-def simulate(plan: Plan) -> Path:
-    """Return the plan's totals, by the fast path where that applies."""
-    return fast_path(plan) or Simulator(plan).run().path
 
 
 def make_plan(decisions: Decisions, data: MarketData, interest: Floats, terms: Terms, fill: Fill) -> Plan:

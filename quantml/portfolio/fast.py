@@ -17,8 +17,7 @@ _NEAR_RUIN = 1e-9
 
 def fast_path(plan: Plan) -> Path | None:
     """Return the plan's path, or None if anything happens that needs the simulator."""
-    frictions = (plan.borrow, plan.financing, plan.volume, plan.halted, plan.stop)
-    if plan.buffer or any(item is not None for item in frictions) or len(plan.delistings.asset):
+    if plan.has_frictions or len(plan.delistings.asset):
         return None
     if not isinstance(plan.targets, FixedTargets) or plan.ends_halt.any():
         return None

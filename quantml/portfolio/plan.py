@@ -92,6 +92,12 @@ class Plan:
     stop: StopLimits | None = None
     overnight: Floats | None = None  # T by N, up to each open. With it, orders fill at the open after `fills`
 
+    @property
+    def has_frictions(self) -> bool:
+        """Whether it has any cost or limit beyond a fee on trades, which only the simulator can book."""
+        frictions = (self.borrow, self.financing, self.volume, self.halted, self.stop)
+        return bool(self.buffer) or any(item is not None for item in frictions)
+
     @cached_property
     def ends_halt(self) -> Mask:
         """The closes that end a halt of the whole market, which daily returns have no rows for."""

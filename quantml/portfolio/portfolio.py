@@ -20,7 +20,7 @@ from quantml.features.grid import Grid
 from quantml.features.traded import Markets, returns_node
 from quantml.inputs.labels import at_period_starts, entity_positions
 from quantml.inputs.values import Table
-from quantml.portfolio.backtest import Decisions, Terms, check_missing, make_plan, simulate
+from quantml.portfolio.backtest import Decisions, Terms, check_missing, make_plan
 from quantml.portfolio.benchmark import Benchmark, checked, form_of, index_market, mix_weights, name_of
 from quantml.portfolio.cash import Cash, cash_returns
 from quantml.portfolio.desk import Blocks, Desk
@@ -44,6 +44,7 @@ from quantml.portfolio.side_inputs import Input, SideInput, market_data
 from quantml.portfolio.sizing import EqualWeight, ValueWeight
 from quantml.portfolio.stepping import Books, Stepper, stop_limits, with_orders
 from quantml.portfolio.stops import stopped
+from quantml.portfolio.stretches import simulate
 from quantml.portfolio.tables import tidy
 from quantml.portfolio.weights import Weights
 from quantml.tracebacks import entry_point

@@ -9,11 +9,11 @@ import pandas as pd
 from quantml.clock.fills import Fill
 from quantml.clock.periods import Floats, max_age
 from quantml.errors import InputError
-from quantml.portfolio.fast import fast_path
 from quantml.portfolio.plan import EVENTS, Path, Plan, Schedule
 from quantml.portfolio.plotting import Plotted
 from quantml.portfolio.positions import Groups, Positions, constant_plan, replay
 from quantml.portfolio.simulator import Detail, Simulator
+from quantml.portfolio.stretches import simulate
 from quantml.portfolio.weights import Weights
 
 
@@ -262,7 +262,7 @@ class Backtest(Plotted):
         return pd.DataFrame(again.table, self._plan.labels, self._plan.assets, copy=False)
 
     def _on(self, plan: Plan) -> "Backtest":
-        return replace(self, _plan=plan, _path=fast_path(plan) or Simulator(plan).run().path)
+        return replace(self, _plan=plan, _path=simulate(plan))
 
     def _require_same(self, path: Path) -> None:
         if not (
