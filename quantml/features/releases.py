@@ -23,11 +23,13 @@ from quantml.facts.table import Facts
 from quantml.facts.timeline import Timeline
 from quantml.facts.vintage import Block, full_axis
 from quantml.features import vintages
+from quantml.features.grid import Grid
 from quantml.features.nodes import Node, Source, sources, with_sources
 from quantml.features.operators import reach_of, vintage_within_reach
 from quantml.inputs.labels import entity_positions
 
 _NAMES = {"first": 1, "second": 2, "third": 3}
+_MANY_EPOCHS = 20  # past this, looking up the tail behind each value beats computing whole vintages
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -133,9 +135,14 @@ def values_on(node: Node, axis: Days, days: Days, then: Callable[[Block], Floats
     entity, column = np.nonzero(days < NEVER)
     order = np.argsort(days[entity, column], kind="stable")
     entity, column = entity[order], column[order]
-    distinct, starts = np.unique(days[entity, column], return_index=True)
+    distinct, starts, date = np.unique(days[entity, column], return_index=True, return_inverse=True)
+    runs = vintages.epochs([node], distinct)
+    if then is None and len(runs) > _MANY_EPOCHS and vintages.has_tails(node):
+        grid = Grid(distinct, node.entities, date, entity)
+        values[entity, column] = vintages.from_tails(node, grid, axis[column])
+        return values
     bounds = np.append(starts, len(order))
-    for run in vintages.epochs([node], distinct):
+    for run in runs:
         block = vintages.vintage(node, int(distinct[run.stop - 1]))
         cells = entity[bounds[run.start] : bounds[run.stop]], column[bounds[run.start] : bounds[run.stop]]
         values[cells] = Block(block.period, then(block) if then else block.values).on(axis).values[cells]

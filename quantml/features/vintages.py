@@ -269,6 +269,14 @@ def latest_from_tails(root: Node, grid: Grid, max_age: int | None = None) -> Flo
     return values
 
 
+def from_tails(root: Node, grid: Grid, ends: Days) -> Floats:
+    """For each row, the value of the period in `ends`, from the tail that leads up to it in that vintage."""
+    values = np.empty(len(grid))
+    for rows, found, _ in _tails_to(root, grid, ends, np.arange(len(grid))):
+        values[rows] = found[0]
+    return values
+
+
 def _tails_pay(root: Node, grid: Grid, oldest: Days) -> bool:
     if not has_tails(root):
         return False
@@ -288,7 +296,13 @@ def _by_tails(root: Node, grid: Grid, oldest: Days) -> Found:
     is_fresh = reach >= oldest[grid.date]
     stale, rows = np.flatnonzero(~is_fresh), np.flatnonzero(is_fresh)
     yield stale, np.full((1, len(stale)), np.nan), reach[stale]
-    rows = rows[np.argsort(entity[rows], kind="stable")]  # look-ups in the order of the facts are quicker
+    yield from _tails_to(root, grid, reach, rows)
+
+
+def _tails_to(root: Node, grid: Grid, reach: Days, rows: Days) -> Found:
+    rows = rows[
+        np.argsort(grid.entity[rows], kind="stable")
+    ]  # look-ups in the order of the facts are quicker
     step = max(_TAIL_CELLS // max(_tail_length(root, leaf) for leaf in leaves(root)), 1)
     for first in range(0, len(rows), step):
         part = rows[first : first + step]

@@ -1,5 +1,7 @@
 """Scores for forecasts of quantiles."""
 
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 
@@ -124,10 +126,10 @@ def _crps(outcome: Floats, forecasts: Floats, levels: Levels) -> Floats:
     """Twice the integral of the pinball loss over all quantiles, one straight piece at a time."""
     if len(levels) < 2:
         return np.full(len(outcome), np.nan)
-    knots = np.array([0, *levels, 1])
-    gaps = np.pad(np.sort(forecasts, axis=1) - outcome[:, None], ((0, 0), (1, 1)), "edge")
-    low, high = gaps[:, :-1], gaps[:, 1:]
-    share_above = np.divide(high, high - low, out=np.ones_like(low), where=(low < 0) & (high > 0))
-    above = share_above * (np.maximum(low, 0) + np.maximum(high, 0)) / 2
-    weighted = (knots[:-1] * (2 * low + high) + knots[1:] * (low + 2 * high)) / 6
-    return 2 * (above - weighted) @ np.diff(knots)
+    gaps = [column - outcome for column in np.sort(forecasts, axis=1).T]
+    ends, total = pairwise([gaps[0], *gaps, gaps[-1]]), np.zeros(len(outcome))
+    for (low, high), (start, stop) in zip(ends, pairwise([0, *levels, 1]), strict=True):
+        share_above = np.divide(high, high - low, out=np.ones_like(low), where=(low < 0) & (high > 0))
+        above = share_above * (np.maximum(low, 0) + np.maximum(high, 0))
+        total += (stop - start) * (above - (2 * start + stop) / 3 * low - (start + 2 * stop) / 3 * high)
+    return total

@@ -6,6 +6,7 @@ import pytest
 
 import quantml as qm
 from quantml.errors import InputError
+from quantml.features import releases
 from tests import histories
 
 NAN = np.nan
@@ -81,6 +82,20 @@ def test_each_entity_counts_its_own_vintages_and_sees_nothing_later(seed, tmp_pa
     dates = pd.date_range(frame["known_at"].min(), day, freq="11D")
     seen, blind = (store["my/x"].diff().release(n).lag().at(dates) for store in (data, other))
     pd.testing.assert_frame_equal(seen.dropna(axis=1, how="all"), blind.dropna(axis=1, how="all"))
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_releases_from_tails_equal_those_from_whole_vintages(seed, monkeypatch):
+    rng, data = np.random.default_rng(seed), qm.Data()
+    for name, entities in (("my/a", ["a", "b"] if seed % 2 else None), ("my/b", None)):
+        data.add(name, histories.history(rng, "M", entities, n=24, style="revised"), freq="M")
+    a, b = data["my/a"], data["my/b"]
+    usual = [a.diff(), a.rolling(3).mean() - b.lag(), a.resample("Q").mean().diff(), a.log().ffill(2)]
+    feature, tables = usual[seed // 2] if seed < 8 else histories.expression(rng, "Q")(a, b), []
+    for epochs in (0, 10**6):
+        monkeypatch.setattr(releases, "_MANY_EPOCHS", epochs)
+        tables.append(feature.revisions())
+    pd.testing.assert_frame_equal(*tables, rtol=1e-9, atol=1e-12)
 
 
 def test_gdp_growth_was_revised_by_what_its_vintages_show(reference):
