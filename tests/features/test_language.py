@@ -53,13 +53,15 @@ def test_nothing_published_later_changes_a_nested_expression(seed, tmp_path):
     cut = dates[rng.integers(20, len(dates))]
     changed = {name: rewritten_after(rng, frame, cut) for name, frame in frames.items()}
     whole, other = stored(tmp_path / "a", frames, freq), stored(tmp_path / "b", changed, freq)
+    features = [(build(data), data) for data in (whole, other, whole.as_of(cut))]
+    past = dates[dates <= cut]  # a view that ends at the cut has nothing to add after it
     expected, *answers = (
-        build(data).at(dates, data["t/u"] > -1 if seed % 2 else None).loc[:cut].dropna(axis=1, how="all")
-        for data in (whole, other, whole.as_of(cut))
+        feature.at(days, data["t/u"] > -1 if seed % 2 else None).loc[:cut].dropna(axis=1, how="all")
+        for (feature, data), days in zip(features, (dates, dates, past), strict=True)
     )
     for answer in answers:
         pd.testing.assert_frame_equal(answer, expected, rtol=1e-7, atol=1e-9)
-    node = build(whole).node
+    node = features[0][0].node
     grid = Grid.full(periods.to_days(dates[::4]), node.entities)
     np.testing.assert_allclose(read_one(node, grid), read_one(node, grid, plain=True), rtol=1e-7, atol=1e-9)
 
