@@ -71,6 +71,7 @@ INTERNAL = {
     "Run": {"forecasts_on", "fit_on", "forecaster_on"},
     "Backtest": {"target_rows", "target_axes"},
     "Covariance": {"estimate"},
+    "RollingWindow": {"apply"},  # it only refuses, with advice
     **{name: {"check", "fit", "forecast", "path"} for name in ("Bridge", "DynamicFactor", "VAR")},
 }
 

@@ -18,9 +18,13 @@ _PARAMETERS = {
 
 
 def documented(plots: type[T]) -> type[T]:
-    """Give each public method of a class of figures its Parameters and Returns sections."""
+    """Give each public method of a class of figures its Parameters and Returns sections, once."""
     for name, method in vars(plots).items():
-        if not name.startswith("_") and inspect.isfunction(method):
+        if (
+            not name.startswith("_")
+            and inspect.isfunction(method)
+            and "\nParameters\n" not in str(method.__doc__)
+        ):
             taken = [name for name in inspect.signature(method).parameters if name in _PARAMETERS]
             entries = "".join("{} : {}\n    {}\n".format(name, *_PARAMETERS[name]) for name in taken)
             sections = f"Parameters\n----------\n{entries}\nReturns\n-------\nAxes"
