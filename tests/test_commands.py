@@ -33,7 +33,8 @@ def quantml(tmp_path):
 
 def test_the_demo_forecasts_trades_and_says_what_it_assumes(quantml, tmp_path):
     done = quantml("demo", "--out", "demo")
-    assert (done.returncode, done.stderr) == (0, "")
+    complaints = [line for line in done.stderr.splitlines() if "to go at this pace" not in line]
+    assert (done.returncode, complaints) == (0, [])  # a slow machine may be told how long it will take
     assert "Not true vintages" in done.stdout
     forecasts = pd.read_parquet(tmp_path / "demo/forecasts.parquet")
     assert list(forecasts.columns) == ["logit", "forest", "xgboost"]

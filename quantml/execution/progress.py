@@ -32,7 +32,7 @@ class _Pace:
     started: float
     done: int = 0
     first: tuple[float, int] | None = None  # when the first steps ended, and how many they were
-    announced: float = LONG / 2  # seconds in all; it speaks again only if that doubles
+    announced: float = 0.0  # seconds in all; it speaks again only if that doubles
 
     def advance(self, steps: int = 1) -> None:
         self.done += steps
@@ -48,7 +48,7 @@ class _Pace:
             pace = pace.outer
             left += (now - pace.started + left) * max(pace.total - pace.done - 1, 0) / (pace.done + 1)
             label = pace.label if pace.total > 1 else label
-        if (whole := now - pace.started + left) > 2 * pace.announced:
+        if (whole := now - pace.started + left) > max(LONG, 2 * pace.announced):
             pace.announced = whole
             text = f"{label}: about {_duration(left)} to go at this pace. To shorten it, {pace.advice}."
             print(text, file=sys.stderr, flush=True)

@@ -115,7 +115,8 @@ def _settings_without(value: object, *omitted: str) -> list[tuple[str, object]]:
 
 def settings(value: Any) -> dict[str, Any]:
     """Return the fields of a dataclass or named tuple that are not at their defaults."""
-    defaults = _field_defaults(Source if isinstance(value, Source) else type(value))
+    kind: type = Source if isinstance(value, Source) else type(value)
+    defaults = _field_defaults(kind)
     values = {name: _whole(getattr(value, name)) for name in defaults}
     return {name: setting for name, setting in values.items() if not _is_default(setting, defaults[name])}
 

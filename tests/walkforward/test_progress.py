@@ -13,10 +13,12 @@ class Terminal(io.StringIO):
 
 
 def work(monkeypatch, seconds_each):
-    clock = iter(range(5))
-    monkeypatch.setattr(bars, "monotonic", lambda: next(clock) * seconds_each)
+    clock = [0.0]
+    monkeypatch.setattr(bars, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(bars, "LONG", float("inf"))  # bars only, with no notice of a long run
     with bars.progress(4, "[b]<Refits>") as advance:
         for _ in range(4):
+            clock[0] += seconds_each
             advance()
 
 
