@@ -263,7 +263,11 @@ def test_a_study_at_the_open_is_saved_audited_and_predicted(tmp_path):
 
 
 def test_weekly_reversal_earns_less_at_the_open_than_at_either_close(reference, tmp_path):
-    """Prices are carried over their gaps, as in the reference. As halts, they give 3.96, 1.00 and 2.22."""
+    """Prices are carried over their gaps, as in the reference, which trades at a stale price.
+
+    Imported as they are, the gaps are halts, which gives 3.96, 1.00 and 2.22. A study then also ranks the 241
+    stock-weeks that lack a quote at either end of the window, which gives 3.85, 0.93 and 2.08.
+    """
     table = pd.read_parquet(reference / "equity/prices/sp500_ohlcv_adjusted_2013_2018.parquet")
     table = table[table.groupby("date")["close"].transform("count") > 400].assign(
         date=lambda t: pd.to_datetime(t.date)
