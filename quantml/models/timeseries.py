@@ -84,27 +84,19 @@ class ARMA(_Forecast):
         require_choice("how", self.how, ("last", "sum", "mean"))
 
     def _forecast(self, values: np.ndarray) -> float:
-        centre, scale = np.nanmean(values), np.nanstd(values)
-        path = np.full(self.horizon, centre)
-        if np.nanmax(values) > np.nanmin(values):
-            path += scale * self._path((values - centre) / scale)
-        return float({"last": path[-1], "sum": path.sum(), "mean": path.mean()}[self.how])
-
-    def _path(self, values: np.ndarray) -> np.ndarray:
-        """Gaps and very short histories are left to statsmodels' Kalman filter."""
-        from quantml.models.likelihoods import arma_forecasts
-
-        is_whole = not np.isnan(values).any() and len(values) > 5 * (self.p + self.q)
-        if is_whole and (path := arma_forecasts(values, self.p, self.q, self.horizon)) is not None:
-            return path
         from statsmodels.tsa.arima.model import ARIMA
 
         from quantml.models.compat import quiet_numpy_deprecations
 
-        with quiet_numpy_deprecations():
-            # Notes on starting values and flat likelihoods are routine, and would come on every date.
-            warnings.filterwarnings("ignore", module="statsmodels|.*timeseries")
-            return ARIMA(values, order=(self.p, 0, self.q)).fit(cov_type="none").forecast(self.horizon)
+        centre, scale = np.nanmean(values), np.nanstd(values)
+        path = np.full(self.horizon, centre)
+        if np.nanmax(values) > np.nanmin(values):
+            with quiet_numpy_deprecations():
+                # Notes on starting values and flat likelihoods are routine, and would come on every date.
+                warnings.filterwarnings("ignore", module="statsmodels|.*timeseries")
+                fit = ARIMA((values - centre) / scale, order=(self.p, 0, self.q)).fit(cov_type="none")
+                path += scale * fit.forecast(self.horizon)
+        return float({"last": path[-1], "sum": path.sum(), "mean": path.mean()}[self.how])
 
 
 @dataclass(frozen=True)
@@ -135,16 +127,12 @@ class GARCH(_Forecast):
         require_count("p", self.p)
 
     def _forecast(self, values: np.ndarray) -> float:
-        from quantml.models.likelihoods import garch_variances
+        from arch import arch_model
 
         values = values[~np.isnan(values)]
         if not np.ptp(values):
             return 0.0
         scale = values.std()
-        if (variances := garch_variances(values / scale, self.p, self.q, self.horizon)) is not None:
-            return float(scale * np.sqrt(variances.mean()))
-        from arch import arch_model
-
         with warnings.catch_warnings():  # arch changes the filters.
             fit = arch_model(values / scale, p=self.p, q=self.q, rescale=False).fit(
                 disp="off", show_warning=False

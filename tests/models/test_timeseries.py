@@ -1,15 +1,10 @@
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
 from arch import arch_model
 from pytest import approx
-from scipy.signal import lfilter
-from statsmodels.tsa.arima.model import ARIMA
 
 import quantml as qm
-from quantml.models import likelihoods
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -35,39 +30,15 @@ def test_an_autoregression_agrees_with_least_squares(persistent):
     assert forecasts[:-1].isna().all()
 
 
-@pytest.mark.parametrize(("p", "q"), [(1, 1), (2, 0), (0, 2), (2, 1), (1, 3)])
-@pytest.mark.parametrize("periods", [45, 400])
-def test_arma_agrees_with_statsmodels(p, q, periods):
-    shocks = np.random.default_rng(0).normal(size=periods)
-    values = lfilter([1, 0.5, 0.3, -0.2][: q + 1], [1, -0.7, 0.3][: p + 1], shocks)
-    values = (values - values.mean()) / values.std()
-    with warnings.catch_warnings(action="ignore"):
-        expected = ARIMA(values, order=(p, 0, q)).fit(cov_type="none").forecast(3)
-    assert likelihoods.arma_forecasts(values, p, q, 3) == approx(expected, abs=1e-3)
-
-
-def test_gaps_and_failed_searches_are_left_to_the_libraries(persistent, monkeypatch):
-    models = qm.models.ARMA(horizon=2), qm.models.GARCH(horizon=2)
-    expected = [model(persistent).iloc[-1] for model in models]
-    assert models[0](persistent.mask(np.arange(400) == 100)).iloc[-1] == approx(expected[0], rel=1e-2)
-    for name in ("arma_forecasts", "garch_variances"):
-        monkeypatch.setattr(likelihoods, name, lambda *_: None)
-    assert [model(persistent).iloc[-1] for model in models] == approx(expected, rel=1e-4)
-
-
-@pytest.mark.parametrize(("p", "q"), [(1, 1), (2, 0), (2, 2)])
-def test_garch_agrees_with_arch_on_percentages(p, q):
+def test_garch_agrees_with_arch_on_percentages():
     rng, variance, returns = np.random.default_rng(0), 1.0, []
     for _ in range(600):
         returns.append(rng.normal() * variance**0.5)
         variance = 0.05 + 0.15 * returns[-1] ** 2 + 0.8 * variance
     expected = (
-        arch_model(np.array(returns), p=p, q=q).fit(disp="off").forecast(horizon=3).variance.iloc[-1].mean()
-        ** 0.5
+        arch_model(np.array(returns)).fit(disp="off").forecast(horizon=3).variance.iloc[-1].mean() ** 0.5
     )
-    assert qm.models.GARCH(p, q, horizon=3)(monthly(returns) / 100).iloc[-1] == approx(
-        expected / 100, rel=1e-3
-    )
+    assert qm.models.GARCH(horizon=3)(monthly(returns) / 100).iloc[-1] == approx(expected / 100, rel=1e-3)
 
 
 def test_short_constant_and_ended_histories(persistent):
