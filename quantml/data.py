@@ -171,7 +171,8 @@ class Data:
         kind : {"series", "returns", "excess_returns", "price", "membership", "state", "forecast"}
             Returns and prices are known at their close, so they need no `known_at` and may be a Series by
             date or a frame of date by entity. Returns are simple and in decimals: percentages and prices
-            are refused. A membership may be spells: `entity`, `start` and `end`, the first day out. It
+            are refused. A membership may be a true-or-false frame of date by entity, in which each row
+            holds from its date until the next, or spells: `entity`, `start` and `end`, the first day out. It
             and a state, such as a sector code, never go stale. A panel of 0s and 1s that lists only its
             changes is always read as a membership. Excess returns are those of futures and long-short
             factors, which a portfolio holds without spending its cash.
@@ -428,13 +429,21 @@ class Data:
     def _download(self, name: str) -> None:
         if not registry.is_fetchable(name):
             remedy = "Store it with `quantml import` or data.add(); see `quantml list`."
-            raise self._unknown(name, built_in.prices_advice(name, self) or remedy)
+            raise self._unknown(name, self._relatives(name) or built_in.prices_advice(name, self) or remedy)
         try:
             self.fetch(name)
         except OfflineError as error:
             raise self._unknown(name, str(error)) from None
         if name not in self._store:
             raise self._unknown(name, "Its publisher's download holds no such series.")
+
+    def _relatives(self, name: str) -> str:
+        """A sentence on the known names that share this one's source or field; empty if none does."""
+        source, _, field = name.rpartition("/")
+        if field.lower() in ("price", "prices", "close", "adj close") and f"{source}/returns" in self:
+            return f'Use data["{source}/returns"]. Prices are stored only if imported with kind="raw".'
+        found = [known for known in self._names() if name in known.split("/")]
+        return f"Names are source/field, such as {', '.join(map(repr, found[:5]))}." if found else ""
 
     def _unknown(self, name: str, remedy: str) -> UnknownNameError:
         near = suggest(name, self._names()) or suggest(name, set(registry.catalogue()) - {name})

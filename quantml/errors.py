@@ -14,6 +14,10 @@ class InputError(QuantmlError, ValueError):
     """Data or an argument that cannot be used as given."""
 
 
+class WrongTypeError(QuantmlError, TypeError):
+    """One kind of object where another is needed, such as a Series for a feature."""
+
+
 class LookAheadError(InputError):
     """A request that could be met only with what was not yet known."""
 

@@ -11,6 +11,7 @@ from quantml.clock import periods
 from quantml.clock.calendar import WEEKDAYS
 from quantml.clock.periods import DateLike, Days
 from quantml.errors import InputError, require_count
+from quantml.tracebacks import entry_point
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ def _schedule(freq: str, start: DateLike, end: DateLike | None, every: int) -> S
     return Schedule(freq, first, last, every)
 
 
+@entry_point
 def business_days(start: DateLike, end: DateLike | None = None, *, every: int = 1) -> Schedule:
     """Schedule Mondays to Fridays. A study that trades daily returns skips their holidays.
 
@@ -81,6 +83,7 @@ def business_days(start: DateLike, end: DateLike | None = None, *, every: int = 
     return _schedule("D", start, end, every)
 
 
+@entry_point
 def week_ends(start: DateLike, end: DateLike | None = None, *, every: int = 1) -> Schedule:
     """Schedule Fridays.
 
@@ -96,6 +99,7 @@ def week_ends(start: DateLike, end: DateLike | None = None, *, every: int = 1) -
     return _schedule("W-FRI", start, end, every)
 
 
+@entry_point
 def month_ends(start: DateLike, end: DateLike | None = None, *, every: int = 1) -> Schedule:
     """Schedule the last calendar day of each month.
 
@@ -122,6 +126,7 @@ def month_ends(start: DateLike, end: DateLike | None = None, *, every: int = 1) 
     return _schedule("M", start, end, every)
 
 
+@entry_point
 def quarter_ends(start: DateLike, end: DateLike | None = None, *, every: int = 1) -> Schedule:
     """Schedule the last day of each calendar quarter.
 
@@ -137,6 +142,7 @@ def quarter_ends(start: DateLike, end: DateLike | None = None, *, every: int = 1
     return _schedule("Q", start, end, every)
 
 
+@entry_point
 def year_ends(start: DateLike, end: DateLike | None = None, *, every: int = 1) -> Schedule:
     """Schedule each 31 December.
 

@@ -19,7 +19,7 @@ from quantml.engine.forecasters import (
     raw_signals,
     require_piped,
 )
-from quantml.errors import InputError, require_choice, require_count
+from quantml.errors import InputError, WrongTypeError, require_choice, require_count
 from quantml.features.expressions import Node, Source, sources
 from quantml.features.feature import Feature, node_of
 from quantml.features.opens import open_sources
@@ -75,7 +75,7 @@ class Spec:
             require_piped(feature, f"features[{name!r}]")
             node_of(feature, f"features[{name!r}]")
         if not isinstance(self.target, Target):
-            raise TypeError(
+            raise WrongTypeError(
                 f"target= takes qm.ahead(feature, n) or qm.forward_return(returns, n), not {self.target!r}."
             )
         check_models(self.models)

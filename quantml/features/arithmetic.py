@@ -9,7 +9,7 @@ from typing import Any, NoReturn, Self, TypeVar
 
 import numpy as np
 
-from quantml.errors import InputError
+from quantml.errors import InputError, WrongTypeError
 from quantml.features import advice
 from quantml.features.current import current
 from quantml.features.history import operand
@@ -55,8 +55,19 @@ class Arithmetic:
         if ufunc in _FORMULAS and method == "__call__" and not options:
             return _FORMULAS[ufunc](self)
         if ufunc not in _UFUNCS or method != "__call__" or options:
-            raise TypeError(f"np.{ufunc.__name__} cannot take a feature. {advice.for_ufunc(ufunc, method)}")
+            raise WrongTypeError(
+                f"np.{ufunc.__name__} cannot take a feature. {advice.for_ufunc(ufunc, method)}"
+            )
         return pointwise(_UFUNCS[ufunc], *(x.item() if _is_scalar_array(x) else x for x in inputs))
+
+    def __array_function__(self, function: Callable[..., Any], *_: Any) -> NoReturn:
+        """NumPy would otherwise treat the feature as one opaque object."""
+        remedy = advice.for_function(function, dir(self))
+        raise WrongTypeError(f"np.{function.__name__} cannot take a feature. {remedy}")
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        """scikit-learn, matplotlib and the metrics ask for this."""
+        raise WrongTypeError(f"A feature is a formula, not an array of numbers. {advice.TO_PANDAS}")
 
     def log(self) -> Self:
         """Take the natural logarithm."""
@@ -145,7 +156,7 @@ class Arithmetic:
         return pointwise("-{}", self)
 
     def __bool__(self) -> NoReturn:
-        raise TypeError(
+        raise WrongTypeError(
             "A feature has no single truth value. Combine conditions with &, | and ~, in brackets."
         )
 
@@ -158,12 +169,14 @@ def node_of(feature: object, role: str) -> Node:
     if isinstance(feature, Arithmetic):
         return feature.node
     if getattr(feature, "looks_ahead", False):
-        raise TypeError(
+        raise WrongTypeError(
             f"{role} needs a feature, but {feature!r} looks ahead, and can serve only as target=."
         )
     if isinstance(feature, RollingWindow | EwmWindow | Resampler):
-        raise TypeError(f"{role} needs a feature, not a window. Finish it with a statistic, such as .mean().")
-    raise TypeError(
+        raise WrongTypeError(
+            f"{role} needs a feature, not a window. Finish it with a statistic, such as .mean()."
+        )
+    raise WrongTypeError(
         f"{role} needs a feature, not a {type(feature).__name__}. Get one with data['source/field']; "
         "store your own values first with data.add()."
     )

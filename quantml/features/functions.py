@@ -9,8 +9,10 @@ from quantml.features import panels
 from quantml.features.arithmetic import node_of, pointwise
 from quantml.features.feature import Feature
 from quantml.features.operators import MAXIMUM, MINIMUM, WHERE
+from quantml.tracebacks import entry_point
 
 
+@entry_point
 def where(condition: Feature, a: Feature | float, b: Feature | float) -> Feature:
     """Choose between two features or numbers, value by value.
 
@@ -33,6 +35,7 @@ def where(condition: Feature, a: Feature | float, b: Feature | float) -> Feature
     return pointwise(WHERE, condition, a, b, any_freqs=True)
 
 
+@entry_point
 def minimum(*features: Feature | float) -> Feature:
     """Take the smallest of some features and numbers, value by value. It is missing if any of them is.
 
@@ -44,6 +47,7 @@ def minimum(*features: Feature | float) -> Feature:
     return _extreme(MINIMUM, features)
 
 
+@entry_point
 def maximum(*features: Feature | float) -> Feature:
     """Take the largest of some features and numbers, value by value. It is missing if any of them is.
 
@@ -65,6 +69,7 @@ def _extreme(form: str, operands: tuple[Any, ...]) -> Feature:
     return reduce(lambda so_far, other: pointwise(form, so_far, other, any_freqs=True), rest, first)
 
 
+@entry_point
 def panel(series: Mapping[Any, Feature]) -> Feature:
     """Assemble single series into a panel.
 

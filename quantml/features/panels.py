@@ -207,7 +207,8 @@ def pick(root: Node, key: object) -> Node:
     if (found < 0).any():
         name = wanted[int(found.argmin())]
         near = suggest(str(name), map(str, known))
-        raise UnknownNameError(f"{root.text} has no entity {name!r}.{near} Check the id.")
+        some = ", ".join(map(repr, known[:5].tolist()))
+        raise UnknownNameError(f"{root.text} has no entity {name!r}.{near} Its ids include {some}.")
     ids = tuple(known[np.unique(found)].tolist()) if is_many else known[found].tolist()[0]
 
     def is_barrier(node: Node) -> bool:

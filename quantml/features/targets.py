@@ -14,7 +14,7 @@ from pandas.api.types import is_list_like
 
 from quantml.clock import periods
 from quantml.clock.periods import Floats
-from quantml.errors import InputError, require_choice, require_count
+from quantml.errors import InputError, WrongTypeError, require_choice, require_count
 from quantml.features import cross_section
 from quantml.features.feature import Feature, node_of
 from quantml.features.funding import is_excess
@@ -226,7 +226,9 @@ class Target:
 
     def _compared(self, sign: str, level: float) -> Target:
         if not isinstance(level, Real):
-            raise TypeError(f"A target can be compared only with a number, not a {type(level).__name__}.")
+            raise WrongTypeError(
+                f"A target can be compared only with a number, not a {type(level).__name__}."
+            )
         return self._then(Step(sign, (level,)))
 
     def _across(self, name: str) -> Target:

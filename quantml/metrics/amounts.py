@@ -7,8 +7,10 @@ from quantml.inputs.values import Values
 from quantml.metrics.events import pair
 from quantml.metrics.overlap import is_flat
 from quantml.metrics.rows import mean, ratio, shared
+from quantml.tracebacks import entry_point
 
 
+@entry_point
 def mse(outcome: Values, forecast: Values) -> float:
     """The mean squared error, in the square of the outcome's units.
 
@@ -22,6 +24,7 @@ def mse(outcome: Values, forecast: Values) -> float:
     return mean(np.subtract(*pair(outcome, forecast)) ** 2)
 
 
+@entry_point
 def rmse(outcome: Values, forecast: Values) -> float:
     """The root mean squared error, in the outcome's units.
 
@@ -35,6 +38,7 @@ def rmse(outcome: Values, forecast: Values) -> float:
     return mse(outcome, forecast) ** 0.5
 
 
+@entry_point
 def mae(outcome: Values, forecast: Values) -> float:
     """The mean absolute error, in the outcome's units.
 
@@ -48,6 +52,7 @@ def mae(outcome: Values, forecast: Values) -> float:
     return mean(np.abs(np.subtract(*pair(outcome, forecast))))
 
 
+@entry_point
 def r2(outcome: Values, forecast: Values) -> float:
     """The textbook's R²: one less the squared error over that of the outcomes' own mean.
 
@@ -75,6 +80,7 @@ def variance(outcome: Floats) -> float:
     return 0.0 if is_flat(outcome) else float(outcome.var(dtype=float))
 
 
+@entry_point
 def oos_r2(outcome: Values, forecast: Values, benchmark: Values) -> float:
     """Out-of-sample R²: one less the forecast's squared error over the benchmark's, on their shared rows.
 

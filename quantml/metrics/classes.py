@@ -16,6 +16,7 @@ from quantml.errors import InputError, require_choice
 from quantml.inputs.values import Values, column, named_columns, numbers
 from quantml.metrics import events
 from quantml.metrics.rows import SharedRows, mean, shared
+from quantml.tracebacks import entry_point
 
 _Name = TypeVar("_Name", bound=Hashable)
 
@@ -91,6 +92,7 @@ def log_losses(actual: Days, probabilities: Floats) -> Floats:
     return events.log_loss(probabilities[actual, np.arange(len(actual))])
 
 
+@entry_point
 def auc(outcome: Values, forecast: Values, versus: str = "rest") -> float:
     """The area under the ROC curve; NaN if only one class occurs.
 
@@ -116,6 +118,7 @@ def auc(outcome: Values, forecast: Values, versus: str = "rest") -> float:
     return events.sorted_auc(*events.sorted_forecasts(SharedRows({"outcome": outcome, "forecast": forecast})))
 
 
+@entry_point
 def brier(outcome: Values, forecast: Values) -> float:
     """The mean squared error of probabilities: from 0 to 1 for two classes, and from 0 to 2 for more.
 
@@ -129,6 +132,7 @@ def brier(outcome: Values, forecast: Values) -> float:
     return mean(brier_losses(*_probabilities(outcome, forecast)[1:]))
 
 
+@entry_point
 def log_loss(outcome: Values, forecast: Values) -> float:
     """Minus the mean natural logarithm of the probability that was given to what happened.
 
@@ -142,6 +146,7 @@ def log_loss(outcome: Values, forecast: Values) -> float:
     return mean(log_losses(*_probabilities(outcome, forecast)[1:]))
 
 
+@entry_point
 def log_likelihood(outcome: Values, forecast: Values) -> float:
     """The summed natural logarithm of the probability that was given to what happened.
 
@@ -156,6 +161,7 @@ def log_likelihood(outcome: Values, forecast: Values) -> float:
     return -mean(losses) * len(losses)
 
 
+@entry_point
 def deviance(outcome: Values, forecast: Values) -> float:
     """Minus twice the log likelihood.
 
@@ -169,6 +175,7 @@ def deviance(outcome: Values, forecast: Values) -> float:
     return -2 * log_likelihood(outcome, forecast)
 
 
+@entry_point
 def confusion_matrix(outcome: Values, forecast: Values, threshold: float | None = None) -> pd.DataFrame:
     """Count each pair of outcome and prediction. Of a column per class, the likeliest is predicted.
 
@@ -211,6 +218,7 @@ def one_vs_rest(actual: Days, probabilities: Floats) -> pd.DataFrame:
     return pd.DataFrame(rows).drop(columns=["directional_accuracy", "always_up"])
 
 
+@entry_point
 def class_table(outcome: Values, forecast: Values) -> pd.DataFrame:
     """Score each class against the rest.
 

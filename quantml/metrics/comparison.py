@@ -13,6 +13,7 @@ from quantml.errors import require_choice, require_count
 from quantml.inputs.values import Columns, Values, named_columns, require_between
 from quantml.metrics import events, overlap
 from quantml.metrics.rows import SharedRows, mean, ratio
+from quantml.tracebacks import entry_point
 
 
 def date_losses(rows: SharedRows, names: list[str], loss: str) -> Floats:
@@ -44,6 +45,7 @@ def _one_sided_test(gain: Floats, horizon: int, lags: int | None) -> pd.Series:
     return overlap.result(mean(gain), t, overlap.p_value(t, np.inf, 1), lags, len(gain), np.inf)
 
 
+@entry_point
 def diebold_mariano(
     outcome: Values,
     forecast: Values,
@@ -107,6 +109,7 @@ def _equal_loss_test(own: Floats, rival: Floats, horizon: int, lags: int | None)
     return overlap.result(mean(gain), t, overlap.p_value(t, n - 1, 2), lags, n, n - 1)
 
 
+@entry_point
 def clark_west(
     outcome: Values, forecast: Values, benchmark: Values, *, horizon: int = 1, lags: int | None = None
 ) -> pd.Series:
@@ -140,6 +143,7 @@ def clark_west(
     return rows.noted(_one_sided_test(gain, horizon, lags))
 
 
+@entry_point
 def pesaran_timmermann(
     outcome: Values,
     forecast: Values,
@@ -206,6 +210,7 @@ def _chance_error(actual: Floats, predicted: Floats, lags: int) -> float:
     return float(2 * np.sqrt(max(2 * terms.sum() - terms[0], terms[0]) / len(actual)))
 
 
+@entry_point
 def model_confidence_set(
     outcome: Values,
     forecasts: Columns,

@@ -10,12 +10,14 @@ import pandas as pd
 from quantml.errors import InputError, require_choice
 from quantml.inputs.values import Columns, Values
 from quantml.metrics.strategies import factor_alpha, factor_rows, require_backtest
+from quantml.tracebacks import entry_point
 
 if TYPE_CHECKING:
     from quantml.portfolio.positions import Groups, Positions
     from quantml.portfolio.result import Backtest
 
 
+@entry_point
 def attribution(
     backtest: Backtest,
     by: str = "asset",
@@ -72,6 +74,7 @@ def attribution(
     return parts.mul(np.append(1, np.cumprod(1 + parts.sum(axis=1)))[:-1], axis=0)
 
 
+@entry_point
 def exposure_by_group(backtest: Backtest, groups: Groups | None = None) -> pd.DataFrame:
     """Return the net holding in each group after each close's trades, as shares of wealth.
 

@@ -11,12 +11,14 @@ from quantml.inputs.values import Values, require_between
 from quantml.metrics import overlap
 from quantml.metrics.comparison import date_losses
 from quantml.metrics.rows import SharedRows
+from quantml.tracebacks import entry_point
 
 _MINCER_ZARNOWITZ = ["intercept", "slope", "statistic", "p_value", "lags", "n", "df"]
 _FLUCTUATION = ["statistic", "p_value", "critical_value", "window", "lags", "n"]
 _DRAWS, _STEPS = 10_000, 400  # of the Brownian motion behind the fluctuation test
 
 
+@entry_point
 def mincer_zarnowitz(
     outcome: Values, forecast: Values, *, horizon: int = 1, lags: int | None = None
 ) -> pd.Series:
@@ -88,6 +90,7 @@ def _wald(moments: Floats, scores: Floats, horizon: int, lags: int | None) -> di
     return {"statistic": wald, "p_value": p_value, "lags": round(memory) - 1, "df": count - 1}
 
 
+@entry_point
 def fluctuation_path(
     outcome: Values,
     forecast: Values,
@@ -141,6 +144,7 @@ def _window_size(window: float, n: int) -> int:
     return size
 
 
+@entry_point
 def fluctuation_test(
     outcome: Values,
     forecast: Values,

@@ -14,6 +14,7 @@ from quantml.errors import InputError, require_count
 from quantml.inputs.values import Values, require_between
 from quantml.metrics.ranks import balance, rounding_error
 from quantml.metrics.rows import SharedRows, mean, ratio, shared, slices
+from quantml.tracebacks import entry_point
 
 MIN_PROBABILITY = float(np.finfo(float).eps)  # as in scikit-learn: one sure error costs 36, not infinity
 
@@ -95,6 +96,7 @@ def _rate(name: str, outcome: Values, forecast: Values, threshold: float | None)
     return rates(outcome > 0, predicted(outcome, forecast, threshold))[name]
 
 
+@entry_point
 def hit_rate(outcome: Values, forecast: Values, threshold: float | None = None) -> float:
     """Recall: the share of events that were predicted. Also exported as `recall`.
 
@@ -115,6 +117,7 @@ def hit_rate(outcome: Values, forecast: Values, threshold: float | None = None) 
     return _rate("hit_rate", outcome, forecast, threshold)
 
 
+@entry_point
 def false_alarm_rate(outcome: Values, forecast: Values, threshold: float | None = None) -> float:
     """The share of non-events that were predicted to be events. Also exported as `type_i_rate`.
 
@@ -134,6 +137,7 @@ recall = hit_rate
 type_i_rate = false_alarm_rate
 
 
+@entry_point
 def type_ii_rate(outcome: Values, forecast: Values, threshold: float | None = None) -> float:
     """The share of events that were not predicted.
 
@@ -149,6 +153,7 @@ def type_ii_rate(outcome: Values, forecast: Values, threshold: float | None = No
     return 1 - hit_rate(outcome, forecast, threshold)
 
 
+@entry_point
 def precision(outcome: Values, forecast: Values, threshold: float | None = None) -> float:
     """The share of predictions of the event that came true.
 
@@ -164,6 +169,7 @@ def precision(outcome: Values, forecast: Values, threshold: float | None = None)
     return _rate("precision", outcome, forecast, threshold)
 
 
+@entry_point
 def f1(outcome: Values, forecast: Values, threshold: float | None = None) -> float:
     """The harmonic mean of precision and recall.
 
@@ -179,6 +185,7 @@ def f1(outcome: Values, forecast: Values, threshold: float | None = None) -> flo
     return _rate("f1", outcome, forecast, threshold)
 
 
+@entry_point
 def directional_accuracy(outcome: Values, forecast: Values, threshold: float | None = None) -> float:
     """The share of all predictions, yes or no, that were right. Read it beside `always_up`.
 
@@ -194,6 +201,7 @@ def directional_accuracy(outcome: Values, forecast: Values, threshold: float | N
     return _rate("directional_accuracy", outcome, forecast, threshold)
 
 
+@entry_point
 def always_up(outcome: Values) -> float:
     """The share of outcomes above zero, which is the accuracy of always predicting the event.
 
@@ -250,6 +258,7 @@ def _counts_by_threshold(outcome: Values, forecast: Values) -> tuple[pd.Index, F
     return index, np.append(0.0, hits[::-1]), np.append(0.0, counts[::-1].cumsum())
 
 
+@entry_point
 def roc_curve(outcome: Values, forecast: Values) -> pd.DataFrame:
     """The receiver operating characteristic.
 
@@ -272,6 +281,7 @@ def roc_curve(outcome: Values, forecast: Values) -> pd.DataFrame:
     )
 
 
+@entry_point
 def precision_recall_curve(outcome: Values, forecast: Values) -> pd.DataFrame:
     """Precision against recall, over all thresholds.
 
@@ -292,6 +302,7 @@ def precision_recall_curve(outcome: Values, forecast: Values) -> pd.DataFrame:
     return curve.iloc[1:]
 
 
+@entry_point
 def lift_table(outcome: Values, forecast: Values, bins: int = 10) -> pd.DataFrame:
     """Event rates in equal groups of rows, highest forecasts first.
 
@@ -326,6 +337,7 @@ def lift_table(outcome: Values, forecast: Values, bins: int = 10) -> pd.DataFram
     return pd.DataFrame(columns, pd.RangeIndex(1, bins + 1, name="group"))
 
 
+@entry_point
 def calibration_table(outcome: Values, forecast: Values, bins: int = 10) -> pd.DataFrame:
     """How often the event happened at each level of forecast probability.
 

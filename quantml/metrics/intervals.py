@@ -22,6 +22,7 @@ from quantml.metrics.history import by_period, year_length
 from quantml.metrics.ranks import balance
 from quantml.metrics.returns import deviation
 from quantml.metrics.rows import SharedRows, mean, ratio
+from quantml.tracebacks import entry_point
 
 _CELLS = 1_000_000  # blocks drawn at a time, which bounds the memory
 
@@ -166,6 +167,7 @@ def sharpe_influence(excess: Floats) -> tuple[float, Floats]:
     return estimate, z - estimate / 2 * (z**2 - mean(z**2))
 
 
+@entry_point
 def auc_interval(
     outcome: Values,
     forecast: Values,
@@ -205,6 +207,7 @@ def auc_interval(
     return _forecast_interval(_auc, outcome, forecast, benchmark, method, chance=0.5)
 
 
+@entry_point
 def brier_interval(
     outcome: Values,
     forecast: Values,
@@ -237,6 +240,7 @@ def brier_interval(
     return _forecast_interval(_brier, outcome, forecast, benchmark, method)
 
 
+@entry_point
 def sharpe_interval(
     returns: Values,
     benchmark: Values = None,

@@ -13,8 +13,10 @@ from quantml.inputs.labels import date_codes
 from quantml.inputs.tables import aligned, complete
 from quantml.inputs.values import Columns, Table, Values, named_columns
 from quantml.metrics import overlap
+from quantml.tracebacks import entry_point
 
 
+@entry_point
 def fama_macbeth(
     y: Table, X: Columns, lags: int | None = None, *, weights: Table | None = None, horizon: int = 1
 ) -> pd.DataFrame:
@@ -96,6 +98,7 @@ def _cross_section(y: Floats, weights: Floats, *columns: Floats) -> Floats | Non
     return np.array([len(y), r2, level - centre @ (slopes / scale), *slopes / scale])
 
 
+@entry_point
 def grs(excess: Columns, factors: Columns) -> pd.Series:
     """Test whether some portfolios' alphas are all zero, as Gibbons, Ross and Shanken (1989) do.
 
@@ -139,6 +142,7 @@ def grs(excess: Columns, factors: Columns) -> pd.Series:
     return pd.Series(test | {"mean_abs_alpha": np.abs(alpha).mean(), "n": n}, name="GRS")
 
 
+@entry_point
 def spanning(returns: Columns, factors: Columns | None = None, lags: int | None = None) -> pd.DataFrame:
     """Regress each of some returns on factors. An alpha near zero means that the factors span it.
 

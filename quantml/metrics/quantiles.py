@@ -9,9 +9,11 @@ from quantml.clock.periods import Floats
 from quantml.errors import InputError
 from quantml.inputs.values import Values
 from quantml.metrics.rows import mean, ratio, shared
+from quantml.tracebacks import entry_point
 from quantml.walkforward.forecasts import Levels, checked_levels
 
 
+@entry_point
 def pinball(outcome: Values, forecast: Values, quantile: float | None = None) -> float:
     """The mean pinball loss, in the outcome's units. The true quantile makes it least.
 
@@ -35,6 +37,7 @@ def pinball(outcome: Values, forecast: Values, quantile: float | None = None) ->
     return mean(pinball_losses(*_rows(outcome, forecast, quantile)).mean(axis=1))
 
 
+@entry_point
 def coverage(outcome: Values, forecast: pd.DataFrame) -> float:
     """The share of outcomes from the lowest quantile to the highest; with only one, at or below it.
 
@@ -53,6 +56,7 @@ def coverage(outcome: Values, forecast: pd.DataFrame) -> float:
     return mean(_is_covered(*_rows(outcome, forecast)[:2]))
 
 
+@entry_point
 def crps(outcome: Values, forecast: pd.DataFrame) -> float:
     """The mean continuous ranked probability score, in the outcome's units; NaN for a single quantile.
 

@@ -14,10 +14,12 @@ from quantml.inputs.values import Values
 from quantml.metrics import events
 from quantml.metrics.history import set_aside
 from quantml.metrics.rows import SharedRows
+from quantml.tracebacks import entry_point
 
 By: TypeAlias = str | pd.Series | Iterable[periods.DateLike]
 
 
+@entry_point
 def score_by(score: Callable[..., Any], by: By, *inputs: Values, **options: Any) -> pd.Series | pd.DataFrame:
     """Compute a score within each part of history.
 
@@ -134,6 +136,7 @@ def _runs(mask: Mask, dates: pd.Index, forecast: Floats) -> tuple[periods.Days, 
     return starts, stops, table
 
 
+@entry_point
 def episodes(
     outcome: Values, forecast: Values, threshold: float | None = None, *, horizon: int = 1
 ) -> pd.DataFrame:
@@ -182,6 +185,7 @@ def count_episodes(classes: pd.Series) -> int:
     return int(classes.index[begins].get_level_values(0).nunique())
 
 
+@entry_point
 def false_alarms(outcome: Values, forecast: Values, threshold: float | None = None) -> pd.DataFrame:
     """List each run of dates on which the event was predicted and did not follow.
 

@@ -14,6 +14,7 @@ from quantml.inputs.values import require_number
 from quantml.metrics.history import year_length
 from quantml.metrics.returns import cagr, max_drawdown, sharpe
 from quantml.metrics.strategies import require_backtest
+from quantml.tracebacks import entry_point
 
 if TYPE_CHECKING:
     from quantml.portfolio.result import Backtest
@@ -22,6 +23,7 @@ _COSTS = (0, 5, 10, 25, 50, 100)
 _MULTIPLES = (0.1, 0.3, 1, 3, 10, 30, 100)
 
 
+@entry_point
 def cost_curve(backtest: Backtest, cost_bps: Iterable[float] | None = None) -> pd.DataFrame:
     """Return what a backtest's trades would have earned at other trading costs.
 
@@ -43,6 +45,7 @@ def cost_curve(backtest: Backtest, cost_bps: Iterable[float] | None = None) -> p
     return _curve(backtest, "cost_bps", levels, _repriced(backtest, trading, np.ones(len(levels))))
 
 
+@entry_point
 def capacity_curve(backtest: Backtest, capital: Iterable[float] | None = None) -> pd.DataFrame:
     """Return what a backtest would have earned with more or less money.
 

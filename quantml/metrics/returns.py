@@ -23,6 +23,7 @@ from quantml.metrics.history import (
 )
 from quantml.metrics.rows import mean, ratio
 from quantml.metrics.scoring import with_benchmark
+from quantml.tracebacks import entry_point
 
 _ROUNDING = 1e-13  # a portfolio that sits in cash differs from cash by less than this, and has no risk
 _MONTHS = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"]
@@ -74,6 +75,7 @@ def _growth(returns: Floats) -> Floats:
     return np.maximum(1 + returns, 0)
 
 
+@entry_point
 def wealth(returns: Values) -> pd.Series:
     """Return what 1, invested before the first return, is worth at the end of each period. Ruin is final.
 
@@ -86,6 +88,7 @@ def wealth(returns: Values) -> pd.Series:
     return pd.Series(_growth(present.to_numpy()).cumprod(), present.index, name="wealth")
 
 
+@entry_point
 def drawdown(returns: Values) -> pd.Series:
     """Return how far wealth stands below its peak so far, the opening 1 included: from -1 to 0.
 
@@ -103,6 +106,7 @@ def _drawdown(values: Floats) -> Floats:
     return value / np.maximum(np.maximum.accumulate(value), 1) - 1
 
 
+@entry_point
 def max_drawdown(returns: Values) -> float:
     """Return the deepest drawdown, as a negative number.
 
@@ -123,6 +127,7 @@ def _max_drawdown(values: Floats) -> float:
     return float(_drawdown(values).min()) if len(values) else np.nan
 
 
+@entry_point
 def cagr(returns: Values, *, periods_per_year: float | None = None) -> float:
     """Return the compound growth rate a year, over the periods that have a return.
 
@@ -146,6 +151,7 @@ def _cagr(values: Floats, year: float) -> float:
         return float(np.expm1(mean(np.log(_growth(values))) * year))
 
 
+@entry_point
 def volatility(returns: Values, *, periods_per_year: float | None = None) -> float:
     """Return the sample standard deviation, times the root of the periods in a year.
 
@@ -160,6 +166,7 @@ def volatility(returns: Values, *, periods_per_year: float | None = None) -> flo
     return deviation(values) * year**0.5
 
 
+@entry_point
 def sharpe(returns: Values, cash: Values = None, *, periods_per_year: float | None = None) -> float:
     """Return the mean return over cash, divided by its sample standard deviation, a year.
 
@@ -185,6 +192,7 @@ def _sharpe(values: Floats, year: float) -> float:
     return ratio(mean(values), deviation(values)) * year**0.5
 
 
+@entry_point
 def sortino(returns: Values, cash: Values = None, *, periods_per_year: float | None = None) -> float:
     """Return the mean return over cash, divided by the root mean square shortfall over all periods, a year.
 
@@ -204,6 +212,7 @@ def _sortino(values: Floats, year: float) -> float:
     return ratio(mean(values), mean(np.where(values < -_ROUNDING, values, 0) ** 2) ** 0.5) * year**0.5
 
 
+@entry_point
 def calmar(returns: Values, *, periods_per_year: float | None = None) -> float:
     """Return the compound growth rate over the depth of the deepest drawdown.
 
@@ -217,6 +226,7 @@ def calmar(returns: Values, *, periods_per_year: float | None = None) -> float:
     return ratio(cagr(returns, periods_per_year=periods_per_year), -max_drawdown(returns))
 
 
+@entry_point
 def win_rate(returns: Values) -> float:
     """Return the share of winning periods. A return of zero is neither a win nor a loss, as in quantstats.
 
@@ -232,6 +242,7 @@ def _win_rate(values: Floats) -> float:
     return ratio(np.count_nonzero(values > 0), np.count_nonzero(values))
 
 
+@entry_point
 def value_at_risk(returns: Values, cutoff: float = 0.05) -> float:
     """Return the `cutoff` quantile of the returns of one period, negative for a loss.
 
@@ -245,6 +256,7 @@ def value_at_risk(returns: Values, cutoff: float = 0.05) -> float:
     return _tail(_values(returns), cutoff)[0]
 
 
+@entry_point
 def conditional_value_at_risk(returns: Values, cutoff: float = 0.05) -> float:
     """Return the mean of the worst returns, up to the `cutoff` quantile.
 
@@ -267,6 +279,7 @@ def _tail(values: Floats, cutoff: float) -> tuple[float, float]:
     return float(np.interp(place, np.arange(len(values)), ordered)), mean(ordered[: int(place) + 1])
 
 
+@entry_point
 def beta(returns: Values, benchmark: Values, cash: Values = None) -> float:
     """Return the slope of the returns on the benchmark's, both taken over cash.
 
@@ -286,6 +299,7 @@ def beta(returns: Values, benchmark: Values, cash: Values = None) -> float:
     return ratio((market - mean(market)) @ (own - mean(own)), deviation(market) ** 2 * (len(market) - 1))
 
 
+@entry_point
 def information_ratio(returns: Values, benchmark: Values, *, periods_per_year: float | None = None) -> float:
     """Return the mean return over the benchmark's, divided by the tracking error, a year.
 
@@ -301,6 +315,7 @@ def information_ratio(returns: Values, benchmark: Values, *, periods_per_year: f
     return _sharpe(*excess(returns, benchmark, periods_per_year, "benchmark"))
 
 
+@entry_point
 def monthly_table(returns: pd.Series) -> pd.DataFrame:
     """Compound returns by year (rows) and month ("Jan" to "Dec", then "Year"); NaN where there are none.
 
@@ -318,6 +333,7 @@ def monthly_table(returns: pd.Series) -> pd.DataFrame:
     return table.rename_axis("year") - 1
 
 
+@entry_point
 def return_table(
     returns: Columns,
     *,

@@ -15,6 +15,7 @@ from quantml.metrics.amounts import variance
 from quantml.metrics.overlap import is_flat, newey_west_t
 from quantml.metrics.ranks import balance, centred_ranks, correlation, denoise, rounding_error
 from quantml.metrics.rows import BLOCK, SharedRows, date_edges, mean, ratio
+from quantml.tracebacks import entry_point
 
 _DIRECTION = ["hit_rate", "false_alarm_rate", "directional_accuracy", "always_up"]
 _RANKING = ["auc", "auc_ovo", "rank_ic", "rank_ic_t"]
@@ -24,6 +25,7 @@ _COLUMNS = {
 }
 
 
+@entry_point
 def score_table(
     outcomes: Values,
     forecasts: Columns,

@@ -31,6 +31,7 @@ from quantml.metrics.overlap import mean_test, newey_west_t
 from quantml.metrics.ranks import centred_ranks
 from quantml.metrics.rows import thin_dates
 from quantml.text import counted, date_range, text_table
+from quantml.tracebacks import entry_point
 
 _FEW = 6  # entities, up to which it is quicker to take them out of the ranks than to rank again
 _SHOWN = 20
@@ -93,6 +94,7 @@ class Screen:
         return "\n".join(lines + [f"All {len(self.table):,} are in .table."] * (len(self.table) > _SHOWN))
 
 
+@entry_point
 def screen(
     X: pd.DataFrame,
     outcomes: pd.Series,

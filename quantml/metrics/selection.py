@@ -16,6 +16,7 @@ from quantml.metrics import overlap
 from quantml.metrics.intervals import sharpe_influence
 from quantml.metrics.returns import beside, deviation, excess
 from quantml.metrics.rows import mean, ratio
+from quantml.tracebacks import entry_point
 
 _CELLS = 200_000  # splits times strategies, worked on at a time
 _MOST_BLOCKS = 20  # 184,756 splits
@@ -41,6 +42,7 @@ def _normal_score(values: Floats, bar: float, horizon: int) -> float:
     return float(np.sign(t) * -ndtri(overlap.p_value(abs(t), df, 1)))
 
 
+@entry_point
 def probabilistic_sharpe(
     returns: Values,
     cash: Values = None,
@@ -78,6 +80,7 @@ def probabilistic_sharpe(
     return float(ndtr(_normal_score(values, above / year**0.5, horizon)))
 
 
+@entry_point
 def deflated_sharpe(
     returns: Values,
     trials: int | Iterable[float],
@@ -138,6 +141,7 @@ def _gains(returns: Columns, over: Values, what: str) -> Floats:
     return table[:, :-1] - table[:, -1:]
 
 
+@entry_point
 def overfitting_probability(
     returns: Columns, cash: Values = None, *, blocks: int = 16, horizon: int = 1
 ) -> float:
@@ -188,6 +192,7 @@ def _sharpes(moments: Floats) -> Floats:
     return (total / np.sqrt(count * squares + 1e-18)).round(12)
 
 
+@entry_point
 def spa(
     returns: Columns, benchmark: Values, *, horizon: int = 1, draws: int = 1000, seed: int = 0
 ) -> pd.Series:

@@ -30,6 +30,7 @@ from quantml.metrics.overlap import mean_test, newey_west_t
 from quantml.metrics.ranks import centred_ranks, correlation, sort_with_ties
 from quantml.metrics.returns import deviation
 from quantml.metrics.rows import BLOCK, DateGroups, mean, ratio, slices, thin_dates, with_thin_count
+from quantml.tracebacks import entry_point
 
 Panel: TypeAlias = pd.DataFrame | pd.Series
 
@@ -145,6 +146,7 @@ def _summary(ics: Floats, horizon: int) -> dict[str, float]:
     }
 
 
+@entry_point
 def rank_ic(signal: Panel, returns: Panel) -> pd.Series:
     """Return the rank information coefficient: Spearman's correlation of signal and return on each date.
 
@@ -169,6 +171,7 @@ def rank_ic(signal: Panel, returns: Panel) -> pd.Series:
     return sections.noted(pd.Series(_ics(sections), sections.dates, name="rank_ic"))
 
 
+@entry_point
 def ic_summary(signal: Panel, returns: Panel, *, horizon: int = 1) -> pd.Series:
     """Summarise the rank IC over the dates on which it is defined.
 
@@ -190,6 +193,7 @@ def ic_summary(signal: Panel, returns: Panel, *, horizon: int = 1) -> pd.Series:
     return sections.noted(pd.Series(_summary(_ics(sections), horizon)), visibly=True)
 
 
+@entry_point
 def ic_decay(
     signal: Panel, returns: Panel, lags: Iterable[int] = range(12), *, horizon: int = 1
 ) -> pd.DataFrame:
@@ -266,6 +270,7 @@ def _quantile_returns(sections: _CrossSections, quantiles: int, *, signs: bool =
     return table.assign(spread=means[:, -1] - means[:, 0], tied=tied)
 
 
+@entry_point
 def quantile_returns(signal: Panel, returns: Panel, quantiles: int = 5) -> pd.DataFrame:
     """Return the mean return of each quantile of the signal, by date.
 
@@ -305,6 +310,7 @@ def _turnover(sections: _CrossSections, quantiles: int) -> Floats:
     return np.mean(shares, axis=0) if shares else np.full(quantiles, np.nan)
 
 
+@entry_point
 def quantile_table(signal: Panel, returns: Panel, quantiles: int = 5, *, horizon: int = 1) -> pd.DataFrame:
     """Summarise `quantile_returns` over all dates.
 

@@ -15,6 +15,7 @@ from quantml.metrics import overlap
 from quantml.metrics.history import by_period, is_set_aside, traded, year_length
 from quantml.metrics.returns import deviation
 from quantml.metrics.rows import mean, ratio
+from quantml.tracebacks import entry_point
 
 if TYPE_CHECKING:
     from quantml.portfolio.result import Backtest
@@ -66,6 +67,7 @@ def factor_rows(
     return table.assign(cash=table["cash"] * invested), list(named)
 
 
+@entry_point
 def factor_alpha(
     returns: Values | Backtest,
     factors: Columns,
@@ -118,6 +120,7 @@ def factor_alpha(
     return result.assign(n=n)
 
 
+@entry_point
 def break_even_cost(gross_returns: Values, turnover: Values, benchmark: Values = None) -> float:
     """Return the cost, in basis points of each unit traded, that would take away the mean excess return.
 
@@ -146,6 +149,7 @@ def break_even_cost(gross_returns: Values, turnover: Values, benchmark: Values =
     return 1e4 * ratio(gains.sum(), traded(turnover, gains.index, gains.notna().to_numpy(), aside))
 
 
+@entry_point
 def certainty_equivalent_gain(
     returns: Values, benchmark: Values, risk_aversion: float = 3.0, *, periods_per_year: float | None = None
 ) -> float:
@@ -172,6 +176,7 @@ def certainty_equivalent_gain(
     return (own - rival) * year_length(table.index, periods_per_year)
 
 
+@entry_point
 def constant_mix(weights: Values, returns: Values, cash: Values = None) -> pd.Series:
     """Return what holding a strategy's average exposure would have earned, with the rest in cash.
 

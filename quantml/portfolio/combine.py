@@ -13,8 +13,10 @@ from quantml.portfolio.overlays import Stop
 from quantml.portfolio.rule import Sizing, StepRule, like, nested, read, require_sizing
 from quantml.portfolio.side_inputs import Input, SideInput
 from quantml.portfolio.tables import matrix
+from quantml.tracebacks import entry_point
 
 
+@entry_point
 @dataclass(frozen=True, eq=False, init=False)
 class Combine(StepRule):
     """Run several rules in one book. Their weights are added up, so only the net change is traded.

@@ -13,6 +13,7 @@ import pandas as pd
 from quantml.clock.periods import Floats, Mask
 from quantml.errors import InputError, require_choice, require_count
 from quantml.inputs.values import float_frame, require_number
+from quantml.tracebacks import entry_point
 
 METHODS = ("sample", "exponential", "ledoit_wolf", "factor")
 
@@ -39,6 +40,7 @@ class Risk(NamedTuple):
         return Risk(loadings, np.where(known, self.specific, own), known)
 
 
+@entry_point
 @dataclass(frozen=True)
 class Covariance:
     """A way to estimate covariances. Where a rule takes one, the method's name alone will do.

@@ -18,6 +18,7 @@ from quantml.portfolio.groups import group_reader
 from quantml.portfolio.program import Ball, Box, Problem, Solver
 from quantml.portfolio.rule import Reads, StepRule
 from quantml.portfolio.side_inputs import Input
+from quantml.tracebacks import entry_point
 
 Range: TypeAlias = float | tuple[float, float]
 _WINDOWS = {"D": 252, "W": 156}  # and 60 for slower returns
@@ -26,6 +27,7 @@ _HELD = "Decisions at which no weights met the limits of Optimize, so that nothi
 _IMPUTED = "Decisions at which Optimize gave an asset with too few returns the risk of a typical one"
 
 
+@entry_point
 @dataclass(frozen=True, eq=False)
 class Optimize(StepRule):
     """Maximise forecast return, less penalties on variance and on trading, within limits. Needs cvxpy.

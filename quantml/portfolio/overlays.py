@@ -17,11 +17,13 @@ from quantml.portfolio.rule import Rule, Sizing, like, positive, read, require_o
 from quantml.portfolio.side_inputs import Input, side_input
 from quantml.portfolio.tables import closing_days, matrix
 from quantml.portfolio.weights import Sized
+from quantml.tracebacks import entry_point
 
 _RECOUNT = 10  # closes after which the trading days in a year are counted anew
 _RISKLESS = 1e-12  # stands for a volatility of zero, so that the leverage limit decides
 
 
+@entry_point
 @dataclass(frozen=True, eq=False)
 class ValueWeight(Rule):
     """Tilt each side of another rule by market value. An asset with no known cap is left out.
@@ -40,6 +42,7 @@ class ValueWeight(Rule):
         return _tilted(size(self.rule, forecasts), self.cap, "cap", 1)
 
 
+@entry_point
 @dataclass(frozen=True, eq=False)
 class InverseVolatility(Rule):
     """Tilt each side of another rule by 1 / volatility. An asset with no known volatility is left out.
@@ -58,6 +61,7 @@ class InverseVolatility(Rule):
         return _tilted(size(self.rule, forecasts), self.volatility, "volatility", -1)
 
 
+@entry_point
 @dataclass(frozen=True, eq=False)
 class VolatilityTarget(Rule):
     """Scale another rule to a yearly volatility, up to a gross exposure of `leverage`.
@@ -128,6 +132,7 @@ class VolatilityTarget(Rule):
                     risk[row] = (np.nan_to_num(recent) @ target[held]).std(ddof=1) * root
 
 
+@entry_point
 @dataclass(frozen=True, eq=False)
 class Capped(Rule):
     """Cut each of another rule's positions to `position`, then scale gross exposure down to `leverage`.
@@ -162,6 +167,7 @@ class Capped(Rule):
         return Sized(like(weights, values), tied)
 
 
+@entry_point
 @dataclass(frozen=True, eq=False)
 class Overlapping(Rule):
     """Hold each of another rule's portfolios for `n` decisions with 1 / n of wealth, starting in cash.
@@ -189,6 +195,7 @@ class Overlapping(Rule):
         return Sized(like(weights, without_dust(mean)), tied)
 
 
+@entry_point
 @dataclass(frozen=True, eq=False)
 class Stop(Rule):
     """Close any of another rule's positions that has lost too much, and stay out until the next decision.

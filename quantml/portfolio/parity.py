@@ -13,11 +13,13 @@ from quantml.errors import require_count
 from quantml.portfolio.covariance import Covariance, Risk, as_covariance
 from quantml.portfolio.desk import Desk, Step
 from quantml.portfolio.rule import StepRule
+from quantml.tracebacks import entry_point
 
 _STEPS = 100
 _LEFT_OUT = "Decisions at which RiskParity left out an asset with too few returns"
 
 
+@entry_point
 @dataclass(frozen=True, eq=False)
 class RiskParity(StepRule):
     """Hold every asset that has a forecast, so that each contributes the same share of the variance.

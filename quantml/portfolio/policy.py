@@ -21,6 +21,7 @@ from quantml.portfolio.desk import Desk, Step
 from quantml.portfolio.groups import group_reader
 from quantml.portfolio.rule import Reads, StepRule, takes
 from quantml.portfolio.side_inputs import Input, SideInput
+from quantml.tracebacks import entry_point
 
 
 class Book:
@@ -106,6 +107,7 @@ class Book:
 _TAKEN = ("date", "weights", "cash", "returns", "covariance", "benchmark")
 
 
+@entry_point
 @dataclass(frozen=True, eq=False, init=False)
 class Policy(StepRule):
     """Your own rule: a function that is called at each decision, with only what was known then.

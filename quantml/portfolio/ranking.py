@@ -12,10 +12,12 @@ from quantml.portfolio.rule import Reads, Rule, like, read, require_on, shares, 
 from quantml.portfolio.side_inputs import Input
 from quantml.portfolio.tables import matrix
 from quantml.portfolio.weights import Sized
+from quantml.tracebacks import entry_point
 
 _THIN = 0.25  # of an equal part: less cash than this buys no new place, and is not worth spreading
 
 
+@entry_point
 @dataclass(frozen=True, eq=False)
 class EqualWeight(Rule):
     """Hold every asset that has a forecast, in equal parts."""
@@ -24,6 +26,7 @@ class EqualWeight(Rule):
         return Sized(like(forecasts, shares(~np.isnan(matrix(forecasts)))), forecasts.index[:0])
 
 
+@entry_point
 @dataclass(frozen=True, eq=False)
 class TopN(Rule):
     """Hold the `n` highest forecasts in equal parts. Assets tied at the cut-off share the places left.
@@ -87,6 +90,7 @@ class TopN(Rule):
         return kept, ranked[~is_old][: max(self.n - len(kept), 0)]
 
 
+@entry_point
 @dataclass(frozen=True, eq=False)
 class LongOnly(Rule):
     """Hold the top quantile in equal parts.
@@ -119,6 +123,7 @@ class LongOnly(Rule):
         return _top(scores, reference, places)
 
 
+@entry_point
 @dataclass(frozen=True, eq=False)
 class LongShort(LongOnly):
     """Hold 100% in the top quantile and -100% in the bottom one, each in equal parts.
@@ -135,6 +140,7 @@ class LongShort(LongOnly):
         return without_dust(long - short), tied_top | tied_bottom
 
 
+@entry_point
 @dataclass(frozen=True, eq=False)
 class RankWeight(Rule):
     """Weights in proportion to rank less the mean rank, 100% long and 100% short. Ties share their rank."""

@@ -23,6 +23,7 @@ from quantml.portfolio.desk import Desk, Step
 from quantml.portfolio.side_inputs import Input, SideInput, side_input
 from quantml.portfolio.tables import by_columns, matrix, tidy
 from quantml.portfolio.weights import Sized, Weights
+from quantml.tracebacks import entry_point
 
 Sizing = Callable[[Any], Table]
 _BLOCK = 1 << 19  # cells of forecasts that are sized at a time
@@ -257,6 +258,7 @@ def positive(values: Floats, needed: Mask, table: Table, what: str = "variance")
     return np.where(usable, values, np.nan)
 
 
+@entry_point
 @dataclass(frozen=True, eq=False)
 class Custom(Rule):
     """Your own function from all the forecasts to all the weights. A bare function is wrapped in this.

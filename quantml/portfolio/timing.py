@@ -14,11 +14,13 @@ from quantml.portfolio.rule import Rule, like, positive, read, shares
 from quantml.portfolio.side_inputs import Input
 from quantml.portfolio.tables import matrix
 from quantml.portfolio.weights import Sized
+from quantml.tracebacks import entry_point
 
 Mix: TypeAlias = Mapping[Any, float]
 _MOST = 10  # times wealth in one asset, beyond which a mix is in percent
 
 
+@entry_point
 @dataclass(frozen=True, eq=False)
 class Fixed(Rule):
     """Restore the same weights at each decision, whatever the forecasts.
@@ -40,6 +42,7 @@ class Fixed(Rule):
         return Sized(pd.DataFrame(self.weights, forecasts.index, dtype=float), forecasts.index[:0])
 
 
+@entry_point
 @dataclass(frozen=True, eq=False)
 class Switch(Rule):
     """Hold `above` when the forecast exceeds the threshold, else `below`; the rest is in bills.
@@ -87,6 +90,7 @@ class Switch(Rule):
         return _timed(forecasts, np.where(matrix(forecasts) > self.threshold, above, below))
 
 
+@entry_point
 @dataclass(frozen=True, eq=False)
 class Scale(Rule):
     """Move in a straight line from bills at the forecast `zero` to fully invested at `full`, and no further.
@@ -117,6 +121,7 @@ class Scale(Rule):
         return _timed(forecasts, np.clip((matrix(forecasts) - self.zero) / (self.full - self.zero), 0, 1))
 
 
+@entry_point
 @dataclass(frozen=True, eq=False)
 class MeanVariance(Rule):
     """Hold forecast / (risk_aversion × variance), within bounds.
@@ -159,6 +164,7 @@ class MeanVariance(Rule):
 Timing: TypeAlias = Switch | Scale | MeanVariance
 
 
+@entry_point
 @dataclass(frozen=True, eq=False)
 class PerAsset(Rule):
     """Give each asset of a panel its own share of wealth, and time it with a rule for one asset.

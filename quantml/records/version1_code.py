@@ -61,6 +61,8 @@ def _class(kind: type) -> Any:
 
 
 def _function(function: FunctionType) -> Any:
+    if function.__globals__.get("__name__") == "quantml.tracebacks":  # version 1 had no such wrapper
+        function = vars(function)["__wrapped__"]
     cells = [cell.cell_contents for cell in function.__closure__ or ()]
     code = function.__code__
     if not is_users(function.__globals__.get("__name__", function.__module__)):

@@ -19,6 +19,7 @@ from quantml.report.method_figures import (
     plot_scree,
     plot_subset_path,
 )
+from quantml.tracebacks import entry_point
 
 __all__ = [
     "plot_bias_variance",
@@ -45,6 +46,7 @@ _ERROR = "Mean squared error or Brier score"
 _Features: TypeAlias = pd.DataFrame | pd.Series | np.ndarray
 
 
+@entry_point
 def plot_distributions(X: _Features, ax: Axes | None = None) -> Axes:
     """Draw one feature as a histogram, or several as box plots of their standardised values.
 
@@ -76,6 +78,7 @@ def plot_distributions(X: _Features, ax: Axes | None = None) -> Axes:
     return ax
 
 
+@entry_point
 def plot_missing(X: _Features, ax: Axes | None = None) -> Axes:
     """Draw the share of each feature that is missing, along the dates or rows.
 
@@ -103,6 +106,7 @@ def plot_missing(X: _Features, ax: Axes | None = None) -> Axes:
     return ax
 
 
+@entry_point
 def plot_correlation(X: _Features, after: _Features | None = None, ax: Axes | None = None) -> Axes:
     """Draw the correlations of the features as a heat map.
 
@@ -133,6 +137,7 @@ def plot_correlation(X: _Features, after: _Features | None = None, ax: Axes | No
     return ax
 
 
+@entry_point
 def plot_residuals(summary: Any, kind: str = "fitted", ax: Axes | None = None) -> Axes:
     """Draw a regression's residuals.
 
@@ -185,6 +190,7 @@ def plot_residuals(summary: Any, kind: str = "fitted", ax: Axes | None = None) -
     return ax
 
 
+@entry_point
 def plot_errors(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Draw training and test error.
 
@@ -224,6 +230,7 @@ def _along(ax: Axes, index: pd.Index) -> np.ndarray:
     return index.to_numpy(float)
 
 
+@entry_point
 def plot_bias_variance(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Draw how an error splits into bias and variance.
 
@@ -254,6 +261,7 @@ def plot_bias_variance(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     return ax
 
 
+@entry_point
 def plot_coefficient_path(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Draw each coefficient against the strength of the penalty.
 
@@ -274,6 +282,7 @@ def plot_coefficient_path(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     return _lines(ax, table)
 
 
+@entry_point
 def plot_over_time(table: pd.DataFrame, unit: str = "Coefficient", ax: Axes | None = None) -> Axes:
     """Draw coefficients (without the intercept), importances or support vectors at each refit.
 
@@ -294,6 +303,7 @@ def plot_over_time(table: pd.DataFrame, unit: str = "Coefficient", ax: Axes | No
     return _lines(ax, table.loc[:, table.columns.get_level_values(-1) != INTERCEPT])
 
 
+@entry_point
 def plot_kept_features(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Draw which features each refit kept.
 
@@ -313,6 +323,7 @@ def plot_kept_features(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     return ax
 
 
+@entry_point
 def plot_importances(table: pd.DataFrame, ax: Axes | None = None, color: str = style.COLORS[0]) -> Axes:
     """Draw the 20 largest importances as bars.
 
@@ -340,6 +351,7 @@ def plot_importances(table: pd.DataFrame, ax: Axes | None = None, color: str = s
     return ax
 
 
+@entry_point
 def plot_partial_dependence(
     table: pd.DataFrame, ax: Axes | None = None, color: str = style.COLORS[0]
 ) -> Axes:
@@ -369,6 +381,7 @@ def plot_partial_dependence(
     return ax
 
 
+@entry_point
 def plot_tree(nodes: pd.DataFrame, depth: int = 3, ax: Axes | None = None) -> Axes:
     """Draw a decision tree. A branch that goes on ends in an ellipsis.
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
 from matplotlib.colors import ListedColormap
 
 from quantml.errors import InputError, require_choice, require_count
@@ -13,6 +14,7 @@ from quantml.figures import style
 from quantml.figures.drawing import Drawn, LegendKey, heat_map, label_ticks, named, percent, require_column
 from quantml.inputs.values import Values
 from quantml.metrics.diagnostics.inputs import labelled_rows, numeric_frame
+from quantml.tracebacks import entry_point
 
 _CRITERIA = {
     "r2": "R²",
@@ -27,6 +29,7 @@ _MOST_DOTS = 5000
 _MOST_LEAVES = 30
 
 
+@entry_point
 def plot_subset_path(table: pd.DataFrame, criterion: str | None = None, ax: Axes | None = None) -> Axes:
     """Draw criteria against the number of features, and mark the best size by each.
 
@@ -75,6 +78,7 @@ def _criterion(table: pd.DataFrame, name: str, ax: Axes) -> Axes:
     return ax
 
 
+@entry_point
 def plot_scree(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Draw each principal component's share of the variance, and the running total.
 
@@ -102,6 +106,7 @@ def plot_scree(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     return named(ax, drawn)
 
 
+@entry_point
 def plot_loadings(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Draw each feature's weight in each principal component, as a heat map.
 
@@ -123,6 +128,7 @@ def plot_loadings(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     return ax
 
 
+@entry_point
 def plot_dendrogram(X: Values, method: str = "ward", n_clusters: int = 3, ax: Axes | None = None) -> Axes:
     """Draw the hierarchical clustering of the standardised rows, as `qm.models.Regimes` finds it.
 
@@ -166,6 +172,7 @@ def plot_dendrogram(X: Values, method: str = "ward", n_clusters: int = 3, ax: Ax
     return ax
 
 
+@entry_point
 def plot_decision_regions(
     fitted: Any, X: Values, y: Values, features: Sequence[Hashable] | None = None, ax: Axes | None = None
 ) -> Axes:
@@ -200,10 +207,14 @@ def plot_decision_regions(
     if strangers := [label for label in pd.unique(y) if label not in list(classes)]:
         raise InputError(f"y holds {strangers[0]}, which is no class of the model. Give the y of its fit.")
     title = "Decision regions" + (", other features at their medians" if X.shape[1] > 2 else "")
+    regions = pd.Index(classes).get_indexer(np.ravel(fitted.predict(_as_fitted(fitted, plane))))
+    has_margins = len(classes) == 2 and _is_svm(fitted)
+    scores = fitted.decision_function(_as_fitted(fitted, plane)) if has_margins else None
+    if scores is not None and ((scores > 0) != regions).any():
+        title += "\nShaded by calibrated probability, not by the boundary"
     ax = style.axes(ax, x=pair[0], y=pair[1], title=title)
     ax.grid(False)
     colors = [style.COLORS[number % len(style.COLORS)] for number in range(len(classes))]
-    regions = pd.Index(classes).get_indexer(np.ravel(fitted.predict(_as_fitted(fitted, plane))))
     look: dict[str, Any] = {
         "cmap": ListedColormap(colors),
         "vmin": -0.5,
@@ -223,8 +234,10 @@ def plot_decision_regions(
     for label, color in zip(classes, colors, strict=True):
         across, up = X.loc[y == label, pair].to_numpy().T
         drawn[LegendKey(str(label))] = ax.scatter(across, up, s=12, c=color, linewidths=0)
-    if len(classes) == 2 and _is_svm(fitted):
-        drawn |= _margins(ax, fitted, plane, X, y, pair)
+    if scores is not None:
+        drawn |= _margins(ax, scores, plane[pair])
+        margins = fitted.decision_function(_as_fitted(fitted, X)) * np.where(y == classes[1], 1, -1)
+        drawn["Support vectors"] = _rings(ax, X.loc[margins < 1.001, pair])  # libsvm stops within 0.001
     return named(ax, drawn)
 
 
@@ -237,21 +250,20 @@ def _is_svm(fitted: Any) -> bool:
     return is_margin_machine and hasattr(fitted, "decision_function")
 
 
-def _margins(
-    ax: Axes, fitted: Any, plane: pd.DataFrame, X: pd.DataFrame, y: np.ndarray, pair: list[Hashable]
-) -> Drawn:
-    across, up = (plane[name].to_numpy().reshape(_GRID, _GRID) for name in pair)
-    scores, drawn = fitted.decision_function(_as_fitted(fitted, plane)).reshape(up.shape), Drawn()
+def _margins(ax: Axes, scores: np.ndarray, plane: pd.DataFrame) -> Drawn:
+    across, up, scores = (values.reshape(_GRID, _GRID) for values in (*plane.to_numpy().T, scores))
+    drawn = Drawn()
     for label, levels, dashes in (("SVM boundary", [0], "-"), ("Margins", [-1, 1], "--")):
         if inside := [level for level in levels if scores.min() < level < scores.max()]:
             ax.contour(across, up, scores, inside, colors="black", linestyles=dashes, linewidths=0.9)
             (drawn[label],) = ax.plot([], [], dashes, color="black", linewidth=0.9)
-    margins = fitted.decision_function(_as_fitted(fitted, X)) * np.where(y == fitted.classes_[1], 1, -1)
-    rings = X.loc[margins < 1.001, pair].to_numpy().T  # libsvm stops within 0.001 of a margin
-    drawn["Support vectors"] = ax.scatter(
-        rings[0], rings[1], s=45, facecolors="none", edgecolors="black", linewidths=0.5
-    )
     return drawn
+
+
+def _rings(ax: Axes, rows: pd.DataFrame) -> PathCollection:
+    """Grey and beneath the dots: on noisy data most rows are support vectors, and would be blotted out."""
+    across, up = rows.to_numpy().T
+    return ax.scatter(across, up, s=40, facecolors="none", edgecolors="0.55", linewidths=0.5, zorder=0.9)
 
 
 def _pair(X: pd.DataFrame, features: Sequence[Hashable] | None) -> list[Hashable]:

@@ -303,7 +303,25 @@ def models(
     for place, (name, tables) in enumerate(learnt.items()):
         blocks += _learnt(name, tables, plots) if place < _MOST_EXPLAINED else []
         blocks += effects.charts(name, tables, model_color(name, forecasting))
-    return blocks + effects.left_out(learnt)
+    return blocks + _standard_errors(learnt) + effects.left_out(learnt)
+
+
+def _standard_errors(learnt: Mapping[str, Mapping[str, pd.DataFrame]]) -> list[Block]:
+    """One table for each plain regression. A ridge and a lasso on the same inputs share theirs."""
+    distinct: dict[str, tuple[pd.DataFrame, list[str]]] = {}
+    for name, tables in list(learnt.items())[:_MOST_EXPLAINED]:
+        if "inference" in tables:
+            table = tables["inference"].drop(columns="df")
+            distinct.setdefault(table.to_csv(float_format="%.6g"), (table, []))[1].append(name)
+    note = (
+        "The last fit’s inputs, refitted with no penalty or selection, so the estimates may differ from the "
+        "model’s own coefficients. The errors allow for overlap."
+    )
+    blocks: list[Block] = []
+    for table, names in distinct.values():
+        title = f"Standard errors, without a penalty: {shortened(', '.join(names), 60)}"
+        blocks += listing(title, table, note, "long")
+    return blocks
 
 
 def _settings(folds: pd.DataFrame) -> pd.DataFrame:
@@ -334,11 +352,6 @@ def _learnt(model: str, tables: Mapping[str, pd.DataFrame], plots: Plots) -> lis
             count = tables[kind].shape[1]
             note += f" The {MOST_FEATURES} largest of {count:,}." if count > MOST_FEATURES else ""
             blocks.append(Chart(partial(getattr(plots, kind), model=model), note, model))
-    if "inference" in tables:
-        note = "On the last fit’s rows, with no penalty or selection. The errors allow for overlap."
-        blocks += listing(
-            f"Standard errors: {shortened(model, 40)}", tables["inference"].drop(columns="df"), note, "long"
-        )
     if "kept" in tables and not tables["kept"].to_numpy().all():
         count = tables["kept"].shape[1]
         note = f"The {MOST_KEPT} most often kept of {count:,}." if count > MOST_KEPT else ""

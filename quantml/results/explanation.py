@@ -14,6 +14,7 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.errors import InputError
 from quantml.execution.progress import progress
+from quantml.tracebacks import entry_point
 from quantml.walkforward.forecasts import reported
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 _MOST_QUICK_CELLS = 1_000_000
 
 
+@entry_point
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
     """What one fitted model has learnt, as returned by `Result.explain`.

@@ -9,7 +9,7 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.clock.periods import Days
 from quantml.errors import InputError
-from quantml.facts import releases, weeks
+from quantml.facts import memberships, releases, weeks
 from quantml.facts.build import encode_entities, from_columns, from_spells, without_repeats
 from quantml.facts.frames import by_date, from_pandas
 from quantml.facts.returns import require_return_facts
@@ -30,7 +30,7 @@ _MARKET_KINDS = ("returns", "excess_returns", "price")
 
 
 def to_facts(name: str, frame: Frame, kind: Any, exits: str | None, options: Options) -> Facts:
-    """Return facts from a long table, from market data by date, or from membership spells."""
+    """Return facts from a long table, from market data or members by date, or from spells."""
     if not isinstance(frame, pd.DataFrame | pd.Series):
         raise InputError(
             f"{name} needs a DataFrame of period, known_at, value, not a {type(frame).__name__}."
@@ -44,6 +44,8 @@ def to_facts(name: str, frame: Frame, kind: Any, exits: str | None, options: Opt
             dates.dates("end", allow_missing=True, intraday=True),
         )
         return from_spells(name, long["entity"], start, end, Info("membership", "close"))
+    if _is_wide_membership(frame, long, kind):
+        return _wide_membership(name, frame, kind, options)
     is_at_close = kind in _MARKET_KINDS and "known_at" not in long
     if is_at_close and not {"period", "value"} <= set(long.columns):
         wide = by_date(frame)
@@ -65,6 +67,44 @@ def to_facts(name: str, frame: Frame, kind: Any, exits: str | None, options: Opt
     if freq in ("Q", "Y") and kind == "series":
         period = releases.fiscal_ends(period, entity)
     return releases.published(name, freq, period, known_at, value, Info(kind, exits=exits), entity)
+
+
+def _is_wide_membership(frame: Frame, long: pd.DataFrame, kind: Any) -> bool:
+    """Whether this is a table by date and entity that is called a membership, or holds only booleans."""
+    if "known_at" in long or {"period", "value"} <= set(long.columns):
+        return False
+    if frame.index.nlevels != (2 if isinstance(frame, pd.Series) else 1):
+        return False
+    is_boolean = all(map(pd.api.types.is_bool_dtype, pd.DataFrame(frame).dtypes))
+    return bool(kind == "membership" or (kind == "series" and is_boolean and not frame.empty))
+
+
+def _wide_membership(name: str, frame: Frame, kind: Any, options: Options) -> Facts:
+    """Return a membership in which each row lists the members from its date until the next row's."""
+    wide = pd.DataFrame(by_date(frame))
+    if wide.empty or pd.api.types.is_numeric_dtype(wide.index):
+        raise InputError(f"{name} needs dates as its index and a true-or-false column for each entity.")
+    values = numbers(wide, name, finite=False)
+    if len(wrong := np.argwhere(~(np.isin(values, (0, 1)) | np.isnan(values)))):
+        row, column = wrong[0]
+        raise InputError(
+            f"{name} has {values[row, column]:g} for {wide.columns[column]} on {wide.index[row]}, but a "
+            "membership is true or false. Pass a comparison, such as frame > 0."
+        )
+    days = _dates(name, pd.DataFrame({"date": wide.index}), options).dates("date")
+    codes, entities = encode_entities(name, wide.columns)
+    for labels, keys in ((wide.index, days), (wide.columns, codes)):
+        if (is_repeat := pd.Index(keys).duplicated()).any():
+            raise InputError(f"{name} has {labels[is_repeat][0]} twice. Remove one.")
+    dates = periods.to_dates(days)
+    if kind != "membership" and ((dates.day == 1).all() or (dates.day_of_week == 0).all()):
+        raise InputError(
+            f"{name} is dated at the starts of months or weeks. If each row was known on its date, pass "
+            "kind='membership'. If it was worked out from that period's close, date it at the period's end."
+        )
+    order = np.argsort(days)
+    is_in = (values == 1)[order].T[np.argsort(codes)]
+    return memberships.from_lists(name, entities, days[order], is_in, Info("membership", "close"))
 
 
 def without_suspects(name: str, facts: Facts, options: Options) -> Facts:

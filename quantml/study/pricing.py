@@ -29,6 +29,7 @@ from quantml.portfolio.portfolio import Portfolio, Trader
 from quantml.portfolio.side_inputs import Input
 from quantml.portfolio.sizing import EqualWeight
 from quantml.portfolio.weights import Weights
+from quantml.tracebacks import entry_point
 
 _EVENTS = {
     "delisted": "Positions that ended in a delisting",
@@ -40,6 +41,7 @@ _EVENTS = {
 }
 
 
+@entry_point
 def sort(
     by: Input | Mapping[Hashable, Input] | Sequence[Input],
     returns: Input,
@@ -226,6 +228,7 @@ def _held(members: pd.DataFrame, cuts: list[Floats], trader: Trader, left_out: i
     return Sort(table.dropna(how="all"), members, left_out, notes)
 
 
+@entry_point
 def fama_macbeth(
     features: Mapping[str, Feature],
     target: Target,

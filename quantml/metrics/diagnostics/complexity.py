@@ -16,8 +16,10 @@ from quantml.models.compat import RESAMPLERS, TREES, is_a
 from quantml.models.estimators import parts
 from quantml.models.inspection import take_apart
 from quantml.models.stepwise import StepwiseClassifier, StepwiseRegressor
+from quantml.tracebacks import entry_point
 
 
+@entry_point
 def subset_path(model: BaseEstimator, X: Values, y: Values) -> pd.DataFrame:
     """The best subset of each size on a selection's path, scored by every criterion.
 
@@ -59,6 +61,7 @@ def subset_path(model: BaseEstimator, X: Values, y: Values) -> pd.DataFrame:
     return selector.path(X, y)
 
 
+@entry_point
 def pruning_curve(
     model: BaseEstimator, X: Values, y: Values, cv: Folds = 5, max_leaves: int = 20
 ) -> pd.DataFrame:
@@ -106,6 +109,7 @@ def pruning_curve(
     return table.reset_index().set_axis(pd.Index(list(penalties), name="leaves"))
 
 
+@entry_point
 def bias_variance_curve(
     model: BaseEstimator,
     X: Values,

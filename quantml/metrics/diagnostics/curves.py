@@ -22,10 +22,12 @@ from quantml.models.estimators import SEED
 from quantml.models.forward import Fold
 from quantml.models.tuning import freeze_best_params
 from quantml.models.validation import date_numbers, folds, row_dates
+from quantml.tracebacks import entry_point
 
 Folds: TypeAlias = int | BaseCrossValidator | Iterable[Fold] | None
 
 
+@entry_point
 def train_test_error(model: BaseEstimator, X: Values, y: Values, cv: Folds = 5) -> pd.DataFrame:
     """A row per fold: the training `rows`, and the `train` and `test` errors of a fresh fit.
 
@@ -44,6 +46,7 @@ def train_test_error(model: BaseEstimator, X: Values, y: Values, cv: Folds = 5) 
     return _errors(model, X, y, splits)
 
 
+@entry_point
 def validation_curve(
     model: BaseEstimator, X: Values, y: Values, setting: str, values: Iterable[Any], cv: Folds = 5
 ) -> pd.DataFrame:
@@ -72,6 +75,7 @@ def validation_curve(
     return pd.DataFrame(rows, pd.Index(values, name=setting), ["train", "test", "test_se"])
 
 
+@entry_point
 def learning_curve(
     model: BaseEstimator,
     X: Values,
@@ -108,6 +112,7 @@ def learning_curve(
     return pd.DataFrame(rows, columns=["rows", "train", "test", "test_se"]).set_index("rows")
 
 
+@entry_point
 def bias_variance(
     model: BaseEstimator, X: Values, y: Values, cv: Folds = 5, draws: int = 50, block: int = 1
 ) -> pd.DataFrame:
@@ -155,6 +160,7 @@ def bias_variance(
     )
 
 
+@entry_point
 def coefficient_path(
     name: str, task: str, X: Values, y: Values, values: Iterable[float] | None = None
 ) -> pd.DataFrame:

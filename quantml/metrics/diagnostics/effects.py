@@ -22,8 +22,10 @@ from quantml.models.batches import by_date, is_row_wise
 from quantml.models.estimators import SEED, is_estimator
 from quantml.models.quantiles import has_quantile_loss, own_quantiles
 from quantml.models.validation import row_dates
+from quantml.tracebacks import entry_point
 
 
+@entry_point
 def permutation_importance(fitted: Any, X: Values, y: Values, repeats: int = 5) -> pd.DataFrame:
     """By feature, the rise in squared error (Brier score) when it is shuffled: `importance` and its `std`.
 
@@ -59,6 +61,7 @@ def permutation_importance(fitted: Any, X: Values, y: Values, repeats: int = 5) 
     return table
 
 
+@entry_point
 def partial_dependence(fitted: Any, X: Values, feature: Any, points: int = 20) -> pd.DataFrame:
     """The mean `forecast` over X with `feature` set to each of `points` of its quantiles, from 5% to 95%.
 

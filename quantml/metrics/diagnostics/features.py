@@ -9,10 +9,12 @@ import pandas as pd
 from quantml.errors import InputError, require_choice
 from quantml.inputs.values import Values
 from quantml.metrics.diagnostics.inputs import numeric_frame
+from quantml.tracebacks import entry_point
 
 _FEWEST_PERIODS = 20
 
 
+@entry_point
 def describe(X: Values) -> pd.DataFrame:
     """Count, mean, standard deviation, extremes, quantiles, skew, excess kurtosis and the share missing.
 
@@ -31,6 +33,7 @@ def describe(X: Values) -> pd.DataFrame:
     return table.assign(skew=frame.skew(), kurtosis=frame.kurt(), missing=frame.isna().mean())
 
 
+@entry_point
 def correlation(X: Values, method: str = "pearson") -> pd.DataFrame:
     """Feature by feature, "pearson" or "spearman", each pair over the rows that both have.
 
@@ -45,6 +48,7 @@ def correlation(X: Values, method: str = "pearson") -> pd.DataFrame:
     return numeric_frame(X).corr(method)
 
 
+@entry_point
 def variance_inflation(X: Values) -> pd.DataFrame:
     """`vif` is 1 / (1 - R²) of each feature on the others and a constant, over the complete rows.
 
@@ -69,6 +73,7 @@ def variance_inflation(X: Values) -> pd.DataFrame:
     return pd.DataFrame({"vif": factors}, matrix.index).reindex(frame.columns)
 
 
+@entry_point
 def stationarity(X: Values) -> pd.DataFrame:
     """Augmented Dickey-Fuller (null: a unit root) and KPSS (null: stationary) tests, each with a constant.
 

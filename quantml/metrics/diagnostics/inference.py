@@ -16,6 +16,7 @@ from quantml.metrics.diagnostics.inputs import INTERCEPT, labelled_rows, numeric
 from quantml.metrics.overlap import bandwidth
 from quantml.models.validation import date_numbers
 from quantml.text import text_table
+from quantml.tracebacks import entry_point
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,6 +58,7 @@ class Summary:
         return "".join(f"<h4>{title}</h4>{write(table)}" for title, table in self._tables().items())
 
 
+@entry_point
 def regression_summary(
     X: Values, y: Values, *, horizon: int = 1, lags: int | None = None, full: Values | None = None
 ) -> Summary:
@@ -120,6 +122,7 @@ def regression_summary(
     )
 
 
+@entry_point
 def classification_summary(
     X: Values, y: Values, link: str = "logit", *, horizon: int = 1, lags: int | None = None
 ) -> Summary:

@@ -12,10 +12,12 @@ from quantml.metrics.diagnostics.inputs import INTERCEPT
 from quantml.models.compat import is_a
 from quantml.models.inspection import NotApplicableError, Parts, take_apart
 from quantml.models.unsupervised import PCA, component_names
+from quantml.tracebacks import entry_point
 
 _ANY_MODEL = "permutation_importance and partial_dependence work for any model."
 
 
+@entry_point
 def coefficients(fitted: Any, *, standardized: bool = False) -> pd.DataFrame:
     """A linear model's `coefficient` for the intercept and each feature, in the data's own units.
 
@@ -57,6 +59,7 @@ def _labels(estimator: Any, count: int) -> list[Any]:
     return classes
 
 
+@entry_point
 def importances(fitted: Any) -> pd.DataFrame:
     """By feature, a tree model's `importance`: its share of the fall in impurity (XGBoost: of the gain).
 
@@ -74,6 +77,7 @@ def importances(fitted: Any) -> pd.DataFrame:
     return table.reindex(parts.names[0], fill_value=0.0) if set(table.index) <= set(parts.names[0]) else table
 
 
+@entry_point
 def kept_features(fitted: Any) -> pd.DataFrame:
     """Whether each feature is `kept`: no step drops it, and no linear or tree model ignores it.
 
@@ -97,6 +101,7 @@ def kept_features(fitted: Any) -> pd.DataFrame:
     return pd.DataFrame({"kept": ~names.isin(dropped)}, names)
 
 
+@entry_point
 def support_vectors(fitted: Any) -> pd.DataFrame:
     """An SVM's count of `support_vectors` by class; a regression, or each two-class machine, has one row.
 
@@ -114,6 +119,7 @@ def support_vectors(fitted: Any) -> pd.DataFrame:
     return pd.DataFrame({"support_vectors": counts[0][: len(index)]}, index)
 
 
+@entry_point
 def tree_nodes(fitted: Any) -> pd.DataFrame:
     """A tree by node: `depth`, `rows`, `value`, and for a split `feature`, `threshold`, `left`, `right`.
 
@@ -163,6 +169,7 @@ def _node_values(parts: Parts) -> np.ndarray:
     return values[:, -1] * scale + shift
 
 
+@entry_point
 def loadings(fitted: Any) -> pd.DataFrame:
     """Feature by principal component (`PC1`, `PC2`, ...): the weights, of which each column has length 1.
 
@@ -176,6 +183,7 @@ def loadings(fitted: Any) -> pd.DataFrame:
     return pd.DataFrame(step.components_.T, pd.Index(names, name="feature"), columns)
 
 
+@entry_point
 def explained_variance(fitted: Any) -> pd.DataFrame:
     """By principal component: its `variance`, its `share` of the total, the `cumulative` share, and `kept`.
 
@@ -205,6 +213,7 @@ def _components(fitted: Any) -> tuple[Any, list[str]]:
     )
 
 
+@entry_point
 def interpret(fitted: Any) -> dict[str, pd.DataFrame]:
     """Those of this module's tables that the model has, by the name of their function.
 
@@ -221,6 +230,7 @@ def interpret(fitted: Any) -> dict[str, pd.DataFrame]:
     return tables
 
 
+@entry_point
 def by_refit(read: Callable[[Any], pd.DataFrame], fits: Mapping[Any, Any]) -> pd.DataFrame:
     """A table over time, as in `by_refit(coefficients, fits)`: `fitted_at` by feature, or (class, feature).
 
