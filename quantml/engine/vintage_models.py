@@ -72,20 +72,26 @@ class VintageReader:
         target = replace(self.target, node=with_sources(self.target.node, change))
         return replace(self, target=target, features=features)
 
+    def history(self, node: Node, day: int) -> pd.Series:
+        """A series as known on `day`."""
+        return Feature(node).as_of(periods.day_text(day))
+
     def on(self, day: int, end: int, since: int = -NEVER) -> Vintage:
         """The vintage of `day`, for the period that ends on `end`, without periods that ended by `since`."""
-        histories = {name: _history(node, day, since) for name, node in self.features.items()}
+        histories = {
+            name: _after(self.history(node, day), since, node.freq) for name, node in self.features.items()
+        }
         window = self.target
         last = periods.to_periods([end], str(window.node.freq))[0]
         covered = pd.period_range(end=last, periods=1 if window.how == "last" else window.n, name="period")
         features = {name: series.rename(name) for name, series in histories.items() if len(series)}
-        target = _history(window.node, day, since)
+        target = _after(self.history(window.node, day), since, window.node.freq)
         return Vintage(periods.to_dates([day])[0], covered, window.how, target, features)
 
     def fit(self, name: str, model: VintageModel, day: int, end: int) -> VintageFit:
         """Fit a model on the last `window` periods of the target, and on a block's members that are fresh."""
         with _blaming(name, day):
-            known = periods.to_days(_history(self.target.node, day, -NEVER).index)
+            known = periods.to_days(self.history(self.target.node, day).index)
             if not len(known):
                 raise InputError(f"{self.target.node.text} has no value to learn from yet. Start later.")
             since = -NEVER if len(known) <= (self.window or NEVER) else int(known[-1 - (self.window or 0)])
@@ -99,11 +105,25 @@ class VintageReader:
             return VintageFit(name, model, model.fit(replace(vintage, features=fresh)), since)
 
 
-def _history(node: Node, day: int, since: int) -> pd.Series:
-    """A series as known on `day`, with every period from its first to its last unless it is daily."""
-    series = Feature(node).as_of(periods.day_text(day))
+@dataclass(frozen=True, eq=False)
+class _FitDayReader(VintageReader):
+    """Reads the vintage of `day` once, for the fit and for that day's own forecast."""
+
+    day: int
+    known: dict[bytes, pd.Series]
+
+    def history(self, node: Node, day: int) -> pd.Series:
+        if day != self.day:
+            return super().history(node, day)
+        if node.key not in self.known:
+            self.known[node.key] = super().history(node, day)
+        return self.known[node.key].copy()  # a model may change what it is handed
+
+
+def _after(series: pd.Series, since: int, freq: str | None) -> pd.Series:
+    """The periods that end after `since`, with every one from the first to the last unless they are days."""
     series = series if since == -NEVER else series[periods.to_days(series.index) > since]
-    if node.freq == "D" or series.empty:
+    if freq == "D" or series.empty:
         return series
     return series.reindex(pd.period_range(series.index[0], series.index[-1], name="period"))
 
@@ -154,5 +174,6 @@ def _fit_and_forecast(
     reader: VintageReader, name: str, model: VintageModel, ends: dict[int, int], item: tuple[int, Days]
 ) -> list[float]:
     fit_day, days = item
+    reader = _FitDayReader(reader.target, reader.features, reader.window, fit_day, {})
     fit = reader.fit(name, model, fit_day, ends[fit_day])
     return [fit.forecast(reader, day, ends[day]) for day in days.tolist()]

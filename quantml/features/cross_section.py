@@ -35,11 +35,14 @@ def top(values: Floats, n: int) -> Floats:
 
 
 def demean(values: Floats) -> Floats:
-    return values - values.mean()
+    return values - values.sum() / len(values)  # on one date's values, `mean` and `std` are mostly overhead
 
 
 def zscore(values: Floats) -> Floats:
-    return demean(values) / values.std(ddof=1) if np.ptp(values) else np.zeros(len(values))
+    if (values == values[0]).all():
+        return np.zeros(len(values))
+    deviations = demean(values)
+    return deviations / np.sqrt(np.square(deviations).sum() / (len(values) - 1))
 
 
 def winsorize(values: Floats, share: float) -> Floats:
@@ -88,7 +91,8 @@ def by_date(
         complete &= ~np.isnan(column)
     for first, last in pairwise(bounds.tolist()):
         rows = complete[first:last]
-        if rows.any():
+        count = np.count_nonzero(rows)
+        if count and not (fill and count == len(rows)):
             result = operator(*(column[first:last][rows] for column in columns), *options)
             out[first:last][~rows if fill else rows] = result
     return out

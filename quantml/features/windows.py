@@ -124,8 +124,8 @@ def _by_library(window: Window, values: Floats) -> Floats:
 
 
 def ewm(stat: str, options: dict[str, Any], values: Floats) -> Floats:
-    """What `DataFrame.ewm(**options).<stat>()` gives. pandas takes a row at a time, so many go together."""
-    if len(values) < 32 or options.get("times") is not None:
+    """What `DataFrame.ewm(**options).<stat>()` gives. pandas loops over rows, so short ones go together."""
+    if len(values) < max(32, values.shape[1]) or options.get("times") is not None:
         return getattr(pd.DataFrame(values.T).ewm(**options), stat)().to_numpy().T
     settings = pd.Series([0.0]).ewm(**options)
     alpha = float(pd.Series([0.0, 1.0]).ewm(**{**options, "adjust": False, "min_periods": 0}).mean()[1])

@@ -115,7 +115,9 @@ class ForecastEvaluation(ScoredRows):
 
     def pick(self, model: str | None) -> str:
         """Return the model named, or else the best."""
-        return self.ranking[0] if model is None else require_model(model, self.models)
+        if model is not None:
+            return require_model(model, self.models)
+        return self.models[0] if len(self.models) == 1 else self.ranking[0]  # one needs no scoring
 
     @cached_property
     def tests(self) -> pd.DataFrame:

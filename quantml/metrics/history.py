@@ -19,7 +19,7 @@ import pandas as pd
 
 from quantml.clock.calendar import LONGEST_CLOSURE, TradingCalendar
 from quantml.clock.calendar import periods_per_year as calendar_year
-from quantml.clock.periods import NEVER, Days, Floats, Mask, end_of
+from quantml.clock.periods import NEVER, Days, Floats, Mask, distinct, end_of
 from quantml.errors import InputError
 from quantml.inputs.labels import at_period_starts, frequency, index_days, is_same_index, period_keys
 from quantml.inputs.tables import aligned, complete, date_order, in_date_order
@@ -55,7 +55,7 @@ def set_aside(table: AnyTable, rows: Mask) -> AnyTable:
 def _quoted_days(series: pd.Series, days: Days) -> Days:
     """The sorted days on which a series has a value, or had one that was set aside."""
     hidden = series.attrs[_WHOLE].quoted if _WHOLE in series.attrs else {}
-    return np.union1d(days[series.notna().to_numpy()], hidden.get(series.name, hidden.get(None, days[:0])))
+    return distinct(days[series.notna().to_numpy()], hidden.get(series.name, hidden.get(None, days[:0])))
 
 
 def is_set_aside(series: Values, index: pd.Index) -> Mask:
