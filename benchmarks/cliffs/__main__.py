@@ -1,6 +1,7 @@
 """List the slowest public calls against their floors: `python -m benchmarks.cliffs [TEXT...]`."""
 
 import argparse
+import functools
 import gc
 import io
 import sys
@@ -20,6 +21,7 @@ from quantml.execution import cache
 
 CLIFF = 10  # times the floor
 QUICK = 0.03  # seconds. Nobody waits for less, whatever the floor
+PATIENCE = 0.3  # seconds. A first run that takes longer is not repeated for the sake of imports
 STEEP = 2  # times the growth of the input, or of the floor if that is more
 
 
@@ -50,10 +52,14 @@ class Row(NamedTuple):
         )
 
 
+@functools.cache
 def seconds(work: Callable[[Inputs], object], inputs: Inputs, least_runs: int) -> float:
-    """The best of a few runs, with nothing to reuse, less the time spent on building inputs."""
+    """The best of a few runs, with nothing to reuse, less any time spent on building inputs.
+
+    A floor that several cases share is timed once.
+    """
     times: list[float] = []
-    while len(times) < least_runs or (len(times) < 3 and sum(times) < 2 * QUICK):
+    while len(times) < 3 and sum(times) < (PATIENCE if len(times) < least_runs else 2 * QUICK):
         cache.clear()
         start = process_time() - inputs.seconds_building
         with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):

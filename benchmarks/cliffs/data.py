@@ -1,6 +1,8 @@
 """The store, features, targets and schedules."""
 # ruff: noqa: E501
 
+import shutil
+
 import numpy as np
 import pandas as pd
 
@@ -59,6 +61,18 @@ def sectors(s):
     return s.data["my/sector"]
 
 
+def spells(s):
+    """Five days in an index for every 40 of each stock."""
+    return s.once(
+        "spells",
+        lambda: (
+            facts(s.V.iloc[::40], 5)
+            .drop(columns="value")
+            .rename(columns={"period": "start", "known_at": "end"})
+        ),
+    )
+
+
 def eps(s):
     return s.once("filings", lambda: filings(s))
 
@@ -89,6 +103,9 @@ CASES = {
     "Data.import_files: FRED-MD": (lambda s: s.imported(*s.md_files), lambda s: floors.stored(s, pd.concat(map(pd.read_csv, s.md_files)))),
     "Data.add: returns by day and stock": (lambda s: qm.Data(s.path()).add("my/r", s.R, kind="returns"), lambda s: floors.stored(s, s.R.stack().reset_index(name="value"))),
     "Data.add: one long series": (lambda s: qm.Data(s.path()).add("my/r", s.a, kind="returns"), lambda s: floors.stored(s, s.a.reset_index(name="value"))),
+    "Data.add: one more day": (lambda s: qm.Data(shutil.copytree(s.once("all but a day", lambda: s.written(lambda path: qm.Data(path).add("my/r", s.R.iloc[:-1], kind="returns"), "")), s.path())).add("my/r", s.R.iloc[-5:], kind="returns"), lambda s: floors.stored(s, facts_file(s))),
+    "Data.add: restated filings": (lambda s: qm.Data(s.path()).add("my/x", s.once("restated", lambda: pd.concat([facts(s.V.resample("ME").mean() + days, days) for days in (40, 90, 400)])), "M"), lambda s: floors.stored(s, facts(s.V.iloc[::7]))),
+    "Data.add: spells of membership": (lambda s: qm.Data(s.path()).add("my/in", spells(s), kind="membership"), lambda s: floors.stored(s, spells(s))),
     "Data.facts Data.source Data.sharing": (lambda s: qm.Data(s.data.path).sharing().facts("p/returns"), facts_file),
     "Data.check: returns": (lambda s: str(s.data.check("p/returns")), lambda s: s.R.describe()),
     "Data.check: vintages": (lambda s: str(s.macro.check("fred/PAYEMS")), lambda s: s.payrolls_table.diff(axis=1).abs().max()),
@@ -96,7 +113,7 @@ CASES = {
     "Data.as_of Feature.as_of": (lambda s: qm.Data(s.data.path).as_of(s.days[-9])["p/returns"].as_of(), lambda s: (facts_file(s), s.o.unstack())),
     "Data.simulate": (lambda s: s.data.simulate(assets=100 * s.scale, periods=240)["sim/returns"].as_of(), lambda s: np.random.default_rng(0).normal(size=(20, 100 * s.scale, 240))),
     "Data.per_share": (lambda s: (eps(s), s.data.per_share("my/eps", splits="my/splits").at(s.days)), ratio),
-    "business_days week_ends month_ends quarter_ends year_ends": (lambda s: [qm.Study({}, qm.ahead(s.jobs, 1), {"x": s.jobs}, every(s.releases[0], s.releases[-2])).frame() for every in (qm.business_days, qm.week_ends, qm.month_ends, qm.quarter_ends, qm.year_ends)], lambda s: s.payrolls_table.ffill().iloc[-1].set_axis(s.releases).reindex(pd.bdate_range(s.releases[0], s.releases[-2]), method="ffill")),
+    "business_days week_ends month_ends quarter_ends year_ends": (lambda s: [s.jobs.at(every(s.releases[0], s.releases[-2])) for every in (qm.business_days, qm.week_ends, qm.month_ends, qm.quarter_ends, qm.year_ends)], lambda s: s.payrolls_table.ffill().iloc[-1].set_axis(s.releases).reindex(pd.bdate_range(s.releases[0], s.releases[-2]), method="ffill")),
 
     "Feature Feature.at": alike(lambda r, v: r + v),
     "Feature.at: in a universe": (lambda s: s.r.rank().at(s.days, s.v.top(30)), lambda s: s.R.where(s.V.rank(axis=1) < 30).rank(axis=1)),
@@ -116,13 +133,14 @@ CASES = {
     "Feature.pipe: on each month's past": (lambda s: s.r.pipe(lambda x: x - x.mean()).at(s.monthly.index), lambda s: [s.R[:day] - s.R[:day].mean() for day in s.monthly.index]),
     "Feature.rank": on_panel(lambda r, v: r.rank(), lambda R, V: R.rank(axis=1)),
     "Feature.rank: then rolling": on_panel(lambda r, v: r.rank().rolling(20).mean().rank(), lambda R, V: R.rank(axis=1).rolling(20).mean().rank(axis=1)),
-    "Feature.zscore": on_panel(lambda r, v: r.zscore(), lambda R, V: demeaned(R).div(R.std(axis=1), axis=0)),
+    "Feature.rank: of restated filings, then rolling": (lambda s: eps(s).rank().rolling(4).mean().at(s.days), ratio),
+    "Feature.zscore": (*on_panel(lambda r, v: r.zscore(), lambda R, V: demeaned(R).div(R.std(axis=1), axis=0)), "Each date has its own rows, so dates are taken in turn: 20 microseconds each"),
     "Feature.winsorize": on_panel(lambda r, v: r.winsorize(), lambda R, V: R.clip(*np.nanquantile(R, [0.01, 0.99], axis=1), axis=0)),
     "Feature.fill_median": on_panel(lambda r, v: r.fill_median(), lambda R, V: R.mask(R.isna(), R.median(axis=1), axis=0)),
     "Feature.top": on_panel(lambda r, v: v.top(30), lambda R, V: V.rank(axis=1) <= 30),
-    "Feature.neutralize": (lambda s: s.r.neutralize(sector(s), on=s.v.log()).at(s.days), lambda s: [frame - frame.T.groupby(s.sectors).transform("mean").T for frame in (s.R, s.V)]),
+    "Feature.neutralize": (lambda s: s.r.neutralize(sector(s), on=s.v.log()).at(s.days), lambda s: [np.linalg.lstsq(x[:, None], y) for x, y in zip(*((frame - frame.T.groupby(s.sectors).transform("mean").T).fillna(0).to_numpy() for frame in (s.V, s.R)), strict=True)]),
     "Feature.across": (lambda s: s.r.across("median", by=sector(s)).at(s.days), lambda s: s.R.T.groupby(s.sectors).transform("median")),
-    "panel": (lambda s: qm.panel({name: s.r[name] for name in s.R}).at(s.days), lambda s: pd.concat({name: s.R[name] for name in s.R}, axis=1)),
+    "panel": (lambda s: qm.panel({name: s.r[name] for name in s.R}).at(s.days), lambda s: pd.concat({name: s.R[name] for name in s.R}, axis=1), "About 1 ms to pick each series and to plan it. Panels of many are imported whole"),
     "Feature.latest": (lambda s: (eps(s).latest() / s.v).at(s.days), ratio),
     "Feature.assume_lag": (lambda s: s.jobs.assume_lag("35D").diff().at(s.releases), lambda s: s.payrolls_table.diff()),
     "Feature.rolling: vintages": on_vintages(lambda x: x.diff().rolling(60).std()),
@@ -149,6 +167,6 @@ CASES = {
     "library.alpha158": (lambda s: qm.FeatureBlock(library.alpha158(s.data, "p")).at(s.days), lambda s: [s.V.rolling(20).mean() for _ in range(158)]),
 
     "Target forward_return Target.demean": labels(lambda r: qm.forward_return(r, 5).demean()),
-    "Target.rank Target.classes": labels(lambda r: qm.forward_return(r, 20).rank().classes([0.3, 0.7])),
-    "ahead": labels(lambda r: qm.ahead(r, 20, how="max")),
+    "Target.rank Target.classes": labels(lambda r: qm.forward_return(r, 20).rank().classes(0.3, 0.7)),
+    "ahead": labels(lambda r: qm.ahead(r, 20, how="mean")),
 }

@@ -10,6 +10,8 @@ from sklearn.linear_model import Ridge
 
 from benchmarks.cliffs.inputs import WINDOWS, Inputs
 
+REPLAYED = "Holdings are not kept, to save memory, so the simulator runs again: about 0.1 ms a close"
+
 
 def stored(s: Inputs, table: pd.DataFrame) -> None:
     table.to_parquet(s.path())
@@ -48,9 +50,9 @@ def study(s: Inputs, model: Any = None) -> pd.Series:
     return traded(s, pd.Series(forecasts, table.index).unstack().rank(axis=1, pct=True) - 0.5)
 
 
-def vintage_fits(s: Inputs, fits: int = 1) -> None:
+def vintage_fits(s: Inputs, fits: int = 1, every: int = 1) -> None:
     """Small least-squares fits in each vintage of payrolls."""
-    for _, vintage in s.payrolls_table.items():
+    for _, vintage in s.payrolls_table.iloc[:, ::every].items():
         lagged = np.lib.stride_tricks.sliding_window_view(vintage.dropna().diff().to_numpy()[1:], 4)
         for _ in range(fits):
             np.linalg.lstsq(lagged[:, :3], lagged[:, 3])
@@ -77,6 +79,10 @@ def chart(s: Inputs) -> None:
     drawn(lines(s.market))
 
 
-def page(s: Inputs, charts: int) -> None:
+def report(s: Inputs, charts: int = 12) -> None:
     for _ in range(charts):
         lines(s.market).figure.savefig(io.BytesIO(), format="svg")
+
+
+def short_report(s: Inputs) -> None:
+    report(s, charts=6)

@@ -53,6 +53,7 @@ def slopes(s):
 # fmt: off
 CASES = {
     **each("mse rmse mae r2 directional_accuracy", lambda s: (s.o, s.f), errors),
+    "metrics.mse: rows in another order": (lambda s: m.mse(s.o, s.once("shuffled", lambda: s.f.sample(frac=0.9, random_state=0))), lambda s: (s.o - s.f.iloc[:0:-1]).pow(2).mean()),
     **each("always_up", lambda s: (s.o,), errors),
     **each("oos_r2", lambda s: (s.o, s.f, 0.0), errors),
     **each("pinball coverage crps", lambda s: (s.o, s.bands), lambda s: s.bands.sub(s.o, axis=0).abs().mean()),
@@ -64,12 +65,13 @@ CASES = {
     **each("clark_west diebold_mariano fluctuation_path fluctuation_test", lambda s: (s.o, s.f, 0.0), errors_by_date),
     **each("mincer_zarnowitz pesaran_timmermann", lambda s: (s.a, s.guess), lambda s: hac(s.a, s.guess)),
     "metrics.model_confidence_set": (lambda s: m.model_confidence_set(s.y, s.X), lambda s: floors.resampled(s.X, 1000)),
-    "metrics.score_by": (lambda s: m.score_by(m.rmse, "year", s.a, s.guess), lambda s: [part.pow(2).mean() for _, part in (s.a - s.guess).groupby(s.a.index.year)]),
+    "metrics.score_by": (lambda s: m.score_by(m.rmse, "year", s.a, s.guess), lambda s: [part.pow(2).mean() for _, part in (s.a - s.guess).groupby(s.a.index.year)], "Each part is scored inside the whole series, whose calendar annualises it"),
     "metrics.score_table: regression": (lambda s: m.score_table(s.o, {"f": s.f}, 0.0, "regression"), lambda s: (errors_by_date(s), floors.rank_ic(s))),
     "metrics.score_table: classification": (lambda s: m.score_table(s.event, {"p": s.p}, 0.5, "classification"), lambda s: (sk.roc_auc_score(s.event, s.p), sk.log_loss(s.event, s.p))),
 
     **each("rank_ic ic_summary quantile_returns quantile_table", lambda s: (s.signal, s.after), floors.rank_ic),
     **each("ic_decay", lambda s: (s.signal, s.after), lambda s: [floors.rank_ic(s) for _ in range(12)]),
+    "metrics.rank_ic: rows, with ties": (lambda s: m.rank_ic(s.f.round(4), s.o), floors.rank_ic),
     "metrics.screen": (lambda s: m.screen(s.bands.rename(columns=str), s.o), lambda s: [floors.rank_ic(s) for _ in range(18)]),
     "metrics.fama_macbeth": (lambda s: m.fama_macbeth(s.o, s.f.to_frame()), slopes),
     "metrics.grs": (lambda s: m.grs(s.R.dropna(axis=1), s.R.median(axis=1).to_frame("market")), lambda s: np.linalg.inv(s.R.dropna(axis=1).sub(s.R.median(axis=1), axis=0).cov())),
@@ -86,7 +88,7 @@ CASES = {
     **each("overfitting_probability", lambda s: (s.industries,), lambda s: (s.industries.std(), (np.ones((12870, 16)) @ np.ones((16, 10))).argsort())),
     "metrics.return_table": (lambda s: m.return_table(s.industries, benchmark=s.b), lambda s: [(drawdown(s), s.a.describe(), s.a.cov(s.b)) for _ in s.industries]),
     "metrics.constant_mix": (lambda s: m.constant_mix(s.weights, s.R.fillna(0)), lambda s: floors.traded(s, s.weights)),
-    "metrics.attribution metrics.exposure_by_group": (lambda s: (m.attribution(s.backtest, "group", groups=s.sectors, linked=True), m.exposure_by_group(s.backtest, s.sectors)), summed),
+    "metrics.attribution metrics.exposure_by_group": (lambda s: (m.attribution(s.backtest, "group", groups=s.sectors, linked=True), m.exposure_by_group(s.backtest, s.sectors)), summed, floors.REPLAYED),
     "metrics.cost_curve": (lambda s: m.cost_curve(s.backtest, [0, 5, 10, 25, 50]), lambda s: floors.traded(s, s.weights)),
     "metrics.capacity_curve": (lambda s: m.capacity_curve(s.backtest, [1e7, 1e8, 1e9]), lambda s: [floors.traded(s, s.weights) for _ in range(3)]),
     **{f"export_table: {kind}": (lambda s, kind=kind: qm.export_table(s.X, s.path(kind)), lambda s: s.X.to_csv(s.path(), float_format="%.4f")) for kind in (".csv", ".md", ".tex")},

@@ -26,6 +26,7 @@ from quantml.metrics import diagnostics as d
 from quantml.report import diagnostics as figures
 
 ALPHAS = [0.1, 1, 10, 100, 1000]
+BY_VINTAGE = "Each feature of each vintage is computed alone, and handed over as a pandas Series"
 TREES = {"max_depth": 3, "n_estimators": 20, "n_jobs": 1}
 NETWORK = {"hidden_layer_sizes": (32, 16, 8), "max_iter": 5}
 
@@ -66,7 +67,7 @@ def pca(s):
 
 
 def walked(s):
-    return s.once("walked", lambda: walk(s, Ridge(), keep_models=True))
+    return s.once("walked", lambda: {day: Ridge().fit(s.X[:day], s.y[:day]) for day in s.X.index[200::100]})
 
 
 def walk(s, model, **settings):
@@ -96,6 +97,10 @@ def on_vintages(s, model):
     return s.nowcast(
         qm.ahead(s.jobs.diff(), 1, start="published"), model, decide=s.releases[::10], refit=None
     ).run(n_jobs=1)
+
+
+def vintage_fits(s):
+    floors.vintage_fits(s, every=10)
 
 
 def changes(s):
@@ -131,7 +136,7 @@ CASES = {
     "models.CostThreshold": (fits(models.CostThreshold(LogisticRegression(), false_negative=3), 1, "c"), logits(6)),
     "models.Probit": (fits(models.Probit(), 1, "c"), logits(1)),
     "models.LinearQuantile": (fits(models.LinearQuantile(quantile=0.1)), lambda s: sm.QuantReg(s.y, s.X).fit(0.1)),
-    "models.SignedRegression": (fits(models.SignedRegression({0: 1, 1: -1})), fits(LinearRegression(positive=True))),
+    "models.SignedRegression": (lambda s: models.SignedRegression(dict.fromkeys(s.X, 1)).fit(s.X, s.y).predict(s.X), fits(LinearRegression(positive=True))),
     "models.Trimmed": (fits(models.Trimmed(Ridge(), deviations=3)), fits(Ridge())),
     "models.StepwiseRegressor": (fits(models.StepwiseRegressor()), fits(LinearRegression(), 10)),
     "models.StepwiseClassifier": (fits(models.StepwiseClassifier(), 1, "c"), logits(55)),
@@ -149,9 +154,9 @@ CASES = {
     "models.rank_ic": (lambda s: models.rank_ic(s.once("on rows", lambda: Ridge().fit(s.bands.rename(columns=str), s.o)), s.bands.rename(columns=str), s.o), floors.rank_ic),
     "models.ARMA": (lambda s: s.jobs.diff().pipe(models.ARMA(window=120)).at(s.releases[::40]), lambda s: [sm.tsa.ARIMA(values, order=(1, 0, 1)).fit() for values in changes(s)]),
     "models.GARCH": (lambda s: s.jobs.diff().pipe(models.GARCH(window=120)).at(s.releases[::40]), lambda s: [arch_model(values, rescale=True).fit(disp="off") for values in changes(s)]),
-    "models.Vintage models.VintageModel": (lambda s: on_vintages(s, lambda vintage: vintage.target.tail(4).mean()), floors.vintage_fits),
-    "models.Bridge": (lambda s: on_vintages(s, models.Bridge()), floors.vintage_fits),
-    "models.VAR": (lambda s: on_vintages(s, models.VAR(features=["jobs_lag2"])), floors.vintage_fits),
+    "models.Vintage models.VintageModel": (lambda s: on_vintages(s, lambda vintage: vintage.target.tail(4).mean()), vintage_fits, BY_VINTAGE),
+    "models.Bridge": (lambda s: on_vintages(s, models.Bridge()), vintage_fits, BY_VINTAGE),
+    "models.VAR": (lambda s: on_vintages(s, models.VAR(features=["jobs_lag2"])), vintage_fits, BY_VINTAGE),
     "models.DynamicFactor": (factor_model, plain_factor_model),
     **{f"splitters.{name}": (lambda s, name=name: list(getattr(splitters, name)(known_at=s.known_at).split(s.X)), lambda s: list(ms.KFold(15).split(s.X))) for name in ("Forward", "HoldOut", "PurgedKFold", "CombinatorialPurged")},
 
@@ -167,7 +172,7 @@ CASES = {
     "metrics.diagnostics.learning_curve": (lambda s: d.learning_curve(Ridge(), s.X, s.y), fits(Ridge(), 25)),
     "metrics.diagnostics.validation_curve": (lambda s: d.validation_curve(Ridge(), s.X, s.y, "alpha", ALPHAS), fits(Ridge(), 25)),
     "metrics.diagnostics.pruning_curve": (lambda s: d.pruning_curve(DecisionTreeRegressor(min_samples_leaf=5), s.X, s.y), fits(DecisionTreeRegressor(min_samples_leaf=5), 6)),
-    "metrics.diagnostics.coefficient_path": (lambda s: d.coefficient_path("lasso", "regression", s.X, s.y), lambda s: lasso_path(scaled(s), s.y)),
+    "metrics.diagnostics.coefficient_path": (lambda s: d.coefficient_path("lasso", "regression", s.X, s.y), lambda s: lasso_path(scaled(s), s.y), "40 fits of the whole pipeline, which serves any of the models and tasks. It hardly grows"),
     "metrics.diagnostics.subset_path": (lambda s: d.subset_path(models.StepwiseRegressor(), s.X, s.y), fits(LinearRegression(), 10)),
     "metrics.diagnostics.partial_dependence": (lambda s: d.partial_dependence(tree(s), s.X, s.X.columns[0]), lambda s: [tree(s).predict(s.X) for _ in range(20)]),
     "metrics.diagnostics.permutation_importance": (lambda s: d.permutation_importance(tree(s), s.X, s.y), lambda s: inspection.permutation_importance(tree(s), s.X, s.y)),
@@ -175,7 +180,7 @@ CASES = {
     "metrics.diagnostics.importances metrics.diagnostics.tree_nodes": (lambda s: (d.importances(tree(s)), d.tree_nodes(tree(s))), lambda s: pd.DataFrame(tree(s).tree_.__getstate__()["nodes"])),
     "metrics.diagnostics.explained_variance metrics.diagnostics.loadings": (lambda s: (d.explained_variance(pca(s)), d.loadings(pca(s))), lambda s: s.X.head().copy()),
     "metrics.diagnostics.support_vectors": (lambda s: d.support_vectors(fitted(s, SVC(), "c")), lambda s: s.c.value_counts()),
-    "metrics.diagnostics.by_refit": (lambda s: d.by_refit(d.coefficients, walked(s).models), lambda s: pd.DataFrame([pd.Series(0.0, s.X.columns) for _ in s.X.index[200::100]])),
+    "metrics.diagnostics.by_refit": (lambda s: d.by_refit(d.coefficients, walked(s)), lambda s: pd.DataFrame([pd.Series(0.0, s.X.columns) for _ in s.X.index[200::100]])),
 
     **figure("bias_variance", lambda s: d.bias_variance_curve(Ridge(), s.X, s.y, "alpha", [1, 10], draws=3)),
     **figure("coefficient_path", lambda s: d.coefficient_path("lasso", "regression", s.X, s.y)),
@@ -184,8 +189,8 @@ CASES = {
     **figure("missing", lambda s: s.R),
     **figure("errors", lambda s: d.train_test_error(Ridge(), s.X, s.y)),
     **figure("importances", lambda s: d.importances(tree(s))),
-    **figure("kept_features", lambda s: d.by_refit(d.kept_features, walked(s).models)),
-    **figure("over_time", lambda s: d.by_refit(d.coefficients, walked(s).models)),
+    **figure("kept_features", lambda s: d.by_refit(d.kept_features, walked(s))),
+    **figure("over_time", lambda s: d.by_refit(d.coefficients, walked(s))),
     **figure("loadings", lambda s: d.loadings(pca(s))),
     **figure("scree", lambda s: d.explained_variance(pca(s))),
     **figure("partial_dependence", lambda s: d.partial_dependence(tree(s), s.X, s.X.columns[0])),

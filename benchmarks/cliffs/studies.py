@@ -71,20 +71,41 @@ def saved(s):
     return s.once("saved", lambda: s.written(s.result.save, ""))
 
 
+def trend(data, months):
+    market = data["sample/Mkt"]
+    return qm.Study(
+        {}, qm.ahead(market, 1), {"trend": market.compound(months)}, qm.month_ends("1990", "2009")
+    )
+
+
+def payrolls(data):
+    jobs = data["fred/PAYEMS"].diff()
+    first = data.facts("fred/PAYEMS")["known_at"].min()
+    return qm.Study(
+        qm.FeatureBlock({"jobs": jobs}).lags(3),
+        qm.ahead(jobs, 1),
+        {"ridge": Ridge()},
+        qm.month_ends(first),
+        qm.month_ends(first + pd.DateOffset(years=3)),
+    )
+
+
 def recorded(s):
-    """The ids of 3 or 30 recorded runs."""
+    """A store with 6 or 60 recorded runs."""
     return s.once(
         "runs",
-        lambda: (
-            qm.sweep(s.study_file, s.data, {"alpha": range(1, 3 * s.scale + 1)}, n_jobs=1),
-            list(qm.runs(s.data).index),
-        )[1],
+        lambda: qm.Data(
+            s.written(
+                lambda path: qm.sweep(trend, qm.Data(path), {"months": range(1, 6 * s.scale + 1)}, n_jobs=1),
+                "",
+            )
+        ),
     )
 
 
 def records(s):
-    return [file.read_bytes() for file in (recorded(s), s.data.path)[1].rglob("*.json*")], pd.DataFrame(
-        {"id": recorded(s)}
+    return pd.DataFrame(
+        [file.read_bytes()[:9] for file in recorded(s).path.rglob("*") if file.is_file()]
     ).to_string()
 
 
@@ -110,8 +131,10 @@ def new(s):
 
 # fmt: off
 CASES = {
-    "backtest": simulated(),
-    "backtest: a buffer, and limits on volume": simulated(buffer=0.002, capital=1e8, volume=5e7, impact_bps=100, max_participation=0.05),
+    "backtest": (*simulated(), "The closes around a halt or an exit go through the simulator. The floor ignores those, and drift"),
+    "backtest: a fee on shorts": (*simulated(borrow_bps=50), "Only the simulator books daily rates: about 0.1 ms a close"),
+    "backtest: its tables by asset": (lambda s: (b := qm.backtest(s.weights, s.R, **s.trading), b.weights, b.trades, b.contributions), lambda s: [floors.traded(s, s.weights) for _ in range(3)], floors.REPLAYED),
+    "backtest: a buffer, and limits on volume": (*simulated(buffer=0.002, capital=1e8, volume=5e7, impact_bps=100, max_participation=0.05), "Each trade depends on the last, so closes are taken in turn: about 0.2 ms each"),
     "Portfolio Portfolio.run sizing.LongShort": rule(lambda s: FIVE),
     "Portfolio.weights Portfolio.benchmark": (lambda s: (portfolio(s, FIVE).weights(s.signal, "same_close"), portfolio(s, FIVE).benchmark(s.signal, "same_close")), lambda s: floors.traded(s, floors.ranks(s))),
     "sizing.LongOnly": rule(lambda s: z.LongOnly(5)),
@@ -135,13 +158,14 @@ CASES = {
     "sizing.Switch": timing(lambda s: z.Switch()),
     "sizing.Scale": timing(lambda s: z.Scale(0, 0.001)),
     "sizing.MeanVariance": timing(lambda s: z.MeanVariance(1e-4 + s.b**2)),
-    "tear_sheet: stocks": (lambda s: qm.tear_sheet(s.backtest, s.path(".html")), lambda s: floors.page(s, 6)),
-    "tear_sheet: a long series": (lambda s: qm.tear_sheet(s.a, s.path(".html"), benchmark=s.b), lambda s: (floors.page(s, 4), floors.resampled(s.a, 2000))),
+    "tear_sheet: stocks": (lambda s: qm.tear_sheet(s.backtest, s.path(".html")), floors.short_report),
+    "tear_sheet: a long series": (lambda s: qm.tear_sheet(s.a, s.path(".html"), benchmark=s.b), lambda s: (floors.short_report(s), floors.resampled(s.a, 2000))),
     "sort": (lambda s: qm.sort({"r": s.r.compound(21), "v": s.v}, s.r, (3, 3), decide=s.weeks, weights=s.v, missing="hold").table(), lambda s: [floors.traded(s, floors.ranks(s)) for _ in range(9)]),
     "fama_macbeth": (lambda s: qm.fama_macbeth(s.features, s.target, s.weeks, fill="same_close"), lambda s: [np.linalg.lstsq(rows.iloc[:, :-1], rows[0]) for _, rows in floors.rows(s).groupby(level=0)]),
     "screen": (lambda s: qm.screen(s.features, s.target, s.weeks, fill="same_close"), lambda s: (floors.rows(s), [scored(s) for _ in WINDOWS])),
 
     "Study Study.run": (lambda s: s.study().run(n_jobs=1), floors.study),
+    "Study.run: daily, at the next open": (lambda s: s.study(decide=s.days[90:], fill="next_open").run(n_jobs=1), studies(5)),
     "Study.frame": (lambda s: s.study().frame(), floors.rows),
     "Average Forecast": (lambda s: s.study(models={"a": Ridge(), "b": qm.Forecast(s.r / 10), "c": qm.Average("a", "b", how="discounted")}).run(n_jobs=1), studies(3)),
     "Study.run: vintages": (lambda s: s.nowcast(qm.ahead(s.jobs.diff(), 1), score_on="first").run(n_jobs=1), floors.vintage_fits),
@@ -151,38 +175,39 @@ CASES = {
     "Result Result.scores Result.relative_rmse": (lambda s: (s.result.scores, s.result.relative_rmse()), scored),
     "Result.scores: classes": (lambda s: replace(s.classified).scores, scored),
     "Result.performance Result.comparison Result.luck": (lambda s: str(s.result), lambda s: (scored(s), floors.resampled(s.market, 2000))),
-    "Result.attribution Result.cost_curve Result.capacity_curve": (lambda s: (s.result.attribution(), s.result.cost_curve([0, 10]), s.result.capacity_curve([1e7, 1e8])), lambda s: [floors.traded(s, s.weights) for _ in range(3)]),
+    "Result.attribution Result.cost_curve Result.capacity_curve": (lambda s: (s.result.attribution(), s.result.cost_curve([0, 10]), s.result.capacity_curve([1e7, 1e8])), lambda s: [floors.traded(s, s.weights) for _ in range(3)], floors.REPLAYED),
     "Result.by_days_to_release": (lambda s: replace(s.horizons[1]).by_days_to_release(), lambda s: s.horizons[1].outcomes.groupby(lambda day: day.day).std()),
-    "Result.explain": (lambda s: (e := s.result.explain(), e.tables(), e.errors()), floors.study),
+    "Result.explain": (lambda s: (e := s.result.explain(), e.tables, e.errors()), floors.study),
     "Result.explain: inference": (lambda s: s.result.explain().inference(), floors.study),
     "Result.explain: permutation importance": (lambda s: s.result.explain().permutation_importance(), floors.study),
     "Result.explain: partial dependence": (lambda s: s.result.explain().partial_dependence("r5"), floors.study),
-    "Result.report": (lambda s: s.result.report(s.path(".html")), lambda s: floors.page(s, 12)),
-    "Result.report: classes": (lambda s: replace(s.classified).report(s.path(".html")), lambda s: floors.page(s, 12)),
+    "Result.report": (lambda s: s.result.report(s.path(".html")), floors.report),
+    "Result.report: classes": (lambda s: replace(s.classified).report(s.path(".html")), floors.report),
     "Result.save": (lambda s: s.result.save(s.path()), lambda s: [floors.stored(s, table) for table in (s.ran.features, s.ran.forecasts, s.weights)]),
     "Result.load": (lambda s: qm.Result.load(saved(s)), lambda s: [pd.read_parquet(file) for file in saved(s).rglob("*.parquet")]),
-    **{name: case for one in ("forecasts", "gain", "ic", "ic_decay", "quantiles", "quantiles_over_time", "wealth", "drawdown", "rolling_sharpe", "yearly_returns", "exposure", "turnover", "legs", "coefficients") for name, case in plot(one).items()},
+    **{name: case for one in ("forecasts", "gain", "ic", "ic_decay", "quantiles", "quantiles_over_time", "wealth", "drawdown", "yearly_returns", "exposure", "turnover", "legs", "coefficients") for name, case in plot(one).items()},
     **{name: case for one in ("roc", "precision_recall", "calibration", "confusion") for name, case in plot(one, "classified").items()},
     "HorizonResults HorizonResults.relative_rmse HorizonResults.by_days_to_release": (lambda s: (s.horizons.relative_rmse(), s.horizons.by_days_to_release()), lambda s: [s.horizons[1].outcomes.groupby(lambda day: day.day).std() for _ in range(6)]),
-    "HorizonResults.report": (lambda s: s.horizons.report(s.path(".html")), lambda s: floors.page(s, 6)),
+    "HorizonResults.report": (lambda s: s.horizons.report(s.path(".html")), floors.short_report),
     "HorizonResults.save": (lambda s: s.horizons.save(s.path()), lambda s: [floors.stored(s, s.horizons[1].features) for _ in range(12)]),
 
     "audit": (lambda s: qm.audit(s.study_file, s.data), studies(5)),
     "hindsight": (lambda s: qm.hindsight(s.study_file, s.data, n_jobs=1), studies(5)),
     "predict": (lambda s: qm.predict(s.study_file, s.data, as_of=s.days[-1], n_jobs=1), floors.study),
+    "predict: on vintages, with news": (lambda s: qm.predict(payrolls, s.macro, as_of=s.releases[-1], since=s.releases[-3], n_jobs=1), floors.vintage_fits),
     "sweep": (lambda s: qm.sweep(s.study_file, s.data, {"alpha": [1, 10, 100]}, n_jobs=1).selection, studies(3)),
-    "runs": (lambda s: (recorded(s), qm.runs(s.data)), records),
-    "compare_runs": (lambda s: qm.compare_runs(recorded(s)[:3], s.data), records),
+    "runs": (lambda s: qm.runs(recorded(s)), records),
+    "compare_runs": (lambda s: qm.compare_runs(*s.once("ids", lambda: list(qm.runs(recorded(s)).index.get_level_values(0)[:3])), data=recorded(s)), records),
 
     "quantml-import": (lambda s: command(s, "import", s.bars_file, "--as", "p", store=s.path()), lambda s: floors.stored(s, pd.read_csv(s.bars_file, parse_dates=["date"]))),
     "quantml-list": (lambda s: command(s, "list", store=s.md.path), lambda s: [pd.read_parquet(file) for file in s.md.path.rglob("*.parquet")]),
     "quantml-show": (lambda s: command(s, "show", "p/returns"), lambda s: s.o.to_csv()),
     "quantml-check": (lambda s: command(s, "check", "p/returns"), lambda s: s.R.describe()),
     "quantml-new": (new, lambda s: s.path().write_text("")),
-    "quantml-run quantml-demo": (lambda s: command(s, "run", s.study_file, "--out", s.path(), "--jobs", 1), lambda s: (floors.study(s), floors.page(s, 12))),
+    "quantml-run quantml-demo": (lambda s: command(s, "run", s.study_file, "--out", s.path(), "--jobs", 1), lambda s: (floors.study(s), floors.report(s))),
     "quantml-sweep": (lambda s: command(s, "sweep", s.study_file, "--grid", "alpha=1,10", "--out", s.path(), "--jobs", 1), lambda s: (studies(2)(s), floors.chart(s))),
     "quantml-audit": (lambda s: command(s, "audit", s.study_file), studies(5)),
     "quantml-hindsight": (lambda s: command(s, "hindsight", s.study_file), studies(5)),
     "quantml-predict": (lambda s: command(s, "predict", s.study_file, "--as-of", s.days[-1].date()), floors.study),
-    "quantml-runs": (lambda s: (recorded(s), command(s, "runs")), records),
+    "quantml-runs": (lambda s: command(s, "runs", store=recorded(s).path), records),
 }
