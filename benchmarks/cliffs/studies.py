@@ -15,6 +15,9 @@ from benchmarks.cliffs.inputs import WINDOWS
 from quantml import sizing as z
 from quantml.cli.main import app
 
+AROUND_GAPS = (
+    "The closes around a halt or an exit go through the simulator. The floor ignores those, and drift"
+)
 FIVE = z.LongShort(5)
 
 
@@ -131,8 +134,8 @@ def new(s):
 
 # fmt: off
 CASES = {
-    "backtest": (*simulated(), "The closes around a halt or an exit go through the simulator. The floor ignores those, and drift"),
-    "backtest: a fee on shorts": (*simulated(borrow_bps=50), "Only the simulator books daily rates: about 0.1 ms a close"),
+    "backtest": (*simulated(), AROUND_GAPS),
+    "backtest: a fee on shorts": (*simulated(borrow_bps=50), AROUND_GAPS),
     "backtest: its tables by asset": (lambda s: (b := qm.backtest(s.weights, s.R, **s.trading), b.weights, b.trades, b.contributions), lambda s: [floors.traded(s, s.weights) for _ in range(3)], floors.REPLAYED),
     "backtest: a buffer, and limits on volume": (*simulated(buffer=0.002, capital=1e8, volume=5e7, impact_bps=100, max_participation=0.05), "Each trade depends on the last, so closes are taken in turn: about 0.2 ms each"),
     "Portfolio Portfolio.run sizing.LongShort": rule(lambda s: FIVE),

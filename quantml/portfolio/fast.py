@@ -13,6 +13,7 @@ from quantml.portfolio.plan import FixedTargets, Path, Plan
 
 _BLOCK = 100_000  # cells of targets
 _NEAR_RUIN = 1e-9
+_DUST = 1e-12  # cash this far below zero is rounding error, and no loan
 
 
 def fast_path(plan: Plan) -> Path | None:
@@ -28,7 +29,7 @@ def _at_opens(plan: Plan, overnight: Floats) -> Path | None:
     """Each open with a fill counts as one more close, and the two parts of its period are joined again."""
     periods = len(plan.returns)
     split = plan.fills[plan.fills < periods]
-    if not len(split):
+    if not len(split) or plan.borrow is not None or plan.financing is not None:
         return None
     period = np.sort(np.append(np.arange(periods), split))  # of each part
     night = split + np.arange(len(split))
@@ -108,7 +109,11 @@ def _drift(
             profit = _row_sums(gains)
         interest = cash[:running] * plan.cash[rows]
         path.gross[rows] = gross = (profit + interest) / wealth[:running]
-        if not gross.min() > _NEAR_RUIN - 1:  # also if a held asset has no return
+        if plan.borrow is not None or plan.financing is not None:
+            paid = _carry(plan, rows, live, cash[:running])
+            path.carry[rows] = paid / wealth[:running, None]
+            interest, gross = interest - _row_sums(paid), gross - _row_sums(path.carry[rows])
+        if not gross.min() > _NEAR_RUIN - 1:  # also if a held asset has no return, or no rate
             return None
         cash[:running] += interest if plan.unfunded is None else interest + gains @ plan.unfunded
         net[:running] += profit
@@ -116,6 +121,16 @@ def _drift(
         live += gains
     values *= 1 / wealth[:, None]
     return values if (np.diff(order) == 1).all() else values[np.argsort(order)]
+
+
+def _carry(plan: Plan, rows: Days, values: Floats, cash: Floats) -> Floats:
+    """Period by (borrow, financing): what these holdings pay on their shorts and on their loan."""
+    paid = np.zeros((len(rows), 2))
+    if plan.borrow is not None:
+        paid[:, 0] = _row_sums(np.where(values < 0, -values * plan.borrow.at(rows), 0))
+    if plan.financing is not None:
+        paid[:, 1] = np.where(cash < -_DUST, -cash * plan.financing.at(rows)[:, 0], 0)
+    return paid
 
 
 def _row_sums(values: Floats) -> Floats:

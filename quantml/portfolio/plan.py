@@ -94,9 +94,8 @@ class Plan:
 
     @property
     def has_frictions(self) -> bool:
-        """Whether it has any cost or limit beyond a fee on trades, which only the simulator can book."""
-        frictions = (self.borrow, self.financing, self.volume, self.halted, self.stop)
-        return bool(self.buffer) or any(item is not None for item in frictions)
+        """Whether it has a limit or a cost that depends on earlier trades, which needs the simulator."""
+        return bool(self.buffer) or any(item is not None for item in (self.volume, self.halted, self.stop))
 
     @cached_property
     def ends_halt(self) -> Mask:

@@ -44,7 +44,7 @@ def in_stretches(plan: Plan) -> Path | None:
     own = stretches.is_booked
     path.gross[own[1:]], path.events = patch.gross[own[1:]], patch.events
     path.fees[own], path.turnover[own] = patch.fees[own], patch.turnover[own]
-    path.exposures[own] = patch.exposures[own]
+    path.exposures[own], path.carry[own[1:]] = patch.exposures[own], patch.carry[own[1:]]
     return path
 
 

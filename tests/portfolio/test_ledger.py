@@ -120,7 +120,13 @@ def test_the_fast_path_equals_the_simulator(seed, monkeypatch):
     returns.iloc[:15, 0], weights.loc[: DAYS[15], "A"] = np.nan, 0
     weights = weights.abs() if seed % 5 == 0 else weights
     fill = ["same_close", "next_close"][seed % 2]
-    plan = backtest(weights, returns, costs if seed % 3 else 10, fill, cash)._plan
+    rates = [
+        {},
+        {"borrow_bps": 10 * costs},
+        {"financing_bps": 100},
+        {"borrow_bps": 300, "financing_bps": 1e6 * cash},
+    ]
+    plan = backtest(weights, returns, costs if seed % 3 else 10, fill, cash, **rates[seed % 7 // 2])._plan
     quick, plain = fast.fast_path(plan), Simulator(plan).run().path
     for part in ("gross", "carry", "fees", "turnover", "exposures"):
         assert_allclose(getattr(quick, part), getattr(plain, part), atol=1e-13)

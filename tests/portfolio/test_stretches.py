@@ -36,7 +36,9 @@ def test_stretches_equal_the_simulator(seed, monkeypatch):
         returns = data["my/returns"]
     fill, missing = ["same_close", "next_close"][seed % 5 == 0], ["hold", -0.3][seed % 7 < 2]
     rule = qm.sizing.Custom(lambda given: given, check=False)
-    portfolio = qm.Portfolio(returns, rule, 25, cash=pd.Series(1e-4, DAYS), missing=missing, exits=exits)
+    rates = {"borrow_bps": 300, "financing_bps": 100} if seed % 2 else {}
+    cash = pd.Series(1e-4, DAYS)
+    portfolio = qm.Portfolio(returns, rule, 25, cash=cash, missing=missing, exits=exits, **rates)
     plan = portfolio.run(weights, fill)._plan
     quick, plain = stretches.in_stretches(plan), Simulator(plan).run().path
     for part in ("gross", "carry", "fees", "turnover", "exposures"):
