@@ -65,12 +65,13 @@ def variance_inflation(X: Values) -> pd.DataFrame:
         raise InputError(
             f"X has {len(complete)} complete rows for {complete.shape[1]} features. Impute, or add rows."
         )
-    matrix = complete.loc[:, complete.max() > complete.min()].corr()
-    spread, directions = np.linalg.eigh(matrix)
+    varying = complete.loc[:, complete.max() > complete.min()]
+    scores = ((varying - varying.mean()) / varying.std(ddof=0)).to_numpy(float)
+    spread, directions = np.linalg.eigh(scores.T @ scores / len(scores))
     flat = spread < 1e-12
     factors = (directions[:, ~flat] ** 2 / spread[~flat]).sum(axis=1)
     factors[(directions[:, flat] ** 2).sum(axis=1) > 1e-10] = np.inf
-    return pd.DataFrame({"vif": factors}, matrix.index).reindex(frame.columns)
+    return pd.DataFrame({"vif": factors}, varying.columns).reindex(frame.columns)
 
 
 @entry_point
