@@ -61,7 +61,8 @@ class Regressions:
         self.features, self.entries = Features(linear, plan.rows), Entries(plan)
         self.alpha, self.mix = linear.setting("alpha"), linear.setting("l1_ratio", 1.0)
         self.solution, self.tuner = Solution.blank(plan, self.features.names), tuners(plan)
-        self.terms = self.solution.linear = np.full((len(plan), 3, len(plan.rows.columns) + 1), np.nan)
+        if "Interactions" not in linear.steps:  # with them, the slopes are not those of the rows' columns
+            self.solution.linear = np.full((len(plan), 3, len(plan.rows.columns) + 1), np.nan)
         self.chose = np.full(len(plan), self.tuning is None)
         width = 2 + len(self.features.names) + len(self.features.missing)
         self.sample_bytes = 8 * width * max(width, len(self.alpha))
@@ -110,8 +111,9 @@ class Regressions:
         trusted &= self._forecast(fits, totals.origin, intercept[:, 0], slopes[:, 0], prepared.fill)
         solution.coefficients[fits] = slopes[:, 0] * prepared.scale[:, :-1]
         solution.solved[fits] = trusted
-        self.terms[fits, 0], self.terms[fits, 1] = totals.origin, prepared.fill
-        self.terms[fits, 2] = np.where(trusted[:, None], np.hstack([slopes[:, 0], intercept]), np.nan)
+        if (terms := solution.linear) is not None:
+            terms[fits, 0], terms[fits, 1] = totals.origin, prepared.fill
+            terms[fits, 2] = np.where(trusted[:, None], np.hstack([slopes[:, 0], intercept]), np.nan)
         self.advance(int(trusted.sum()))
         return ~trusted & ~(error_growth < 100)
 
