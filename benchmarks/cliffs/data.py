@@ -10,6 +10,10 @@ import quantml as qm
 from benchmarks.cliffs import floors
 from quantml import library
 
+ALIGNED = (
+    "Facts are laid out, and checked for what each day knew: 0.2 microseconds a row. The floor starts aligned"
+)
+
 
 def on_panel(expression, floor):
     """A feature of the stocks' returns and volumes on every day, and the same in pandas."""
@@ -115,11 +119,11 @@ CASES = {
     "Data.per_share": (lambda s: (eps(s), s.data.per_share("my/eps", splits="my/splits").at(s.days)), ratio),
     "business_days week_ends month_ends quarter_ends year_ends": (lambda s: [s.jobs.at(every(s.releases[0], s.releases[-2])) for every in (qm.business_days, qm.week_ends, qm.month_ends, qm.quarter_ends, qm.year_ends)], lambda s: s.payrolls_table.ffill().iloc[-1].set_axis(s.releases).reindex(pd.bdate_range(s.releases[0], s.releases[-2]), method="ffill")),
 
-    "Feature Feature.at": alike(lambda r, v: r + v),
+    "Feature Feature.at": (*alike(lambda r, v: r + v), ALIGNED),
     "Feature.at: in a universe": (lambda s: s.r.rank().at(s.days, s.v.top(30)), lambda s: s.R.where(s.V.rank(axis=1) < 30).rank(axis=1)),
     "Feature.lag Feature.diff Feature.pct_change": on_panel(lambda r, v: v.lag().diff().pct_change(), lambda R, V: V.shift().diff().pct_change(fill_method=None)),
     "Feature.abs Feature.clip Feature.exp Feature.fillna Feature.log Feature.round Feature.sign": on_panel(lambda r, v: r.abs().clip(0, 1).exp().log().round(3).sign().fillna(0), lambda R, V: np.sign(np.log(np.exp(R.abs().clip(0, 1))).round(3)).fillna(0)),
-    "Feature.where where minimum maximum": on_panel(lambda r, v: qm.where(r > 0, qm.minimum(r, v), qm.maximum(r, v)).where(v > 0), lambda R, V: np.minimum(R, V).where(R > 0, np.maximum(R, V)).where(V > 0)),
+    "Feature.where where minimum maximum": (*on_panel(lambda r, v: qm.where(r > 0, qm.minimum(r, v), qm.maximum(r, v)).where(v > 0), lambda R, V: np.minimum(R, V).where(R > 0, np.maximum(R, V)).where(V > 0)), ALIGNED),
     "Feature.ffill": on_panel(lambda r, v: r.log().ffill(20), lambda R, V: np.log(R).ffill(limit=20)),
     "Feature.compound": on_panel(lambda r, v: r.compound(250), lambda R, V: np.expm1(np.log1p(R).rolling(250).sum())),
     **{f"Feature.{name}": alike(lambda r, v, name=name: getattr(1 + r, name)()) for name in ("cumsum", "cumprod", "cummax", "cummin")},
@@ -139,7 +143,7 @@ CASES = {
     "Feature.fill_median": on_panel(lambda r, v: r.fill_median(), lambda R, V: R.mask(R.isna(), R.median(axis=1), axis=0)),
     "Feature.top": on_panel(lambda r, v: v.top(30), lambda R, V: V.rank(axis=1) <= 30),
     "Feature.neutralize": (lambda s: s.r.neutralize(sector(s), on=s.v.log()).at(s.days), lambda s: [np.linalg.lstsq(x[:, None], y) for x, y in zip(*((frame - frame.T.groupby(s.sectors).transform("mean").T).fillna(0).to_numpy() for frame in (s.V, s.R)), strict=True)]),
-    "Feature.across": (lambda s: s.r.across("median", by=sector(s)).at(s.days), lambda s: s.R.T.groupby(s.sectors).transform("median")),
+    "Feature.across": (lambda s: s.r.across("median", by=sector(s)).at(s.days), lambda s: s.R.T.groupby(s.sectors).transform("median"), ALIGNED),
     "panel": (lambda s: qm.panel({name: s.r[name] for name in s.R}).at(s.days), lambda s: pd.concat({name: s.R[name] for name in s.R}, axis=1), "About 1 ms to pick each series and to plan it. Panels of many are imported whole"),
     "Feature.latest": (lambda s: (eps(s).latest() / s.v).at(s.days), ratio),
     "Feature.assume_lag": (lambda s: s.jobs.assume_lag("35D").diff().at(s.releases), lambda s: s.payrolls_table.diff()),

@@ -2,7 +2,7 @@
 
 | Input | Small | Large |
 |---|---|---|
-| Daily bars of S&P 500 members | 50 stocks by 440 days | 200 by 1,100 |
+| Daily bars of S&P 500 members, which come and go | 17,000, of 50 stocks | 165,000, of 200 |
 | Daily returns of ten industries | 1,800 days | 18,000 |
 | `X` and `y`, from those returns | 400 rows by 10 | 4,000 by 10 |
 | Vintages of payrolls | 80 | 800 |
