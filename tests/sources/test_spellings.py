@@ -31,6 +31,15 @@ def test_a_split_or_a_new_unit_is_refused_or_left_out(way, ratio):
 
 
 @pytest.mark.parametrize("way", WAYS)
+def test_an_exact_halving_is_refused_unless_it_is_kept(way):
+    data, prices = qm.Data(), PRICES.mask(LATE, PRICES / PRICES.iloc[10] * PRICES.iloc[9] / 2).to_frame("A")
+    with pytest.raises(InputError, match=r"A on 2020-08-31.*2 for 1"):
+        WAYS[way](data, prices.assign(B=PRICES))
+    WAYS[way](data, prices.assign(B=PRICES), suspects="keep")
+    assert data.facts("p/returns")["value"].min() == pytest.approx(-0.5)
+
+
+@pytest.mark.parametrize("way", WAYS)
 def test_a_download_with_noise_adds_nothing(way):
     data = qm.Data()
     for noise in (0, 1e-5, 2e-5):

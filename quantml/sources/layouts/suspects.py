@@ -96,11 +96,11 @@ def _are_splits(records: Records, returns: Floats, rows: Days, level: str | None
         # Real crashes fall near a whole ratio by chance, but most of them do not.
         stands_out = fits & (usual > 0) & (np.bincount(entity)[entity[rows]] >= _HISTORY)
         is_near = stands_out & moves.is_split(change, usual, least=2, within=_NEAR)
-        is_split = is_near & moves.is_split(change, usual, least=3, within=_NEAR)
+        is_exact = stands_out & moves.is_split(change, usual, least=2, within=_EXACT / 5)
+        is_split = is_exact | (is_near & moves.is_split(change, usual, least=3, within=_NEAR))
         is_split &= 2 * is_near.sum() >= (np.abs(change) > 0.47).sum()
         if level is not None:
-            is_split |= fits & moves.is_split(change, usual, least=3, within=_EXACT)
-            is_split |= stands_out & moves.is_split(change, usual, least=2, within=_EXACT / 5)
+            is_split |= is_exact | (fits & moves.is_split(change, usual, least=3, within=_EXACT))
     elif fits.sum() * _YEARS * periods.PER_YEAR[records.freq[0]] < len(returns):
         is_split = fits & ~_leaves_volume_alone(records, change, rows)
     else:
