@@ -45,6 +45,11 @@ def schedule_days(schedule: Dates, until: int, what: str = "dates") -> Days:
     """The sorted, distinct days of a schedule, or of any collection of dates, up to `until`."""
     if isinstance(schedule, Schedule):
         return schedule.days(until)
+    if isinstance(schedule, str) and schedule.isalpha():
+        raise InputError(
+            f"{what} is {schedule!r}, which is no date. For a regular schedule, write qm.year_ends('2000'), "
+            "or likewise quarter_ends, month_ends, week_ends or business_days."
+        )
     days = np.unique(periods.to_days(schedule if pd.api.types.is_list_like(schedule) else [schedule], what))
     return days[days <= until]
 

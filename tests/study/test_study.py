@@ -457,3 +457,9 @@ def test_members_that_the_returns_lack_are_counted_by_the_report_and_the_audit(m
     result, sentence = study(qm.Data()).run(), "left out: 25% of t/member on average, such as D."
     told = [" ".join(result.assumptions), " ".join(str(qm.audit(study)).split())]
     assert [sentence in text for text in told] == ["D" in members] * 2
+
+
+def test_a_frequency_given_as_a_schedule_is_pointed_to_the_schedules():
+    returns = market("t/r", np.arange(12) / 100)
+    with pytest.raises(InputError, match=r"decide is 'ME'.*month_ends"):
+        mean_study(qm.ahead(returns, 1), returns, decide="ME").run()
