@@ -27,7 +27,7 @@ def public_names(module, prefix=""):
 
 def methods(name):
     for method, value in inspect.getmembers(getattr(qm, name), inspect.isroutine):
-        if method[0] != "_" and getattr(value, "__module__", "").startswith("quantml"):
+        if method[0] != "_" and callable(value) and getattr(value, "__module__", "").startswith("quantml"):
             yield f"{name}.{method}"
 
 
