@@ -39,6 +39,14 @@ def test_an_exact_halving_is_refused_unless_it_is_kept(way):
     assert data.facts("p/returns")["value"].min() == pytest.approx(-0.5)
 
 
+@pytest.mark.parametrize("loss", [-0.5, -0.75])
+def test_an_exact_split_in_monthly_returns_is_refused_unless_it_is_kept(loss):
+    returns = pd.Series(np.sin(np.arange(20)) / 50, MONTHS).mask(np.arange(20) == 10, loss)
+    with pytest.raises(InputError, match="looks like a split"):
+        qm.Data().add("my/r", returns, kind="returns")
+    assert qm.Data().add("my/r", returns, kind="returns", suspects="keep").rows == 20
+
+
 @pytest.mark.parametrize("way", WAYS)
 def test_a_download_with_noise_adds_nothing(way):
     data = qm.Data()

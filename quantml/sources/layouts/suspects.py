@@ -56,9 +56,13 @@ def false_moves(records: Records, returns: Floats, level: str | None, *, is_adju
     rows = moves.large_moves(returns)
     if level is None and len(rows):  # a loss in an entity's last period may be its delisting return
         goes_on = np.roll(records.follows & ~np.isnan(returns), -1)
-        rows = rows[(returns[rows] > 0) | (goes_on[rows] & (records.freq[0] in "DW"))]
+        if records.freq[0] not in "DW":  # so may one before a gap, as the ticker can come back
+            goes_on[:-1] &= np.diff(periods.period_number(records.period, records.freq)) == 1
+        rows = rows[(returns[rows] > 0) | goes_on[rows]]
     if len(rows):
         is_false = moves.is_change_of_unit(returns[rows])
+        if level is None and records.freq[0] not in "DW":  # a firm can lose 99% in a month
+            is_false &= returns[rows] > 0
         is_false |= _are_splits(records, returns, rows, level, is_adjusted)
         if level is not None:
             price = records.values[level][rows]
@@ -87,8 +91,6 @@ def _describe(records: Records, returns: Floats, row: int) -> str:
 
 def _are_splits(records: Records, returns: Floats, rows: Days, level: str | None, is_adjusted: bool) -> Mask:
     """Which of these large moves are splits. Any other that fits a split's ratio is named in a remark."""
-    if level is None and records.freq[0] not in "DW":
-        return np.zeros(len(rows), bool)
     entity = np.cumsum(~records.follows)
     change, usual = returns[rows], moves.usual_moves(entity, returns, rows)
     fits = moves.is_split(change, usual) & ~_is_traded(records, level, rows)
@@ -97,7 +99,9 @@ def _are_splits(records: Records, returns: Floats, rows: Days, level: str | None
         stands_out = fits & (usual > 0) & (np.bincount(entity)[entity[rows]] >= _HISTORY)
         is_near = stands_out & moves.is_split(change, usual, least=2, within=_NEAR)
         is_exact = stands_out & moves.is_split(change, usual, least=2, within=_EXACT / 5)
-        is_split = is_exact | (is_near & moves.is_split(change, usual, least=3, within=_NEAR))
+        is_split = is_exact.copy()
+        if level is not None or records.freq[0] in "DW":  # a month's own move blurs a ratio
+            is_split |= is_near & moves.is_split(change, usual, least=3, within=_NEAR)
         is_split &= 2 * is_near.sum() >= (np.abs(change) > 0.47).sum()
         if level is not None:
             is_split |= is_exact | (fits & moves.is_split(change, usual, least=3, within=_EXACT))
