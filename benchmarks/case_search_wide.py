@@ -6,7 +6,6 @@ The lasso needs macro/fred_md/2026-01.csv.gz in the folder that QUANTML_REFERENC
 import os
 import sys
 import warnings
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -19,7 +18,6 @@ from benchmarks.harness import Case
 from benchmarks.walks import Walk, forward_folds, walk
 
 EVERY = 20
-LARGE = [1.0, 0.316, 0.1, 0.0316, 0.01]  # the default grid goes on to 1e-4, where a descent takes seconds
 
 
 def fred_md():
@@ -59,9 +57,10 @@ def by_hand(series, path, alphas, every, window=None):
 
 
 def warm_path(l1_ratio, X, y, alphas):
-    """It keeps the default limit of 1,000 sweeps. Run to convergence, it takes twenty times as long."""
+    """The folds stop at the default tolerance, or after 1,000 sweeps. Only the chosen penalty converges."""
+    settings = {"l1_ratio": l1_ratio, "precompute": True, "tol": 1e-4 if len(alphas) > 1 else 1e-9}
     with warnings.catch_warnings(action="ignore"):
-        return enet_path(X, y / y.std(), l1_ratio=l1_ratio, alphas=alphas, precompute=True)[1] * y.std()
+        return enet_path(X, y / y.std(), alphas=alphas, **settings)[1] * y.std()
 
 
 def dual_path(X, y, alphas):
@@ -69,17 +68,17 @@ def dual_path(X, y, alphas):
     return X.T @ (vectors @ ((y @ vectors)[:, None] / (values[:, None] + alphas)))
 
 
-def case(work, series, name, path, peer_name, target, tolerance, window=None, every=EVERY, **grid):
-    model = qm.model(name, "regression", **grid)
+def case(work, series, name, path, peer_name, target, tolerance, window=None):
+    model = qm.model(name, "regression")
     (alphas,) = model.param_grid.values()
     return Case(
         work=work,
         ours=partial(series.ours, model, n_jobs=1, window=window),
-        peer_name=f"{peer_name}, timed on one refit in {every}",
-        peer=partial(by_hand, series, path, np.array(alphas), every, window),
-        agree=series.agree(tolerance, every),
+        peer_name=f"{peer_name}, timed on one refit in {EVERY}",
+        peer=partial(by_hand, series, path, np.array(alphas), EVERY, window),
+        agree=series.agree(tolerance, EVERY),
         target=target,
-        every=every,
+        every=EVERY,
     )
 
 
@@ -89,11 +88,8 @@ def cases():
     if not os.environ.get("QUANTML_REFERENCE_DATA"):
         print("Lasso on FRED-MD: skipped, as QUANTML_REFERENCE_DATA is not set.", file=sys.stderr)
         return
-    series = fred_md()
-    last, peer = replace(series, refits=range(718, 720)), "A warm `enet_path` loop"
+    series, peer = fred_md(), "A warm `enet_path` loop"
     for name, l1_ratio in {"lasso": 1.0, "elastic_net": 0.5}.items():
-        work, path = f"Ready `{name}` on FRED-MD, 720 x {series.X.shape[1]}", partial(warm_path, l1_ratio)
-        yield case(
-            f"{work}, 480 refits, penalties down to 0.01", series, name, path, peer, 2, 1e-8, alpha=LARGE
-        )
-        yield case(f"{work}, 2 refits, default penalties", last, name, path, peer, 2, 1e-8, every=1)
+        work = f"Ready `{name}` on FRED-MD, 720 x {series.X.shape[1]}, 480 refits"
+        for window, kind in {None: "expanding", 240: "rolling"}.items():
+            yield case(f"{work}, {kind}", series, name, partial(warm_path, l1_ratio), peer, 2, 1e-8, window)

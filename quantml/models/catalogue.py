@@ -17,7 +17,7 @@ from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.preprocessing import StandardScaler
 
 from quantml.errors import InputError, UnknownNameError, require_choice, suggest
-from quantml.models import linear
+from quantml.models import lasso, linear
 from quantml.models.boosting import XGBoostClassifier, XGBoostRegressor
 from quantml.models.calibration import Calibrated
 from quantml.models.compat import LogisticRegression, reciprocal
@@ -76,7 +76,7 @@ def _sparse(classify: bool, l1_ratio: float) -> Recipe:
         logit = linear.SparseLogit(solver="saga", l1_ratio=l1_ratio, tol=1e-3, max_iter=10_000)
         return Recipe(logit, {"C": _powers(-4, 1, 6)})
     settings = {"precompute": True, "max_iter": 1_000_000}
-    net = linear_model.Lasso(**settings) if l1_ratio == 1 else linear_model.ElasticNet(**settings)
+    net = lasso.Lasso(**settings) if l1_ratio == 1 else lasso.ElasticNet(**settings)
     return Recipe(net, {"alpha": _powers(0, -4, 9)}, scale_target=True)
 
 

@@ -135,12 +135,13 @@ _KNOWN_DEFAULTS: dict[str, tuple[object, ...]] = {
     "warm_start": (False,),
 }
 
+LINEAR_MODULES = ("sklearn.linear_model", "quantml.models.lasso")
 # Modules whose estimators read neither column names nor dates.
-NAMELESS_MODULES = tuple(
+NAMELESS_MODULES = LINEAR_MODULES + tuple(
     f"sklearn.{module}"
     for module in (
         *("pipeline", "impute._base", "preprocessing._data", "decomposition", "cross_decomposition"),
-        *("linear_model", "svm", "neighbors", "tree", "ensemble._forest", "kernel_ridge"),
+        *("svm", "neighbors", "tree", "ensemble._forest", "kernel_ridge"),
         *("naive_bayes", "discriminant_analysis", "dummy"),
     )
 )

@@ -83,5 +83,7 @@ def tag(definition: Any) -> str:
 
 
 def original(kind: type) -> type:
-    """A class itself, or the library's logit for which ours stands in on some versions of scikit-learn."""
-    return kind.__bases__[0] if is_ours(kind) and kind.__name__ == "LogisticRegression" else kind
+    """A class itself, or scikit-learn's of the same name, where ours only stands in for that."""
+    if is_ours(kind) and kind.__name__ in ("LogisticRegression", "Lasso", "ElasticNet"):
+        return next(base for base in kind.__mro__ if not is_ours(base))
+    return kind

@@ -201,7 +201,11 @@ class _Pickler(CodePickler):
         return super().persistent_id(value) if not _was_ours(value) else self._definition(value)
 
     def reducer_override(self, value: Any) -> Any:
-        """`Regimes` had no `method`, and was always k-means."""
+        """`Regimes` had no `method`, and was always k-means. The ready lasso was scikit-learn's own."""
+        if (kind := names.original(type(value))) is not type(value):
+            library = object.__new__(kind)
+            vars(library).update(vars(value))
+            return *value.__reduce_ex__(4)[:2], library.__getstate__()
         if names.is_ours(type(value)) and names.tag(type(value)) == "Regimes" and value.method == "kmeans":
             build, arguments, state, *rest = value.__reduce_ex__(4)
             return build, arguments, {name: state[name] for name in state if name != "method"}, *rest

@@ -14,7 +14,7 @@ from sklearn.base import BaseEstimator, clone, is_regressor
 from quantml.clock.periods import Floats, day_text
 from quantml.errors import InputError, QuantmlError
 from quantml.models.batches import by_date, is_row_wise, treats_rows_separately
-from quantml.models.compat import NAMELESS_MODULES, is_a, sets_output
+from quantml.models.compat import LINEAR_MODULES, NAMELESS_MODULES, is_a, sets_output
 from quantml.models.estimators import SEED, Matrix, Vector, parts, weights_for
 from quantml.models.inspection import per_feature
 from quantml.models.tuning import PlainValue, best_params, freeze_best_params
@@ -241,7 +241,7 @@ def _in_model_precision(model: BaseEstimator, X: Matrix) -> Matrix:
 
 def wants_doubles(model: BaseEstimator) -> bool:
     """Whether any part is one of scikit-learn's linear models."""
-    return any(type(part).__module__.startswith("sklearn.linear_model") for part in parts(model))
+    return any(type(part).__module__.startswith(LINEAR_MODULES) for part in parts(model))
 
 
 def fitted_on(estimator: BaseEstimator, X: Matrix, y: Vector, weights: Floats | None) -> BaseEstimator:

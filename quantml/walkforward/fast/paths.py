@@ -173,7 +173,9 @@ def _slopes(part: Part, values: np.ndarray, train: Sample) -> Floats | None:
         return _ridge(train.moments, values.astype(float))
     if part.kind == "PartialLeastSquares":
         return _partial_least_squares(train.moments, values)
-    if part.kind in ("Lasso", "ElasticNet") and train.X.shape[1] <= max(4 * len(train.y), 500):
+    if part.kind in ("Lasso", "ElasticNet") and (
+        part.estimator.precompute or train.X.shape[1] <= max(4 * len(train.y), 500)
+    ):
         return _elastic_net(part.estimator, values.astype(float), train)
     return None
 
@@ -225,7 +227,7 @@ def _partial_least_squares(moments: Moments, counts: np.ndarray) -> Floats | Non
 
 
 def _elastic_net(estimator: BaseEstimator, alphas: Floats, train: Sample) -> Floats:
-    """By the library's descent. Each starts from zero, since where it stops decides close calls."""
+    """From the cross-products, which all penalties share."""
     moments, mixes = train.moments, np.full((1, len(alphas)), estimator.l1_ratio)
     products = np.block([[moments.gram, moments.xy[:, None]], [moments.xy, moments.y @ moments.y]])
     products /= len(train.y) if train.weights is None else train.weights.sum()

@@ -46,11 +46,11 @@ def _is_wide(plan: Plan, columns: int) -> Mask:
 
 
 def suits_totals(linear: Linear, plan: Plan) -> bool:
-    """False for a grid of descents on many columns and few rows, whose time goes on solving, not on sums."""
+    """False for a grid of lassos on many columns and few rows, whose time goes on solving, not on sums."""
     is_grid = linear.tuning is not None and linear.tuning.path_length == 1
-    is_descent = linear.kind in ("Lasso", "ElasticNet") and "Interactions" not in linear.steps
+    is_sparse = linear.kind in ("Lasso", "ElasticNet") and "Interactions" not in linear.steps
     width = len(plan.rows.columns)
-    return not (is_grid and is_descent and width > solvers.MANY_COLUMNS and plan.size.min() < 20 * width)
+    return not (is_grid and is_sparse and width > solvers.MANY_COLUMNS and plan.size.min() < 20 * width)
 
 
 class Regressions:
@@ -216,6 +216,7 @@ class Regressions:
             slopes[trusted] = solvers.elastic_net(
                 products[trusted], alpha[trusted], mix[trusted], length, self.linear.estimator
             )
+            trusted &= np.isfinite(slopes.sum(axis=(1, 2)))
             slopes *= (scale[:, -1:] / scale[:, :-1])[:, None]
         else:
             slopes, growth = solvers.ridge(moments, alpha[:, :, None] * scale[:, None, :-1] ** 2)

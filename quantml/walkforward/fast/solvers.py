@@ -8,14 +8,16 @@ from sklearn.base import BaseEstimator
 from sklearn.linear_model import enet_path
 
 from quantml.clock.periods import Floats, Mask
+from quantml.models.active_set import optimal_slopes
+from quantml.models.lasso import is_exact
 from quantml.walkforward.fast.moments import Moments
 from quantml.walkforward.rows import Positions, slices
 
 MAX_GROWTH = 1e7  # rounding errors that grow by less than this leave eight digits
 _IN_CACHE = 256  # samples whose factors fit the processor's cache
 NARROW = 64  # with more columns, a library call per sample beats arithmetic on all samples in step
-MANY_COLUMNS = 32  # from here, small penalties can make a descent very slow
-_FEW = 24  # and so it does in a descent with fewer samples
+MANY_COLUMNS = 32  # from here, a grid of lassos spends its time on solving, not on sums
+_FEW = 24  # with fewer samples too, a descent is quicker by a library call for each
 
 
 def ridge(moments: Moments, penalties: Floats) -> tuple[Floats, Floats]:
@@ -104,9 +106,11 @@ def elastic_net(
 ) -> Floats:
     """Slopes by sample, candidate and column, from mean cross-products and each one's `alpha` and `mix`.
 
-    Coordinate descent stops short of the optimum, and where it stops decides close calls between penalties.
-    So every solve starts, moves and stops as scikit-learn's does in the plain loop.
+    The ready models are solved exactly. scikit-learn's own stop short of the optimum, and where they stop
+    decides close calls between penalties, so their solves start, move and stop as in the plain loop.
     """
+    if is_exact(estimator):
+        return optimal_slopes(products, alpha, mix)
     count, width = len(products), products.shape[1] - 1
     slopes = np.zeros((*alpha.shape, width))
     in_step = count > _FEW and width <= NARROW and alpha.shape[1] > 1 and mix.all()
