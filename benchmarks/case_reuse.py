@@ -1,6 +1,13 @@
-"""What follows a run of a fast ridge, each against that run: 20 features, refitted monthly from 1978."""
+"""What follows a run of a fast ridge, each against that run.
 
+One series has 20 features, and is refitted monthly from 1978. If QUANTML_REFERENCE_DATA names the folder of
+publishers' files, so are a daily panel of 200 stocks and 800 vintages of payrolls.
+"""
+
+import os
 from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -9,9 +16,12 @@ import pandas as pd
 
 import quantml as qm
 from benchmarks.case_sweep import fitted_study
+from benchmarks.cliffs.inputs import Inputs
+from benchmarks.cliffs.studies import payrolls
 from benchmarks.harness import Case
+from quantml.study import files
 
-DAY = "2015-06-30"
+DAY = "2015-07-31"  # a Friday, and a month's end
 
 
 def _study(data: qm.Data) -> qm.Study:
@@ -19,34 +29,42 @@ def _study(data: qm.Data) -> qm.Study:
 
 
 def _is_clean(audit: Any, result: qm.Result) -> None:
-    assert not audit.leaks and f"all {len(result.forecasts):,} forecast dates" in " ".join(audit.checked)
+    dates = result.forecasts.index.get_level_values(0).nunique()
+    assert not audit.leaks and f"all {dates:,} forecast dates" in " ".join(audit.checked)
 
 
 def _same_forecast(prediction: Any, result: qm.Result) -> None:
-    np.testing.assert_allclose(prediction.forecasts["model"], result.forecasts.loc[DAY, "model"], rtol=1e-9)
+    np.testing.assert_allclose(np.ravel(prediction.forecasts), np.ravel(result.forecasts.loc[DAY]), rtol=1e-9)
 
 
 def _same_errors(errors: pd.DataFrame, result: qm.Result) -> None:
-    squares = (result.forecasts["model"] - result.outcomes) ** 2
-    np.testing.assert_allclose(errors["test"], squares)
+    squares = (result.forecasts.iloc[:, 0] - result.outcomes) ** 2
+    fit = errors.index.searchsorted(squares.index.get_level_values(0), side="right") - 1
+    np.testing.assert_allclose(errors["test"], squares.groupby(fit).mean().reindex(range(len(errors))))
 
 
 def _same_result(second: qm.Result, result: qm.Result) -> None:
     pd.testing.assert_frame_equal(second.forecasts, result.forecasts, check_exact=True)
 
 
+def _cases(what: str, study: Callable[[qm.Data], qm.Study], data: qm.Data) -> Iterator[Case]:
+    def run() -> qm.Result:
+        return study(data).run(n_jobs=1)
+
+    def case(work: str, ours: Callable[[], Any], agree: Callable[..., None], runs: float) -> Case:
+        return Case(f"{work}, fast ridge on {what}", ours, agree, "one run of it", run, target=1 / runs)
+
+    result = run()
+    yield case("`audit`", lambda: qm.audit(study, data), _is_clean, 3)
+    yield case("`predict`", lambda: qm.predict(study, data, as_of=DAY, n_jobs=1), _same_forecast, 1)
+    yield case("`explain().errors()`", lambda: result.explain().errors(), _same_errors, 3)
+    yield case("Two runs in a row", lambda: (run(), run())[1], _same_result, 1.6)
+
+
 def cases() -> Iterator[Case]:
     with TemporaryDirectory() as folder:
-        data = qm.Data(folder)
-
-        def run() -> qm.Result:
-            return _study(data).run(n_jobs=1)
-
-        def case(work: str, ours: Callable[[], Any], agree: Callable[..., None], runs: float) -> Case:
-            return Case(f"{work}, fast ridge", ours, agree, "one run of the study", run, target=1 / runs)
-
-        result = run()
-        yield case("`audit`", lambda: qm.audit(_study, data), _is_clean, 3)
-        yield case("`predict`", lambda: qm.predict(_study, data, as_of=DAY, n_jobs=1), _same_forecast, 1)
-        yield case("`explain().errors()`", lambda: result.explain().errors(), _same_errors, 3)
-        yield case("Two runs in a row", lambda: (run(), run())[1], _same_result, 1.6)
+        yield from _cases("one series", _study, qm.Data(folder))
+        if os.environ.get("QUANTML_REFERENCE_DATA"):
+            real = Inputs(10, Path(folder, "real"))
+            yield from _cases("200 stocks", files.load(real.study_file), real.data)
+            yield from _cases("800 vintages", partial(payrolls, first=real.releases[0]), real.macro)

@@ -3,6 +3,7 @@
 
 from contextlib import chdir
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -81,9 +82,8 @@ def trend(data, months):
     )
 
 
-def payrolls(data):
+def payrolls(data, first):
     jobs = data["fred/PAYEMS"].diff()
-    first = data.facts("fred/PAYEMS")["known_at"].min()
     return qm.Study(
         qm.FeatureBlock({"jobs": jobs}).lags(3),
         qm.ahead(jobs, 1),
@@ -198,7 +198,7 @@ CASES = {
     "audit": (lambda s: qm.audit(s.study_file, s.data), studies(5)),
     "hindsight": (lambda s: qm.hindsight(s.study_file, s.data, n_jobs=1), studies(5)),
     "predict": (lambda s: qm.predict(s.study_file, s.data, as_of=s.days[-1], n_jobs=1), floors.study),
-    "predict: on vintages, with news": (lambda s: qm.predict(payrolls, s.macro, as_of=s.releases[-1], since=s.releases[-3], n_jobs=1), floors.vintage_fits),
+    "predict: on vintages, with news": (lambda s: qm.predict(partial(payrolls, first=s.releases[0]), s.macro, as_of=s.releases[-1], since=s.releases[-3], n_jobs=1), floors.vintage_fits),
     "sweep": (lambda s: qm.sweep(s.study_file, s.data, {"alpha": [1, 10, 100]}, n_jobs=1).selection, studies(3)),
     "runs": (lambda s: qm.runs(recorded(s)), records),
     "compare_runs": (lambda s: qm.compare_runs(*s.once("ids", lambda: list(qm.runs(recorded(s)).index.get_level_values(0)[:3])), data=recorded(s)), records),

@@ -122,7 +122,19 @@ def build_datasets(study: Spec, timetable: Timetable | None = None) -> Iterator[
     timetable = timetable or Timetable.of(study)
     days = timetable.days(study.decide, "decide")
     require_days(days, study.decide, "decide", timetable)
-    grid, X, given, notes = read_rows(study, days, timetable)
+    return with_labels(study, timetable, *read_rows(study, days, timetable))
+
+
+def with_labels(
+    study: Spec,
+    timetable: Timetable,
+    grid: Grid,
+    X: Floats,
+    given: dict[str, Floats],
+    notes: list[str],
+    fits: slice = slice(None),
+) -> Iterator[tuple[Spec, Dataset]]:
+    """What `build_datasets` yields, from what `read_rows` gave. The labels serve only these `fits`."""
     refits = None if study.refit is None else timetable.days(study.refit, "refit")
     if refits is not None:
         require_days(refits, study.refit, "refit", timetable)
@@ -147,7 +159,7 @@ def build_datasets(study: Spec, timetable: Timetable | None = None) -> Iterator[
         fit_days = _benchmark_days(own, grid, outcome) if refits is None else refits
         if len(fit_days):
             require_vintage(int(fit_days[0]), *target.nodes)
-        labels = reuse.labels(target, timing, outcome, fit_days)
+        labels = reuse.labels(target, timing, outcome, fit_days[fits])
         vintages = None if history is None else VintageTraining(target, history)
         rows = Rows(
             grid.day, X, list(study.features), index, labels, vintages, members if members.any() else None

@@ -69,6 +69,15 @@ class Latest(Reading):
     def spell(self, *inputs: str) -> str:
         return f"{inputs[0]}.latest()"
 
+    def finish(self, values: NDArray[Any], grid: Grid) -> None:
+        """Turn the latest values of its input, on these rows, into its own."""
+        inner = self.inputs[0]
+        if isinstance(inner, Source) and inner.stored.info.kind == "membership":
+            np.nan_to_num(values, copy=False)
+        if self.newest_only and inner.entities is not None and len(inner.entities):
+            has_missed = settled_reach(inner, grid.days) > reach_of(inner, grid.days)
+            values[has_missed[grid.positions_in(inner.entities), grid.date]] = np.nan
+
     def pace(self, freq: str, days: Days, settled: bool) -> Days | None:
         inner = self.inputs[0]
         if inner.freq != freq or lists_changes(inner):
@@ -157,12 +166,7 @@ def _write(out: NDArray[Any], readings: dict[int, Latest], grid: Grid, plain: bo
     requests = [vintages.Request(node.inputs[0], node.max_age, column) for column, node in readings.items()]
     vintages.write_latest(out, requests, grid, plain)
     for column, node in readings.items():
-        inner = node.inputs[0]
-        if isinstance(inner, Source) and inner.stored.info.kind == "membership":
-            np.nan_to_num(out[:, column], copy=False)
-        if node.newest_only and inner.entities is not None and len(inner.entities):
-            has_missed = settled_reach(inner, grid.days) > reach_of(inner, grid.days)
-            out[has_missed[grid.positions_in(inner.entities), grid.date], column] = np.nan
+        node.finish(out[:, column], grid)
 
 
 def _evaluate(roots: list[Node], grid: Grid, plain: bool) -> Iterator[tuple[Node, Floats]]:

@@ -173,7 +173,7 @@ def _computed(requests: list[Request], grid: Grid, plain: bool) -> Iterator[tupl
             continue
         rewritten = frozenset(leaf.key for leaf in leaves(root) if len(leaf.outline.rewriting))
         if rewritten and _tails_pay(root, grid, oldest[request.column]):
-            yield [request], _by_tails(root, grid, oldest[request.column])
+            yield [request], by_tails(root, grid, oldest[request.column])
         else:
             is_short = root.lookback is not None and root.lookback < NEVER
             by_lines[root.freq, rewritten, is_short].append(request)
@@ -225,11 +225,11 @@ def _by_epochs(
         for root, block in _vintages([roots[key] for key in live], int(grid.days[stop - 1])):
             for request in live[root.key]:
                 fresh = oldest[request.column]
-                values, ends = _at_reach(block, entity[root.key][rows], date, reach[root.key], fresh)
+                values, ends = at_reach(block, entity[root.key][rows], date, reach[root.key], fresh)
                 yield [request], iter([(rows, values[None], ends)])
 
 
-def _at_reach(block: Block, entity: Days, date: Days, reach: Days, oldest: Days) -> tuple[Floats, Days]:
+def at_reach(block: Block, entity: Days, date: Days, reach: Days, oldest: Days) -> tuple[Floats, Days]:
     """For each row, the block's value at its entity's reach unless that is stale, and its period."""
     if not len(block.period):
         return np.full(len(entity), np.nan), np.full(len(entity), -NEVER, dtype=np.int32)
@@ -261,14 +261,6 @@ def has_tails(root: Node) -> bool:
     )
 
 
-def latest_from_tails(root: Node, grid: Grid, max_age: int | None = None) -> Floats:
-    """The values of `latest`, each computed from nothing but the tail of its own day's vintage."""
-    values = np.empty(len(grid))
-    for rows, found, _ in _by_tails(root, grid, oldest_fresh(root, grid.days, max_age)):
-        values[rows] = found[0]
-    return values
-
-
 def from_tails(root: Node, grid: Grid, ends: Days) -> Floats:
     """For each row, the value of the period in `ends`, from the tail that leads up to it in that vintage."""
     values = np.empty(len(grid))
@@ -290,7 +282,8 @@ def _tail_length(root: Node, leaf: Leaf) -> int:
     return ((root.lookback or 0) + 1) * int(fast // slow)
 
 
-def _by_tails(root: Node, grid: Grid, oldest: Days) -> Found:
+def by_tails(root: Node, grid: Grid, oldest: Days) -> Found:
+    """Latest values, each computed from nothing but the tail of its own day's vintage."""
     entity = grid.positions_in(root.entities)
     reach = _reach_on(reach_of(root, grid.days), entity, grid.date)
     is_fresh = reach >= oldest[grid.date]

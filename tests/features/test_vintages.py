@@ -6,8 +6,9 @@ import pytest
 
 import quantml as qm
 from quantml.clock import periods
-from quantml.features.current import read_one
+from quantml.features.current import current, read_one
 from quantml.features.grid import Grid
+from quantml.features.tails import from_own_tails
 from tests.histories import FREQUENCIES, STEPS, expression, history, rewritten_after, vintage
 
 SLOWER = {"D": "W", "W-FRI": "M", "M": "Q", "Q": "Y"}
@@ -39,6 +40,19 @@ def test_fast_paths_equal_a_fresh_computation_in_each_vintage(seed, tmp_path):
     node = expression(rng, SLOWER[freq])(data["t/a"], data["t/b"]).node
     grid = Grid.full(periods.to_days(dates), node.entities)
     np.testing.assert_allclose(read_one(node, grid), read_one(node, grid, plain=True), rtol=1e-7, atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(0, 96, 4))
+def test_a_daily_tail_holds_nothing_that_was_published_later(seed, tmp_path):
+    rng, freq, _, dates = world(seed)
+    frame = history(rng, freq, ["x", "y", "z"], style=["close", "late", "revised"][seed % 3])
+    node = current(STEPS[seed // 4 % 12][0](stored(tmp_path, {"t/a": frame}, freq)["t/a"]).node)
+    grid = Grid.full(periods.to_days(dates), node.entities)
+    tails, own = from_own_tails(node, grid), read_one(node, grid, plain=True)
+    is_settled = np.isfinite(tails)
+    np.testing.assert_allclose(tails[is_settled], own[is_settled], rtol=1e-7, atol=1e-9)
+    if seed % 3 == 0:
+        np.testing.assert_allclose(tails, own, rtol=1e-7, atol=1e-9)
 
 
 @pytest.mark.parametrize("seed", range(1000, 1048))

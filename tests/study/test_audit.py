@@ -306,3 +306,24 @@ def test_a_built_in_operator_that_peeks_on_one_date_is_proved(monkeypatch):
 
     monkeypatch.setattr(Lag, "apply", peeking)
     assert [(leak.name, str(leak.date.date())) for leak in qm.audit(study).leaks] == [("lag", "2008-09-30")]
+
+
+def test_a_built_in_operator_that_peeks_for_one_stock_on_one_day_is_proved(tmp_path, monkeypatch):
+    days, data = pd.bdate_range("2020-01-06", periods=120), qm.Data(tmp_path)
+    returns = pd.DataFrame(np.random.default_rng(0).normal(0, 0.01, (120, 5)), days, list("abcde"))
+    returns.iloc[:30, 1] = returns.iloc[90:, 2] = np.nan
+    data.add("my/r", returns, kind="returns")
+    honest, rare = Lag.apply, returns.loc["2020-04-15", "b"]
+
+    def peeking(self, values):
+        following = np.column_stack([values[:, 1:], np.full(len(values), np.nan)])
+        return np.where(following == rare, following, honest(self, values))
+
+    def study(data):
+        r = data["my/r"]
+        return qm.Study({}, qm.forward_return(r), {"lag": r.lag(3).rank()}, days[10:-5], fill="same_close")
+
+    assert qm.audit(study, data).passed
+    monkeypatch.setattr(Lag, "apply", peeking)
+    [leak] = qm.audit(study, data).leaks
+    assert (leak.name, leak.entity, str(leak.date.date())) == ("lag", "b", "2020-04-14")

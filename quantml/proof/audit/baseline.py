@@ -13,16 +13,7 @@ import numpy as np
 from quantml.clock.periods import Days, Floats, Mask, day_text
 from quantml.engine.dataset import Dataset, sample
 from quantml.engine.spec import Spec, features_in
-from quantml.features.expressions import (
-    Latest,
-    Node,
-    has_tails,
-    latest_from_tails,
-    read,
-    read_one,
-    readings,
-    sources,
-)
+from quantml.features.expressions import Latest, Node, from_own_tails, read, read_one, readings, sources
 from quantml.features.grid import Grid
 from quantml.inputs.labels import entity_positions
 from quantml.proof.audit.findings import Finding, FindingKind, contrast, differs, finding_at, locate
@@ -89,25 +80,10 @@ def single_passes(study: Spec, dataset: Dataset, dates: int | None) -> tuple[lis
             days = evenly_spaced(grid.days, dates or max(work / size, FEWEST_DATES))
             fewest = min(fewest, len(days)) if len(days) < len(grid.days) else fewest
             done.add(node.key)
-            if _agrees_with_tails(node, grid, days):
-                continue
             if leak := _against_own_vintages(kind, name, node, grid, days):
                 leaks.append(leak)
                 break
     return leaks, fewest
-
-
-def _agrees_with_tails(node: Latest, grid: Grid, days: Days) -> bool:
-    """Whether a built-in expression of a series is what the last few periods of each day's vintage give.
-
-    Those are looked up for all days at once, which is far quicker than a whole vintage for each.
-    """
-    if node.has_user_code or grid.entities is not None or not has_tails(node.inputs[0]):
-        return False
-    some, rows = _on_days(grid, days)
-    return not differs(
-        read_one(node, grid)[rows], latest_from_tails(node.inputs[0], some, node.max_age)
-    ).any()
 
 
 def _expressions(study: Spec, dataset: Dataset) -> Iterator[tuple[Part, Node, Grid]]:
@@ -135,8 +111,15 @@ def _fits(node: Node, grid: Grid) -> bool:
     return node.entities is None or grid.entities is not None
 
 
-def _against_own_vintages(kind: FindingKind, name: str, node: Node, grid: Grid, days: Days) -> Finding | None:
+def _against_own_vintages(
+    kind: FindingKind, name: str, node: Latest, grid: Grid, days: Days
+) -> Finding | None:
+    """Whole vintages are slow, so they are computed only on the days that their tails leave in doubt."""
     single, (some, rows) = read_one(node, grid), _on_days(grid, days)
+    doubtful = some.days[some.any_on_date(differs(single[rows], from_own_tails(node, some)))]
+    if not len(doubtful):
+        return None
+    some, rows = _on_days(grid, doubtful)
     own = read_one(node, some, plain=True)
     wrong = differs(single[rows], own)
     if not wrong.any() or differs(single, read_one(node, grid)).any():  # chance is no proof

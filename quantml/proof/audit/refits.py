@@ -16,13 +16,15 @@ import pandas as pd
 
 from quantml.clock import periods
 from quantml.clock.periods import Days
-from quantml.engine.dataset import Dataset, build_dataset
+from quantml.engine.dataset import Dataset, sample, with_labels
 from quantml.engine.forecast import forecast
 from quantml.engine.spec import Spec
+from quantml.engine.timetable import Timetable
 from quantml.engine.trading import target_weights
 from quantml.errors import SizingLookAheadError
 from quantml.execution.parallel import MANY, threads_for
 from quantml.portfolio.stepping import Books
+from quantml.proof.audit.baseline import own_nodes
 from quantml.proof.audit.findings import Finding, contrast, differs, finding_at, locate
 from quantml.walkforward.forecasts import Forecasts
 
@@ -82,15 +84,18 @@ class Refits:
         return list(self._weights(rebuilt, self._truncated(rebuilt, cut), cut))
 
     def _truncated(self, rebuilt: Spec, cut: int) -> Dataset:
-        """The rebuild's dataset on the baseline's days, since its own would end with the data."""
+        """The rebuild's rows on the baseline's days, with its features, and the labels of the last fit."""
         whole = self.dataset
         decide, refit = (periods.to_dates(days[days <= cut]) for days in (whole.grid.days, whole.fit_days))
-        dataset = build_dataset(
-            replace(rebuilt, decide=decide, refit=None if rebuilt.refit is None else refit)
-        )
-        columns = [list(self.study.features).index(name) for name in rebuilt.features]
+        study = replace(rebuilt, decide=decide, refit=None if rebuilt.refit is None else refit)
+        timetable = Timetable.of(study)
+        grid = sample(study, timetable.days(decide, "decide"), own_nodes(study), timetable)
+        columns = [list(self.study.features).index(name) for name in study.features]
         count = np.searchsorted(whole.rows.day, cut, side="right")
-        return replace(dataset, rows=replace(dataset.rows, X=whole.rows.X[:count, columns]))
+        given = {name: values[:count] for name, values in whole.given.items()}
+        features = whole.rows.X[:count, columns]
+        [(_, dataset)] = with_labels(study, timetable, grid, features, given, [], fits=slice(-1, None))
+        return dataset
 
     def _labels(self, dataset: Dataset, cut: int) -> Iterator[Finding]:
         fit_days = self.dataset.fit_days[self.dataset.fit_days <= cut]
