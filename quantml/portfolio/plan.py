@@ -115,6 +115,7 @@ class Path:
     exposures: Floats  # T + 1 by (long, short)
     ruined_at: int | None = None  # a close
     events: list[tuple[int, str, Days]] = field(default_factory=list)  # close, kind, assets
+    rows: pd.DataFrame | None = None  # those of `Positions`, if they have been recorded
 
     @classmethod
     def empty(cls, periods: int) -> "Path":

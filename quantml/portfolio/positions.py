@@ -22,6 +22,7 @@ Groups: TypeAlias = "Mapping[Hashable, Hashable] | Feature | pd.Series | pd.Data
 UNGROUPED = "no group"
 _AMOUNTS = ("weight", "trade", "earned", "earned_short")
 _BLOCK = 64  # decisions
+_CELLS, _KEPT_CELLS = 1 << 15, 1 << 20  # of close by asset: recorded at a time, and in at most 40 MB of rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,58 +70,49 @@ class Positions:
         return replace(self, rows=self.rows.assign(group=group))
 
 
-class _Recorder(Simulator):
-    """Keeps the rows of `Positions` as it goes. The columns grow in place, as they may be very long."""
+class Recorder(Simulator):
+    """Keeps the rows of `Positions` as it goes, from dense tables of a few closes at a time."""
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         amounts = _AMOUNTS[: 3 if plan.overnight is None else 4]
-        kinds = {"close": "i4", "asset": "i4", **dict.fromkeys(amounts, "f8")}
-        self.last = {name: np.empty(0, kind) for name, kind in kinds.items()}  # the last close's rows
-        self.earlier = {name: bytearray() for name in self.last}
-        self.traded = self.no_trades = np.zeros(len(plan.assets))
+        self.kinds = {"close": "i4", "asset": "i4", **dict.fromkeys(amounts, "f8")}
+        self.columns = {name: bytearray() for name in self.kinds}  # they grow in place, as they may be long
+        self.first = 0  # the close at which the tables start
+        self.tables = np.zeros((len(amounts), _CELLS // len(plan.assets) + 2, len(plan.assets)))
 
-    def rows(self) -> pd.DataFrame:
-        """End the record, and return it."""
-        self._append()
-        columns = {name: np.frombuffer(own, self.last[name].dtype) for name, own in self.earlier.items()}
-        return pd.DataFrame(columns, copy=False)
+    def recorded(self) -> Path:
+        """Run the plan, and return its path with its `rows`."""
+        self.run()
+        self._append(self.tables.shape[1])
+        columns = {name: np.frombuffer(own, self.kinds[name]) for name, own in self.columns.items()}
+        return replace(self.path, rows=pd.DataFrame(columns, copy=False))
 
-    def _append(self) -> None:
-        for name, column in self.earlier.items():
-            column += self.last[name].tobytes()
+    def _append(self, count: int) -> None:
+        """Move the first `count` closes from the tables to the rows."""
+        done = self.tables[:, :count].reshape(len(self.tables), -1)
+        cells = np.flatnonzero(done.any(axis=0))
+        close, asset = np.divmod(cells, self.tables.shape[2])
+        values = close + self.first, asset, *done.take(cells, axis=1)
+        for (name, column), own in zip(self.columns.items(), values, strict=True):
+            column += own.astype(self.kinds[name], copy=False).tobytes()
+        self.tables, self.first = np.roll(self.tables, -count, axis=1), self.first + count
+        self.tables[:, -count:] = 0
 
     def _keep(self, detail: Detail, close: int, row: Floats) -> None:
-        if detail == "trades":
-            self.traded = self.traded + row
-        elif detail == "contributions" and self.plan.overnight is not None:
-            self._add_earned(close - 1, row)
-        elif detail == "contributions":
-            self.last["earned"] = row[self.last["asset"]]
-        else:
-            self._append()
-            asset = np.flatnonzero((row != 0) | (self.traded != 0)).astype(np.int32)
-            closes, earned = np.full(len(asset), close, np.int32), np.zeros(len(asset))
-            values = {"weight": row[asset], "trade": self.traded[asset], "earned": earned}
-            self.last = {"close": closes, "asset": asset, **values, "earned_short": earned}
-            self.traded = self.no_trades
-
-    def _add_earned(self, close: int, row: Floats) -> None:
-        """Add part of a period's contributions to the last close's rows, with a row for each new position."""
-        last = self.last
-        asset = np.union1d(last["asset"], np.flatnonzero(row)).astype(np.int32)
-        place = np.searchsorted(asset, last["asset"])
-        wider = {name: np.bincount(place, last[name], len(asset)).astype(float) for name in _AMOUNTS}
-        wider["earned"] += row[asset]
-        wider["earned_short"] += np.where(self.held < 0, row, 0)[asset]
-        self.last = {"close": np.full(len(asset), close, np.int32), "asset": asset, **wider}
+        if close - self.first == self.tables.shape[1]:  # the close before has yet to earn
+            self._append(close - self.first - 1)
+        if detail != "contributions":
+            self.tables[int(detail == "trades"), close - self.first] += row
+            return
+        self.tables[2, close - self.first - 1] += row
+        if self.plan.overnight is not None:
+            self.tables[3, close - self.first - 1] += np.where(self.held < 0, row, 0)
 
 
-def replay(plan: Plan) -> tuple[Positions, Path]:
-    """Simulate a plan for its positions. The path shows whether it still gives the same totals."""
-    recorder = _Recorder(plan)
-    recorder.run()
-    return Positions(plan.labels, plan.assets, recorder.rows()), recorder.path
+def is_small(plan: Plan) -> bool:
+    """Whether its positions are worth keeping. Larger ones are simulated again when they are asked for."""
+    return plan.returns.size <= _KEPT_CELLS
 
 
 def constant_plan(plan: Plan) -> Plan | None:

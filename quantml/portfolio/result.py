@@ -11,8 +11,7 @@ from quantml.clock.periods import Floats, max_age
 from quantml.errors import InputError
 from quantml.portfolio.plan import EVENTS, Path, Plan, Schedule
 from quantml.portfolio.plotting import Plotted
-from quantml.portfolio.positions import Groups, Positions, constant_plan, replay
-from quantml.portfolio.simulator import Detail, Simulator
+from quantml.portfolio.positions import Groups, Positions, Recorder, constant_plan, is_small
 from quantml.portfolio.stretches import simulate
 from quantml.portfolio.weights import Weights
 
@@ -111,24 +110,30 @@ class Backtest(Plotted):
     @cached_property
     def weights(self) -> pd.DataFrame:
         """Holdings by asset after each close's trades, as shares of wealth. They earn the next return."""
-        return self._table("weights")
+        return self._positions.table("weight")
 
     @cached_property
     def trades(self) -> pd.DataFrame:
         """Purchases (positive) and sales by asset at each close, over wealth before them."""
-        return self._table("trades")
+        return self._positions.table("trade")
 
     @cached_property
     def contributions(self) -> pd.DataFrame:
         """Each asset's part of the gross return."""
-        return self._table("contributions").iloc[1:]
+        return self._positions.table("earned").iloc[:-1].set_axis(self._plan.labels[1:])
 
     @property
     def positions(self) -> Positions:
-        """For the package's own use: the non-zero weights, trades and contributions, worked out anew."""
-        positions, path = replay(self._plan)
-        self._require_same(path)
-        return positions.grouped(self._groups)
+        """For the package's own use: the non-zero weights, trades and contributions."""
+        return self._positions.grouped(self._groups)
+
+    @property
+    def _positions(self) -> Positions:
+        rows = self._path.rows
+        if rows is None:  # inputs are not copied, so make sure that they still give these totals
+            self._require_same(again := Recorder(self._plan).recorded())
+            rows, self._path.rows = again.rows, again.rows if is_small(self._plan) else None
+        return Positions(self._plan.labels, self._plan.assets, rows)
 
     @property
     def has_positions(self) -> bool:
@@ -254,12 +259,6 @@ class Backtest(Plotted):
         fees = path.fees[1:].copy()
         fees[0] = path.fees[0] + (1 - path.fees[0].sum()) * fees[0]
         return np.hstack([fees * (1 + path.gross - path.carry.sum(axis=1))[:, None], path.carry])
-
-    def _table(self, detail: Detail) -> pd.DataFrame:
-        """Run again for the detail. Inputs are not copied, so make sure that they still give these totals."""
-        again = Simulator(self._plan, detail).run()
-        self._require_same(again.path)
-        return pd.DataFrame(again.table, self._plan.labels, self._plan.assets, copy=False)
 
     def _on(self, plan: Plan) -> "Backtest":
         return replace(self, _plan=plan, _path=simulate(plan))

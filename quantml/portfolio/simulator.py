@@ -20,6 +20,7 @@ Wealth that reaches zero stays there.
 """
 
 from collections.abc import Callable
+from math import isnan
 from typing import Literal
 
 import numpy as np
@@ -33,6 +34,11 @@ from quantml.portfolio.stops import Trail
 
 Detail = Literal["weights", "trades", "contributions"]
 _DUST = 1e-12  # a share of wealth that is only rounding error
+_CLOSURE, _HALT, _STOP = Break.CLOSURE.value, Break.HALT.value, Break.STOP.value
+_any, _sum = (
+    np.count_nonzero,
+    np.add.reduce,
+)  # on one close's rows, the arrays' own methods are mostly overhead
 _STORE_AGAIN = (
     " If this is a halt, import or add the returns again with --replace (replace=True in Python): an earlier "
     "quantml stored them, and made no return across a long gap."
@@ -40,15 +46,14 @@ _STORE_AGAIN = (
 
 
 class Simulator:
-    """Runs a plan. With `detail`, it also keeps that table by close and asset in `.table`."""
+    """Runs a plan, and keeps its totals in `path`."""
 
-    def __init__(self, plan: Plan, detail: Detail | None = None) -> None:
+    def __init__(self, plan: Plan) -> None:
         periods, assets = plan.returns.shape
-        self.plan, self.detail = plan, detail
+        self.plan = plan
         due = plan.fills + (plan.overnight is not None)
         self.decisions = {close: decision for decision, close in enumerate(due.tolist())}
         self.path = Path.empty(periods)
-        self.table = np.zeros((periods + 1 if detail else 0, assets))
         self.wealth = 1.0
         self.held, self.target = np.zeros((2, assets))
         self.unpriced = np.isnan(plan.previous)
@@ -59,6 +64,7 @@ class Simulator:
         self.waiting = np.empty(0, np.intp)  # the assets whose orders wait for their next close
         self.shrunk = np.zeros(assets, bool)  # the purchases that wait with them
         self.trail: Trail | None = None  # if there are stops
+        self.everything, self.nothing = np.ones(assets, bool), np.zeros(assets, bool)  # never written to
         self.growth = 1.0  # of wealth since the last close, before fees
 
     def run(self, after_close: Callable[[int, Floats], None] | None = None) -> "Simulator":
@@ -90,12 +96,12 @@ class Simulator:
             self._earn_to_close(close, night)
         if self.wealth > 0:
             orders = self._orders(close, decision)
-            if orders is not None or self.frozen.any():
+            if orders is not None or _any(self.frozen):
                 self._trade(close, orders)
         if self.wealth <= 0:
             return
         self._keep("weights", close, self.held)
-        self.path.exposures[close] = np.maximum(self.held, 0).sum(), np.minimum(self.held, 0).sum()
+        self.path.exposures[close] = _sum(np.maximum(self.held, 0.0)), _sum(np.minimum(self.held, 0.0))
         if plan.stop is not None and close in self.decisions:
             self.trail = Trail(plan.stop, len(self.held))
         if self.trail is not None and (at_opens or close not in self.decisions):
@@ -114,9 +120,9 @@ class Simulator:
         if self.wealth <= 0:
             return night
         at_close = self.state, self.delisted, self.frozen, self.unpriced
-        self.state = np.where(has_none & (self.state == TRADING), Break.CLOSURE.value, self.state)
+        self.state = np.where(has_none & (self.state == TRADING), _CLOSURE, self.state)
         self.delisted = self.delisted & was_delisted
-        self.frozen = self.unpriced = np.zeros(len(night), bool)
+        self.frozen = self.unpriced = self.nothing
         if (orders := self._orders(close, decision)) is not None:
             self._trade(close, orders)
         self.state, self.delisted, self.frozen, self.unpriced = at_close
@@ -137,10 +143,11 @@ class Simulator:
         """Book some or all of the period up to this close. One part of it `accrues` interest and rates."""
         plan, period = self.plan, close - 1
         profit = self.held * returns
-        idle = 1 - (self.held if plan.unfunded is None else self.held[~plan.unfunded]).sum()
-        gross, borrow, financing = profit.sum(), 0.0, 0.0
+        idle = 1 - _sum(self.held if plan.unfunded is None else self.held[~plan.unfunded])
+        gross, borrow, financing = _sum(profit), 0.0, 0.0
         if accrues:
             gross += idle * plan.cash[period]
+        if accrues and (plan.borrow or plan.financing):
             borrow = self._charge(plan.borrow, "borrow_bps", period, -self.held)
             financing = self._charge(plan.financing, "financing_bps", period, np.array([-idle - _DUST]))
         growth = 1 + gross - borrow - financing
@@ -168,16 +175,16 @@ class Simulator:
         self._note(close, "delisted", leaving)
         if plan.ends_halt[close]:
             self._note(close, "halted", invested & ~self.unpriced & ~was_unpriced)
-        returns = np.where(self.unpriced, 0, returns)
-        if not gaps.any():
+        returns = np.where(self.unpriced, 0.0, returns)
+        if not _any(gaps):
             self.frozen = gaps
             return returns, leaving
-        self._note(close, "halted", gaps & (self.state == Break.HALT.value) & ~was_unpriced)
+        self._note(close, "halted", gaps & (self.state == _HALT) & ~was_unpriced)
         gaps &= ~self._is_shut()
         if plan.missing == "raise" and gaps.any():
             raise self._missing(close, gaps, "is held but has no return")
         if not isinstance(plan.missing, str):  # A period that the whole data lacks is nobody's exit.
-            stopped = gaps.copy() if plan.is_bare else gaps & (self.state == Break.STOP.value)
+            stopped = gaps.copy() if plan.is_bare else gaps & (self.state == _STOP)
             returns[stopped] = plan.missing
             leaving |= stopped
             gaps &= ~stopped
@@ -189,7 +196,7 @@ class Simulator:
 
     def _is_shut(self) -> Mask:
         """The assets that cannot trade now, but will reopen."""
-        return (self.state == Break.CLOSURE.value) | (self.state == Break.HALT.value)
+        return (self.state == _CLOSURE) | (self.state == _HALT)
 
     def _orders(self, close: int, decision: int | None) -> Mask | None:
         """The assets that are to trade to their targets at this close, if any are."""
@@ -197,8 +204,8 @@ class Simulator:
             self._cancel_orders(close)
             self.trail = None
             target = self.plan.targets.at(decision, Book(self.plan.closes[close], self.held, self.wealth))
-            self.target = np.where(np.isnan(target), 0, target)
-            return np.ones(len(target), bool)
+            self.target = np.where(np.isnan(target), 0.0, target)
+            return self.everything
         due = self.waiting
         if self.trail is not None and self.trail.is_hit.any():
             self.target = np.where(self.trail.is_hit, 0, self.target)
@@ -211,14 +218,14 @@ class Simulator:
 
     def _cancel_orders(self, close: int) -> None:
         """Count the orders that a halt outlasted. Those that met a closure are routine."""
-        if len(halted := self.waiting[self.state[self.waiting] == Break.HALT.value]):
+        if len(self.waiting) and len(halted := self.waiting[self.state[self.waiting] == _HALT]):
             self.path.events.append((close, "unfilled", halted))
 
     def _trade(self, close: int, orders: Mask | None) -> None:
         """Steps 3 to 5."""
         plan, before = self.plan, self.held
-        after, stale, on_target = before, self.frozen, np.zeros(len(before), bool)
-        if stale.any():
+        after, stale, on_target = before, self.frozen, self.nothing
+        if _any(stale):
             stale = stale & (plan.closes[close] - self.priced_at > max_age(plan.freq))
             self._note(close, "sold_stale", stale)
             after = np.where(stale, 0, before)
@@ -227,11 +234,13 @@ class Simulator:
             on_target = orders & (after == self.target)
         trades = after - before
         size = np.abs(trades)
-        fees = self._charge(plan.cost, "cost_bps", close, size), self._impact(close, np.where(stale, 0, size))
+        fees = self._charge(plan.cost, "cost_bps", close, size), self._impact(close, size, stale)
         left = 1 - sum(fees)
-        unspent = 1 - self.path.fees[close].sum()  # below 1 after trades at the open
-        self.path.fees[close] += np.multiply(fees, unspent if left > 0 else unspent / sum(fees))
-        self.path.turnover[close] += size.sum()
+        paid = self.path.fees[close].tolist()
+        unspent = 1 - sum(paid)  # below 1 after trades at the open
+        share = unspent if left > 0 else unspent / sum(fees)
+        self.path.fees[close] = paid[0] + share * fees[0], paid[1] + share * fees[1]
+        self.path.turnover[close] += _sum(size)
         self._keep("trades", close, trades)
         self.wealth *= left
         if left > 0:  # A position that was left alone keeps its value.
@@ -243,15 +252,15 @@ class Simulator:
         wanted = np.where(orders, buffered(target, held, plan.buffer), held)
         after = np.where(self._blocked(close, orders), held, wanted)
         if plan.volume is not None and plan.max_participation is not None:
-            limit = plan.max_participation * np.nan_to_num(plan.volume.at(close)) / self.wealth
-            after = np.clip(after, held - limit, held + limit)
-        if (after == target).all():
+            limit = plan.max_participation * np.fmax(plan.volume.at(close), 0.0) / self.wealth
+            after = np.minimum(np.maximum(after, held - limit), held + limit)
+        if not _any(after != target):
             self.waiting = self.waiting[:0]
             return after
         unfilled, is_shut = np.abs(after - wanted) > _DUST, self._is_shut()
         self._note(close, "unfilled", unfilled & ~is_shut)
         paid_for = affordable(after, held, target) - affordable(-after, -held, -target)
-        self.waiting, self.shrunk = np.flatnonzero(unfilled & is_shut), np.abs(paid_for - after) > _DUST
+        self.waiting, self.shrunk = (unfilled & is_shut).nonzero()[0], np.abs(paid_for - after) > _DUST
         return paid_for
 
     def _blocked(self, close: int, orders: Mask) -> Mask:
@@ -264,28 +273,26 @@ class Simulator:
             unpriced = self.unpriced
         else:  # A return that starts from this close shows that it had a price, as on a listing day.
             unpriced = self.unpriced & np.isnan(plan.returns[close])
-            if (
-                plan.missing == "raise"
-                and (bought := unpriced & orders & ~blocked & (self.target != 0)).any()
-            ):
+            if plan.missing == "raise" and _any(bought := unpriced & orders & ~blocked & (self.target != 0)):
                 raise self._missing(close + 1, bought, "has a weight but is not trading: it has no return")
         if plan.volume is not None:
             blocked |= ~(plan.volume.at(close) > 0)
         return blocked | unpriced
 
-    def _impact(self, close: int, size: Floats) -> float:
+    def _impact(self, close: int, size: Floats, stale: Mask) -> float:
         """The square-root law: the price moves with the root of the share of volume taken."""
         if self.plan.impact is None or self.plan.volume is None:
             return 0.0
-        taken = np.divide(size * self.wealth, self.plan.volume.at(close), np.zeros_like(size), where=size > 0)
+        size = size * ~stale
+        taken = np.divide(size * self.wealth, self.plan.volume.at(close), np.zeros(len(size)), where=size > 0)
         return self._charge(self.plan.impact, "impact_bps", close, size * np.sqrt(taken))
 
     def _charge(self, rates: Schedule | None, what: str, close: int, amounts: Floats) -> float:
         """The sum of rate times amount, over the positive amounts."""
         if rates is None:
             return 0.0
-        charges = np.where(amounts > 0, amounts * rates.at(close), 0)
-        if np.isnan(total := charges.sum()):
+        charges = np.where(amounts > 0, amounts * rates.at(close), 0.0)
+        if isnan(total := float(_sum(charges))):
             asset = f" for {self._name(np.isnan(charges))}" if len(amounts) > 1 else ""
             raise InputError(
                 f"{what} has no value{asset} on or before {self._date(close)}, when it is due. Give one."
@@ -309,12 +316,11 @@ class Simulator:
         return period_text(day, "D") + (f" ({period_text(day, freq)})" if freq in "QY" else "")
 
     def _note(self, close: int, kind: str, assets: Mask) -> None:
-        if assets.any():
-            self.path.events.append((close, kind, np.flatnonzero(assets)))
+        if _any(assets):
+            self.path.events.append((close, kind, assets.nonzero()[0]))
 
     def _keep(self, detail: Detail, close: int, row: Floats) -> None:
-        if detail == self.detail:
-            self.table[close] += row
+        """Hear of a close's weights, or of a part of its trades or contributions."""
 
 
 def buffered(target: Floats, held: Floats, buffer: float) -> Floats:
@@ -329,10 +335,11 @@ def buffered(target: Floats, held: Floats, buffer: float) -> Floats:
 
 def affordable(after: Floats, held: Floats, target: Floats) -> Floats:
     """The long side of `after`, with purchases cut so that it exceeds neither wealth nor the target's."""
-    long = np.maximum(after, 0)
-    excess = long.sum() - max(1, np.maximum(target, 0).sum())
-    bought = np.maximum(long - np.maximum(held, 0), 0)
-    if excess <= _DUST or not bought.any():
+    long = np.maximum(after, 0.0)
+    excess = _sum(long) - 1
+    if excess > _DUST:
+        excess = _sum(long) - max(1, _sum(np.maximum(target, 0.0)))
+    if excess <= _DUST or not _any(bought := np.maximum(long - np.maximum(held, 0.0), 0.0)):
         return long
     if excess >= bought.sum() - _DUST:
         return np.minimum(long, np.maximum(held, 0))

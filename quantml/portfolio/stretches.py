@@ -17,6 +17,7 @@ from quantml.clock.periods import Days, Floats, Mask
 from quantml.portfolio.fast import fast_path
 from quantml.portfolio.market_data import Spells
 from quantml.portfolio.plan import FixedTargets, Path, Plan
+from quantml.portfolio.positions import Recorder, is_small
 from quantml.portfolio.simulator import Simulator
 
 _BLOCK = 100_000  # cells of targets
@@ -24,7 +25,8 @@ _BLOCK = 100_000  # cells of targets
 
 def simulate(plan: Plan) -> Path:
     """Return the plan's totals, by the fast path wherever that applies."""
-    return fast_path(plan) or in_stretches(plan) or Simulator(plan).run().path
+    path = fast_path(plan) or in_stretches(plan)
+    return path or (Recorder(plan).recorded() if is_small(plan) else Simulator(plan).run().path)
 
 
 def in_stretches(plan: Plan) -> Path | None:
