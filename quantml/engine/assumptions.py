@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from quantml.clock import periods
+from quantml.clock.periods import Floats
 from quantml.engine.dataset import Dataset, exit_return
 from quantml.engine.spec import Spec
 from quantml.features import expressions
@@ -96,7 +97,7 @@ def left_out(dataset: Dataset) -> dict[str, int]:
 def unscored_rows(
     outcomes: pd.Series,
     provisional: pd.Series,
-    forecasts: Mapping[str, pd.Series | pd.DataFrame],
+    forecasts: Mapping[str, Floats],
     causes: Mapping[str, int],
 ) -> Iterator[Note]:
     """Count the forecast rows that are not scored, by cause. `forecasts` includes the benchmark."""
@@ -108,9 +109,7 @@ def unscored_rows(
     if unsettled := int(provisional.sum()):
         yield Note(NoteKind.ROWS, f"The last {unsettled:,} outcomes are provisional, and are not scored.")
     for name, table in forecasts.items():
-        is_missing = (
-            np.isnan(table.to_numpy()).reshape(len(table), table.size // max(len(table), 1)).any(axis=1)
-        )
+        is_missing = np.isnan(table).reshape(len(table), table.size // max(len(table), 1)).any(axis=1)
         if missing := np.count_nonzero(is_missing & is_settled):
             text = f"Rows with no forecast, on which no model is scored: {missing:,} of {len(outcomes):,}."
             yield Note(NoteKind.ROWS, text, name)

@@ -120,9 +120,14 @@ def build_dataset(study: Spec, timetable: Timetable | None = None) -> Dataset:
 def build_datasets(study: Spec, timetable: Timetable | None = None) -> Iterator[tuple[Spec, Dataset]]:
     """The study at each of its horizons, with its dataset. They share their rows and features."""
     timetable = timetable or Timetable.of(study)
+    return with_labels(study, timetable, *read_rows(study, decision_days(study, timetable), timetable))
+
+
+def decision_days(study: Spec, timetable: Timetable) -> Days:
+    """The days of a study's schedule, before any is dropped for want of a feature."""
     days = timetable.days(study.decide, "decide")
     require_days(days, study.decide, "decide", timetable)
-    return with_labels(study, timetable, *read_rows(study, days, timetable))
+    return days
 
 
 def with_labels(
@@ -243,10 +248,24 @@ def read_rows(
     study: Spec, days: Days, timetable: Timetable
 ) -> tuple[Grid, Floats, dict[str, Floats], list[str]]:
     """The rows on these days, their features, the given forecasts, and notes on dates left out."""
-    names = [*study.features, *study.given]
-    nodes = [*study.regressors.values(), *study.given.values()]
+    return usable_rows(study, *read_values(study, days, timetable))
+
+
+def _columns(study: Spec) -> tuple[list[str], list[Node]]:
+    given = study.given
+    return [*study.features, *given], [*study.regressors.values(), *given.values()]
+
+
+def read_values(study: Spec, days: Days, timetable: Timetable) -> tuple[Grid, Floats]:
+    """All the rows on these days, and row by column the features and then the given forecasts."""
+    names, nodes = _columns(study)
     grid = sample(study, days, dict(zip(names, nodes, strict=True)), timetable)
-    values = reuse.features(nodes, grid, study.dtype)
+    return grid, reuse.features(nodes, grid, study.dtype)
+
+
+def usable_rows(study: Spec, grid: Grid, values: Floats) -> tuple[Grid, Floats, dict[str, Floats], list[str]]:
+    """What `read_rows` returns, from what `read_values` gave."""
+    (names, nodes), days = _columns(study), grid.days
     present = _has_values(values, grid)
     width = len(study.features)
     present[width:][[isinstance(node, ForTarget) for node in nodes[width:]]] = (
@@ -260,7 +279,7 @@ def read_rows(
     first, last, notes = _usable_dates(names, present, days, isinstance(study.decide, Schedule))
     rows = slice(grid.bounds[first], grid.bounds[last])
     grid = Grid(days[first:last], grid.entities, grid.date[rows] - first, grid.entity[rows])
-    given = dict(zip(study.given, np.asarray(values[rows, width:].T, np.float64), strict=True))
+    given = dict(zip(names[width:], np.asarray(values[rows, width:].T, np.float64), strict=True))
     return grid, values[rows, :width], given, notes
 
 

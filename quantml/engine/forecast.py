@@ -44,6 +44,15 @@ class ModelForecasts:
         """Each model's forecasts as a frame."""
         return {name: forecasts.frame for name, forecasts in self.by_model.items()}
 
+    @property
+    def table(self) -> pd.DataFrame:
+        """All the forecasts, as `side_by_side` joins them."""
+        first = next(iter(self.by_model.values()))
+        if first.classes is not None:
+            return side_by_side(self.frames, self.by_class)
+        values = np.array([forecasts.values[:, 0] for forecasts in self.by_model.values()])
+        return pd.DataFrame(values.T, first.index, list(self.by_model), copy=False)
+
 
 def forecast(
     study: Spec, dataset: Dataset, checkpoints: str | os.PathLike[str] | None = None, **execution: Any
@@ -72,8 +81,7 @@ def _advice(study: Spec, dataset: Dataset) -> str:
 def _forecast(
     study: Spec, dataset: Dataset, checkpoints: str | os.PathLike[str] | None, execution: dict[str, Any]
 ) -> ModelForecasts:
-    kind, _ = _target_kind(study, dataset)
-    require_suitable_sizing(study, dataset, kind)
+    require_suitable(study, dataset)
     quantiles.require_amounts(study, dataset)
     settings: dict[str, Any] = {
         "window": study.window,
@@ -95,6 +103,11 @@ def _forecast(
     grid, index = dataset.forecast_grid, dataset.forecast_index
     fitted = {name: run.forecasts_on(grid, index) for name, run in runs.items()}
     return ModelForecasts(_all_models(study, dataset, fitted, execution.get("n_jobs")), runs)
+
+
+def require_suitable(study: Spec, dataset: Dataset) -> None:
+    """Refuse a sizing rule that would misread some model's forecasts."""
+    require_suitable_sizing(study, dataset, _target_kind(study, dataset)[0])
 
 
 def fits_quantiles(study: Spec, name: str) -> bool:
@@ -119,7 +132,8 @@ def _all_models(
 ) -> dict[str, Forecasts]:
     """Add the vintage models, the averages and the features that serve as forecasts, in the study's order."""
     kind, _ = _target_kind(study, dataset)
-    signals, forecasts = raw_signals(study.models), dict[str, Forecasts]()
+    signals, vintage_models = set(raw_signals(study.models)), study.vintage_models
+    forecasts: dict[str, Forecasts] = {}
     for name, model in study.models.items():
         if name in fitted:
             forecasts[name] = replace(fitted[name], kind=Kind.SIGNAL) if name in signals else fitted[name]
@@ -135,7 +149,7 @@ def _all_models(
             forecasts[name] = replace(forecasts[model.names[0]], values=values)
         elif kind is Kind.CLASSES:
             raise InputError(f"{name!r} gives one number a row, but the target has more than two classes.")
-        elif name in study.vintage_models:
+        elif name in vintage_models:
             values = vintage_forecasts(study, dataset, name, n_jobs)[:, None]
             forecasts[name] = Forecasts(kind, dataset.forecast_grid, dataset.forecast_index, values)
         else:

@@ -1,6 +1,6 @@
 """Running a study: forecast with each model, then trade the forecasts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,20 +8,19 @@ import pandas as pd
 
 from quantml import metrics
 from quantml.engine import assumptions
-from quantml.engine.dataset import Dataset, build_dataset, build_datasets
+from quantml.engine.dataset import Dataset, build_datasets
 from quantml.engine.forecast import (
     ModelForecasts,
     as_event,
     benchmark_forecasts,
     forecast,
-    side_by_side,
     study_task,
 )
 from quantml.engine.horizons import Horizon, naming, never_falling, rearranged
 from quantml.engine.quantiles import quantile_notes, require_enough_errors
 from quantml.engine.spec import Spec
 from quantml.engine.timetable import as_seen
-from quantml.engine.trading import at_cost, only_other_cost, sort_groups, trade
+from quantml.engine.trading import sort_groups, trade
 from quantml.features.feature import Feature
 from quantml.features.outcomes import first_released
 from quantml.results.periods import RowPeriods
@@ -57,51 +56,36 @@ def conclude_horizons(horizons: Sequence[Horizon]) -> dict[int, Result]:
     return results
 
 
-def run_at_each_price(studies: Sequence[Spec], **execution: Any) -> Iterator[Result]:
-    """Run studies that differ only in what trading costs. They share one dataset, fit and set of scores."""
-    study = as_seen(studies[0])
-    dataset = build_dataset(study)
-    forecasts = forecast(study, dataset, **execution)
-    first = conclude(study, dataset, forecasts)
-    yield first
-    priced = set(assumptions.trading_notes(dataset, first.backtests))
-    for other in studies[1:]:
-        if (cost_bps := only_other_cost(studies[0], other)) is None:
-            backtests, passive = trade(as_seen(other), dataset, forecasts.by_model)
-        else:
-            backtests, passive = at_cost(first.backtests, first.passive, cost_bps)
-        notes = (
-            *(one for one in first.notes if one not in priced),
-            *assumptions.trading_notes(dataset, backtests),
-        )
-        result = replace(first, title=other.title, backtests=backtests, passive=passive, notes=notes)
-        vars(result)["forecast_evaluation"] = first.forecast_evaluation
-        yield result
-
-
 def conclude(study: Spec, dataset: Dataset, forecasts: ModelForecasts) -> Result:
     """Put forecasts beside their outcomes and benchmark, and backtest them."""
+    result = untraded(study, dataset, forecasts)
+    backtests, passive = trade(study, dataset, forecasts.by_model)
+    notes = (*result.notes, *assumptions.trading_notes(dataset, backtests))
+    return replace(result, backtests=backtests, passive=passive, notes=notes)
+
+
+def untraded(study: Spec, dataset: Dataset, forecasts: ModelForecasts) -> Result:
+    """Put forecasts beside their outcomes and benchmark."""
     task = study_task(study, dataset)
     require_enough_errors(study, dataset, forecasts.by_model)
-    combined = side_by_side(forecasts.frames, forecasts.by_class)
+    combined = forecasts.table
     kinds = {name: own.kind for name, own in forecasts.by_model.items()}
     known = dataset.outcomes.to_numpy()[dataset.start :]
     outcomes = pd.Series(known, dataset.forecast_index, name="outcome", copy=False)
     if task == "classification" and Kind.CLASSES not in kinds.values():
         outcomes = as_event(outcomes, dataset)
     folds = {name: run.folds for name, run in forecasts.runs.items()}
-    backtests, passive = trade(study, dataset, forecasts.by_model)
     benchmark, provisional = benchmark_forecasts(study, dataset, task), dataset.provisional
+    values = {name: own.values for name, own in forecasts.by_model.items()} | {
+        "benchmark": benchmark.to_numpy()
+    }
     row_periods = _row_periods(study, dataset)
     notes = (
         *assumptions.data_notes(study, dataset),
         *assumptions.target_notes(study, dataset, row_periods),
-        *assumptions.unscored_rows(
-            outcomes, provisional, forecasts.frames | {"benchmark": benchmark}, assumptions.left_out(dataset)
-        ),
+        *assumptions.unscored_rows(outcomes, provisional, values, assumptions.left_out(dataset)),
         *assumptions.fit_notes(dataset, forecasts.runs),
         *quantile_notes(study, forecasts.by_model),
-        *assumptions.trading_notes(dataset, backtests),
     )
     return Result(
         title=study.title,
@@ -116,8 +100,8 @@ def conclude(study: Spec, dataset: Dataset, forecasts: ModelForecasts) -> Result
         benchmark=benchmark,
         features=dataset.features,
         folds=pd.concat(folds, names=["model"]) if folds else pd.DataFrame(),
-        backtests=backtests,
-        passive=passive,
+        backtests={},
+        passive=None,
         inputs=assumptions.inputs(study),
         notes=notes,
         runs=forecasts.runs,

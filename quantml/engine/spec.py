@@ -176,6 +176,14 @@ class Spec:
             vars(study)["target"] = self.target.at(horizon)
         return studies
 
+    def changed(self, **settings: Any) -> Self:
+        """For the package's own use: the study with other settings, which need no second check."""
+        other = copy(self)
+        for derived in ("sources", "levels"):
+            vars(other).pop(derived, None)
+        vars(other).update(settings)
+        return other
+
     @property
     def estimators(self) -> dict[str, Any]:
         """The models that are fitted on rows."""

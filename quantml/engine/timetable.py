@@ -1,5 +1,6 @@
 """A study's timetable: its schedules, ended with its data and moved to its closes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -13,11 +14,11 @@ from quantml.clock.periods import LAST_DAY, Days
 from quantml.clock.schedules import Dates, Schedule, schedule_days, unending
 from quantml.engine.closes import Closes
 from quantml.engine.reuse import markets_for
-from quantml.engine.spec import Spec, map_features
+from quantml.engine.spec import Spec, features_in, map_features
 from quantml.engine.universes import in_own_universe
 from quantml.errors import InputError
 from quantml.facts.frames import from_pandas
-from quantml.features.expressions import Node, Source, with_sources
+from quantml.features.expressions import Node, Source, sources, with_sources
 from quantml.features.feature import Feature
 from quantml.features.targets import Ahead
 from quantml.features.traded import Markets, Traded, returns_node
@@ -138,16 +139,16 @@ def decision_closes(traded: Traded, study: Spec) -> Days:
 
 def as_seen(study: Spec, timetable: Timetable | None = None) -> Spec:
     """The study as its decisions see it: past cross-sections in its universe, nothing past their close."""
-    return in_own_universe(_at_same_close(study, timetable))
+    return seeing(study, timetable)(study)
 
 
-def _at_same_close(study: Spec, timetable: Timetable | None) -> Spec:
-    """The study with all that its decisions read cut to what they may see at a same close."""
+def seeing(study: Spec, timetable: Timetable | None = None) -> Callable[[Spec], Spec]:
+    """`as_seen`, for any study that has this one's data, schedule and returns."""
     if study.fill != "same_close" or any(source.view is not None for source in study.sources):
-        return study
+        return in_own_universe
     timetable = timetable or Timetable.of(study)
     if not timetable.traded or not len(timetable.uncut.ends):
-        return study
+        return in_own_universe
     closes, seen = timetable.same_closes(study), dict[bytes, Source]()
 
     def viewed(source: Source) -> Source:
@@ -155,6 +156,19 @@ def _at_same_close(study: Spec, timetable: Timetable | None) -> Spec:
             view = closes.view(source)
             seen[source.key] = source if view is None else replace(source, view=view)
         return seen[source.key]
+
+    return lambda study: in_own_universe(_at_same_close(study, viewed))
+
+
+def _at_same_close(study: Spec, viewed: Callable[[Source], Source]) -> Spec:
+    """The study with all that its decisions read cut to what they may see at a same close."""
+    read = [getattr(study, name) for name in _READ]
+    if study.portfolio is not None:
+        read += [study.portfolio.sizing, study.portfolio.against]
+    nodes = [feature.node for part in read for feature in features_in(part)]
+    nodes += [study.target.window.node] if isinstance(study.target.window, Ahead) else []
+    if all(viewed(source).view is None for source in sources(*nodes)):
+        return study
 
     def as_viewed(feature: Feature) -> Feature:
         return Feature(with_sources(feature.node, viewed))
@@ -170,7 +184,7 @@ def _at_same_close(study: Spec, timetable: Timetable | None) -> Spec:
         changes["target"] = replace(
             study.target, window=replace(window, node=with_sources(window.node, viewed))
         )
-    return replace(study, **changes) if any(source.view for source in seen.values()) else study
+    return replace(study, **changes)
 
 
 _READ = ("features", "models", "universe", "benchmark")

@@ -6,17 +6,13 @@ from quantml.clock.periods import Days
 from quantml.engine.dataset import Dataset
 from quantml.engine.spec import Spec
 from quantml.features.grid import Grid
-from quantml.inputs.values import require_number
-from quantml.portfolio.backtest import BASIS_POINT
-from quantml.portfolio.portfolio import PRICING, Trader
+from quantml.portfolio.portfolio import Trader
 from quantml.portfolio.ranking import LongOnly, TopN
 from quantml.portfolio.result import Backtest
 from quantml.portfolio.rule import Reads, reads
 from quantml.portfolio.stepping import Books
 from quantml.portfolio.weights import Weights
 from quantml.walkforward.forecasts import Forecasts
-
-_OTHER_TERMS = {*PRICING, "against"} - {"cost_bps"}
 
 
 def target_weights(
@@ -27,7 +23,7 @@ def target_weights(
     A rule that reads its holdings takes them from `books`, or leaves them there if it is empty. `is_extra`
     marks the last decision as one between those of the schedule, at which stops stay in force.
     """
-    trader = _trader(study, dataset, forecasts.grid.days, books)
+    trader = trader_of(study, dataset, forecasts.grid.days, books)
     weights = _weights(trader, forecasts)
     table = weights.to_pandas()
     if is_extra and len(stopped := trader.stopped(weights)):
@@ -42,7 +38,7 @@ def trade(
     if study.portfolio is None:
         return {}, None
     grid = next(iter(by_model.values())).grid
-    trader = _trader(study, dataset, grid.days)
+    trader = trader_of(study, dataset, grid.days)
     backtests = {name: trader.run(_weights(trader, forecasts)) for name, forecasts in by_model.items()}
     return backtests, trader.hold_rows(grid)
 
@@ -58,34 +54,13 @@ def sort_groups(study: Spec, grid: Grid) -> int:
     return groups if 2 <= groups <= 20 else 5
 
 
-def only_other_cost(study: Spec, other: Spec) -> float | None:
-    """Return the other study's flat `cost_bps`, if that is its only change of price and moves no target."""
-    one, two = study.portfolio, other.portfolio
-    if one is None or two is None or reads(one.sizing) > Reads.FORECASTS:
-        return None
-    pairs = ((getattr(one, name), getattr(two, name)) for name in _OTHER_TERMS)
-    if all(
-        a is b or (isinstance(a, int | float) and isinstance(b, int | float) and a == b) for a, b in pairs
-    ):
-        return two.cost_bps if isinstance(two.cost_bps, int | float) else None
-    return None
-
-
-def at_cost(
-    backtests: dict[str, Backtest], passive: Backtest | None, cost_bps: float
-) -> tuple[dict[str, Backtest], Backtest | None]:
-    """Return what `trade` gave, at another flat cost. A benchmark that the user named pays none."""
-    require_number("cost_bps", cost_bps, 0)
-    repriced = {name: backtest.with_cost(cost_bps * BASIS_POINT) for name, backtest in backtests.items()}
-    return repriced, passive if passive is None or passive.name else passive.with_cost(cost_bps * BASIS_POINT)
-
-
 def fill_days(study: Spec, dataset: Dataset, days: Days) -> Days:
     """Return the day of the close at which each of these decisions fills; NEVER past the data."""
-    return _trader(study, dataset, days).fill_days()
+    return trader_of(study, dataset, days).fill_days()
 
 
-def _trader(study: Spec, dataset: Dataset, days: Days, books: Books | None = None) -> Trader:
+def trader_of(study: Spec, dataset: Dataset, days: Days, books: Books | None = None) -> Trader:
+    """Return the study's portfolio on these decision days."""
     assert study.portfolio is not None
     timetable, is_stepwise = dataset.timetable, reads(study.portfolio.sizing) > Reads.FORECASTS
     closes_differ = is_stepwise and timetable.same_close and timetable.same_closes(study).is_mixed

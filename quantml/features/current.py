@@ -249,10 +249,15 @@ def members(universe: Node, grid: Grid) -> Mask:
     return values == 1
 
 
+def panels_in(nodes: Sequence[Node]) -> list[Node]:
+    """The stored or assembled panels from which these expressions take their entities."""
+    found = walk(*nodes, stop=lambda node: node.entities is None or node.assembles)
+    return [node for node in found if node.entities is not None and (node.assembles or not node.inputs)]
+
+
 def has_fresh_data(nodes: Sequence[Node], grid: Grid) -> Mask:
     """The rows whose entity has a value that is not stale in some panel that these expressions read."""
-    found = walk(*nodes, stop=lambda node: node.entities is None or node.assembles)
-    panels = [node for node in found if node.entities is not None and (node.assembles or not node.inputs)]
+    panels = panels_in(nodes)
     fresh = np.full(len(grid), not panels)
     for panel in [node for node in panels if not isinstance(node, Source) or node.expires] or panels:
         if not panel.freq:

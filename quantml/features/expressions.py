@@ -7,7 +7,16 @@
 - How far it has got: `reach_of`, `epochs`, and the `readings` at which values go stale.
 """
 
-from quantml.features.current import Latest, current, has_fresh_data, members, read, read_matrix, read_one
+from quantml.features.current import (
+    Latest,
+    current,
+    has_fresh_data,
+    members,
+    panels_in,
+    read,
+    read_matrix,
+    read_one,
+)
 from quantml.features.history import has_own_rows, in_universes
 from quantml.features.nodes import (
     PICKED,
@@ -41,6 +50,7 @@ __all__ = [
     "latest",
     "least_lag",
     "members",
+    "panels_in",
     "reach_of",
     "read",
     "read_matrix",

@@ -98,6 +98,11 @@ class Node:
         return False
 
     @property
+    def is_costly(self) -> bool:
+        """Whether it may take far longer than a pass over its inputs."""
+        return self.is_whole_sample
+
+    @property
     def is_two_sided(self) -> bool:
         """Whether a newly published period may change the values of earlier ones."""
         return self.is_whole_sample

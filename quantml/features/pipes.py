@@ -26,6 +26,10 @@ class Pipe(Node):
     looks_across = True
 
     @property
+    def is_costly(self) -> bool:
+        return True
+
+    @property
     def is_two_sided(self) -> bool:
         return not self.causal
 

@@ -248,9 +248,15 @@ class Trader:
         listed = self._listed(block, None if self.portfolio.exits is None else grid.entities)
         return self._size(lambda: self.benchmark_rows(grid), "", sizing, listed)
 
-    def run(self, weights: Weights) -> Backtest:
-        """Backtest the weights that the portfolio's own rule gave."""
-        sizing = self.portfolio.sizing
+    def priced_as(self, portfolio: Portfolio) -> "Trader":
+        """Return a trader of the same market and cash, at the costs and benchmark of this portfolio."""
+        other = replace(self, portfolio=portfolio)
+        vars(other).update(data=self.data, _interest=self._interest, _end=self._end)
+        return other
+
+    def run(self, weights: Weights, sizing: Sizing | None = None) -> Backtest:
+        """Backtest the weights that a rule gave, by default the portfolio's own."""
+        sizing = self.portfolio.sizing if sizing is None else sizing
         caveats = [_UNCHECKED] if any(map(is_users_code, nested(sizing))) else []
         caveats += [f"{note}: {count:,}." for note, count in weights.notes.items()]
         return self._backtest(weights, caveats, sizing)
@@ -387,16 +393,12 @@ class Trader:
             weights,
             (*caveats, *cut_short),
             capital=self.portfolio.capital,
-            _groups=self._groups,
+            _groups=self._groups(self.portfolio.sizing if sizing is None else sizing),
         )
 
-    @cached_property
-    def _groups(self) -> "Groups | None":
+    def _groups(self, sizing: Sizing) -> "Groups | None":
         """The portfolio's groups, or else those of its rule. A mistake in them shows now, not at saving."""
-        owners = [
-            self.portfolio,
-            *(rule for rule in nested(self.portfolio.sizing) if not is_users_code(rule)),
-        ]
+        owners = [self.portfolio, *(rule for rule in nested(sizing) if not is_users_code(rule))]
         groups = next((own for owner in owners if (own := getattr(owner, "groups", None)) is not None), None)
         if groups is not None:
             group_table(groups, self.days[:1], self.data.assets)

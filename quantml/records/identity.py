@@ -10,8 +10,7 @@ They are of the study as built, and depend on what it does, not on how it is lai
 
 import inspect
 import sys
-from collections.abc import Callable, Mapping
-from copy import copy
+from collections.abc import Hashable, Mapping
 from dataclasses import MISSING, fields, is_dataclass, replace
 from functools import cache, partial
 from numbers import Real
@@ -23,17 +22,19 @@ import numpy as np
 
 from quantml.data import Data
 from quantml.engine.forecasters import Average
+from quantml.engine.likeness import Digest, Likeness
 from quantml.engine.spec import Spec
 from quantml.execution.usercode import Hasher, is_own
 from quantml.facts.table import Facts
 from quantml.features.current import CrossSection
 from quantml.features.nodes import Node, Source, reduce
-from quantml.portfolio.portfolio import PRICING, Portfolio
+from quantml.portfolio.portfolio import PRICING
 from quantml.portfolio.rule import Reads, reads
 from quantml.records import names
 from quantml.records.checksums import fingerprint, short
 
 NOT_SETTINGS = ("models", "title", "origin")
+_REMEMBERED = 1000  # values, some of them copies, that a hasher keeps alive from one study to the next
 _WHERE_STORED = ("inputs", "stored", "cut", "lens", "exits", "store")
 
 
@@ -48,46 +49,61 @@ class Identity(NamedTuple):
     returns: str | None
 
 
-class ForecastIdentity(NamedTuple):
-    """`outcomes` is the hash of the series that the target looks ahead at, at whatever horizon.
+class _Terms(NamedTuple):
+    """The hashes of all but a study's models: with costs, without them, and without the portfolio."""
 
-    `forecasters` has a hash for each model, which leaves out how it is traded.
-    """
-
+    priced: str
+    strategy: str
+    forecasting: str
+    returns: str | None
     outcomes: str
-    forecasters: dict[str, str]
 
 
-def identify(study: Spec, hasher: Hasher | None = None) -> Identity:
-    """Return the hashes of a study. A `hasher` remembers what it has met, so nothing may change meanwhile."""
-    digest = partial(_digest, hasher or StudyHasher())
-    trials = _trials(unpriced(study), digest)
+class Identifier:
+    """Hashes studies, and each part that several share once. So none of them may change meanwhile."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[bytes, str] = {}
+        self._terms: dict[Hashable, _Terms] = {}
+        self._hasher = StudyHasher(self._nodes)
+
+    def __call__(self, study: Spec) -> tuple[dict[str, Any], Likeness]:
+        """Return the hashes that a run's record holds, and what the study has in common with others.
+
+        Beside those of `Identity`, `outcomes` is the hash of the series that the target looks ahead at, at
+        whatever horizon. `forecasters` has a hash for each model, which leaves out how it is traded.
+        """
+        digest = partial(_digest, self._hasher)
+        likeness = Likeness.of(study, digest)
+        if (terms := self._terms.get(likeness[:-1])) is None:
+            terms = self._terms[likeness[:-1]] = _terms(study, digest)
+        trials, forecasters = (_trials(study, own, digest) for own in (terms.strategy, terms.forecasting))
+        identity = Identity(digest([terms.priced, sorted(trials.items())]), trials, terms.returns)
+        if len(self._hasher) > _REMEMBERED:
+            self._hasher = StudyHasher(self._nodes)
+        return identity._asdict() | {"outcomes": terms.outcomes, "forecasters": forecasters}, likeness
+
+
+def identify(study: Spec) -> Identity:
+    """Return the hashes of a study."""
+    hashes, _ = Identifier()(study)
+    return Identity(*(hashes[name] for name in Identity._fields))
+
+
+def _terms(study: Spec, digest: Digest) -> _Terms:
+    versions = study, unpriced(study), study.changed(portfolio=None)
+    priced, strategy, forecasting = (digest(_settings_without(one, *NOT_SETTINGS)) for one in versions)
     returns = None if study.portfolio is None else digest(study.portfolio.returns)
-    priced = digest(_settings_without(study, *NOT_SETTINGS))
-    return Identity(digest([priced, sorted(trials.items())]), trials, returns)
+    return _Terms(priced, strategy, forecasting, returns, digest(study.target.nodes[0]))
 
 
-def _trials(study: Spec, digest: Callable[[object], str]) -> dict[str, str]:
-    strategy, trials = digest(_settings_without(study, *NOT_SETTINGS)), dict[str, str]()
+def _trials(study: Spec, terms: str, digest: Digest) -> dict[str, str]:
+    trials: dict[str, str] = {}
     for name, model in study.models.items():
         if isinstance(model, Average):
             model = ([trials[part] for part in model.names], _settings_without(model, "names"))
-        trials[name] = digest([strategy, model])
+        trials[name] = digest([terms, model])
     return trials
-
-
-def identify_forecasts(study: Spec, hasher: Hasher | None = None) -> ForecastIdentity:
-    """Return the hashes of what a study forecasts, and how."""
-    digest = partial(_digest, hasher or StudyHasher())
-    return ForecastIdentity(digest(study.target.nodes[0]), _trials(_traded_by(study, None), digest))
-
-
-def _traded_by(study: Spec, portfolio: Portfolio | None) -> Spec:
-    """The study with another portfolio. Its other settings need no second check."""
-    other = copy(study)
-    vars(other).pop("sources", None)
-    vars(other)["portfolio"] = portfolio
-    return other
 
 
 def _digest(hasher: Hasher, value: object) -> str:
@@ -106,7 +122,7 @@ def unpriced(study: Spec) -> Spec:
     }
     if reads(study.portfolio.sizing) is Reads.FORECASTS:  # then the benchmark moves no trade
         free["benchmark"] = None
-    return _traded_by(study, replace(study.portfolio, **free))
+    return study.changed(portfolio=replace(study.portfolio, **free))
 
 
 def _settings_without(value: object, *omitted: str) -> list[tuple[str, object]]:
@@ -152,6 +168,9 @@ class StudyHasher(Hasher):
     def __init__(self, nodes: dict[bytes, str] | None = None) -> None:
         super().__init__()
         self._nodes = {} if nodes is None else nodes  # by key: a block's features and a sweep's share most
+
+    def __len__(self) -> int:
+        return len(self._done)
 
     def _name(self, definition: Any) -> str | None:
         if not names.is_ours(definition):

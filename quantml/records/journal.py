@@ -1,18 +1,23 @@
-"""Records that are only ever added: a JSON file each, so that two writers never share a file."""
+"""Records that are only ever added, each time in a new file, so that two writers never share one.
+
+A single record is a JSON file. Several, such as those of a sweep's batch, are the lines of a JSON Lines file.
+"""
 
 import json
 import warnings
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from quantml.errors import StoreError
 from quantml.facts.files import atomic
-from quantml.facts.strict_json import plain, to_json
+from quantml.facts.strict_json import plain
 
 FORMAT_VERSION = 2
 Record = dict[str, Any]
+_to_json = json.JSONEncoder(allow_nan=False, check_circular=False).encode
 
 
 def stamped(record: Mapping[str, Any], at: datetime | None = None) -> Record:
@@ -21,29 +26,34 @@ def stamped(record: Mapping[str, Any], at: datetime | None = None) -> Record:
     return plain({"format_version": FORMAT_VERSION, "recorded_at": recorded_at, **record})
 
 
-def append(folder: Path, name: str, record: Record) -> None:
-    """Add a record, unless one has that name. If the store is read-only, only warn."""
-    path = folder / f"{name}.json"
+def append(folder: Path, name: str, *records: Record) -> None:
+    """Add a file of `stamped` records, unless one has that name. If the store is read-only, only warn."""
+    path = folder / f"{name}.{'json' if len(records) == 1 else 'jsonl'}"
     try:
         if not path.exists():
             with atomic(path) as scratch:
-                scratch.write_text(to_json(record), encoding="utf-8")
+                scratch.write_text("\n".join(map(_to_json, records)), encoding="utf-8")
     except (StoreError, OSError) as error:
         warnings.warn(f"Nothing was recorded. {error}", stacklevel=1)
 
 
 def read(folder: Path, prefix: str = "") -> list[Record]:
-    """Return the records whose names start with `prefix`, oldest first. Warn of any that is unreadable."""
+    """Return the records in the files whose names start with `prefix`, oldest first.
+
+    Warn of any that is unreadable.
+    """
     records = []
-    for path in folder.glob(f"{prefix}*.json"):
+    for path in (*folder.glob(f"{prefix}*.json"), *folder.glob(f"{prefix}*.jsonl")):
         try:
-            record = json.loads(path.read_bytes())
-            if record["format_version"] > FORMAT_VERSION:
-                raise ValueError(f"format version {record['format_version']} needs a newer quantml")
-            records.append((str(record["recorded_at"]), path.name, record))
+            text = path.read_bytes()
+            for line in text.splitlines() if path.suffix == ".jsonl" else [text]:
+                record = json.loads(line)
+                if record["format_version"] > FORMAT_VERSION:
+                    raise ValueError(f"format version {record['format_version']} needs a newer quantml")
+                records.append(((str(record["recorded_at"]), path.name), record))
         except (OSError, ValueError, KeyError, TypeError) as error:
             warnings.warn(f"{path} cannot be read ({error}), and is left out.", stacklevel=1)
-    return [record for *_, record in sorted(records)]
+    return [record for _, record in sorted(records, key=itemgetter(0))]
 
 
 def have_same_labels(new: Record, old: Record) -> bool:

@@ -2,33 +2,40 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from datetime import datetime
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from platform import python_version
-from typing import Any
-from uuid import uuid4
+from secrets import token_hex
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 import quantml
 from quantml.clock import periods
 from quantml.clock.periods import Floats
 from quantml.data import Data
 from quantml.engine.spec import Spec
-from quantml.errors import InputError
 from quantml.facts.store import Store
 from quantml.notes import Note, NoteKind
 from quantml.records import checksums, journal, version1
-from quantml.records.identity import Identity, StudyHasher, identify, identify_forecasts, unpriced
+from quantml.records.identity import Identity, unpriced
 from quantml.records.journal import Record
 from quantml.records.runs import with_aliases
 from quantml.results.result import Result
+from quantml.results.summary import Summary
 
 _LIBRARIES = ("numpy", "pandas", "scipy", "sklearn", "xgboost", "statsmodels", "arch")
+
+
+class Run(NamedTuple):
+    """A finished run. Take its `hashes` before it starts, as the user's code may fill caches."""
+
+    study: Spec
+    hashes: Record
+    summary: Summary
+    at: datetime | None = None
 
 
 def store_of(study: Spec) -> Path:
@@ -57,72 +64,34 @@ def _has_version_1(records: Sequence[Record]) -> bool:
     return any(record["format_version"] == 1 for record in records)
 
 
-def hashes_of(study: Spec, nodes: dict[bytes, str] | None = None) -> Record:
-    """Return the hashes that a run's record holds. Take them first: the user's code may fill caches.
-
-    Studies that are hashed one after another may share a dict of `nodes`, so that each is hashed once.
-    """
-    hasher = StudyHasher(nodes)
-    return identify(study, hasher)._asdict() | identify_forecasts(study, hasher)._asdict()
-
-
-def add(
-    study: Spec, hashes: Record, result: Result, earlier: Sequence[Record], at: datetime | None = None
-) -> Record:
-    """Record a run, with the hashes that it had in any `earlier` records of format version 1."""
+def add(runs: Sequence[Run], earlier: Sequence[Record]) -> list[Record]:
+    """Record runs on the same data, with the hashes that they had in any `earlier` records of format 1."""
+    study = runs[0].study
     inputs = checksums.by_input(study.sources)
     cut = min((source.cut for source in study.sources if source.cut is not None), default=None)
-    record = journal.stamped(
-        {
-            "run": uuid4().hex[:10],
-            "title": study.title,
-            "file": study.origin.file,
-            "parameters": study.origin.parameters,
-            "as_of": None if cut is None else periods.day_text(cut),
-            "day": periods.day_text(periods.today()),
-            "reach": _reach(result),
-            **hashes,
-            "data": checksums.combined(inputs),
-            "inputs": inputs,
-            "replacements": _replacements(unpriced(study)),
-            "versions": _versions(),
-            **_scores(result),
-        },
-        at,
-    )
-    if _has_version_1(earlier):
-        record["aliases"] = version1.recognise(study, record, result.backtests, earlier)
-    journal.append(store_of(study) / "runs", record["run"], record)
-    return record
-
-
-def _reach(result: Result) -> str:
-    """The last date that a result scores or trades, which tells whether it has seen a hold-out."""
-    decided = result.outcomes.index[-1:].get_level_values(0)
-    dates = [decided, *(one.returns.index for one in result.backtests.values())]
-    return periods.day_text(max((periods.to_day(own[-1]) for own in dates if len(own)), default=0))
+    shared = {
+        "as_of": None if cut is None else periods.day_text(cut),
+        "day": periods.day_text(periods.today()),
+        "data": checksums.combined(inputs),
+        "inputs": inputs,
+        "replacements": _replacements(unpriced(study)),
+        "versions": _versions(),
+    }
+    records, has_version_1 = [], _has_version_1(earlier)
+    for study, hashes, summary, at in runs:
+        labels = {"run": token_hex(5), "title": study.title, **study.origin._asdict()}
+        figures = {"reach": summary.reach, "scores": summary.scores, "performance": summary.performance}
+        records.append(record := journal.stamped(labels, at) | hashes | shared | figures)
+        if has_version_1:
+            record["aliases"] = version1.recognise(study, record, summary.returns, earlier)
+    journal.append(store_of(study) / "runs", records[0]["run"], *records)
+    return records
 
 
 def _replacements(study: Spec) -> int:
     """How often the stored history of an input was replaced, as a signal is when it is worked out anew."""
     store = Store(store_of(study))
     return sum(len(store.backups(name)) for name in {source.panel or source.name for source in study.sources})
-
-
-def _scores(result: Result) -> dict[str, Any]:
-    """The scores and return statistics, which are empty for a result too short to be scored."""
-    models = result.forecasts.columns.unique(0)
-    tables: dict[str, Any] = {"scores": {model: {} for model in models}, "performance": {}}
-    for name in tables:
-        with suppress(InputError):
-            tables[name] = _by_row(getattr(result, name))
-    return tables
-
-
-def _by_row(table: pd.DataFrame) -> dict[str, dict[str, Any]]:
-    """`to_dict("index")`, which takes ten times as long."""
-    names, rows = table.columns.tolist(), table.to_numpy(object).tolist()
-    return {label: dict(zip(names, row, strict=True)) for label, row in zip(table.index, rows, strict=True)}
 
 
 def _versions() -> dict[str, str]:

@@ -27,7 +27,6 @@ from quantml.engine.spec import Spec
 from quantml.features.current import CrossSection
 from quantml.features.nodes import Node, Source, reduce
 from quantml.features.targets import Ahead, Target
-from quantml.portfolio.result import Backtest
 from quantml.records import names
 from quantml.records.checksums import fingerprint, short
 from quantml.records.identity import NOT_SETTINGS, Identity, settings
@@ -94,7 +93,7 @@ def aliases(study: Spec, new: Identity) -> dict[str, str]:
 
 
 def recognise(
-    study: Spec, record: Record, backtests: Mapping[str, Backtest], earlier: Sequence[Record]
+    study: Spec, record: Record, returns: Mapping[str, pd.Series], earlier: Sequence[Record]
 ) -> dict[str, str]:
     """The `aliases` of a new record: those of its hashes that the `earlier` records hold under others."""
     olds = [one for one in earlier if one["format_version"] == 1]
@@ -104,13 +103,13 @@ def recognise(
     known = {old: new for one in earlier for old, new in one.get("aliases", {}).items()}
     for old in reversed(olds):
         if _libraries(old) != _libraries(record) and have_same_labels(record, old):
-            found |= _by_returns(record, backtests, old, olds, known | found)
+            found |= _by_returns(record, returns, old, olds, known | found)
     return found
 
 
 def _by_returns(
     record: Record,
-    backtests: Mapping[str, Backtest],
+    returns: Mapping[str, pd.Series],
     old: Record,
     olds: Sequence[Record],
     known: dict[str, str],
@@ -120,12 +119,12 @@ def _by_returns(
     def is_paired(name: str) -> bool:
         return any(
             known.get(digest) == record["trials"][name]
-            and _earned(backtests[name].returns, other["performance"].get(model, {}))
+            and _earned(returns[name], other["performance"].get(model, {}))
             for other in olds
             for model, digest in other["trials"].items()
         )
 
-    same = [name for name, one in backtests.items() if _earned(one.returns, old["performance"].get(name, {}))]
+    same = [name for name, one in returns.items() if _earned(one, old["performance"].get(name, {}))]
     found = {
         old["trials"][name]: record["trials"][name]
         for name in same

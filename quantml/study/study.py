@@ -99,15 +99,19 @@ class Study(Spec):
         """
         from quantml.engine.run import run_horizons  # slow to import, and building a study needs none of them
         from quantml.records import recorder
+        from quantml.records.identity import Identifier
         from quantml.results.horizons import HorizonResults
+        from quantml.results.summary import summarise
 
         folder = recorder.checkpoint_folder(self) if checkpoints is None else checkpoints or None
         studies = self.by_horizon()
-        hashes = {n: recorder.hashes_of(study) for n, study in studies.items()}
+        identify = Identifier()
+        hashes = {n: identify(study)[0] for n, study in studies.items()}
         results = run_horizons(self, n_jobs=n_jobs, cluster=cluster, checkpoints=folder)
         if all(source.lens is None for source in self.sources):  # look-ahead on purpose is no trial
             earlier = recorder.recorded(self)
-            own = {n: recorder.add(study, hashes[n], results[n], earlier) for n, study in studies.items()}
+            runs = [recorder.Run(study, hashes[n], summarise(results[n])) for n, study in studies.items()]
+            own = dict(zip(studies, recorder.add(runs, earlier), strict=True))
             history = [*earlier, *own.values()]
             results = {n: recorder.with_history(results[n], record, history) for n, record in own.items()}
         return (

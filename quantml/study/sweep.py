@@ -1,33 +1,29 @@
 """One study under many settings, each of them a recorded trial.
 
 1. Every setting is built first, so that mistakes show at once. With a hold-out, none sees data past it.
-2. Settings that differ only in their costs form one task, which fits once and trades at each price.
-3. Each result is recorded as it arrives, and then dropped. Only its returns and the best result stay.
+2. Settings that differ only in their signals, sizing rule or costs form a batch, which runs as one study.
+3. Each batch is recorded as it arrives, and then dropped. Only its returns and the best result stay.
 """
 
-from collections import defaultdict
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import islice, product
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from quantml.clock.periods import DateLike
 from quantml.data import Data
-from quantml.engine.run import run_at_each_price, run_horizons
-from quantml.engine.spec import features_in
+from quantml.engine.batches import Member, batches
+from quantml.engine.together import Outcome, run_together
 from quantml.errors import InputError
 from quantml.execution.parallel import parallel_map
 from quantml.execution.progress import progress
 from quantml.records import recorder
-from quantml.records.identity import unpriced
-from quantml.records.journal import Record
+from quantml.records.identity import Identifier
 from quantml.records.runs import require_data
-from quantml.results.result import Result
 from quantml.study import files
 from quantml.study.holdout import Holdout
 from quantml.study.study import Study
@@ -35,7 +31,6 @@ from quantml.study.sweep_result import Setting, Sweep, Tally
 from quantml.tracebacks import entry_point
 
 MAX_SETTINGS = 10_000
-_MOST_PRICES = 32  # in one task, whose results are all in memory at once
 _ADVICE = "try a coarser grid first, refit less often, or spread the settings with cluster="
 ParameterGrid = Mapping[str, Iterable[object]] | Sequence[Mapping[str, object]]
 
@@ -86,18 +81,23 @@ def sweep(
     held = None if holdout is None else Holdout.starting(holdout, function, data)
     seen = (data if held is None else held.data_before).sharing()
     wholes = [_built(function, seen, setting) for setting in settings]
-    nodes: dict[bytes, str] = {}
-    hashes = [recorder.hashes_of(own, nodes) for whole in wholes for own in whole.by_horizon().values()]
+    identify = Identifier()
+    hashes, likenesses = zip(
+        *(identify(own) for one in wholes for own in one.by_horizon().values()), strict=True
+    )
     wholes = wholes if held is None else [held.cut(whole) for whole in wholes]
     settings, studies, wholes = map(list, zip(*_each_horizon(settings, wholes), strict=True))
     tally, earlier, started = Tally(hashes), recorder.recorded(studies[0]), datetime.now(UTC)
-    finished = _results(wholes, hashes, n_jobs, cluster)
+    finished = _outcomes(list(map(Member, wholes, likenesses)), n_jobs, cluster)
     with closing(finished):
-        for position, result in finished:
+        for batch in finished:
             # In the grid's order, whichever ends first: of one strategy's costs, the last one counts.
-            at = started + timedelta(microseconds=position)
-            record = recorder.add(studies[position], hashes[position], result, earlier, at)
-            tally.add(position, result, record)
+            runs = [
+                recorder.Run(studies[at], hashes[at], outcome.summary, started + timedelta(microseconds=at))
+                for at, outcome in batch.items()
+            ]
+            for (at, outcome), record in zip(batch.items(), recorder.add(runs, earlier), strict=True):
+                tally.add(at, outcome, record)
     return Sweep(settings, studies, wholes, tally, earlier, held)
 
 
@@ -141,54 +141,26 @@ def _each_horizon(settings: list[Setting], wholes: list[Study]) -> Iterator[tupl
             yield setting | {name: horizon}, own, whole
 
 
-def _results(
-    studies: list[Study], hashes: list[Record], n_jobs: int | None, cluster: str | None
-) -> Generator[tuple[int, Result], None, None]:
-    """Each setting's position and result, as they finish."""
-    tasks = list(_alike(studies, hashes))
-    groups = [[studies[position] for position in task] for task in tasks]
+def _outcomes(
+    members: list[Member], n_jobs: int | None, cluster: str | None
+) -> Generator[dict[int, Outcome], None, None]:
+    """The outcomes of each batch by position, as they finish."""
+    tasks = list(batches(members))
+    groups = [[members[position] for position in task] for task in tasks]
     if cluster is None:
-        folder = recorder.checkpoint_folder(studies[0])
-        finished = parallel_map(partial(_run, checkpoints=folder, n_jobs=n_jobs), groups, n_jobs=n_jobs)
+        folder = recorder.checkpoint_folder(members[0].study)
+        finished = parallel_map(
+            partial(run_together, checkpoints=folder, n_jobs=n_jobs), groups, n_jobs=n_jobs
+        )
     else:  # bound, so that the data reaches each worker once
         task = partial(_run_one_of, groups, 1 if n_jobs == 1 else None)
         finished = parallel_map(task, range(len(groups)), n_jobs=n_jobs, cluster=cluster)
-    label = "Settings" if len(tasks) == len(studies) else "Groups of settings"
+    label = "Settings" if len(tasks) == len(members) else "Groups of settings"
     with closing(finished), progress(len(tasks), label, _ADVICE) as advance:
-        for number, results in finished:
-            yield from zip(tasks[number], results, strict=True)
+        for number, outcomes in finished:
+            yield dict(zip(tasks[number], outcomes, strict=True))
             advance()
 
 
-def _alike(studies: list[Study], hashes: list[Record]) -> Iterator[list[int]]:
-    """The positions of settings that differ only in price: they are the same trials on the same data.
-
-    The horizons of one study go together too.
-    """
-    alike, together = defaultdict(list), defaultdict(list)
-    for position, (study, own) in enumerate(zip(studies, hashes, strict=True)):
-        if study.target.horizons:
-            together[study].append(position)
-            continue
-        nodes = [*study.sources, *study.target.nodes, *(one.node for one in features_in(unpriced(study)))]
-        alike[tuple(own["trials"].items()), *(node.key for node in nodes)].append(position)
-    yield from together.values()
-    for positions in alike.values():
-        yield from (positions[at : at + _MOST_PRICES] for at in range(0, len(positions), _MOST_PRICES))
-
-
-def _run(studies: list[Study], checkpoints: Path | None, n_jobs: int | None) -> list[Result]:
-    results: list[Result] = []
-    try:
-        if studies[0].target.horizons:
-            return list(run_horizons(studies[0], checkpoints=checkpoints, n_jobs=n_jobs).values())
-        for result in run_at_each_price(studies, checkpoints=checkpoints, n_jobs=n_jobs):
-            results.append(result)
-    except Exception as error:
-        error.add_note(f"With the setting {studies[len(results)].origin.parameters}.")
-        raise
-    return results
-
-
-def _run_one_of(groups: list[list[Study]], n_jobs: int | None, number: int) -> list[Result]:
-    return _run(groups[number], None, n_jobs)
+def _run_one_of(groups: list[list[Member]], n_jobs: int | None, number: int) -> list[Outcome]:
+    return run_together(groups[number], checkpoints=None, n_jobs=n_jobs)

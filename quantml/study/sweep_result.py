@@ -14,6 +14,7 @@ import pandas as pd
 
 from quantml import metrics
 from quantml.engine.run import run_horizons
+from quantml.engine.together import Outcome
 from quantml.errors import InputError, require_choice
 from quantml.records import recorder
 from quantml.records.journal import Record
@@ -49,14 +50,14 @@ class Leader(NamedTuple):
     rank: tuple[float, int]
     row: Row
     measure: str
-    result: Result
+    result: Result | None  # None until it is asked for, if it ran among other signals
 
 
 @dataclass(eq=False)
 class Tally:
     """What is kept of each result. `series` are net returns or, without a portfolio, gains in accuracy."""
 
-    hashes: list[Record]
+    hashes: Sequence[Record]
     records: dict[int, Record] = field(default_factory=dict)
     series: dict[Row, pd.Series] = field(default_factory=dict)
     cash: dict[int, pd.Series] = field(default_factory=dict)
@@ -72,40 +73,29 @@ class Tally:
         )
         return set(dict(rows).values())
 
-    def add(self, position: int, result: Result, record: Record) -> None:
-        self.records[position] = record
-        measure = "sharpe" if result.backtests else result.forecast_evaluation.measure
+    def add(self, position: int, outcome: Outcome, record: Record) -> None:
+        self.records[position], measure = record, outcome.measure
         for model, numbers in figures(record).items():
-            if (own := _series(result, model)) is not None:
+            if (own := outcome.series.get(model)) is not None:
                 self.series[position, model] = _shared(own, self.series)
             rank = (-np.inf if numbers.get(measure) is None else numbers[measure], -position)
             if (position, model) in self.distinct and (self.leader is None or rank > self.leader.rank):
-                self.leader = Leader(rank, (position, model), measure, result)
-        if result.backtest_evaluation is not None:
-            self.cash[position] = _shared(result.backtest_evaluation.cash, self.cash)
+                self.leader = Leader(rank, (position, model), measure, outcome.result)
+        if outcome.summary.cash is not None:
+            self.cash[position] = _shared(outcome.summary.cash, self.cash)
 
     def is_repeated(self, position: int, result: Result) -> bool:
         """Whether a new run of a setting gives the series that were kept of it."""
         kept = {model: own for (at, model), own in self.series.items() if at == position}
-        pairs = ((own, np.asarray(_series(result, model), float)) for model, own in kept.items())
+        again = Outcome.of(result).series
+        pairs = ((own, np.asarray(again.get(model), float)) for model, own in kept.items())
         return all(old.shape == new.shape and np.allclose(old, new, equal_nan=True) for old, new in pairs)
-
-
-def _series(result: Result, model: str) -> pd.Series | None:
-    if result.backtests:
-        return result.backtests[model].returns
-    scored = result.forecast_evaluation
-    if not scored.count or scored.is_inconclusive:
-        return None
-    if scored.measure == "rank_ic":
-        return scored.ics[model]
-    return None if model in scored.signals else scored.losses["benchmark"] - scored.losses[model]
 
 
 def _shared(series: pd.Series, kept: dict[Any, pd.Series]) -> pd.Series:
     """The series, in the memory of the last one kept as far as the two are equal."""
     last = next(reversed(kept.values()), None)
-    if last is None or not last.index.equals(series.index):
+    if last is None or last is series or last.index.is_(series.index) or not last.index.equals(series.index):
         return series
     return last if last.equals(series) else pd.Series(series.to_numpy(), last.index)
 
@@ -341,8 +331,8 @@ class Sweep:
         return found[0]
 
     def _rerun(self, position: int) -> Result:
-        result = self._leader.result
-        if position != self._leader.row[0]:
+        is_leader = position == self._leader.row[0]
+        if (result := self._leader.result if is_leader else None) is None:
             result = run_horizons(self._wholes[position])[self._studies[position].target.window.n]
             if not self._tally.is_repeated(position, result):
                 warnings.warn(
@@ -350,6 +340,8 @@ class Sweep:
                     "table. If the study's own code draws random numbers, give it a seed.",
                     stacklevel=1,
                 )
+        if is_leader:
+            self._tally.leader = self._leader._replace(result=result)
         return recorder.with_history(result, self._own[position], self._history)
 
 
