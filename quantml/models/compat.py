@@ -154,7 +154,6 @@ ARRAY_MODULES = (
         "quantml.models.histogram",
         "quantml.models.quantiles",
         "quantml.models.stepwise",
-        "quantml.models.stepwise",
         "xgboost.",
     ),
 )

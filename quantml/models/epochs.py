@@ -1,7 +1,7 @@
 """Choose the number of epochs of one of scikit-learn's networks on a fold, and train for that many."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -22,17 +22,21 @@ def best_epochs(network: BaseEstimator, X: Matrix, y: Vector, weights: Vector | 
     )
     network.set_params(early_stopping=False)
     classes = {"classes": np.unique(y)} if is_classifier(network) else {}
-    best, best_score = 1, -np.inf
-    for epoch in range(1, network.max_iter + 1):
+
+    def score_after_epoch() -> float:
         network.partial_fit(*train, **classes)
         if classes:
-            score = -log_loss(
-                test[1], network.predict_proba(test[0]), sample_weight=test[2], labels=network.classes_
-            )
-        else:
-            score = (
-                r2_score(test[1], network.predict(test[0]), sample_weight=test[2]) if len(test[1]) > 1 else 0
-            )
+            chances = network.predict_proba(test[0])
+            return -log_loss(test[1], chances, sample_weight=test[2], labels=network.classes_)
+        return r2_score(test[1], network.predict(test[0]), sample_weight=test[2]) if len(test[1]) > 1 else 0
+
+    return best_epoch(network, (score_after_epoch() for _ in range(network.max_iter)))
+
+
+def best_epoch(network: BaseEstimator, scores: Iterable[float]) -> int:
+    """The epoch with the best score, counted from 1. Scores are read until the network's patience ends."""
+    best, best_score = 1, -np.inf
+    for epoch, score in enumerate(scores, 1):
         if score > best_score + network.tol:
             best, best_score = epoch, score
         elif epoch - best >= network.n_iter_no_change:

@@ -14,13 +14,13 @@ from sklearn.decomposition import PCA
 from sklearn.svm import LinearSVC, LinearSVR
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 
 from quantml.errors import InputError
 from quantml.models.compat import LogisticRegression, overridden, quiet_numpy_deprecations
 from quantml.models.estimators import Matrix, Vector
 from quantml.models.margins import minimise_hinge
-from quantml.models.validation import row_weights
+from quantml.models.validation import forecast_array, row_weights, training_arrays
 
 _ALMOST_UNPENALISED = 1e4
 _NEWTON_STEPS = 12
@@ -34,7 +34,8 @@ def plain_logit() -> LogisticRegression:
 
 def encode_classes(y: Vector) -> tuple[np.ndarray, np.ndarray]:
     """The classes, and each row's position among them."""
-    check_classification_targets(y)
+    if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind == "i"):  # else the slow check passes
+        check_classification_targets(y)
     classes, codes = np.unique(y, return_inverse=True)
     if len(classes) < 2:
         raise InputError("y holds only one class, so there is nothing to tell apart. Use more rows.")
@@ -84,7 +85,7 @@ class Probit(MostLikely, BaseEstimator):
 
     def fit(self, X: Matrix, y: Vector, sample_weight: Vector | None = None) -> Self:
         """Estimate `coef_` and `intercept_`, shaped as a logit's are."""
-        X, y = validate_data(self, X, y, dtype=float)
+        X, y = training_arrays(self, X, y)
         self.classes_, codes = encode_classes(y)
         weights = row_weights(sample_weight, len(X))
         centre = np.average(X, axis=0, weights=weights)
@@ -98,8 +99,7 @@ class Probit(MostLikely, BaseEstimator):
 
     def predict_proba(self, X: Matrix) -> np.ndarray:
         """Rows by classes."""
-        check_is_fitted(self)
-        chance = ndtr(validate_data(self, X, reset=False) @ self.coef_.T + self.intercept_)
+        chance = ndtr(forecast_array(self, X) @ self.coef_.T + self.intercept_)
         if len(self.classes_) == 2:
             return np.column_stack([1 - chance, chance])
         chance = np.maximum(chance, np.finfo(float).tiny)
@@ -115,29 +115,25 @@ def _probit(rows: np.ndarray, weights: np.ndarray, penalty: float) -> np.ndarray
     ridge = np.r_[0.0, np.full(rows.shape[1] - 1, penalty)] / weights.sum()
     shares = weights / weights.sum()
 
-    def hazard(index: np.ndarray) -> np.ndarray:
-        return np.sqrt(2 / np.pi) / erfcx(-index / np.sqrt(2))
+    def loss(estimates: np.ndarray) -> float:
+        return ridge @ estimates**2 / 2 - shares @ log_ndtr(rows @ estimates)
 
-    def loss(estimates: np.ndarray) -> tuple[float, np.ndarray]:
+    def derivatives(estimates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         index = rows @ estimates
-        value = ridge @ estimates**2 / 2 - shares @ log_ndtr(index)
-        return value, ridge * estimates - (shares * hazard(index)) @ rows
-
-    def curvature(estimates: np.ndarray) -> np.ndarray:
-        index = rows @ estimates
-        return (rows.T * (shares * hazard(index) * (hazard(index) + index))) @ rows + np.diag(ridge)
+        hazard = np.sqrt(2 / np.pi) / erfcx(-index / np.sqrt(2))
+        curvature = (rows.T * (shares * hazard * (hazard + index))) @ rows + np.diag(ridge)
+        return curvature, ridge * estimates - (shares * hazard) @ rows
 
     estimates = np.zeros(len(ridge))
     with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
         for _ in range(_NEWTON_STEPS):  # enough unless outliers or separable classes need a trust region
-            step = np.linalg.solve(curvature(estimates), loss(estimates)[1])
+            step = np.linalg.solve(*derivatives(estimates))
             estimates -= step
             if np.abs(rows @ step).max() < 1e-6:
                 return estimates
+    slopes = {"jac": lambda at: derivatives(at)[1], "hess": lambda at: derivatives(at)[0]}
     with quiet_numpy_deprecations():
-        return minimize(
-            loss, np.zeros(len(ridge)), method="trust-exact", jac=True, hess=curvature, tol=1e-10
-        ).x
+        return minimize(loss, np.zeros(len(ridge)), method="trust-exact", tol=1e-10, **slopes).x
 
 
 def _rank(X: np.ndarray) -> int:
@@ -176,7 +172,7 @@ class PartialLeastSquares(RegressorMixin, BaseEstimator):
 
     def fit(self, X: Matrix, y: Vector, sample_weight: Vector | None = None) -> Self:
         """Estimate `coef_` and `intercept_`."""
-        X, y = validate_data(self, X, y, dtype=float, y_numeric=True)
+        X, y = training_arrays(self, X, y, y_numeric=True)
         weights = row_weights(sample_weight, len(X))
         table = np.column_stack([X, y])
         centre = np.average(table, axis=0, weights=weights)
@@ -197,8 +193,7 @@ class PartialLeastSquares(RegressorMixin, BaseEstimator):
 
     def predict(self, X: Matrix) -> np.ndarray:
         """One forecast per row."""
-        check_is_fitted(self)
-        return validate_data(self, X, reset=False) @ self.coef_ + self.intercept_
+        return forecast_array(self, X) @ self.coef_ + self.intercept_
 
 
 class LinearMarginClassifier(LinearSVC):
@@ -251,7 +246,7 @@ def _margin_problem(
     """A constant beside the centred features; the outcome; and the cost of each row's loss."""
     if not (isinstance(machine.C, Real) and 0 < float(machine.C) < np.inf):
         raise InputError(f"C must be a finite number above zero, not {machine.C!r}.")
-    X, y = validate_data(machine, X, y, dtype=float)
+    X, y = training_arrays(machine, X, y)
     return (
         np.column_stack([np.ones(len(X)), X - X.mean(axis=0)]),
         y,

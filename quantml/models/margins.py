@@ -14,19 +14,21 @@ _TOLERANCE = 1e-11
 _MOST_STEPS = 300
 
 
-def minimise_hinge(design: np.ndarray, targets: np.ndarray | float, costs: np.ndarray) -> np.ndarray:
-    """The b that minimises |b[1:]|² / 2 + sum(costs * max(0, targets - design @ b))."""
+def minimise_hinge(
+    design: np.ndarray, targets: np.ndarray | float, costs: np.ndarray, penalty: float = 1.0
+) -> np.ndarray:
+    """The b that minimises penalty |b[1:]|² / 2 + sum(costs * max(0, targets - design @ b))."""
     counted = costs > 0
     design, targets, costs = design[counted], np.broadcast_to(targets, costs.shape)[counted], costs[counted]
-    estimates = np.zeros(design.shape[1])
+    estimates, ridge = np.zeros(design.shape[1]), np.append(0.0, np.full(design.shape[1] - 1, penalty))
     # A row is beyond its target by slacks[0] or short of it by slacks[1]. Their prices add up to its cost.
     slacks = np.maximum([-targets, targets], 0) + 1
     prices = np.array([costs, costs]) / 2
     for _ in range(_MOST_STEPS):
-        objective = estimates[1:] @ estimates[1:] / 2 + costs @ slacks[1]
+        objective = ridge @ estimates**2 / 2 + costs @ slacks[1]
         if np.vdot(slacks, prices) < _TOLERANCE * max(objective, 1e-3 * min(costs.mean(), 1)):
             break
-        change, slack_change, price_change = _step(design, estimates, slacks, prices)
+        change, slack_change, price_change = _step(design, ridge, estimates, slacks, prices)
         estimates, slacks, prices = estimates + change, slacks + slack_change, prices + price_change
     else:
         warnings.warn("The linear SVM did not converge. Lower C.", ConvergenceWarning, stacklevel=2)
@@ -37,10 +39,9 @@ def minimise_hinge(design: np.ndarray, targets: np.ndarray | float, costs: np.nd
 
 
 def _step(
-    design: np.ndarray, estimates: np.ndarray, slacks: np.ndarray, prices: np.ndarray
+    design: np.ndarray, ridge: np.ndarray, estimates: np.ndarray, slacks: np.ndarray, prices: np.ndarray
 ) -> tuple[np.ndarray, ...]:
     """A Newton step towards zero products of slack and price, corrected to keep them all alike."""
-    ridge = np.append(0.0, np.ones(len(estimates) - 1))
     weights = 1 / (slacks / prices).sum(axis=0)
     curvature = (design.T * weights) @ design
     curvature += np.diag(ridge + 1e-14 * curvature.diagonal())

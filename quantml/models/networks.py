@@ -1,6 +1,6 @@
 """Neural networks that stop early on the latest validation fold, then learn from every row."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin, clone, is_classifier
@@ -53,16 +53,22 @@ class _Networks(BaseEstimator):
         fewest = len(splits[-1][0] if splits else y)
         settings["batch_size"] = min(self.batch_size or int(np.clip(fewest // 50, 32, 10_000)), fewest)
         network = (MLPClassifier if classify else MLPRegressor)(**settings)
+        seeds = (self.random_state or SEED) + np.arange(self.n_networks)
         epochs = min(self.max_iter, _UNVALIDATED_EPOCHS)
         if splits:
-            epochs = best_epochs(clone(network), X, y, weights, splits[-1])
-        with stopping_on_purpose():
-            self.networks_ = [
-                clone(network).set_params(**for_epochs(epochs), random_state=seed).fit(X, y, weights)
-                for seed in (self.random_state or SEED) + np.arange(self.n_networks)
-            ]
+            epochs = self._best_epochs(clone(network), X, y, weights, splits[-1])
+        self.networks_ = self._trained(network.set_params(**for_epochs(epochs)), seeds, X, y, weights)
         self.n_iter_, self.best_params_ = epochs, {"max_iter": epochs}
         return self
+
+    _best_epochs = staticmethod(best_epochs)
+
+    def _trained(
+        self, network: BaseEstimator, seeds: np.ndarray, X: np.ndarray, y: np.ndarray, weights: np.ndarray
+    ) -> list[Any]:
+        """A fitted copy of the network for each seed."""
+        with stopping_on_purpose():
+            return [clone(network).set_params(random_state=seed).fit(X, y, weights) for seed in seeds]
 
     def _mean(self, method: str, X: Matrix) -> np.ndarray:
         check_is_fitted(self)

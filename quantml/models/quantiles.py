@@ -9,11 +9,10 @@ import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin, clone, is_regressor
 from sklearn.metrics import make_scorer, mean_pinball_loss
 from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import check_is_fitted, validate_data
 
 from quantml.errors import InputError
 from quantml.models.estimators import Matrix, Vector, children, grids, is_estimator, parts, settings_of
-from quantml.models.validation import row_weights
+from quantml.models.validation import forecast_array, row_weights, training_arrays
 
 _LOSS_SETTINGS = ("loss", "strategy", "objective", "loss_function")
 _XGBOOST_LOSS = "reg:quantileerror"
@@ -44,29 +43,32 @@ class LinearQuantile(RegressorMixin, BaseEstimator):
 
     def fit(self, X: Matrix, y: Vector, sample_weight: Vector | None = None) -> Self:
         """Fit on all rows."""
-        from scipy.optimize import linprog
-
         if not (0 < self.quantile < 1 and self.alpha >= 0):
             raise InputError(f"{self!r} needs a quantile between 0 and 1, and an alpha from 0 up.")
-        X, y = validate_data(self, X, y, y_numeric=True, dtype=np.float64)
+        X, y = training_arrays(self, X, y, y_numeric=True)
         weights, width = row_weights(sample_weight, len(y)), X.shape[1]
         # A penalty is one more row for each slope, with an outcome of zero and equal losses on both sides.
         design = np.block([[np.ones((len(y), 1)), X], [np.zeros((width, 1)), np.eye(width)]])
         penalty = np.full((width, 1), self.alpha * weights.sum())
         bounds = np.vstack([np.outer(weights, [self.quantile - 1, self.quantile]), penalty * [-1, 1]])
         scale = np.std(y) or 1.0  # the solver's tolerances are absolute
-        costs = np.append(-y / scale, np.zeros(width))
-        solved = linprog(costs, A_eq=design.T, b_eq=np.zeros(width + 1), bounds=bounds, method="highs-ipm")
-        if not solved.success:
-            raise InputError(f"The quantile regression has no solution: {solved.message} Scale the features.")
-        coefficients = -solved.eqlin.marginals * scale
+        coefficients = self._solve(design, np.append(y / scale, np.zeros(width)), bounds) * scale
         self.intercept_, self.coef_ = coefficients[0], coefficients[1:]
         return self
 
+    def _solve(self, design: np.ndarray, outcome: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+        """The coefficients with the least loss. A row's `bounds` are its loss's slopes below and above 0."""
+        from scipy.optimize import linprog
+
+        zeros = np.zeros(design.shape[1])
+        solved = linprog(-outcome, A_eq=design.T, b_eq=zeros, bounds=bounds, method="highs-ipm")
+        if not solved.success:
+            raise InputError(f"The quantile regression has no solution: {solved.message} Scale the features.")
+        return -solved.eqlin.marginals
+
     def predict(self, X: Matrix) -> np.ndarray:
         """One forecast per row."""
-        check_is_fitted(self)
-        return validate_data(self, X, reset=False) @ self.coef_ + self.intercept_
+        return forecast_array(self, X) @ self.coef_ + self.intercept_
 
 
 def has_quantile_loss(model: object) -> bool:

@@ -6,20 +6,22 @@ from typing import Self
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
-from sklearn.base import BaseEstimator, RegressorMixin, clone, is_classifier
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.base import BaseEstimator, RegressorMixin, clone
+from sklearn.utils.validation import check_is_fitted
 
 from quantml.errors import require_choice, require_count
 from quantml.models.estimators import Matrix, Vector
 from quantml.models.linear import MostLikely, encode_classes
-from quantml.models.subset_fits import LeastSquares, Logits, class_scores
+from quantml.models.subset_fits import LeastSquares, Logits, SubsetFits, class_scores
 from quantml.models.subsets import PATHS, Selection
-from quantml.models.validation import CV, align, folds, row_weights
+from quantml.models.validation import CV, align, folds, forecast_array, row_weights, training_arrays
 
 _CRITERIA = ("cp", "aic", "bic", "adjusted_r2", "deviance", "cv")
 
 
 class _Stepwise(BaseEstimator):
+    _fits: type[SubsetFits]
+
     def __init__(
         self,
         direction: str = "forward",
@@ -46,7 +48,7 @@ class _Stepwise(BaseEstimator):
             for before, after in pairwise(path)
             for column in sorted({*before.subset} ^ {*after.subset}, key=after.subset.__contains__)
         ]
-        self.support_ = np.isin(np.arange(len(names)), path[-1].subset)
+        self.support_ = np.array([column in path[-1].subset for column in range(len(names))])
         estimates = selection.fits.estimates(path[-1].subset)
         estimates = estimates if selection.classes else estimates[0]
         self.coef_ = estimates[..., 1:] / scale
@@ -103,14 +105,14 @@ class _Stepwise(BaseEstimator):
         require_choice("criterion", self.criterion, _CRITERIA)
         if self.max_features is not None:
             require_count("max_features", self.max_features)
-        classify = is_classifier(self)
-        values, y = validate_data(self, X, y, dtype=float, y_numeric=not classify)
+        classify = issubclass(self._fits, Logits)
+        values, y = training_arrays(self, X, y, y_numeric=not classify)
         if classify:
             self.classes_, y = encode_classes(y)
         weights = row_weights(sample_weight, len(y))
         varies = np.ptp(values, axis=0) > 1e-12 * np.abs(values).max(axis=0)
         centre, scale = values.mean(axis=0), np.where(varies, values.std(axis=0), np.inf)
-        fits = (Logits if classify else LeastSquares)((values - centre) / scale, y, weights / weights.mean())
+        fits = self._fits((values - centre) / scale, y, weights / weights.mean())
         splits = folds(self.cv, X, y, classify=classify) if with_folds else []
         splits = [(train, test) for train, test in splits if weights[train].any()]
         classes = len(self.classes_) if classify else 0
@@ -121,8 +123,7 @@ class _Stepwise(BaseEstimator):
         return list(getattr(self, "feature_names_in_", numbered))
 
     def _linear_score(self, X: Matrix) -> np.ndarray:
-        check_is_fitted(self)
-        return validate_data(self, X, reset=False) @ self.coef_.T + self.intercept_
+        return forecast_array(self, X) @ self.coef_.T + self.intercept_
 
 
 class StepwiseRegressor(RegressorMixin, _Stepwise):
@@ -156,6 +157,8 @@ class StepwiseRegressor(RegressorMixin, _Stepwise):
     ['a']
     """
 
+    _fits = LeastSquares
+
     def predict(self, X: Matrix) -> np.ndarray:
         """One forecast per row."""
         return self._linear_score(X)
@@ -177,6 +180,8 @@ class StepwiseClassifier(MostLikely, _Stepwise):
     >>> StepwiseClassifier().fit(X, X["a"] > 3).support_.tolist()
     [True, False]
     """
+
+    _fits = Logits
 
     def predict_proba(self, X: Matrix) -> np.ndarray:
         """Rows by classes."""

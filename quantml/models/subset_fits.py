@@ -6,6 +6,7 @@ of squared errors, or the deviance.
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import combinations
 
@@ -101,6 +102,16 @@ class LeastSquares(SubsetFits):
             swept[column, column] = -1 / pivot
         self._inside = wanted
         return swept
+
+    @cached_property
+    def least_loss(self) -> float:
+        """That of all features, less a margin for rounding, unless they are nearly collinear."""
+        kept = np.append(self.usable, True)
+        with suppress(np.linalg.LinAlgError):
+            left = np.linalg.cholesky(self._moments[kept][:, kept]).diagonal() ** 2
+            if (left > 1e-4 * self._moments.diagonal()[kept]).all():
+                return float(left[-1]) * (1 - 1e-6)
+        return 0.0
 
     def loss(self, subset: Subset) -> float:
         return max(float(self._at(subset)[-1, -1]), self._floor)
@@ -210,6 +221,8 @@ class Logits(SubsetFits):
 
     def estimates(self, subset: Subset) -> np.ndarray:
         self.loss(subset)
+        if subset and len(found := self._fitted[subset][1]) == 1:  # to the last digits, whatever the start
+            self._fit([subset], np.array([[-1, *subset]]) + 1, found)
         return self._fitted[subset][1]
 
     def test_loss(self, subset: Subset, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import BaseCrossValidator, KFold, StratifiedKFold, check_cv
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from quantml.clock.periods import to_dates, to_days
 from quantml.errors import InputError, UnknownNameError, require_count, suggest
@@ -121,6 +122,33 @@ def column_places(argument: str, wanted: str | Iterable[str], names: list[str], 
                 f"{argument}= names {name!r}, which is not a feature.{suggest(str(name), names)} {remedy}"
             )
     return [names.index(name) for name in wanted]
+
+
+def training_arrays(
+    estimator: BaseEstimator, X: Matrix, y: Vector, *, y_numeric: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """X as finite doubles, and y. scikit-learn's checks take as long as a small fit, so arrays skip them."""
+    if _is_clean(estimator, X) and type(y) is np.ndarray and y.shape == X.shape[:1] and _is_finite(y):
+        estimator.n_features_in_ = X.shape[1]
+        return X, y
+    return validate_data(estimator, X, y, dtype=float, y_numeric=y_numeric)
+
+
+def forecast_array(estimator: BaseEstimator, X: Matrix) -> np.ndarray:
+    """Finite rows with the columns that the estimator was fitted on."""
+    if _is_clean(estimator, X) and X.shape[1] == getattr(estimator, "n_features_in_", None):
+        return X
+    check_is_fitted(estimator)
+    return validate_data(estimator, X, reset=False)
+
+
+def _is_clean(estimator: BaseEstimator, X: Matrix) -> bool:
+    is_table = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size > 0
+    return is_table and not hasattr(estimator, "feature_names_in_") and _is_finite(X)
+
+
+def _is_finite(values: np.ndarray) -> bool:
+    return values.dtype.kind in "if" and bool(np.isfinite(values).all())
 
 
 def row_weights(sample_weight: Vector | None, rows: int) -> np.ndarray:

@@ -23,7 +23,7 @@ import pandas as pd
 from quantml.errors import StoreError
 from quantml.execution.usercode import fingerprint
 from quantml.facts.files import atomic
-from quantml.walkforward.fitting import Job, Record
+from quantml.walkforward.fitting import Job, Record, Task
 from quantml.walkforward.rows import slices
 
 SAVE_EVERY = 5.0  # seconds
@@ -32,7 +32,7 @@ _SUFFIX = ".refits.npz"
 
 
 class Checkpoints:
-    """The records of a job's finished fits, by their place in the plan, then those of its groundwork.
+    """The records of a job's finished fits, by their place in the plan, then those of its shared folds.
 
     As a context manager it loads what was saved, saves if the block is interrupted, and cleans up if it ends.
     """
@@ -64,7 +64,7 @@ class Checkpoints:
         else:
             self.save()
 
-    def add(self, span: range, records: list[Record]) -> None:
+    def add(self, span: Task, records: list[Record]) -> None:
         """Keep these records, and save those that are new every few seconds."""
         self.records.update(zip(span, records, strict=True))
         self._unsaved.extend(span)

@@ -1,7 +1,7 @@
 """One fit and its forecasts: the plain twin of every fast path."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -25,6 +25,8 @@ from quantml.walkforward.members import MissingValuesError, completed, filled, m
 from quantml.walkforward.plan import NO_FOLDS, SINGLE_CLASS, Plan
 from quantml.walkforward.rows import Positions, Rows
 from quantml.walkforward.window import Window
+
+Task = Sequence[int]  # the numbers of the records that one worker makes in a row
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,15 +129,15 @@ class Job:
         """Whether the model insists on classes 0, 1, 2 and so on, as XGBoost does."""
         return any(is_a(part, "XGBModel") for part in parts(self.model))
 
-    def groundwork(self, fits: set[int]) -> list[range]:
-        """The tasks whose records these fits build on. The plain loop has none."""
-        return []
+    def stages(self, spans: list[range], done: Container[int]) -> list[list[Task]]:
+        """The tasks that make these spans. Those of a stage build on the records of earlier stages."""
+        return [list(spans)]
 
     def building_on(self, records: dict[int, Record]) -> "Job":
-        """The job that makes the fits, given the records of its groundwork."""
+        """The job that makes the next stage, given the records so far."""
         return self
 
-    def _fits(self, span: range) -> Iterator[tuple[Fit, Fit]]:
+    def _fits(self, span: Task) -> Iterator[tuple[Fit, Fit]]:
         """Each fit of a span, with the fit whose choices it uses: the first that could be tuned."""
         model, tuned = self.model, None
         for k in span:
@@ -144,15 +146,15 @@ class Job:
             if tuned is None and fit.estimator is not None and k != span[-1]:
                 model, tuned = freeze_best_params(fit.estimator), fit
 
-    def records(self, span: range) -> list[Record]:
+    def records(self, span: Task) -> list[Record]:
         """Fit, forecast and summarise a tuned fit and those that keep its choices."""
         records, fits = [], self._fits(span)
         for k in span:
             unchecked = config_context(skip_parameter_validation=self._validated)
             with unchecked, warnings.catch_warnings(record=True) as caught:
                 record = self._record(k, *next(fits))
-            self._validated |= not record.flag
             record.warnings = {entry.category.__name__: str(entry.message) for entry in caught}
+            self._validated |= not record.flag and "FitFailedWarning" not in record.warnings
             records.append(record)
         return records
 

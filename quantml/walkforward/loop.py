@@ -209,23 +209,15 @@ def _records(
         todo = [span for span in spans if not all(k in finished.records for k in span)]
         if len(spans) >= MANY or cluster is not None or n_jobs not in (None, -1):
             job = replace(job, model=_one_job_each(job.model, searches=1 if cluster is None else -1))
-        searches = any(grids(part) for part in parts(job.model))
-        first = job.groundwork({k for span in todo for k in span})
-        first = [task for task in first if task.start not in finished.records]
-
-        def work(job: Job, tasks: list[range], total: int) -> None:
-            heavy = searches and type(job) is Job
-            results = parallel_map(
-                job.records, tasks, n_jobs=n_jobs, cluster=cluster, total=total, heavy=heavy
-            )
-            with closing(results):
-                for position, records in results:
-                    finished.add(tasks[position], records)
-                    advance(len(records))
-
-        with progress(sum(map(len, first + todo)), label) as advance:
-            work(job, first, len(spans))
-            work(job.building_on(finished.records), todo, len(spans))
+        heavy = type(job) is Job and any(grids(part) for part in parts(job.model))
+        mapped = partial(parallel_map, n_jobs=n_jobs, cluster=cluster, total=len(spans), heavy=heavy)
+        stages = job.stages(todo, finished.records)
+        with progress(sum(len(task) for tasks in stages for task in tasks), label) as advance:
+            for tasks in stages:
+                with closing(mapped(job.building_on(finished.records).records, tasks)) as results:
+                    for position, records in results:
+                        finished.add(tasks[position], records)
+                        advance(len(records))
     return {k: finished.records[k] for span in spans for k in span}
 
 

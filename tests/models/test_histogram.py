@@ -6,7 +6,7 @@ import pytest
 
 import quantml as qm
 from quantml.models import histogram, search
-from quantml.walkforward.fast import design, folds
+from quantml.walkforward.fast import design, sharing
 from quantml.walkforward.fast import search as engine
 from tests.walkforward.twins import compare, make_rows
 
@@ -58,7 +58,7 @@ def test_settings_that_histogram_trees_cannot_honour_keep_exact_ones(rows, setti
     ],
 )
 def test_the_engine_changes_trees_where_the_plain_loop_does(name, settings, monkeypatch):
-    for module in (search, design, folds, engine):
+    for module in (search, design, sharing, engine):
         monkeypatch.setattr(module, "MANY_ROWS", 102)
     model, days = qm.model(name, "regression", cv=2, **settings), np.array([11_500, 11_530])
     assert compare(model, make_rows(entities=2), days, 1e-12, by_engine=True) == 0

@@ -188,7 +188,7 @@ def test_an_interrupted_search_keeps_its_shared_folds(tmp_path, monkeypatch):
     rows, days, tasks, records = make_rows(), 11_200 + 30 * np.arange(8), [], SearchJob.records
 
     def interrupted(job, span):
-        tasks.append(span.start)
+        tasks.append(span[0])
         if tasks == [*tasks[:-3], 0, 1, 2]:
             raise KeyboardInterrupt
         return records(job, span)

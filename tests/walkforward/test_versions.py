@@ -17,7 +17,7 @@ from xgboost import XGBRegressor
 import quantml as qm
 from quantml.errors import InputError, LookAheadError
 from quantml.models import compat
-from quantml.walkforward.fast import paths
+from quantml.walkforward.fast import families
 from quantml.walkforward.fast.recognise import recognise
 
 TIGHT = {"solver": "newton-cholesky", "tol": 1e-12}
@@ -173,7 +173,7 @@ def test_a_changed_default_or_a_new_setting_takes_the_plain_loop(defaults):
 def test_trees_that_cannot_be_found_are_grown_apart(sample, monkeypatch):
     s = sample()
     search = ms.GridSearchCV(XGBRegressor(n_jobs=1, learning_rate=0.05), {"n_estimators": [1, 12]}, cv=2)
-    monkeypatch.setattr(paths, "TREE_ATTRIBUTES", {"renamed"})
+    monkeypatch.setattr(families, "TREE_ATTRIBUTES", {"renamed"})
     assert s.walk(search, s.X["a"], fast=True).folds["n_estimators"].item() == 12
 
 

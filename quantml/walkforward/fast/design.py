@@ -24,6 +24,7 @@ from quantml.walkforward.fast.recognise import (
     modelled,
 )
 from quantml.walkforward.fast.scores import Scoring, read_scoring
+from quantml.walkforward.fast.shortcuts import SHORTCUTS
 from quantml.walkforward.guard import needs_folds, needs_guard
 from quantml.walkforward.splitters import as_splitter
 
@@ -66,6 +67,20 @@ class Part:
     def is_guarded(self) -> bool:
         """Whether it may split its rows, and so needs their dates."""
         return any(map(needs_guard, parts(self.estimator)))
+
+    @cached_property
+    def is_hooked(self) -> bool:
+        """Whether it needs the guard's hooks. One of ours that alone splits its rows is just given folds."""
+        if not (self.is_guarded and self.reads_numbers_only and is_ours(self.estimator)):
+            return self.is_guarded
+        return any(needs_guard(part) for part in parts(self.estimator) if part is not self.estimator)
+
+    @cached_property
+    def quickest(self) -> BaseEstimator:
+        """The estimator, or its shortcut with the same settings."""
+        if self.kind in SHORTCUTS and self.is_modelled:
+            return SHORTCUTS[self.kind](**settings_of(self.estimator))
+        return self.estimator
 
     @cached_property
     def reads_numbers_only(self) -> bool:
@@ -113,6 +128,11 @@ class Branch:
             return False
         return any(last.kind == "LinearRegression" and last.is_modelled for last in self.branches[0].members)
 
+    @cached_property
+    def nests(self) -> bool:
+        """Whether any of its candidates is read from another's fit."""
+        return self.is_component_regression or len(self.members) > 1 or any(b.nests for b in self.branches)
+
 
 @dataclass(frozen=True, eq=False)
 class Design:
@@ -152,6 +172,16 @@ class Design:
             else:
                 branches.append(Branch(group, members[0], self.branches_of(group, depth + 1)))
         return tuple(branches)
+
+    @cached_property
+    def is_row_wise(self) -> bool:
+        """Whether each row's forecast is known not to depend on the other rows of its date."""
+        return all(part.is_row_wise for chain in self.chains for part in chain)
+
+    @cached_property
+    def fits_folds_as_windows(self) -> bool:
+        """Whether a candidate's fit on a fold is all that a refit on the same rows would make."""
+        return self.is_row_wise and self.names_are_traced and not any(each.nests for each in self.branches)
 
     @cached_property
     def weighs_scores(self) -> bool:

@@ -17,7 +17,7 @@ from sklearn.base import clone
 
 from quantml.clock.periods import Floats
 from quantml.walkforward.fast.recognise import Linear
-from quantml.walkforward.fast.samples import Entries, Samples, gathered
+from quantml.walkforward.fast.runs import Entries, SampleRuns, gathered
 from quantml.walkforward.plan import Plan
 from quantml.walkforward.rows import Positions, Rows, changes, slices
 
@@ -107,7 +107,7 @@ class Moments:
 class Totals:
     """Running totals of z'z at every start and stop of the samples' runs."""
 
-    def __init__(self, plan: Plan, features: Features, entries: Entries, samples: Samples) -> None:
+    def __init__(self, plan: Plan, features: Features, entries: Entries, samples: SampleRuns) -> None:
         self.plan, self.features, self.entries, self.samples = plan, features, entries, samples
         cuts = np.sort(samples.runs, axis=None)
         self.cuts = cuts[np.append(True, changes(cuts))]

@@ -47,6 +47,14 @@ _PATH = _DESCENT | {
     "eps": _number(1e-300, 0.999),
     "alphas": lambda value: _integer(1)(value) or _each(_POSITIVE)(value),
 }
+_NETWORKS = {
+    **dict.fromkeys(("max_iter", "n_iter_no_change", "n_networks"), _integer(1)),
+    "hidden_layer_sizes": lambda sizes: _integer(1)(sizes) or _each(_integer(1))(sizes),
+    "batch_size": lambda value: value is None or _integer(1)(value),
+    "alpha": _number(0),
+    "learning_rate_init": _POSITIVE,
+    "random_state": _integer(0),
+}
 # Each class, with the values that a setting may take besides the defaults that `compat` lists.
 _MODELLED: dict[str, Mapping[str, _Check]] = {
     "Interactions": dict.fromkeys(("columns", "by", "dummies"), _anything),
@@ -76,6 +84,15 @@ _MODELLED: dict[str, Mapping[str, _Check]] = {
     "ElasticNet": _DESCENT | {"alpha": _POSITIVE, "l1_ratio": _number(0, 1)},
     "LassoCV": _PATH,
     "ElasticNetCV": _PATH | {"l1_ratio": lambda value: _MIX(value) or _each(_MIX)(value)},
+    "HuberRegressor": {
+        "epsilon": _number(1),
+        "alpha": _number(0),
+        "tol": _number(0),
+        "max_iter": _integer(1),
+    },
+    "LinearQuantile": dict.fromkeys(("quantile", "alpha"), _anything),
+    "StepwiseClassifier": dict.fromkeys(("direction", "criterion", "max_features"), _anything),
+    **dict.fromkeys(("NeuralNetworkRegressor", "NeuralNetworkClassifier"), _NETWORKS),
     "LogisticRegression": {
         "C": lambda value: _POSITIVE(value) or same(value, inf),
         "alpha": _number(0),

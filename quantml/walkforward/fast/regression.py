@@ -17,7 +17,7 @@ from quantml.execution.progress import progress
 from quantml.walkforward.fast import solvers
 from quantml.walkforward.fast.moments import BLOCK, Features, Moments, Totals, blocks, concat_ranges
 from quantml.walkforward.fast.recognise import Linear
-from quantml.walkforward.fast.samples import Entries
+from quantml.walkforward.fast.runs import Entries
 from quantml.walkforward.fast.solution import Solution, best, scaler_divisor, tuners
 from quantml.walkforward.plan import Plan
 from quantml.walkforward.rows import Positions

@@ -56,7 +56,8 @@ class Sample:
     """The `rows` of a plan, as some step receives them in the plain loop.
 
     `X` is an array wherever it can be. It has `columns` if the plain loop would hold it as a frame. Rows to
-    forecast have no `y`. `scalings` holds the scale and mean that each target scaler so far took out of `y`.
+    forecast have no `y`. `scalings` holds the scale and mean that each target scaler so far took out of `y`,
+    and `naming` the fitted steps so far that changed the columns' names.
     """
 
     plan: Plan
@@ -67,28 +68,21 @@ class Sample:
     y: Any = None
     weights: Floats | None = None
     scalings: tuple[tuple[float, float], ...] = ()
+    naming: tuple[object, ...] = ()
     is_spare: bool = False  # only one estimator will read `X`, so it needs no copy
 
-    def holding(self, X: Any, columns: pd.Index | None) -> "Sample":
+    def holding(self, X: Any, columns: pd.Index | None, named_by: object = None) -> "Sample":
         """The same rows with other features."""
-        return Sample(
-            self.plan,
-            self.rows,
-            self.fitted_at,
-            X,
-            columns,
-            self.y,
-            self.weights,
-            self.scalings,
-            self.is_spare,
-        )
+        naming = self.naming if named_by is None else (*self.naming, named_by)
+        kept = self.y, self.weights, self.scalings, naming, self.is_spare
+        return Sample(self.plan, self.rows, self.fitted_at, X, columns, *kept)
 
-    def after(self, output: Any) -> "Sample":
-        """The same rows with the output of a library's step."""
+    def after(self, step: object, output: Any) -> "Sample":
+        """The same rows with the output of a library's fitted step."""
         is_frame = isinstance(output, pd.DataFrame)
         if is_frame and set(output.dtypes) == {np.dtype(float)} and output.index.equals(self.index):
-            return self.holding(output.to_numpy(), output.columns)
-        return self.holding(output, None)
+            return self.holding(output.to_numpy(), output.columns, step)
+        return self.holding(output, None, step)
 
     def take(self, places: Positions) -> "Sample":
         """Some of the rows, as a search hands them on."""

@@ -16,6 +16,7 @@ from quantml.models.ranking import rank_ic
 from quantml.models.validation import neg_brier
 from quantml.walkforward.fast.recognise import class_name
 from quantml.walkforward.fast.sample import Sample
+from quantml.walkforward.fast.solution import best
 
 Answers = Callable[[str], np.ndarray]  # a method's name gives its output, with candidates on the first axis
 _METHODS = ("predict", "predict_proba", "decision_function")
@@ -39,11 +40,19 @@ class Scoring:
             errors = answers("predict_proba") - (y[:, None] == np.unique(y))
             return -(errors**2).sum(axis=2) @ shares / 2
         if self.name == "accuracy":
-            return (answers("predict") == y) @ shares
+            return np.array([np.average(hits, weights=weights) for hits in answers("predict") == y])
         labels = pd.Series(y, test.index) if self.scorer is rank_ic else y
         given = {} if weights is None else {"sample_weight": weights}
         stand_ins = (_Answering(estimator, answers, number, np.unique(y)) for number in range(count))
         return np.array([self.scorer(stand_in, None, labels, **given) for stand_in in stand_ins], float)
+
+    def choice(self, scores: Floats) -> int | None:
+        """The best candidate by its mean over the folds, which are the rows. None unless all are finite."""
+        means = np.ascontiguousarray(scores.T).mean(axis=1)
+        if not np.isfinite(means).all():
+            return None
+        # Scores such as accuracy often tie but for the rounding of this mean, which then decides in a search.
+        return int(best(means) if self.name in (*ERRORS, "brier") else means.argmax())
 
 
 def _error_scores(name: str, errors: Floats, y: Floats, shares: Floats) -> Floats:

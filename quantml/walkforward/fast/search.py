@@ -1,18 +1,19 @@
 """The search engine: any pipeline and its grid or random search, on arrays that were checked once.
 
 1. Read the model as a `Design`. Its candidates form a tree, which branches where their settings differ.
-2. In an expanding window, the folds of many refits train on the very same rows. Find those, fit each once
-   and score it on every test block that follows it. This is a task of its own, before any refit.
-3. For a fold, walk the tree: each step is fitted once for all that lie behind it (`steps`), and candidates
-   that nest are read from one fit (`paths`). `folds` does that, and step 2's bookkeeping.
+2. Find the folds that several refits share (`sharing`). Each is fitted once, before those refits, and scored
+   on every test block that follows it.
+3. For a fold, walk the tree (`folds`): each step is fitted once for all that lie behind it (`steps`), and
+   candidates that nest are read from one fit (`families`).
 4. For a refit, choose by the mean score, fit the choice on the window in the same way, and forecast.
 
 Whatever fails, or has no finite score, is done again by the plain loop, which explains it.
 """
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -20,26 +21,27 @@ import numpy as np
 from sklearn import config_context
 from sklearn.pipeline import Pipeline
 
-from quantml.clock.periods import Floats
 from quantml.models.histogram import MANY_ROWS
 from quantml.models.inspection import per_feature
 from quantml.models.tuning import PlainValue, at_edge, best_params, freeze_best_params, plain_value
 from quantml.walkforward.fast.design import Design, Part, read
-from quantml.walkforward.fast.folds import Shared, fold_scores, mean_scores, shared_folds
-from quantml.walkforward.fast.paths import Family, fit_family
+from quantml.walkforward.fast.families import Family, fit_family
+from quantml.walkforward.fast.folds import fold_scores, window_scores
 from quantml.walkforward.fast.sample import PlainFitNeededError, Sample, Which, compact, positions
-from quantml.walkforward.fast.solution import best
+from quantml.walkforward.fast.sharing import Shared, Sharing, find_sharing
 from quantml.walkforward.fast.steps import prepare
-from quantml.walkforward.fitting import Job, Record, global_seed, wants_doubles
+from quantml.walkforward.fitting import Job, Record, Task, global_seed, wants_doubles
 from quantml.walkforward.plan import Plan
 
 
 @dataclass(eq=False)
 class SearchJob(Job):
-    """A job whose fits the engine makes. Its tasks before the refits are the folds that they share."""
+    """A job whose fits the engine makes.
 
-    fold_scores: Floats | None = None  # by fit and candidate; NaN unless shared folds gave them
-    fold_warnings: dict[int, dict[str, str]] = field(default_factory=dict)
+    A shared fold has a record too, whose `forecasts` are its scores by test block and candidate.
+    """
+
+    finished: dict[int, Record] = field(default_factory=dict)  # of the shared folds
 
     @cached_property
     def designs(self) -> dict[bool, Design | None]:
@@ -61,42 +63,32 @@ class SearchJob(Job):
         return wants_doubles(self.model)
 
     @cached_property
-    def _shared(self) -> list[Shared]:
-        plan, design = self.plan, self.design
-        if design is None or design.splitter is None or design.outer or plan.vintages is not None:
-            return []
-        return [] if plan.half_life is not None or plan.balance else shared_folds(plan, design)
+    def _sharing(self) -> Sharing:
+        return Sharing() if self.design is None else find_sharing(self.plan, self.design)
 
-    def groundwork(self, fits: set[int]) -> list[range]:
-        """The shared folds that these fits need, numbered on from the last fit."""
-        numbered = enumerate(self._shared, len(self.plan))
-        return [range(task, task + 1) for task, fold in numbered if any(k in fits for k, _ in fold.tests)]
+    def stages(self, spans: list[range], done: Container[int]) -> list[list[Task]]:
+        """The spans, each after the shared folds that it needs."""
+        return self._sharing.stages(spans, done)
 
     def building_on(self, records: dict[int, Record]) -> Job:
-        """The job with the mean scores that the shared folds gave."""
-        if self.design is None or not self._shared:
-            return self
-        width = len(self.design.chains)
-        totals, counts = np.zeros((len(self.plan), width)), np.zeros((len(self.plan), 1))
-        job = replace(self, fold_warnings={})
-        for task, fold in enumerate(self._shared, len(self.plan)):
-            record = records.get(task) or Record(np.full(len(fold.tests), np.nan))
-            for (k, _), scores in zip(fold.tests, record.forecasts, strict=True):
-                totals[k] += scores
-                counts[k] += 1
-                if record.warnings:
-                    job.fold_warnings.setdefault(k, {}).update(record.warnings)
-        job.fold_scores, job.designs = totals / np.where(counts, counts, np.nan), self.designs
+        """The job with the scores of the shared folds so far."""
+        job = copy(self)
+        job.finished = {number: records[number] for number in self._sharing.folds.keys() & records}
         return job
 
-    def records(self, span: range) -> list[Record]:
-        """The records of a tuned fit and those that keep its choices, or of one shared fold."""
-        if span.start >= len(self.plan):
-            return [self._shared_record(self._shared[span.start - len(self.plan)])]
-        design = self._design(span.start)
+    def records(self, span: Task) -> list[Record]:
+        """The records of a tuned fit and those that keep its choices, of a shared fold, or of both."""
+        if span[-1] not in self._sharing.folds:
+            return self._span_records(span)
+        *fits, number = span
+        record, made = self._shared_record(self._sharing.folds[number], *fits[:1])
+        return [*(self._span_records(fits, made) if fits else ()), record]
+
+    def _span_records(self, span: Task, made: Family | None = None) -> list[Record]:
+        design = self._design(span[0])
         if design is not None and all(self._design(k) is design for k in span):
             with suppress(Exception):
-                return list(self._refits(design, span))
+                return list(self._refits(design, span, made))
         return super().records(span)
 
     @contextmanager
@@ -121,40 +113,57 @@ class SearchJob(Job):
         labels = plan.labels(k)[compact(positions(rows) - plan.start[k])]
         return labels if plan.classes is None else self._encoded(labels)
 
-    def _shared_record(self, fold: Shared) -> Record:
+    def _shared_record(self, fold: Shared, owner: int | None = None) -> tuple[Record, Family | None]:
+        """The fold's scores, and if its rows are the window of the fit `owner`, what that fit would make."""
         plan, first = self.plan, fold.tests[0][0]
         with suppress(Exception):
             if (design := self._design(first)) is None:
                 raise PlainFitNeededError
+            served = [] if owner is None else [plan.served(owner)]
+            rows, places = _united(plan, [*(test for _, test in fold.tests), *served], design.is_row_wise)
+            outcomes = (
+                Sample(plan, test, 0, None, None, self._labels(plan, k, test)) for k, test in fold.tests
+            )
+            blocks = list(zip(places, outcomes, strict=False))
+            choice = None if owner is None else self._shared_choice(design, owner)
             with self._watched() as raised:
-                rows = np.unique(np.concatenate([positions(test) for _, test in fold.tests]))
-                blocks = []
-                for k, test in fold.tests:
-                    outcomes = Sample(plan, test, 0, None, None, self._labels(plan, k, test))
-                    blocks.append((compact(np.searchsorted(rows, positions(test))), outcomes))
-                train = self._sample(plan, first, fold.train)
-                tests = self._sample(plan, first, compact(rows), labelled=False)
-                scores = fold_scores(design, train, tests, blocks)
-            return Record(scores, warnings=raised)
-        return Record(np.full(len(fold.tests), np.nan))
+                samples = (
+                    self._sample(plan, first, fold.train),
+                    self._sample(plan, first, rows, labelled=False),
+                )
+                scores, kept = fold_scores(design, *samples, blocks, choice)
+            # A warning may be another candidate's, so the owner must find out for itself.
+            return Record(scores, warnings=raised), kept.at(places[-1]) if kept and not raised else None
+        return Record(np.full((len(fold.tests), 1), np.nan)), None
 
-    def _refits(self, design: Design, span: range) -> Iterator[Record]:
-        chain: list[Part] = []
+    def _shared_choice(self, design: Design, k: int) -> int | None:
+        """Fit k's best candidate, if shared folds gave all its scores."""
+        scores = [self.finished[number].forecasts[place] for number, place in self._sharing.needs.get(k, ())]
+        if design.scoring is None or {len(row) for row in scores} != {len(design.chains)}:
+            return None
+        return design.scoring.choice(np.array(scores))
+
+    def _refits(self, design: Design, span: Task, made: Family | None) -> Iterator[Record]:
+        choice, chain = self._shared_choice(design, span[0]), list[Part]()
         for k in span:
             with self._watched() as raised:
-                samples = self._window(k)
-                naming = _pass_through(design.outer, samples)
-                if not chain:
-                    choice = self._choose(design, k, samples[0])
-                    chain = design.chains[choice]
-                naming += _pass_through(chain[:-1], samples)
-                family = fit_family((chain[-1],), *samples, traced=design.names_are_traced)
-                record = self._summary(k, naming, family)
-            if k == span.start:
-                chosen, edges = _choices(design, choice, family)
+                family = None if chain else made
+                if family is None:
+                    samples = _pass_through(design.outer, self._window(k))
+                    choice = self._choose(design, k, samples[0]) if choice is None else choice
+                    *steps, last = chain or design.chains[choice]
+                    family = fit_family(
+                        (last,), *_pass_through(steps, samples), traced=design.names_are_traced
+                    )
+                record = self._summary(k, family)
+            if not chain:
+                assert choice is not None
+                chain, (chosen, edges) = design.chains[choice], _choices(design, choice, family)
                 if len(chosen) > len(design.tried[choice]) and len(span) > 1:  # the estimator chose, too
-                    chain = [*chain[:-1], Part(freeze_best_params(family.first), chain[-1].path)]
-            yield replace(record, chosen=chosen, edges=edges, warnings=self.fold_warnings.get(k, {}) | raised)
+                    chain = [*chain[:-1], _frozen(chain[-1], family)]
+            for number, _ in self._sharing.needs.get(k, ()):
+                raised = self.finished[number].warnings | raised
+            yield replace(record, chosen=chosen, edges=edges, warnings=raised)
 
     def _window(self, k: int) -> list[Sample]:
         """Fit k's training rows and the rows that it forecasts."""
@@ -172,17 +181,14 @@ class SearchJob(Job):
 
     def _choose(self, design: Design, k: int, window: Sample) -> int:
         """The candidate with the best mean score over fit k's folds."""
-        if design.splitter is None:
+        if design.scoring is None:
             return 0
-        scores = None if self.fold_scores is None else self.fold_scores[k]
-        if scores is None or np.isnan(scores).any():
-            folds = window.plan.inner_folds(0 if self.plan.vintages else k, design.splitter)
-            scores = mean_scores(design, window, folds)
-        if not np.isfinite(scores).all():
+        folds = window.plan.inner_folds(0 if self.plan.vintages else k, design.splitter)
+        if (choice := design.scoring.choice(window_scores(design, window, folds))) is None:
             raise PlainFitNeededError
-        return int(best(scores))
+        return choice
 
-    def _summary(self, k: int, naming: list[object], family: Family) -> Record:
+    def _summary(self, k: int, family: Family) -> Record:
         plan, own = self.plan, family.train.plan
         place, seen = (0 if plan.vintages else k), []
         if plan.classes is None:
@@ -199,7 +205,7 @@ class SearchJob(Job):
                 forecasts /= forecasts.sum(axis=1, keepdims=True)
         if not np.isfinite(forecasts).all():
             raise PlainFitNeededError
-        fitted = Pipeline([("", part) for part in (*naming, family.first)])
+        fitted = Pipeline([("", part) for part in (*family.train.naming, family.first)])
         tables = per_feature(fitted, own.rows.columns, seen)
         if "coefficients" in tables and family.train.scalings:
             unit = float(np.prod([scale for scale, _ in family.train.scalings]))
@@ -207,13 +213,26 @@ class SearchJob(Job):
         return Record(forecasts, tables=tables)
 
 
-def _pass_through(steps: list[Part], samples: list[Sample]) -> list[object]:
-    """Replace the two samples with what the steps make of them. Gives the fitted steps that change names."""
-    naming = []
+def _pass_through(steps: list[Part], samples: list[Sample]) -> list[Sample]:
+    """Replace the two samples with what the steps make of them, in place, so that no input stays alive."""
     for step in steps:
-        samples[0], samples[1], fitted = prepare(step, *samples)
-        naming += [] if fitted is None else [fitted]
-    return naming
+        samples[:] = prepare(step, *samples)
+    return samples
+
+
+def _united(plan: Plan, blocks: list[Which], is_row_wise: bool) -> tuple[Which, list[Which]]:
+    """The rows of all the blocks, and each block's places among them."""
+    own = [positions(block) for block in blocks]
+    rows, day = np.unique(np.concatenate(own)), plan.rows.day
+    # A model that may mix a date's rows must not meet one whose label was unknown to the block's fit.
+    if not is_row_wise and any(np.isin(day[rows], day[block]).sum() > len(block) for block in own):
+        raise PlainFitNeededError
+    return compact(rows), [compact(np.searchsorted(rows, block)) for block in own]
+
+
+def _frozen(part: Part, family: Family) -> Part:
+    """The part with what it chose for itself. A shortcut, like its parent, chooses anew in every fit."""
+    return Part(freeze_best_params(family.first), part.path) if part.quickest is part.estimator else part
 
 
 def _choices(design: Design, choice: int, family: Family) -> tuple[dict[str, PlainValue], list[str]]:

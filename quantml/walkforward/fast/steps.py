@@ -7,7 +7,7 @@ Any other step, and any case that is not clear-cut, is fitted by its library.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,8 @@ from quantml.walkforward.fast.sample import Moments, PlainFitNeededError, Sample
 from quantml.walkforward.fast.solution import scaler_divisor
 from quantml.walkforward.fast.solvers import MAX_GROWTH
 
+Prepared = tuple[Sample, Sample]  # the training rows and those to forecast, after a step
+
 
 @dataclass(frozen=True)
 class _Naming:
@@ -29,18 +31,10 @@ class _Naming:
     get_feature_names_out: Callable[[np.ndarray], Sequence[str]]
 
 
-class Prepared(NamedTuple):
-    """Both samples after a step. `fitted` names the step's outputs, or is None if they keep their names."""
-
-    train: Sample
-    test: Sample
-    fitted: Any = None
-
-
 def prepare(step: Part, train: Sample, test: Sample) -> Prepared:
     """Fit the step on `train`, and transform both."""
     if step.kind == "TransformedTargetRegressor":
-        return Prepared(_scaled_target(step.estimator.transformer, train), test)
+        return _scaled_target(step.estimator.transformer, train), test
     twin = _TWINS.get(step.kind) if step.is_modelled and output_of(step.estimator) != "polars" else None
     if twin and train.is_numeric and test.is_numeric and (prepared := twin(step, train, test)):
         return prepared
@@ -50,7 +44,7 @@ def prepare(step: Part, train: Sample, test: Sample) -> Prepared:
         output = (
             fitted.fit_transform(X, y) if hasattr(fitted, "fit_transform") else fitted.fit(X, y).transform(X)
         )
-        return Prepared(train.after(output), test.after(called(step, fitted.transform, test)), fitted)
+        return train.after(fitted, output), test.after(fitted, called(step, fitted.transform, test))
 
 
 def called(part: Part, method: Callable[[Any], Any], rows: Sample, *, bare: bool = False) -> Any:
@@ -90,8 +84,8 @@ def _both(
         columns = None
     if names is not None and columns is not None:
         columns = pd.Index(names(columns))
-    outputs = train.holding(apply(train.X), columns), test.holding(apply(test.X), columns)
-    return Prepared(*outputs, names and _Naming(names))
+    named_by = names and _Naming(names)
+    return train.holding(apply(train.X), columns, named_by), test.holding(apply(test.X), columns, named_by)
 
 
 def _spread(X: Floats) -> tuple[Floats, Floats]:

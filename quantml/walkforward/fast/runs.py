@@ -18,7 +18,7 @@ from quantml.walkforward.splitters import inner_folds
 
 
 @dataclass(frozen=True, eq=False)
-class Samples:
+class SampleRuns:
     """Sample s is made of the `runs[first[s]:first[s + 1]]`, each the start and stop of some entries.
 
     The samples are the windows of `fits`, then the training side of every fold, then the test sides. Fold f
@@ -72,12 +72,12 @@ class Entries:
         # A revised label is alone in its cohort, so it is always a first value.
         return rows, np.where(places == self.edges[cohort], self.first_value[cohort], labels.value[rows])
 
-    def samples(self, fits: Positions, tuned: Mask, splitter: DateSplitter | None) -> Samples:
+    def samples(self, fits: Positions, tuned: Mask, splitter: DateSplitter | None) -> SampleRuns:
         """The windows of these fits, and the folds of those that are tuned."""
         found = self._regular(fits, tuned, splitter) if self.plan.in_order else None
         return found or self._one_by_one(fits, tuned, splitter)
 
-    def _regular(self, fits: Positions, tuned: Mask, splitter: DateSplitter | None) -> Samples | None:
+    def _regular(self, fits: Positions, tuned: Mask, splitter: DateSplitter | None) -> SampleRuns | None:
         """All samples at once, where each is a single run and no fold falls short."""
         windows = np.searchsorted(
             self.first_row, np.column_stack([self.plan.start[fits], self.plan.stop[fits]])
@@ -99,7 +99,7 @@ class Entries:
             if (np.diff(folds) < 2).any():
                 return None
             runs, owner = np.concatenate([runs, folds]), np.repeat(np.flatnonzero(tuned), count)
-        return Samples(fits, owner, runs, np.arange(len(runs) + 1))
+        return SampleRuns(fits, owner, runs, np.arange(len(runs) + 1))
 
     @cached_property
     def _cells(self) -> tuple[Positions, ...]:
@@ -111,7 +111,7 @@ class Entries:
         starts = np.flatnonzero(np.append(True, changes(*keys)))
         return np.append(self.edges[starts], self.edges[-1]), *(key[starts] for key in keys)
 
-    def _one_by_one(self, fits: Positions, tuned: Mask, splitter: DateSplitter | None) -> Samples:
+    def _one_by_one(self, fits: Positions, tuned: Mask, splitter: DateSplitter | None) -> SampleRuns:
         plan, (edges, day, known_at, since, until) = self.plan, self._cells
         stand_ins = np.minimum(np.diff(edges), 2)  # all that a fold asks of a side is two rows
         windows, trains, tests, owner = [], [], [], []
@@ -128,7 +128,9 @@ class Entries:
                     tests.append(_runs(cells[test], edges))
                     owner.append(place)
         runs = windows + trains + tests
-        return Samples(fits, np.array(owner, np.intp), np.concatenate(runs), np.cumsum([0, *map(len, runs)]))
+        return SampleRuns(
+            fits, np.array(owner, np.intp), np.concatenate(runs), np.cumsum([0, *map(len, runs)])
+        )
 
 
 def _runs(cells: Positions, edges: Positions) -> Positions:
