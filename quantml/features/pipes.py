@@ -84,9 +84,10 @@ class Pipe(Node):
                 f"{type(result).__name__} that is not. Keep the index. To change frequency use .resample(), "
                 "and to reduce a panel .across()."
             )
-        frame = result.to_frame() if self.entities is None else result.reindex(columns=self.entities)
+        result = result if self.entities is None else result.reindex(columns=self.entities)
         try:
-            values = frame.reindex(index).to_numpy(dtype=np.float64, na_value=np.nan).T
+            result = result if result.index.equals(index) else result.reindex(index)
+            values = np.atleast_2d(result.to_numpy(dtype=np.float64, na_value=np.nan).T)
         except (TypeError, ValueError):
             raise InputError(
                 f"{self.text} returned values that are not numbers. Give numeric codes."
