@@ -26,11 +26,14 @@ def history():
 
 
 def arma(values):
-    return ARIMA(values, order=(1, 0, 1)).fit(cov_type="none").forecast(1)[0]
+    """Standardised, as ours is: where the optimiser stops depends on the units."""
+    mean, scale = values.mean(), values.std()
+    return mean + scale * ARIMA((values - mean) / scale, order=(1, 0, 1)).fit(cov_type="none").forecast(1)[0]
 
 
 def garch(values):
-    return arch_model(values).fit(disp="off").forecast().variance.iloc[-1, 0] ** 0.5
+    scale = values.std()
+    return scale * arch_model(values / scale).fit(disp="off").forecast().variance.iloc[-1, 0] ** 0.5
 
 
 def from_cold(forecast, values):
@@ -56,7 +59,7 @@ def cases():
                 ours=lambda model=model: data["own/series"].pipe(model).at(series.index[240:]),
                 peer_name=f"{name} from cold, timed on one vintage in {EVERY}",
                 peer=partial(from_cold, peer, series.to_numpy()),
-                agree=lambda ours, peer: np.testing.assert_allclose(ours[::EVERY], peer, atol=2e-3),
+                agree=lambda ours, peer: np.testing.assert_allclose(ours[::EVERY], peer, rtol=0, atol=1e-6),
                 target=5,
                 every=EVERY,
             )

@@ -84,8 +84,7 @@ class ARMA(_Forecast):
         require_choice("how", self.how, ("last", "sum", "mean"))
 
     def _forecast(self, values: np.ndarray) -> float:
-        from statsmodels.tsa.arima.model import ARIMA
-
+        from quantml.models.arma import mean_forecast
         from quantml.models.compat import quiet_numpy_deprecations
 
         centre, scale = np.nanmean(values), np.nanstd(values)
@@ -93,9 +92,8 @@ class ARMA(_Forecast):
         if np.nanmax(values) > np.nanmin(values):
             with quiet_numpy_deprecations():
                 # Notes on starting values and flat likelihoods are routine, and would come on every date.
-                warnings.filterwarnings("ignore", module="statsmodels|.*timeseries")
-                fit = ARIMA((values - centre) / scale, order=(self.p, 0, self.q)).fit(cov_type="none")
-                path += scale * fit.forecast(self.horizon)
+                warnings.filterwarnings("ignore", module="statsmodels|quantml.models.arma")
+                path += scale * mean_forecast((values - centre) / scale, self.p, self.q, self.horizon)
         return float({"last": path[-1], "sum": path.sum(), "mean": path.mean()}[self.how])
 
 
@@ -127,16 +125,13 @@ class GARCH(_Forecast):
         require_count("p", self.p)
 
     def _forecast(self, values: np.ndarray) -> float:
-        from arch import arch_model
+        from quantml.models.garch import variance_forecast
 
         values = values[~np.isnan(values)]
         if not np.ptp(values):
             return 0.0
         scale = values.std()
-        with warnings.catch_warnings():  # arch changes the filters.
-            fit = arch_model(values / scale, p=self.p, q=self.q, rescale=False).fit(
-                disp="off", show_warning=False
-            )
-        if fit.convergence_flag:
+        variances = variance_forecast(values / scale, self.p, self.q, self.horizon)
+        if variances is None:
             return float(scale)  # Parameters from a failed search can be wild; the sample deviation is not.
-        return float(scale * np.sqrt(fit.forecast(horizon=self.horizon).variance.iloc[-1].mean()))
+        return float(scale * np.sqrt(variances.mean()))

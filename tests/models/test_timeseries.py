@@ -1,8 +1,11 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
 from arch import arch_model
 from pytest import approx
+from statsmodels.tsa.arima.model import ARIMA
 
 import quantml as qm
 
@@ -39,6 +42,42 @@ def test_garch_agrees_with_arch_on_percentages():
         arch_model(np.array(returns)).fit(disp="off").forecast(horizon=3).variance.iloc[-1].mean() ** 0.5
     )
     assert qm.models.GARCH(horizon=3)(monthly(returns) / 100).iloc[-1] == approx(expected / 100, rel=1e-3)
+
+
+def by_statsmodels(values, p, q, horizon):
+    mean, scale = np.nanmean(values), np.nanstd(values)
+    with warnings.catch_warnings(action="ignore"):
+        fit = ARIMA((values - mean) / scale, order=(p, 0, q)).fit(cov_type="none")
+        return mean + scale * fit.forecast(horizon).sum() / horizon
+
+
+@pytest.mark.parametrize("gaps", [[], [1, 50, 51, 148]], ids=["whole", "gaps"])
+@pytest.mark.parametrize(("p", "q"), [(0, 0), (1, 1), (3, 0), (0, 2), (3, 1), (1, 3)])
+def test_arma_ends_where_statsmodels_does_without_its_filter(monkeypatch, persistent, p, q, gaps):
+    values = (persistent + 0.5 * persistent.shift()).to_numpy(copy=True)[1:151]
+    values[gaps] = np.nan
+    expected = by_statsmodels(values, p, q, 4)
+    monkeypatch.setattr(ARIMA, "loglike", None)
+    assert qm.models.ARMA(p, q, horizon=4, how="mean")(monthly(values)).iloc[-1] == approx(expected, abs=1e-4)
+
+
+def test_many_gaps_are_left_to_statsmodels(persistent):
+    values = np.where(np.arange(151) % 3 == 1, np.nan, persistent[:151])
+    assert qm.models.ARMA(2, 1)(monthly(values)).iloc[-1] == approx(by_statsmodels(values, 2, 1, 1))
+
+
+def test_a_series_with_a_unit_root_and_no_shocks_is_continued():
+    assert qm.models.ARMA(2, 1)(monthly(np.arange(51.0) % 2)).iloc[-1] == approx(1, abs=1e-2)
+
+
+@pytest.mark.parametrize(("p", "q"), [(1, 1), (2, 0), (1, 2), (2, 2)])
+@pytest.mark.parametrize("seed", range(3))
+def test_garch_ends_where_arch_does_even_on_a_flat_likelihood(seed, p, q):
+    values = np.random.default_rng(seed).standard_t(3, 150)
+    with warnings.catch_warnings():
+        fit = arch_model(values / values.std(), p=p, q=q).fit(disp="off")
+    expected = values.std() * fit.forecast(horizon=5).variance.iloc[-1].mean() ** 0.5
+    assert qm.models.GARCH(p, q, horizon=5)(monthly(values)).iloc[-1] == approx(expected, rel=1e-6)
 
 
 def test_short_constant_and_ended_histories(persistent):
