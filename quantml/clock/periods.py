@@ -118,7 +118,7 @@ def _stamps(index: pd.Index, what: str) -> pd.DatetimeIndex:
         return index if index.tz is None else index.tz_localize(None)
     codes, labels = index.factorize()
     if isinstance(labels, pd.PeriodIndex) and not labels.freqstr.endswith(("h", "min", "s")):
-        parsed = labels.to_timestamp(how="end").normalize()
+        parsed = pd.DatetimeIndex(labels.asfreq("D", how="end").asi8.view("M8[D]"))
     else:
         parsed = pd.DatetimeIndex([_stamp(value, what) for value in labels])
     return parsed.take(codes, allow_fill=True, fill_value=pd.NaT)
@@ -153,7 +153,7 @@ def _refuse_intraday(stamps: pd.DatetimeIndex, what: str) -> None:
 
 def to_day(when: Any, what: str = "date") -> int:
     """One date as a day. A year, quarter or month stands for its last day."""
-    stamp = _stamp(when, what) if isinstance(when, str) else when
+    stamp = _stamp(when, what) if isinstance(when, str | pd.Period) else when
     if isinstance(stamp, pd.Timestamp) and FIRST_DAY <= (day := stamp.toordinal() - _EPOCH) <= LAST_DAY:
         return day
     return int(to_days([when], what)[0])

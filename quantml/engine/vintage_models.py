@@ -123,7 +123,7 @@ class _FitDayReader(VintageReader):
 def _after(series: pd.Series, since: int, freq: str | None) -> pd.Series:
     """The periods that end after `since`, with every one from the first to the last unless they are days."""
     series = series if since == -NEVER else series[periods.to_days(series.index) > since]
-    if freq == "D" or series.empty:
+    if freq == "D" or series.empty or np.ptp(series.index.asi8) < len(series):
         return series
     return series.reindex(pd.period_range(series.index[0], series.index[-1], name="period"))
 

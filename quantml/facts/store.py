@@ -13,8 +13,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
-from filelock import FileLock
-
 from quantml.clock import periods
 from quantml.errors import InputError, StoreError, UnknownNameError, suggest
 from quantml.facts import gaps, levels, parquet, splicing
@@ -182,6 +180,8 @@ class Store:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
+        from filelock import FileLock  # slow to import, and only writers need it
+
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock = FileLock(self.path / ".lock").acquire()

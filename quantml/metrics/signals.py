@@ -7,6 +7,7 @@ A date is thin if it holds at most a tenth of the largest number of entities in 
 no cross-section: it is left out, and counted in the result's ``attrs["thin_dates"]``.
 """
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
@@ -14,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from quantml.clock.calendar import LONGEST_CLOSURE
-from quantml.clock.periods import Days, Floats
+from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError, require_count
 from quantml.inputs.labels import (
     date_codes,
@@ -94,7 +95,7 @@ class _CrossSections:
     def __iter__(self) -> Iterator[tuple[int, Floats, Floats]]:
         """Yield each date's number, signals and returns, and mark in `is_thin` the dates passed over."""
         dates, counts = np.arange(len(self.dates)), np.zeros(len(self.dates), dtype=int)
-        for block, scores, gains in self.blocks(dates, dates):
+        for block, scores, gains in self._blocks(dates):
             has_score = ~np.isnan(scores)
             pairs = zip(has_score & ~np.isnan(gains), has_score, strict=True)
             counts[block] = [np.count_nonzero(both) or np.count_nonzero(own) for both, own in pairs]
@@ -103,12 +104,12 @@ class _CrossSections:
             for row in np.flatnonzero(~self.is_thin[block]):
                 yield block.start + row, scores[row], gains[row]
 
-    def blocks(self, dates: Days, later: Days) -> Iterator[tuple[slice, Floats, Floats]]:
-        """Yield the signals on `dates` and the returns on `later`, a block of them at a time."""
+    def _blocks(self, dates: Days) -> Iterator[tuple[slice, Floats, Floats]]:
+        """Yield the signals and the returns on `dates`, a block of them at a time."""
         width = len(self._returns.entities)
         is_alike = np.array_equal(self._columns, np.arange(width))
         for block in slices(len(dates), max(2 * BLOCK // max(width, len(self._columns), 1), 1)):
-            gains = self._returns.read(self._rows[later[block]])
+            gains = self._returns.read(self._rows[dates[block]])
             if not is_alike:
                 gains = np.column_stack([gains, np.full(len(gains), np.nan)]).take(self._columns, axis=1)
             yield block, self._signal.read(dates[block]), gains
@@ -213,14 +214,40 @@ def ic_decay(
     """
     if not isinstance(lags, Iterable):
         raise InputError(f"lags must list the lags, as in range(12), not be {lags!r}.")
-    sections, rows = _CrossSections(signal, returns), {}
-    dates = np.array([date for date, _, _ in sections], dtype=int)
+    sections, ics = _CrossSections(signal, returns), dict[int, list[float]]()
     for lag in lags:
         require_count("Each lag", lag, least=0)
-        blocks = sections.blocks(dates[: len(dates[lag:])], dates[lag:])
-        ics = [ic for _, scores, gains in blocks for ic in map(_ic, scores, gains)]
-        rows[lag] = _summary(np.array(ics), horizon)
-    return sections.noted(pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="lag")), visibly=True)
+        ics[lag] = []
+    recent = deque[_Order](maxlen=int(min(max(ics, default=0), len(sections.dates))) + 1)
+    for _, score, gain in sections:
+        recent.appendleft(_Order(score))
+        later = _Order(gain)
+        for lag, found in ics.items():
+            if lag < len(recent):
+                both = recent[lag].is_present & later.is_present
+                found.append(correlation(recent[lag].ranks(both), later.ranks(both)))
+    rows = [_summary(np.array(found), horizon) for found in ics.values()]
+    return sections.noted(pd.DataFrame(rows, pd.Index(list(ics), name="lag")), visibly=True)
+
+
+class _Order:
+    """One date's values, sorted once for all the lags, each of which ranks other entities."""
+
+    def __init__(self, values: Floats) -> None:
+        self.is_present = ~np.isnan(values)
+        present = self.is_present.nonzero()[0]
+        order, self._edges = sort_with_ties(values[present])
+        self._order = present[order]
+
+    def ranks(self, among: Mask) -> Floats:
+        """Each entity's `centred_ranks` among some of those present; zero for the others."""
+        kept, below = among.take(self._order), np.zeros(len(self._order) + 1, np.intp)
+        kept.cumsum(out=below[1:])
+        has_ties = len(self._edges) < len(below)
+        below = below[self._edges] if has_ties else below
+        levels, ranks = below[1:] + below[:-1] - below[-1], np.zeros(len(among))
+        ranks[self._order] = kept * (levels.repeat(np.diff(self._edges)) if has_ties else levels)
+        return ranks
 
 
 def _sorted(score: Floats, quantiles: int) -> tuple[Days, Days, Days] | None:

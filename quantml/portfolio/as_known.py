@@ -81,5 +81,5 @@ def _changes(plan: Plan) -> dict[int, list[_Change]]:
 
 def _copy(simulator: Simulator) -> Simulator:
     """A copy of its state. The plan is shared, and so are the totals, which nobody reads."""
-    shared = simulator.plan, simulator.path, simulator.decisions
+    shared = simulator.plan, simulator.returns, simulator.path, simulator.decisions
     return deepcopy(simulator, {id(part): part for part in shared})

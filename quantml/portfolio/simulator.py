@@ -34,6 +34,7 @@ from quantml.portfolio.stops import Trail
 
 Detail = Literal["weights", "trades", "contributions"]
 _DUST = 1e-12  # a share of wealth that is only rounding error
+_READ_AHEAD = 32  # closes
 _CLOSURE, _HALT, _STOP = Break.CLOSURE.value, Break.HALT.value, Break.STOP.value
 _any, _sum = (
     np.count_nonzero,
@@ -45,12 +46,26 @@ _STORE_AGAIN = (
 )
 
 
+class _Rows:
+    """The rows of a matrix. One that is stored by column is far quicker to read a few rows at a time."""
+
+    def __init__(self, matrix: Floats) -> None:
+        self.matrix, self.first = matrix, 0
+        self.block = matrix if matrix.flags.c_contiguous else matrix[:0]
+
+    def __getitem__(self, row: int) -> Floats:
+        if not self.first <= row < self.first + len(self.block):
+            self.first = max(row - 1, 0)
+            self.block = np.ascontiguousarray(self.matrix[self.first : row + _READ_AHEAD].copy("K"))
+        return self.block[row - self.first]
+
+
 class Simulator:
     """Runs a plan, and keeps its totals in `path`."""
 
     def __init__(self, plan: Plan) -> None:
         periods, assets = plan.returns.shape
-        self.plan = plan
+        self.plan, self.returns = plan, _Rows(plan.returns)
         due = plan.fills + (plan.overnight is not None)
         self.decisions = {close: decision for decision, close in enumerate(due.tolist())}
         self.path = Path.empty(periods)
@@ -105,7 +120,7 @@ class Simulator:
         if plan.stop is not None and close in self.decisions:
             self.trail = Trail(plan.stop, len(self.held))
         if self.trail is not None and (at_opens or close not in self.decisions):
-            moves = plan.returns[close - 1]
+            moves = self.returns[close - 1]
             if night is not None:  # a price counts from its fill
                 moves = np.where(is_new, (1 + moves) / (1 + night) - 1, moves)
             self._note(close, "stopped", self.trail.advance(moves, earning) & (self.held != 0))
@@ -168,7 +183,7 @@ class Simulator:
     def _booked_returns(self, close: int) -> tuple[Floats, Mask]:
         """The returns up to this close with gaps settled by the rule, and the positions that end here."""
         plan, invested = self.plan, self.held != 0
-        returns = np.ascontiguousarray(plan.returns[close - 1])
+        returns = self.returns[close - 1]
         was_unpriced, self.unpriced = self.unpriced, np.isnan(returns)
         gaps = self.unpriced & invested
         leaving = invested & self.delisted & ~gaps
@@ -272,7 +287,7 @@ class Simulator:
         if close == len(plan.returns):
             unpriced = self.unpriced
         else:  # A return that starts from this close shows that it had a price, as on a listing day.
-            unpriced = self.unpriced & np.isnan(plan.returns[close])
+            unpriced = self.unpriced & np.isnan(self.returns[close])
             if plan.missing == "raise" and _any(bought := unpriced & orders & ~blocked & (self.target != 0)):
                 raise self._missing(close + 1, bought, "has a weight but is not trading: it has no return")
         if plan.volume is not None:

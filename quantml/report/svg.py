@@ -29,7 +29,7 @@ _SETTINGS: dict[Any, Any] = {
     "ytick.color": "#444444",
     "path.simplify_threshold": 0.3,
 }
-_NUMBERS = re.compile(r"(\.\d)\d+")
+_NUMBERS = re.compile(r"(?<=\.\d)\d+")
 _TAG = re.compile(r"<[^>]+>")
 _PATH = re.compile(r' d="[^"]+"')
 
@@ -115,7 +115,7 @@ def _tidy(markup: str) -> str:
     """Without the XML prologue, the ids that would repeat in a page, and digits that no screen shows."""
 
     def tidy(tag: re.Match[str]) -> str:
-        text = _PATH.sub(lambda path: " ".join(["", *_NUMBERS.sub(r"\1", path[0]).split()]), tag[0])
+        text = _PATH.sub(lambda path: " ".join(["", *_NUMBERS.sub("", path[0]).split()]), tag[0])
         return re.sub(r'^<g id="[^"]*"', "<g", text)
 
     return re.sub(r">\s+<", "><", _TAG.sub(tidy, markup[markup.index("<svg") :]))

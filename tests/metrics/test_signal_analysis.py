@@ -110,3 +110,15 @@ def test_the_callers_frames_are_left_alone(market):
 def test_bad_panels_are_refused_with_the_cause(market, call, message):
     with pytest.raises(InputError, match=message):
         call(*market)
+
+
+def test_decay_ranks_each_pair_of_dates_among_the_entities_that_both_have():
+    rng, dates = np.random.default_rng(0), pd.date_range("2020-01-31", periods=12, freq="ME")
+    signal, returns = (pd.DataFrame(rng.normal(size=(12, 30)), dates) for _ in range(2))
+    signal, returns = (side.mask(rng.random(side.shape) < 0.2) for side in (signal.round(1), returns))
+    decay = m.ic_decay(signal, returns, [3, 0, 1])
+    for lag in (3, 0, 1):
+        ics = signal.iloc[: 12 - lag].corrwith(
+            returns.shift(-lag).iloc[: 12 - lag], axis=1, method="spearman"
+        )
+        assert decay.loc[lag, ["mean", "n"]].tolist() == pytest.approx([ics.mean(), 12 - lag])

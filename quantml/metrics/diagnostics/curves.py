@@ -187,9 +187,11 @@ def coefficient_path(
     search = catalogue.model(name, task)
     [(path, grid)] = search.param_grid.items()
     values = list(np.geomspace(grid[0], grid[-1], 40) if values is None else values)
-    rows = []
+    pipeline, rows = search.estimator, []
+    prepared = pipeline.fit(X, y)[:-1].transform(X)
     for value in values:
-        table = coefficients(search.estimator.set_params(**{path: value}).fit(X, y), standardized=True)
+        pipeline.set_params(**{path: value})[-1].fit(prepared, y)
+        table = coefficients(pipeline, standardized=True)
         slopes = table.drop(INTERCEPT).set_axis(X.columns)
         rows.append(slopes.iloc[:, 0] if slopes.shape[1] == 1 else slopes.unstack())
     return pd.DataFrame(rows, pd.Index(values, name=path.rpartition("__")[2]))
