@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from quantml.execution.syntax import nested_code
-from quantml.execution.usercode import Hasher, imports_in, is_own, is_users, names_in
+from quantml.execution.usercode import StateHasher, imports_in, is_own, is_users, names_in
 
 _LIBRARIES = re.compile(
     "numpy|pandas|scipy|sklearn|statsmodels|arch|xgboost|lightgbm|catboost|bottleneck|quantml|builtins|abc|"
@@ -27,7 +27,7 @@ _WAYS_OUT = re.compile(
     r"_?random|default_rng|rvs|qmc|simulate|now|utcnow|today|"  # chance and the clock
     r"open|input|print|io|os|sys|Data|datasets|(read|load|fetch|save)(_\w+|txt|z)?|genfromtxt|from(file|regex)|"
     r"tofile|to_(csv|excel|json|parquet|pickle|sql)|\w*memmap|ExcelFile|HDFStore|Booster|DMatrix|Dataset|Pool|"
-    r"eval|exec|query|getattr|globals|vars|id|__(import|globals|dict|builtins)__"  # hidden names
+    r"eval|exec|query|getattr|get_option|globals|vars|id|__(import|globals|dict|builtins)__"  # hidden names
 )
 _BLOCK = 1 << 20  # cells that are copied at a time
 
@@ -36,7 +36,7 @@ class UnsureError(Exception):
     """The value may depend on something that a key cannot hold."""
 
 
-class ContentHasher(Hasher):
+class ContentHasher(StateHasher):
     """Raises `UnsureError` for what may behave differently next time. `has_user_code` if it met any."""
 
     def __init__(self) -> None:
@@ -47,7 +47,9 @@ class ContentHasher(Hasher):
         if isinstance(value, ModuleType):
             return self._module(value)
         if isinstance(value, np.ndarray | pd.Index | pd.Series | pd.DataFrame):
-            return self._table(value)
+            return super()._describe(value)
+        if hasattr(type(value), "cache_info") and is_own(value):  # what it remembers cannot be read
+            raise UnsureError(value.__name__)
         if callable(value) and not isinstance(value, type | FunctionType):  # compiled, perhaps
             _require_closed([str(getattr(value, "__name__", ""))])
             _require_module(getattr(value, "__module__", None) or type(value).__module__)

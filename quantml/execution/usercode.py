@@ -28,6 +28,7 @@ from quantml.execution.syntax import nested_code, syntax
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _NUMPY_SCALARS = (np.number, np.bool_, np.str_)
+_TABLES = (pd.Series, pd.DataFrame)
 _to_json = json.JSONEncoder(sort_keys=True).encode
 
 
@@ -131,7 +132,7 @@ def _operands(code: CodeType, *operations: str) -> list[str]:
 
 def fingerprint(value: Any) -> str:
     """A digest of a value, with the code, constants and globals of the user's functions and classes in it."""
-    return _sha(Hasher()(value).encode())
+    return _sha(StateHasher()(value).encode())
 
 
 class Hasher:
@@ -264,6 +265,39 @@ class Hasher:
         return [
             self(list(part) if isinstance(part, Iterator) else part) for part in parts if part is not None
         ]
+
+
+class StateHasher(Hasher):
+    """For finding finished work again. It also tells apart what the hashes in run records do not.
+
+    That is the attributes of the user's objects that are no field or that pickle drops, the `attrs` of
+    pandas objects, and the methods and accessors that have been added to pandas.
+    """
+
+    def _describe(self, value: Any) -> Any:
+        described = super()._describe(value)
+        if isinstance(value, FunctionType):
+            more = _added_to_pandas(value)
+        elif isinstance(value, type):
+            more = {}
+        else:
+            more = getattr(value, "__dict__", {}) if is_own(type(value)) else {}
+            more = more | {"attrs": value.attrs} if isinstance(value, _TABLES) and value.attrs else more
+        return (described, self._each(more)) if more else described
+
+
+def _added_to_pandas(function: FunctionType) -> dict[str, Any]:
+    """What a function of the user's may call on a pandas object, and pandas did not put there."""
+    if not is_users(function.__globals__.get("__name__")):
+        return {}
+    names, found = set(names_in(function.__code__)), {}
+    for owner in (*_TABLES, pd.Index):
+        for name in names & vars(owner).keys():
+            member = getattr(owner, name, None)
+            member = member.fget if isinstance(member, property) else member
+            if callable(member) and not str(getattr(member, "__module__", "pandas")).startswith("pandas"):
+                found[f"{owner.__name__}.{name}"] = member
+    return found
 
 
 def _sha(content: Any) -> str:

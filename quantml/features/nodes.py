@@ -17,7 +17,7 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.clock.periods import NEVER, Days, Floats
 from quantml.errors import InputError, LookAheadError
-from quantml.execution.usercode import Hasher
+from quantml.execution.usercode import StateHasher
 from quantml.facts.quotes import Quotes
 from quantml.facts.table import Facts, union_entities
 from quantml.facts.timeline import Timeline, backdate, first_vintage
@@ -283,7 +283,7 @@ class Source(Leaf):
         return self.name if self.lag is None else f"{self.name}.assume_lag('{self.lag}D')"
 
 
-class _Hasher(Hasher):
+class _Hasher(StateHasher):
     """Takes tables and expressions by the fingerprints that they already hold.
 
     It also tells apart what a run's identity need not: the names and types of a pandas object's parts.

@@ -1,9 +1,11 @@
 """Work is reused while nothing changes, and never across a change of data or code."""
 
+import functools
 import sys
 import warnings
 from collections import Counter
 from contextlib import suppress
+from dataclasses import InitVar, dataclass
 from types import ModuleType
 
 import numpy as np
@@ -167,6 +169,45 @@ def test_a_changed_global_is_computed_anew(data, monkeypatch, settings):
     before = forecasts(study(data, **settings))
     monkeypatch.setitem(globals(), "SCALE", 2.0)
     assert_changes(before, lambda: study(data, **settings))
+
+
+@dataclass
+class Power:
+    given: InitVar[int]
+
+    def __post_init__(self, given):
+        self.power = given
+
+    def __call__(self, past):
+        return past**self.power
+
+
+def test_an_attribute_that_is_no_field_counts(data):
+    def powered(n):
+        return study(data, feature=lambda x: x.pipe(Power(n), causal=True))
+
+    assert_changes(forecasts(powered(2)), lambda: powered(3))
+    square, cube = (data["x"].pipe(Power(n), causal=True) for n in (2, 3))
+    np.testing.assert_allclose((cube / square).as_of(), data["x"].as_of())
+
+
+def test_attrs_a_method_added_to_pandas_and_a_cleared_cache_count(data, monkeypatch):
+    table, powers = pd.Series([1.0]), [2]
+    table.attrs["power"] = 2
+    remembered = functools.cache(lambda: powers[0])
+    remembered()
+    powers[0] = 3
+    monkeypatch.setattr(pd.Series, "raised", lambda past: past**2, raising=False)
+    changes = {
+        lambda past: past ** table.attrs["power"]: lambda: table.attrs.update(power=3),
+        lambda past: past.raised(): lambda: monkeypatch.setattr(pd.Series, "raised", lambda past: past**3),
+        lambda past: past ** remembered(): remembered.cache_clear,
+    }
+    for function, change in changes.items():
+        make = functools.partial(study, data, feature=lambda x, own=function: x.pipe(own, causal=True))
+        before = forecasts(make())
+        change()
+        assert_changes(before, make)
 
 
 def test_a_changed_closure_is_computed_anew(data):
