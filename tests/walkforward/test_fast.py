@@ -179,6 +179,13 @@ def test_descent_in_step_stops_where_the_library_does(monkeypatch):
     np.testing.assert_allclose(found[0], found[2], atol=1e-10)
 
 
+def test_the_ready_net_on_copies_spreads_and_short_folds_equals_the_plain_loop():
+    rows = make_rows(width=24)
+    rows.X[:, 1], rows.X[:, 4] = rows.X[:, 0], rows.X[:, 2] - rows.X[:, 3]
+    model = qm.model("elastic_net", "regression", alpha=[1e-4, 0.1], l1_ratio=[1.0, 0.3], cv=3)
+    assert compare(model, rows, FIT_DAYS[:3]) == 0
+
+
 def test_a_descent_that_does_not_converge_warns_once():
     rows = make_rows()
     with warnings.catch_warnings(record=True, action="always") as caught:
