@@ -5,13 +5,14 @@ The recursion, bounds, constraints and forecast are arch's. The search starts, d
 """
 
 import warnings
+from functools import lru_cache
 from itertools import product
 from typing import Any
 
 import numpy as np
 from arch.univariate import GARCH
 from arch.univariate.recursions import garch_recursion
-from scipy.optimize import minimize
+from scipy.optimize import fmin_slsqp
 
 from quantml.clock.periods import Floats
 
@@ -25,46 +26,56 @@ def variance_forecast(values: Floats, p: int, q: int, horizon: int) -> Floats | 
     problem = _Problem(values, p, q)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Values in x were outside bounds", RuntimeWarning)
-        found = minimize(
+        point, _, _, failed, _ = fmin_slsqp(
             problem.loss,
             problem.start(),
-            method="SLSQP",
-            jac=problem.gradient,
+            fprime=problem.gradient,
+            f_ieqcons=problem.slack,
+            fprime_ieqcons=problem.slack_gradient,
             bounds=problem.bounds,
-            constraints={"type": "ineq", "fun": problem.slack, "jac": problem.slack_gradient},
+            iprint=0,
+            full_output=True,
         )
-    if found.status:
+    if failed:
         return None
-    process, residuals = problem.process, values - found.x[0]
+    process, residuals = problem.process, values - point[0]
     ahead = process.forecast(
-        found.x[1:], residuals, process.backcast(residuals), problem.limits, horizon=horizon
+        point[1:], residuals, process.backcast(residuals), problem.limits, horizon=horizon
     )
-    return ahead.forecasts[-1]
+    return np.asarray(ahead.forecasts)[-1]
+
+
+@lru_cache
+def _of_order(p: int, q: int) -> tuple[GARCH, Floats, Floats, Floats]:
+    """The process, its constraints' loadings and floors, and its starting points for a variance of 1."""
+    process = GARCH(p=p, q=q)
+    loadings, floors = process.constraints()
+    starts = [
+        [0, 1 - total, *[alpha / p] * p, *[(total - alpha) / max(q, 1)] * q] for alpha, total in _STARTS
+    ]
+    return process, np.hstack([np.zeros((len(floors), 1)), loadings]), floors, np.array(starts)
 
 
 class _Problem:
     """What arch hands to the optimiser. A point is [mean, omega, alphas, betas]."""
 
     def __init__(self, values: Floats, p: int, q: int) -> None:
-        self.values, self.process = values, GARCH(p=p, q=q)
+        self.values = values
+        self.process, self.loadings, self.floors, self._starts = _of_order(p, q)
         self.mean = np.linalg.pinv(np.ones((len(values), 1))).dot(values)[0]  # arch's, to the last digit
         self.residuals = values - self.mean
         self.limits = self.process.variance_bounds(self.residuals)
-        self.settings = p, 0, q, len(values), self.process.backcast(self.residuals), self.limits
+        self.settings = p, 0, q, len(values), float(self.process.backcast(self.residuals)), self.limits
         self.bounds = [(-np.inf, np.inf), *self.process.bounds(self.residuals)]
         self.upper, self.diagonal = np.array(self.bounds)[:, 1], np.eye(len(self.bounds), dtype=bool)
-        loadings, self.floors = self.process.constraints()
-        self.loadings = np.hstack([np.zeros((len(loadings), 1)), loadings])
         self._latest, self._moved = (b"", 0.0), (b"", np.empty(0), np.empty(0))
 
     def start(self) -> Floats:
         """The likeliest point of arch's grid."""
-        p, q, variance = self.process.p, self.process.q, np.mean(self.residuals**2)
-        grid = [
-            [self.mean, (1 - total) * variance, *[alpha / p] * p, *[(total - alpha) / max(q, 1)] * q]
-            for alpha, total in _STARTS
-        ]
-        return np.array(grid[self._losses(np.array(grid)).argmin()])
+        grid = self._starts.copy()
+        grid[:, 0] = self.mean
+        grid[:, 1] *= np.mean(self.residuals**2)
+        return grid[self._losses(grid).argmin()]
 
     def loss(self, point: Floats) -> float:
         """Minus the log likelihood."""

@@ -201,8 +201,8 @@ class _Pickler(CodePickler):
 
     def reducer_override(self, value: Any) -> Any:
         """`Regimes` had no `method`, and was always k-means. The ready lasso was scikit-learn's own."""
-        if (kind := names.original(type(value))) is not type(value):
-            library = object.__new__(kind)
+        if (library_class := names.original(kind := type(value))) is not kind:
+            library: Any = object.__new__(library_class)
             vars(library).update(vars(value))
             return *value.__reduce_ex__(4)[:2], library.__getstate__()
         if names.is_ours(type(value)) and names.tag(type(value)) == "Regimes" and value.method == "kmeans":
