@@ -11,7 +11,7 @@ WITH_METHODS = ("Data", "Feature", "FeatureBlock", "Target", "Study", "Portfolio
 NOT_TIMED = {
     "QuantmlError",
     *("Data.fetch", "quantml-fetch"),  # the publisher's time, and then that of an import
-    *("Target.outcome", "Result.with_history"),  # steps of Study.run
+    *("Target.outcome", "Result.with_history", "Study.changed"),  # steps of Study.run
     *("HorizonResults.by_quantile", "HorizonResults.relative_pinball"),  # Result's, for each horizon
 }
 

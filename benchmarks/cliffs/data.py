@@ -11,7 +11,7 @@ from benchmarks.cliffs import floors
 from quantml import library
 
 ALIGNED = (
-    "Facts are laid out, and checked for what each day knew: 0.2 microseconds a row. The floor starts aligned"
+    "Facts are laid out, and checked for what each day knew: 0.1 microseconds a row. The floor starts aligned"
 )
 
 
@@ -121,18 +121,18 @@ CASES = {
 
     "Feature Feature.at": (*alike(lambda r, v: r + v), ALIGNED),
     "Feature.at: in a universe": (lambda s: s.r.rank().at(s.days, s.v.top(30)), lambda s: s.R.where(s.V.rank(axis=1) < 30).rank(axis=1)),
-    "Feature.lag Feature.diff Feature.pct_change": on_panel(lambda r, v: v.lag().diff().pct_change(), lambda R, V: V.shift().diff().pct_change(fill_method=None)),
+    "Feature.lag Feature.diff Feature.pct_change": (*on_panel(lambda r, v: v.lag().diff().pct_change(), lambda R, V: V.shift().diff().pct_change(fill_method=None)), ALIGNED),
     "Feature.abs Feature.clip Feature.exp Feature.fillna Feature.log Feature.round Feature.sign": on_panel(lambda r, v: r.abs().clip(0, 1).exp().log().round(3).sign().fillna(0), lambda R, V: np.sign(np.log(np.exp(R.abs().clip(0, 1))).round(3)).fillna(0)),
     "Feature.where where minimum maximum": (*on_panel(lambda r, v: qm.where(r > 0, qm.minimum(r, v), qm.maximum(r, v)).where(v > 0), lambda R, V: np.minimum(R, V).where(R > 0, np.maximum(R, V)).where(V > 0)), ALIGNED),
     "Feature.ffill": on_panel(lambda r, v: r.log().ffill(20), lambda R, V: np.log(R).ffill(limit=20)),
     "Feature.compound": on_panel(lambda r, v: r.compound(250), lambda R, V: np.expm1(np.log1p(R).rolling(250).sum())),
-    **{f"Feature.{name}": alike(lambda r, v, name=name: getattr(1 + r, name)()) for name in ("cumsum", "cumprod", "cummax", "cummin")},
+    **{f"Feature.{name}": (*alike(lambda r, v, name=name: getattr(1 + r, name)()), ALIGNED) for name in ("cumsum", "cumprod", "cummax", "cummin")},
     **{f"Feature.rolling: {name}": alike(lambda r, v, name=name: getattr(r.rolling(120), name)()) for name in ("mean", "sum", "std", "min", "median", "skew", "kurt", "rank")},
     "Feature.rolling: quantile": alike(lambda r, v: r.rolling(120).quantile(0.2)),
     **{f"Feature.rolling: {name}": on_panel(lambda r, v, name=name: getattr(r.rolling(120), name)(), lambda R, V: R.rolling(120).std()) for name in ("argmax", "slope", "r2", "residual", "decay")},
     "Feature.rolling: corr": alike(lambda r, v: r.rolling(120).corr(v)),
     "Feature.ewm": alike(lambda r, v: r.ewm(halflife=20).std()),
-    "Feature.resample": on_panel(lambda r, v: v.resample("M").mean(), lambda R, V: V.resample("ME").mean().reindex(V.index, method="ffill")),
+    "Feature.resample": (*on_panel(lambda r, v: v.resample("M").mean(), lambda R, V: V.resample("ME").mean().reindex(V.index, method="ffill")), ALIGNED),
     "Feature.pipe: causal": on_panel(lambda r, v: r.pipe(lambda x: x.rolling(5).mean(), causal=True), lambda R, V: R.rolling(5).mean()),
     "Feature.pipe: on each month's past": (lambda s: s.r.pipe(lambda x: x - x.mean()).at(s.monthly.index), lambda s: [s.R[:day] - s.R[:day].mean() for day in s.monthly.index]),
     "Feature.rank": on_panel(lambda r, v: r.rank(), lambda R, V: R.rank(axis=1)),

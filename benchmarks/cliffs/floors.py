@@ -10,8 +10,6 @@ from sklearn.linear_model import Ridge
 
 from benchmarks.cliffs.inputs import WINDOWS, Inputs
 
-REPLAYED = "Holdings are not kept, to save memory, so the simulator runs again: about 0.1 ms a close"
-
 
 def stored(s: Inputs, table: pd.DataFrame) -> None:
     table.to_parquet(s.path())
@@ -29,6 +27,18 @@ def traded(s: Inputs, weights: pd.DataFrame) -> pd.Series:
     """Net returns of weights that do not drift."""
     held = weights.reindex(s.R.index).ffill().shift()
     return (held * s.R).sum(axis=1) - 1e-3 * held.diff().abs().sum(axis=1)
+
+
+def traded_in_turn(s: Inputs) -> list[float]:
+    """Net returns where a buffer and a limit make each trade depend on the last."""
+    returns = s.R.shift(-1).loc[s.weights.index].fillna(0).to_numpy()
+    held, net = np.zeros(s.R.shape[1]), []
+    for target, earned in zip(s.weights.fillna(0).to_numpy(), returns, strict=True):
+        trade = np.where(np.abs(target - held) > 0.002, target - held, 0).clip(-0.025, 0.025)
+        held += trade
+        net.append(held @ earned - (1e-3 * np.abs(trade) + 1e-2 * np.abs(trade) ** 1.5).sum())
+        held *= (1 + earned) / (1 + net[-1])
+    return net
 
 
 def rows(s: Inputs) -> pd.DataFrame:

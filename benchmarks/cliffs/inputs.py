@@ -22,6 +22,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.tree import DecisionTreeRegressor
 
 import quantml as qm
 from research import common
@@ -146,6 +147,8 @@ class Inputs:
     target = built(lambda s: qm.forward_return(s.r, 5))
     ran = built(lambda s: s.study().run(n_jobs=1))
     classified = built(lambda s: s.study(target=s.target > 0, models={"logit": LogisticRegression()}).run(n_jobs=1))
+    grown = built(lambda s: s.study(models={"tree": DecisionTreeRegressor(max_depth=3)}).run(n_jobs=1))
+    banded = built(lambda s: s.nowcast(qm.ahead(s.jobs.diff(), 1), quantiles=[0.1, 0.9]).run(n_jobs=1))
     horizons = built(lambda s: s.nowcast(qm.ahead(s.jobs.diff(), [1, 2, 3], start="published")).run(n_jobs=1))
     result = property(lambda s: replace(s.ran))
     # fmt: on
@@ -156,7 +159,7 @@ class Inputs:
             return [Path(shutil.copy(file, self.folder)) for file in list(files.values())[: 4 * self.scale]]
 
     def study(self, **changes: Any) -> qm.Study:
-        costs = {"cost_bps": 10, "capital": 1e7, "volume": 5e7, "impact_bps": 100}
+        costs = {"cost_bps": 10, "capital": 1e7, "volume": 5e7, "impact_bps": 100, "groups": self.sectors}
         settings = {
             "features": self.features,
             "target": self.target,

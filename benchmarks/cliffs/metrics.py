@@ -88,7 +88,7 @@ CASES = {
     **each("overfitting_probability", lambda s: (s.industries,), lambda s: (s.industries.std(), (np.ones((12870, 16)) @ np.ones((16, 10))).argsort())),
     "metrics.return_table": (lambda s: m.return_table(s.industries, benchmark=s.b), lambda s: [(drawdown(s), s.a.describe(), s.a.cov(s.b)) for _ in s.industries]),
     "metrics.constant_mix": (lambda s: m.constant_mix(s.weights, s.R.fillna(0)), lambda s: floors.traded(s, s.weights)),
-    "metrics.attribution metrics.exposure_by_group": (lambda s: (m.attribution(s.backtest, "group", groups=s.sectors, linked=True), m.exposure_by_group(s.backtest, s.sectors)), summed, floors.REPLAYED),
+    "metrics.attribution metrics.exposure_by_group": (lambda s: (m.attribution(s.backtest, "group", groups=s.sectors, linked=True), m.exposure_by_group(s.backtest, s.sectors)), lambda s: (summed(s), s.weights.T.groupby(s.sectors).sum())),
     "metrics.cost_curve": (lambda s: m.cost_curve(s.backtest, [0, 5, 10, 25, 50]), lambda s: floors.traded(s, s.weights)),
     "metrics.capacity_curve": (lambda s: m.capacity_curve(s.backtest, [1e7, 1e8, 1e9]), lambda s: [floors.traded(s, s.weights) for _ in range(3)]),
     **{f"export_table: {kind}": (lambda s, kind=kind: qm.export_table(s.X, s.path(kind)), lambda s: s.X.to_csv(s.path(), float_format="%.4f")) for kind in (".csv", ".md", ".tex")},

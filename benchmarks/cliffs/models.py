@@ -26,7 +26,7 @@ from quantml.metrics import diagnostics as d
 from quantml.report import diagnostics as figures
 
 ALPHAS = [0.1, 1, 10, 100, 1000]
-BY_VINTAGE = "Each feature of each vintage is computed alone, and handed over as a pandas Series"
+BY_VINTAGE = "Each of the four series is computed inside each vintage, and handed over in pandas: 1.5 ms"
 TREES = {"max_depth": 3, "n_estimators": 20, "n_jobs": 1}
 NETWORK = {"hidden_layer_sizes": (32, 16, 8), "max_iter": 5}
 
@@ -83,11 +83,11 @@ def refits(model):
     ]
 
 
-def figure(name, table):
+def figure(name, table, panels=1):
     return {
         f"report.diagnostics.plot_{name}": (
             lambda s: floors.drawn(getattr(figures, f"plot_{name}")(s.once(name, lambda: table(s)))),
-            floors.chart,
+            floors.chart if panels == 1 else lambda s: [floors.chart(s) for _ in range(panels)],
         )
     }
 
@@ -155,8 +155,8 @@ CASES = {
     "models.ARMA": (lambda s: s.jobs.diff().pipe(models.ARMA(window=120)).at(s.releases[::40]), lambda s: [sm.tsa.ARIMA(values, order=(1, 0, 1)).fit() for values in changes(s)]),
     "models.GARCH": (lambda s: s.jobs.diff().pipe(models.GARCH(window=120)).at(s.releases[::40]), lambda s: [arch_model(values, rescale=True).fit(disp="off") for values in changes(s)]),
     "models.Vintage models.VintageModel": (lambda s: on_vintages(s, lambda vintage: vintage.target.tail(4).mean()), vintage_fits, BY_VINTAGE),
-    "models.Bridge": (lambda s: on_vintages(s, models.Bridge()), vintage_fits, BY_VINTAGE),
-    "models.VAR": (lambda s: on_vintages(s, models.VAR(features=["jobs_lag2"])), vintage_fits, BY_VINTAGE),
+    "models.Bridge": (lambda s: on_vintages(s, models.Bridge()), vintage_fits, f"{BY_VINTAGE}. Completing them in pandas takes as long again"),
+    "models.VAR": (lambda s: on_vintages(s, models.VAR(features=["jobs_lag2"])), vintage_fits, f"{BY_VINTAGE}. statsmodels' fit and its smoother, which the floor lacks, take as long again"),
     "models.DynamicFactor": (factor_model, plain_factor_model),
     **{f"splitters.{name}": (lambda s, name=name: list(getattr(splitters, name)(known_at=s.known_at).split(s.X)), lambda s: list(ms.KFold(15).split(s.X))) for name in ("Forward", "HoldOut", "PurgedKFold", "CombinatorialPurged")},
 
@@ -172,7 +172,7 @@ CASES = {
     "metrics.diagnostics.learning_curve": (lambda s: d.learning_curve(Ridge(), s.X, s.y), fits(Ridge(), 25)),
     "metrics.diagnostics.validation_curve": (lambda s: d.validation_curve(Ridge(), s.X, s.y, "alpha", ALPHAS), fits(Ridge(), 25)),
     "metrics.diagnostics.pruning_curve": (lambda s: d.pruning_curve(DecisionTreeRegressor(min_samples_leaf=5), s.X, s.y), fits(DecisionTreeRegressor(min_samples_leaf=5), 6)),
-    "metrics.diagnostics.coefficient_path": (lambda s: d.coefficient_path("lasso", "regression", s.X, s.y), lambda s: lasso_path(scaled(s), s.y), "40 fits of the whole pipeline, which serves any of the models and tasks. It hardly grows"),
+    "metrics.diagnostics.coefficient_path": (lambda s: d.coefficient_path("lasso", "regression", s.X, s.y), lambda s: lasso_path(scaled(s), s.y), "40 separate fits, each read as a table, which serves all the models and tasks: 5 ms each at either size"),
     "metrics.diagnostics.subset_path": (lambda s: d.subset_path(models.StepwiseRegressor(), s.X, s.y), fits(LinearRegression(), 10)),
     "metrics.diagnostics.partial_dependence": (lambda s: d.partial_dependence(tree(s), s.X, s.X.columns[0]), lambda s: [tree(s).predict(s.X) for _ in range(20)]),
     "metrics.diagnostics.permutation_importance": (lambda s: d.permutation_importance(tree(s), s.X, s.y), lambda s: inspection.permutation_importance(tree(s), s.X, s.y)),
@@ -195,7 +195,7 @@ CASES = {
     **figure("scree", lambda s: d.explained_variance(pca(s))),
     **figure("partial_dependence", lambda s: d.partial_dependence(tree(s), s.X, s.X.columns[0])),
     **figure("residuals", lambda s: d.regression_summary(s.X, s.y)),
-    **figure("subset_path", lambda s: d.subset_path(models.StepwiseRegressor(), s.X, s.y)),
+    **figure("subset_path", lambda s: d.subset_path(models.StepwiseRegressor(), s.X, s.y), panels=6),
     **figure("tree", lambda s: d.tree_nodes(tree(s))),
     "report.diagnostics.plot_dendrogram": (lambda s: floors.drawn(figures.plot_dendrogram(s.X)), lambda s: (linkage(s.X, "ward"), floors.chart(s))),
     "report.diagnostics.plot_decision_regions": (lambda s: floors.drawn(figures.plot_decision_regions(fitted(s, LogisticRegression(), "c"), s.X, s.c, list(s.X)[:2])), floors.chart),

@@ -15,8 +15,9 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
 from itertools import groupby, pairwise
 from typing import Any, NamedTuple
@@ -26,6 +27,7 @@ from numpy.typing import NDArray
 
 from quantml.clock import periods
 from quantml.clock.periods import NEVER, Days, Floats, Mask
+from quantml.execution.progress import progress
 from quantml.facts.vintage import Block, positions
 from quantml.features.grid import Grid
 from quantml.features.lines import Found, Lines, own_positions
@@ -37,6 +39,7 @@ from quantml.features.spans import period_count
 _CACHED_ROWS = 1 << 17  # rows whose intermediate arrays stay in the processor's cache
 _TAIL_CELLS = 1 << 20  # the most cells looked up at once
 _LOOKUP_COST = 4  # of a cell of a tail, in cells of a line
+_FEWER_VINTAGES = "use fewer dates, or give .pipe causal=True if the function reads no later period"
 
 
 class Request(NamedTuple):
@@ -129,13 +132,14 @@ def write_latest(
             )
         else:
             computed.append(request)
-    for group, found in _computed(computed, grid, plain):
-        runs = _adjacent([request.column for request in group])
-        for rows, values, ends in found:
-            for own, columns in runs:
-                out[rows, columns] = values[own].T if isinstance(own, slice) else values[own]
-            if period is not None:
-                period[rows] = np.where(np.isnan(values[0]), np.int32(-NEVER), ends)
+    with closing(_computed(computed, grid, plain)) as groups:
+        for group, found in groups:
+            runs = _adjacent([request.column for request in group])
+            for rows, values, ends in found:
+                for own, columns in runs:
+                    out[rows, columns] = values[own].T if isinstance(own, slice) else values[own]
+                if period is not None:
+                    period[rows] = np.where(np.isnan(values[0]), np.int32(-NEVER), ends)
 
 
 def _spread(out: NDArray[Any], series: list[Request], grid: Grid, plain: bool, period: Days | None) -> None:
@@ -158,7 +162,7 @@ def _adjacent(columns: list[int]) -> list[tuple[slice | int, slice | int]]:
     ]
 
 
-def _computed(requests: list[Request], grid: Grid, plain: bool) -> Iterator[tuple[list[Request], Found]]:
+def _computed(requests: list[Request], grid: Grid, plain: bool) -> Generator[tuple[list[Request], Found]]:
     """Groups of requests that can share their work, each with its values."""
     oldest = {column: oldest_fresh(root, grid.days, max_age) for root, max_age, column in requests}
     by_lines, by_epochs = defaultdict(list), defaultdict(list)
@@ -179,8 +183,11 @@ def _computed(requests: list[Request], grid: Grid, plain: bool) -> Iterator[tupl
             by_lines[root.freq, rewritten, is_short].append(request)
     for group in by_lines.values():
         yield group, Lines([r.root for r in group], [oldest[r.column] for r in group], grid).compute()
-    for starts, group in by_epochs.items():
-        yield from _by_epochs(group, oldest, grid, starts)
+    if by_epochs:
+        slowest = by_epochs[max(by_epochs, key=len)][0].root
+        with progress(sum(map(len, by_epochs)), slowest.text, _FEWER_VINTAGES) as advance:
+            for starts, group in by_epochs.items():
+                yield from _by_epochs(group, oldest, grid, starts, advance)
 
 
 def _look_up(source: Source, grid: Grid, oldest: Days, value: NDArray[Any], period: Days | None) -> None:
@@ -207,7 +214,11 @@ def _reach_on(reach: Days, entity: Days, date: Days) -> Days:
 
 
 def _by_epochs(
-    requests: list[Request], oldest: dict[int, Days], grid: Grid, starts: tuple[int, ...]
+    requests: list[Request],
+    oldest: dict[int, Days],
+    grid: Grid,
+    starts: tuple[int, ...],
+    advance: Callable[[], None],
 ) -> Iterator[tuple[list[Request], Found]]:
     """Whole vintages, one for each epoch. Those that would give no fresh value are not computed."""
     roots = {request.root.key: request.root for request in requests}
@@ -227,6 +238,7 @@ def _by_epochs(
                 fresh = oldest[request.column]
                 values, ends = at_reach(block, entity[root.key][rows], date, reach[root.key], fresh)
                 yield [request], iter([(rows, values[None], ends)])
+        advance()
 
 
 def at_reach(block: Block, entity: Days, date: Days, reach: Days, oldest: Days) -> tuple[Floats, Days]:

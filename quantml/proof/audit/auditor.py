@@ -29,7 +29,7 @@ from quantml.engine.spec import Spec
 from quantml.engine.timetable import as_seen
 from quantml.errors import InputError, require_count
 from quantml.execution.cache import Trust, trusting
-from quantml.execution.progress import progress
+from quantml.execution.progress import paced, progress
 from quantml.portfolio.rule import is_users_code, nested
 from quantml.proof.audit import escapes
 from quantml.proof.audit.baseline import FEWEST_DATES, Baseline, evenly_spaced, single_passes
@@ -45,6 +45,7 @@ from quantml.tracebacks import entry_point
 
 _REBUILD_WORK, _BUILD_COST = 1e9, 300_000  # in facts gone through: over all dates, and for any one build
 _SIZING_CUTS = 24
+_FEWER_DATES = "check fewer dates="
 _CACHED = (
     "study(data) read values on its first build only, so it keeps them in a cache that the audit cannot "
     "empty. Audit it as a file, which is executed anew for each build."
@@ -138,7 +139,8 @@ class _Auditor:
     def leaks(self, cuts: int, dates: int | None) -> list[Finding]:
         """The leaks of the first step that finds any, since all that follows would only repeat them."""
         study, dataset, days = self.baseline.study, self.baseline.dataset, self.baseline.days
-        leaks, count = single_passes(study, dataset, dates)
+        with paced(1, "Audit", _FEWER_DATES):
+            leaks, count = single_passes(study, dataset, dates)
         leaks += timing_leaks(study, dataset, days)
         self.checked += [
             f"Fills and the returns that they earn against decisions, on all {len(days):,} forecast dates.",
@@ -160,7 +162,7 @@ class _Auditor:
         """Rebuild on many dates, and compare the rows since the last."""
         size = sum(len(source.facts) for source in self.baseline.study.sources) + _BUILD_COST
         days = evenly_spaced(self.baseline.days, dates or max(_REBUILD_WORK / size, FEWEST_DATES))
-        with progress(len(days), "Rebuilds", "check fewer dates=") as advance:
+        with progress(len(days), "Rebuilds", _FEWER_DATES) as advance:
             for since, cut in zip([FIRST_DAY, *days[:-1].tolist()], days.tolist(), strict=True):
                 if leaks := self._compare_at(cut, partial(self._compare, since)):
                     return self._compare_at(cut, partial(self._compare, FIRST_DAY)) or leaks
@@ -212,13 +214,15 @@ class _Auditor:
 
     def _repeatable(self, cuts: Days, compare: Callable[[Spec, int], list[Finding]]) -> list[Finding]:
         """The leaks at the first cut that shows the same ones twice."""
-        for cut in cuts.tolist():
-            if leaks := self._compare_at(cut, compare):
-                with trusting(Trust.NONE):
-                    again = self._compare_at(cut, compare)
-                self._doubt_chance([leak for leak in leaks if leak not in again])
-                if leaks := [leak for leak in leaks if leak in again]:
-                    return leaks
+        with progress(len(cuts), "Rebuilds", "use fewer cuts=, or audit a shorter study") as advance:
+            for cut in cuts.tolist():
+                if leaks := self._compare_at(cut, compare):
+                    with trusting(Trust.NONE):
+                        again = self._compare_at(cut, compare)
+                    self._doubt_chance([leak for leak in leaks if leak not in again])
+                    if leaks := [leak for leak in leaks if leak in again]:
+                        return leaks
+                advance()
         return []
 
     def _compare(self, since: int, rebuilt: Spec, cut: int) -> list[Finding]:

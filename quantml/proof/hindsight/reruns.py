@@ -19,6 +19,7 @@ from quantml.engine.run import conclude_horizons
 from quantml.engine.spec import Spec
 from quantml.engine.timetable import as_seen
 from quantml.errors import InputError, require_choice
+from quantml.execution.progress import progress
 from quantml.models.quantiles import at_quantile
 from quantml.proof.hindsight.shortcuts import SHORTCUTS, LookAheadView, Setup
 from quantml.proof.hindsight.summary import Hindsight, HorizonHindsight
@@ -30,6 +31,7 @@ from quantml.walkforward import loop
 from quantml.walkforward.shuffled import shuffled_forecasts
 
 HONEST = "honest"
+_CANNOT_RUN = "The study cannot run with it. {}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,21 +92,32 @@ def hindsight(
         step = _run(Setup(LookAheadView(until)), honest, None, n_jobs)
         days = step.horizons[0].dataset.timetable.days(honest.decide, "decide")
         results, skipped = {HONEST: step.results}, {}
-        for name in (name for name in SHORTCUTS if name in chosen):
-            try:
-                setups = [SHORTCUTS[name](step.setup, own.study, own.dataset) for own in step.horizons]
-                setup = min(setups, key=lambda setup: isinstance(setup, str))  # if it applies at any horizon
-                if isinstance(setup, str):
+        chosen = [name for name in SHORTCUTS if name in chosen]
+        runs = sum(not isinstance(_setup(name, step), str) for name in chosen)
+        with progress(runs, "Hindsight", "name only some shortcuts=") as advance:
+            for name in chosen:
+                if isinstance(setup := _setup(name, step), str):
                     skipped[name] = setup
                     continue
-                step = _run(setup, setup.study(builder), step, n_jobs)
-                results[name] = step.results
-            except InputError as error:
-                skipped[name] = f"The study cannot run with it. {error}"
+                try:
+                    step = _run(setup, setup.study(builder), step, n_jobs)
+                    results[name] = step.results
+                except InputError as error:
+                    skipped[name] = _CANNOT_RUN.format(error)
+                advance()
     compared = {
         n: _compared({name: own[n] for name, own in results.items()}, days, skipped) for n in step.results
     }
     return HorizonHindsight(compared) if honest.target.horizons else compared[honest.target.window.n]
+
+
+def _setup(name: str, step: _Step) -> Setup | str:
+    """A step's setup with one more shortcut if that applies at any horizon, or else why it does not."""
+    try:
+        setups = [SHORTCUTS[name](step.setup, own.study, own.dataset) for own in step.horizons]
+    except InputError as error:
+        return _CANNOT_RUN.format(error)
+    return min(setups, key=lambda setup: isinstance(setup, str))
 
 
 def _run(setup: Setup, study: Spec, before: _Step | None, n_jobs: int | None) -> _Step:
