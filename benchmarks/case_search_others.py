@@ -1,28 +1,21 @@
-"""Every ready model that has no case of its own, on one core.
+"""Every ready model that `case_search` leaves out, with its default settings, on an expanding window.
 
-The series is a third as long as in `case_search`, with the same share of it refitted monthly, and ensembles
-are cut to a tenth. Both sides would otherwise take hours.
+Models that fit in milliseconds make 480 monthly refits on 720 months. The others would take hours, so they
+get the same 720 rows as 30 months of 24 entities, and are refitted over the same last two thirds. As many
+of their folds recur, and each fit is as large.
 """
 
-import quantml as qm
-from benchmarks.walks import search_case, walk
+from benchmarks.walks import ready_cases, walk
 
-EVERY = 20
 ELSEWHERE = {"regression": {"pcr", "pls", "tree"}, "classification": {"lasso", "elastic_net", "tree"}}
-SMALLER = {
-    **{name: {"n_estimators": 10} for name in ("bagging", "random_forest")},
-    "adaboost": {"n_estimators": 5},
-    "gradient_boosting": {"n_estimators": [1, 4, 16]},
-    "neural_network": {"n_networks": 1, "max_iter": 10},
-}
+QUICK = {"ols", "huber", "quantile", "ridge", "lasso", "elastic_net", "stepwise", "logit", "probit"}
 
 
 def cases():
     for task, elsewhere in ELSEWHERE.items():
-        series = walk(240, 20, range(80, 240), classify=task == "classification")
-        names = [name for name in qm.models.model_names(task) if name not in elsewhere]
-        models = {f"`{name}`": qm.model(name, task, **SMALLER.get(name, {})) for name in names}
-        models["linear `svm`"] = qm.model("svm", task, kernel="linear")
-        for name, model in models.items():
-            # Iterative solvers stop within their tolerance of the optimum, and so of each other.
-            yield search_case(f"Ready {name}, {task}, 160 refits", series, model, 2, EVERY, tolerance=2e-3)
+        classify = task == "classification"
+        series = walk(720, 20, range(240, 720), classify=classify)
+        panel = walk(30, 20, range(10, 30), entities=24, classify=classify)
+        for name, case in ready_cases(task, elsewhere).items():
+            searches = name in ("ridge", "lasso", "elastic_net")
+            yield case(series, 2, 96 if searches else 15) if name in QUICK else case(panel, 2, 5)

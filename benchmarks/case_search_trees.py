@@ -8,7 +8,7 @@ from sklearn.model_selection import GridSearchCV
 
 import quantml as qm
 from benchmarks.harness import Case
-from benchmarks.walks import forward_folds, walk
+from benchmarks.walks import ForwardFolds, walk
 
 ENTITIES = 200
 FOREST = {"boosting_type": "rf", "subsample": 0.632, "subsample_freq": 1}
@@ -21,11 +21,9 @@ def lightgbm(name, model, classify, month):
     elif name == "bagging":
         settings |= FOREST
     grid = {path.removeprefix("model__"): values for path, values in model.param_grid.items()}
-    rows = np.arange(month * ENTITIES).reshape(month, ENTITIES)
-    folds = [(rows[train].ravel(), rows[test].ravel()) for train, test in forward_folds(month, 3)]
     scoring = "neg_brier_score" if classify else "neg_mean_squared_error"
     trees = (LGBMClassifier if classify else LGBMRegressor)(**settings)
-    return GridSearchCV(trees, grid, cv=folds, scoring=scoring)
+    return GridSearchCV(trees, grid, cv=ForwardFolds(3, ENTITIES), scoring=scoring)
 
 
 def error_holds(panel, ours, peer):
@@ -47,4 +45,5 @@ def cases():
                 peer=partial(panel.loop, partial(lightgbm, name, model, classify)),
                 agree=partial(error_holds, panel),
                 target=0.7,
+                once=True,
             )

@@ -11,6 +11,7 @@ from quantml.execution import cache
 
 _ROUNDS = 7
 _BUDGET = 4.0  # seconds after which a side is not run again
+_SHORT = 0.1  # the same for a case that is timed `once`
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,8 @@ class Case:
     peer's time to ours. A case with no peer has a `limit` in seconds, and `agree` gets None for the peer.
     `workers` marks work that uses worker processes. As each side would restart the other's, each then runs
     three times in a row, and so is timed with its workers running. A peer that would take minutes does only
-    one refit in `every`, and its time is multiplied by that.
+    one refit in `every`, and its time is multiplied by that. `once` marks one of many long cases on one
+    thread: it is timed in processor time, and a side is run again only if it is very short.
     """
 
     work: str
@@ -33,11 +35,12 @@ class Case:
     limit: float | None = None
     workers: bool = False
     every: int = 1
+    once: bool = False
 
 
 @dataclass(frozen=True)
 class Timing:
-    """The best wall-clock seconds of each side."""
+    """The best seconds of each side."""
 
     case: Case
     ours: float
@@ -57,22 +60,23 @@ def measure(case: Case) -> Timing:
     run is so long that they hardly count.
     """
     sides = [case.ours] if case.peer is None else [case.ours, case.peer]
-    first = [_timed(side) for side in sides]
+    clock, budget = (time.process_time, _SHORT) if case.once else (time.perf_counter, _BUDGET)
+    first = [_timed(side, clock) for side in sides]
     case.agree(first[0][1], first[1][1] if case.peer else None)
     times = [[seconds] for seconds, _ in first]
     del first
     for side, taken in zip(sides, times, strict=True) if case.workers else ():
-        taken += [_timed(side)[0] for _ in range(3)]
+        taken += [_timed(side, clock)[0] for _ in range(3)]
     for _ in range(0 if case.workers else _ROUNDS):
         for side, taken in zip(sides, times, strict=True):
-            if sum(taken[1:]) < _BUDGET and taken[0] < 15 * _BUDGET:
-                taken.append(_timed(side)[0])
+            if sum(taken[1:]) < budget and taken[0] < 15 * budget:
+                taken.append(_timed(side, clock)[0])
     return Timing(case, min(times[0]), case.every * min(times[1]) if case.peer else None)
 
 
-def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
+def _timed(work: Callable[[], Any], clock: Callable[[], float]) -> tuple[float, Any]:
     cache.clear()  # every timing starts with nothing to reuse
     gc.collect()
-    start = time.perf_counter()
+    start = clock()
     answer = work()
-    return time.perf_counter() - start, answer
+    return clock() - start, answer

@@ -51,9 +51,11 @@ class LinearQuantile(RegressorMixin, BaseEstimator):
         design = np.block([[np.ones((len(y), 1)), X], [np.zeros((width, 1)), np.eye(width)]])
         penalty = np.full((width, 1), self.alpha * weights.sum())
         bounds = np.vstack([np.outer(weights, [self.quantile - 1, self.quantile]), penalty * [-1, 1]])
-        scale = np.std(y) or 1.0  # the solver's tolerances are absolute
-        coefficients = self._solve(design, np.append(y / scale, np.zeros(width)), bounds) * scale
-        self.intercept_, self.coef_ = coefficients[0], coefficients[1:]
+        # The solver's tolerances are absolute, and it never ends on a level that dwarfs the variation.
+        level = y[0] if abs(y[0]) > 1e3 * np.std(y) else 0
+        scale = np.std(y - level) or 1.0
+        coefficients = self._solve(design, np.append((y - level) / scale, np.zeros(width)), bounds) * scale
+        self.intercept_, self.coef_ = coefficients[0] + level, coefficients[1:]
         return self
 
     def _solve(self, design: np.ndarray, outcome: np.ndarray, bounds: np.ndarray) -> np.ndarray:

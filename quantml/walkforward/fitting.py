@@ -129,6 +129,11 @@ class Job:
         """Whether the model insists on classes 0, 1, 2 and so on, as XGBoost does."""
         return any(is_a(part, "XGBModel") for part in parts(self.model))
 
+    @cached_property
+    def _skips_failures(self) -> bool:
+        """Whether a fit may pass although a candidate's settings were refused."""
+        return any(getattr(part, "error_score", "raise") != "raise" for part in parts(self.model))
+
     def stages(self, spans: list[range], done: Container[int]) -> list[list[Task]]:
         """The tasks that make these spans. Those of a stage build on the records of earlier stages."""
         return [list(spans)]
@@ -154,7 +159,7 @@ class Job:
             with unchecked, warnings.catch_warnings(record=True) as caught:
                 record = self._record(k, *next(fits))
             record.warnings = {entry.category.__name__: str(entry.message) for entry in caught}
-            self._validated |= not record.flag and "FitFailedWarning" not in record.warnings
+            self._validated |= not record.flag and not self._skips_failures
             records.append(record)
         return records
 

@@ -43,7 +43,7 @@ def replayed(job: Job, outputs: Outputs, k: int) -> Fit | None:
     if not outputs.chosen or not outputs.chosen[k]:
         return None
     with suppress(Exception):  # a choice may be no setting, or may have been kept only as text
-        model = _without_searches(clone(job.model)).set_params(**outputs.chosen[k])
+        model = without_searches(clone(job.model)).set_params(**outputs.chosen[k])
         with threads_for(int(plan.tunes.sum())):
             fit = Job(model, plan).fit(model, k)
         made = outputs.forecasts[slice(*plan.serves[k : k + 2] - plan.serves[0])]
@@ -52,9 +52,10 @@ def replayed(job: Job, outputs: Outputs, k: int) -> Fit | None:
     return None
 
 
-def _without_searches(model: Any) -> BaseEstimator:
+def without_searches(model: Any) -> BaseEstimator:
+    """The model itself, with the estimator of each search in that search's place."""
     if is_a(model, *SEARCHES):
-        return _without_searches(model.estimator)
+        return without_searches(model.estimator)
     if isinstance(model, Pipeline):
-        model.steps = [(name, _without_searches(step)) for name, step in model.steps]
+        model.steps = [(name, without_searches(step)) for name, step in model.steps]
     return model

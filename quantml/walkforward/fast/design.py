@@ -1,5 +1,6 @@
 """Read any model as steps, then a search whose candidates are each more steps and an estimator."""
 
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral, Real
@@ -81,6 +82,15 @@ class Part:
         if self.kind in SHORTCUTS and self.is_modelled:
             return SHORTCUTS[self.kind](**settings_of(self.estimator))
         return self.estimator
+
+    def unfitted(self) -> BaseEstimator:
+        """A copy of `quickest`. Cloning takes as long as a small fit, and only nested objects need it."""
+        return copy(self.quickest) if self._is_flat else clone(self.quickest)
+
+    @cached_property
+    def _is_flat(self) -> bool:
+        settings = settings_of(self.estimator).values()
+        return bool(self.kind) and all(isinstance(value, str | Real | None) for value in settings)
 
     @cached_property
     def reads_numbers_only(self) -> bool:
@@ -177,6 +187,11 @@ class Design:
     def is_row_wise(self) -> bool:
         """Whether each row's forecast is known not to depend on the other rows of its date."""
         return all(part.is_row_wise for chain in self.chains for part in chain)
+
+    @cached_property
+    def gives_probabilities(self) -> bool:
+        """Whether every candidate has probabilities of its own."""
+        return all(hasattr(chain[-1].estimator, "predict_proba") for chain in self.chains)
 
     @cached_property
     def fits_folds_as_windows(self) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 
 from quantml.clock.periods import Days, Floats
 from quantml.models.compat import FORESTS, TREE_ATTRIBUTES, is_a, overridden, pruned
@@ -163,7 +163,7 @@ def _fit(part: Part, train: Sample, bare: bool, **settings: object) -> BaseEstim
     weights = None if train.weights is None else train.weights.copy()
     with own_seed_only(part):
         if not part.is_hooked:
-            estimator = clone(part.quickest).set_params(**settings)
+            estimator = part.unfitted().set_params(**settings)
             with overridden(estimator, {"cv": _PurgedFolds(estimator.cv, train)} if part.is_guarded else {}):
                 return fitted_on(estimator, X, y, weights)
         window = Window(pd.Series(y, copy=True), *_timing(train), classify=train.plan.classes is not None)

@@ -41,7 +41,7 @@ class Scoring:
             return -(errors**2).sum(axis=2) @ shares / 2
         if self.name == "accuracy":
             return np.array([np.average(hits, weights=weights) for hits in answers("predict") == y])
-        labels = pd.Series(y, test.index) if self.scorer is rank_ic else y
+        labels = y if self.name else pd.Series(y, test.index)  # a user's metric may rely on pandas
         given = {} if weights is None else {"sample_weight": weights}
         stand_ins = (_Answering(estimator, answers, number, np.unique(y)) for number in range(count))
         return np.array([self.scorer(stand_in, None, labels, **given) for stand_in in stand_ins], float)

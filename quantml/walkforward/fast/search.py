@@ -18,7 +18,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-from sklearn import config_context
+from sklearn import clone, config_context
 from sklearn.pipeline import Pipeline
 
 from quantml.models.histogram import MANY_ROWS
@@ -32,6 +32,7 @@ from quantml.walkforward.fast.sharing import Shared, Sharing, find_sharing
 from quantml.walkforward.fast.steps import prepare
 from quantml.walkforward.fitting import Job, Record, Task, global_seed, wants_doubles
 from quantml.walkforward.plan import Plan
+from quantml.walkforward.replay import without_searches
 
 
 @dataclass(eq=False)
@@ -88,7 +89,9 @@ class SearchJob(Job):
         design = self._design(span[0])
         if design is not None and all(self._design(k) is design for k in span):
             with suppress(Exception):
-                return list(self._refits(design, span, made))
+                if self.plan.classes is None or design.gives_probabilities:
+                    return list(self._refits(design, span, made))
+                return self._calibrated_refits(design, span)
         return super().records(span)
 
     @contextmanager
@@ -158,12 +161,27 @@ class SearchJob(Job):
                 record = self._summary(k, family)
             if not chain:
                 assert choice is not None
-                chain, (chosen, edges) = design.chains[choice], _choices(design, choice, family)
+                chain, (chosen, edges) = design.chains[choice], _choices(design, choice, family.first)
                 if len(chosen) > len(design.tried[choice]) and len(span) > 1:  # the estimator chose, too
                     chain = [*chain[:-1], _frozen(chain[-1], family)]
-            for number, _ in self._sharing.needs.get(k, ()):
-                raised = self.finished[number].warnings | raised
-            yield replace(record, chosen=chosen, edges=edges, warnings=raised)
+            yield replace(record, chosen=chosen, edges=edges, warnings=self._fold_warnings(k) | raised)
+
+    def _calibrated_refits(self, design: Design, span: Task) -> list[Record]:
+        """The engine chooses. The plain loop fits that candidate, and turns scores into probabilities."""
+        choice = self._shared_choice(design, span[0])
+        with self._watched() as raised:
+            if choice is None:
+                choice = self._choose(design, span[0], _pass_through(design.outer, self._window(span[0]))[0])
+        model = without_searches(clone(self.model)).set_params(**clone(design.tried[choice], safe=False))
+        records, (chosen, edges) = Job(model, self.plan).records(span), _choices(design, choice)
+        if any(record.flag or record.chosen for record in records):
+            raise PlainFitNeededError
+        records[0].warnings = self._fold_warnings(span[0]) | raised | records[0].warnings
+        return [replace(record, chosen=chosen, edges=edges) for record in records]
+
+    def _fold_warnings(self, k: int) -> dict[str, str]:
+        needed = (self.finished[number] for number, _ in self._sharing.needs.get(k, ()))
+        return {kind: text for record in needed for kind, text in record.warnings.items()}
 
     def _window(self, k: int) -> list[Sample]:
         """Fit k's training rows and the rows that it forecasts."""
@@ -235,10 +253,10 @@ def _frozen(part: Part, family: Family) -> Part:
     return Part(freeze_best_params(family.first), part.path) if part.quickest is part.estimator else part
 
 
-def _choices(design: Design, choice: int, family: Family) -> tuple[dict[str, PlainValue], list[str]]:
+def _choices(design: Design, choice: int, fitted: object = None) -> tuple[dict[str, PlainValue], list[str]]:
     """The chosen hyperparameters, the estimator's own among them, and those at their grid's edge."""
     params, path = design.tried[choice], design.chains[choice][-1].path
-    own, own_edges = best_params(family.first)
+    own, own_edges = best_params(fitted)
     chosen = {name: plain_value(value) for name, value in params.items()}
     edges = [name for name, value in params.items() if at_edge(value, design.listed[name])]
     return chosen | {path + name: own[name] for name in own}, edges + [path + name for name in own_edges]

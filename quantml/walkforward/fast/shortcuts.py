@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 from scipy.optimize import Bounds, minimize
-from scipy.special import entr, expit
+from scipy.special import expit
 from sklearn.linear_model import HuberRegressor
 
 from quantml.clock.periods import Floats
@@ -132,7 +132,8 @@ class _ScreenedLogits(Logits):
             outside = outside - outside @ weighted.T @ inverse @ inside
             steps = outside @ (self.weights * missed) / (outside**2 @ (self.weights * variance))
             chances = missed - steps[:, None] * variance * outside
-            floors = 2 * (entr(chances) + entr(1 - chances)) @ self.weights
+            short = chances.astype(np.float32)  # its logarithms are quicker, and are rounded down below
+            floors = -2 * (short * np.log(short) + (1 - short) * np.log(1 - short) + 1e-5) @ self.weights
             is_balanced = np.abs(chances * self.weights @ inside.T).max(axis=1) < 1e-9 * len(missed)
             return np.where(is_balanced & (floors > 0), floors, 0.0)
         return np.zeros(len(columns))
