@@ -31,7 +31,7 @@ class Walk:
         """The public call."""
         refit = self.dates[self.refits.start :: self.refits.step]
         timing = {"known_at": self.known_at, "refit": refit, "window": self.window}
-        return qm.walk_forward(model, self.X, self.y, **timing, **settings).forecasts
+        return qm.walk_forward(model, self.X, self.y, **timing | settings).forecasts
 
     def forecast(self, model, month):
         """One pass of a hand-written loop, on arrays."""

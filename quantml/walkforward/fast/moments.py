@@ -167,6 +167,9 @@ class Totals:
         size = np.einsum("sii->si", totals)[ends[last - 1, 1]] * signs[last - 1, 1:]
         if fits is None and not ends[:, 0].any():  # expanding windows are the totals themselves
             return Moments(gathered(totals, ends[:, 1]), size, self.features.missing)
+        if fits is None and len(ends) == len(samples):  # so are rolling ones, less those at their starts
+            sums = gathered(totals, ends[:, 1]) - gathered(totals, ends[:, 0])
+            return Moments(sums, size, self.features.missing)
         picks = csr_array((signs.ravel(), ends.ravel(), np.append(0, 2 * last)), (len(samples), len(totals)))
         sums = (picks @ totals.reshape(len(totals), -1)).reshape(-1, *totals.shape[1:])
         return Moments(sums, size, self.features.missing)
