@@ -24,12 +24,13 @@ from quantml.engine.spec import Spec
 from quantml.engine.timetable import Timetable, seeing
 from quantml.engine.trading import trader_of
 from quantml.errors import QuantmlError
+from quantml.metrics.returns import return_table
 from quantml.portfolio.portfolio import Trader
 from quantml.portfolio.result import Backtest
 from quantml.portfolio.rule import Reads, Sizing, reads
 from quantml.portfolio.weights import Weights
 from quantml.results.result import Result
-from quantml.results.summary import Summary, by_row, summarise
+from quantml.results.summary import Figures, Summary, by_row, summarise
 
 
 class Outcome(NamedTuple):
@@ -132,7 +133,10 @@ def _parts(shared: Spec, entries: list[_Entry], execution: dict[str, Any]) -> It
             read = values[:, [*range(width), *map(columns.__getitem__, study.given)]]
         [(_, dataset)] = with_labels(study, timetable, *usable_rows(study, grid, read))
         forecasts = forecast(study, dataset, **execution)
-        yield _Part(own, untraded(study, dataset, forecasts), _Trading(study, dataset, forecasts, see))
+        trading = _Trading(
+            study, dataset, forecasts, see, len({one.member.likeness.price for one in own}) > 1
+        )
+        yield _Part(own, untraded(study, dataset, forecasts), trading)
 
 
 @dataclass(eq=False)
@@ -143,6 +147,7 @@ class _Trading:
     dataset: Dataset
     forecasts: ModelForecasts
     see: Callable[[Spec], Spec]
+    has_several_prices: bool
     _rules: dict[Hashable, Sizing] = field(default_factory=dict)
     _prices: dict[Hashable, tuple[Trader, Backtest]] = field(default_factory=dict)
     _weights: dict[Hashable, Weights] = field(default_factory=dict)
@@ -157,10 +162,11 @@ class _Trading:
         rule, (trader, passive) = self._rules[likeness.sizing], self._prices[likeness.price]
         price, backtests = likeness.price if reads(rule) > Reads.FORECASTS else None, {}
         for own, name in entry.names.items():
-            if (key := (name, likeness.sizing, price)) not in self._weights:
-                forecasts = self.forecasts.by_model[name]
-                self._weights[key] = trader.size_rows(rule, forecasts.grid, forecasts.scores)
-            backtests[own] = trader.run(self._weights[key], rule)
+            key, forecasts = (name, likeness.sizing, price), self.forecasts.by_model[name]
+            weights = self._weights.get(key) or trader.size_rows(rule, forecasts.grid, forecasts.scores)
+            if self.has_several_prices:
+                self._weights[key] = weights
+            backtests[own] = trader.run(weights, rule)
         return backtests, passive
 
     def _prepare(self, study: Spec, likeness: Likeness) -> None:
@@ -190,23 +196,35 @@ class _Part(NamedTuple):
         with blaming(entry.member.study):
             backtests, passive = self.trading.backtests(entry)
         notes = (*self.untraded.notes, *trading_notes(self.trading.dataset, backtests))
-        return self._with(title=entry.member.study.title, backtests=backtests, passive=passive, notes=notes)
+        title = entry.member.study.title
+        result = replace(self.untraded, title=title, backtests=backtests, passive=passive, notes=notes)
+        vars(result)["forecast_evaluation"] = self.untraded.forecast_evaluation
+        return result
 
     def outcomes(self) -> Iterator[tuple[int, Outcome]]:
         """Each entry's position and outcome. Those at one price get their statistics from one table."""
-        scores = by_row(self.untraded.scores)
-        gains = {} if self.trading.study.portfolio else _gains(self.untraded)
+        scores, is_traded = by_row(self.untraded.scores), self.trading.study.portfolio is not None
+        measure, gains = ("sharpe", {}) if is_traded else (_measure(self.untraded), _gains(self.untraded))
         for entries in grouped(self.entries, lambda entry: entry.member.likeness.price):
-            traded = {entry.at: self.trading.backtests(entry) for entry in entries}
-            backtests = {f"{at} {own}": one for at in traded for own, one in traded[at][0].items()}
-            whole = self._with(backtests=backtests, passive=traded[entries[0].at][1])
-            summary = Summary.of(whole, scores, by_row(whole.performance))
+            summary = Summary.of(
+                self.untraded, scores, *self._traded(entries) if is_traded else ({}, {}, None)
+            )
             for at, _, names in entries:
                 part = summary.part(names, {own: f"{at} {own}" for own in names})
                 kept = {own: gains[name] for own, name in names.items() if name in gains}
-                yield at, Outcome(part, _measure(whole), kept, None)
+                yield at, Outcome(part, measure, kept, None)
 
-    def _with(self, **changes: Any) -> Result:
-        result = replace(self.untraded, **changes)
-        vars(result)["forecast_evaluation"] = self.untraded.forecast_evaluation
-        return result
+    def _traded(self, entries: list[_Entry]) -> tuple[Figures, dict[str, pd.Series], pd.Series]:
+        """The statistics and the returns of their models, and those of cash. No backtest is kept."""
+        returns, turnover = {}, {}
+        for entry in entries:
+            backtests, passive = self.trading.backtests(entry)
+            for own, backtest in backtests.items():
+                returns[key := f"{entry.at} {own}"], turnover[key] = backtest.returns, backtest.turnover
+        assert passive is not None
+        cash, turnover["benchmark"] = backtest.cash_returns, passive.turnover
+        return (
+            by_row(return_table(returns, cash=cash, benchmark=passive.returns, turnover=turnover)),
+            returns,
+            cash,
+        )

@@ -61,6 +61,11 @@ class Grid:
         return self.days[self.date]
 
     @cached_property
+    def dates(self) -> pd.DatetimeIndex:
+        """The days as the pandas index `decided_at`."""
+        return periods.to_dates(self.days, "decided_at")
+
+    @cached_property
     def bounds(self) -> Days:
         """The rows of date i run from bounds[i] to bounds[i + 1]."""
         return np.searchsorted(self.date, np.arange(len(self.days) + 1, dtype=self.date.dtype))
@@ -72,12 +77,14 @@ class Grid:
     def since(self, date: int | None) -> Grid:
         """The days from this position on, and their rows; none for None."""
         first = len(self.days) if date is None else date
-        rows = slice(self.bounds[first], None)
-        return (
-            Grid(self.days[first:], self.entities, self.date[rows] - first, self.entity[rows])
-            if first
-            else self
-        )
+        return self.between(slice(first, len(self.days)))
+
+    def between(self, dates: slice) -> Grid:
+        """The days at these positions, and their rows."""
+        if dates.stop - dates.start == len(self.days):
+            return self
+        rows = slice(self.bounds[dates.start], self.bounds[dates.stop])
+        return Grid(self.days[dates], self.entities, self.date[rows] - dates.start, self.entity[rows])
 
     def spelt_as(self, entities: pd.Index | None) -> Grid:
         """The same rows, all of which are among `entities`, with those ids if they are of another type."""
@@ -106,7 +113,7 @@ class Grid:
 
     def index(self) -> pd.Index:
         """The rows as a pandas index of `decided_at`, and `entity` for a panel."""
-        dates = periods.to_dates(self.days, "decided_at")
+        dates = self.dates
         if self.entities is None:
             return dates[self.date]
         codes, levels = zip(
@@ -116,12 +123,13 @@ class Grid:
 
     def spread(self, values: Floats, name: str | None = None) -> pd.Series | pd.DataFrame:
         """One value per row as a Series by date, or a frame of date by entity with gaps outside the rows."""
+        if self.entities is None and len(self) == len(self.days):
+            return pd.Series(np.array(values, float), self.dates, name=name, copy=False)
         matrix = np.full((len(self.days), 1 if self.entities is None else len(self.entities)), np.nan)
         matrix[self.date, self.entity] = values
-        dates = periods.to_dates(self.days, "decided_at")
         if self.entities is None:
-            return pd.Series(matrix[:, 0], dates, name=name)
-        return pd.DataFrame(matrix, dates, self.entities, copy=False)
+            return pd.Series(matrix[:, 0], self.dates, name=name)
+        return pd.DataFrame(matrix, self.dates, self.entities, copy=False)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ Weekly and slower series join by period. Daily series may keep different calenda
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -265,22 +266,59 @@ def first_to_last(rows: Mask) -> Mask:
     return np.logical_or.accumulate(rows) & np.logical_or.accumulate(rows[::-1])[::-1]
 
 
-def traded(turnover: Values, index: pd.Index, scored: Mask, aside: Mask) -> float:
-    """Sum the turnover over the span of the `scored` periods, with the trade that opened the very first.
+def whole_rows(inputs: Mapping[str, Values], cash: Values) -> tuple[pd.Index, list[Floats]] | None:
+    """Return the dates, and the values of each input and of cash, if all are whole and share their dates."""
+    first, *others = *inputs.values(), cash
+    if not has_dates(first) or first.index.nlevels > 1 or not len(index := first.index):
+        return None
+    for other in others:
+        if not (
+            is_same_index(other.index, index) if isinstance(other, pd.Series) else isinstance(other, Real)
+        ):
+            return None
+    columns = [numbers(values, what) for what, values in (*inputs.items(), ("cash", cash))]
+    if (
+        any(np.isnan(values).any() for values in columns)
+        or date_order(index, next(iter(inputs)))[0] is not None
+    ):
+        return None
+    return index, [values if values.ndim else np.full(len(index), values) for values in columns]
 
-    Trades in periods that were set aside are left out.
+
+class Span:
+    """The periods of an index that are `scored`, and how many make a year.
+
+    Periods that were set aside in the `returns` have no trades either.
     """
-    dates, (trades,) = arrays_by_period({"turnover": turnover})
-    if pd.api.types.is_numeric_dtype(dates) or pd.api.types.is_numeric_dtype(index) or not scored.any():
-        return float(np.nansum(trades))
-    ends, days = index_days(index, "returns"), index_days(dates, "turnover")
-    is_backtests_own = np.array_equal(days[1:], ends)
-    ends, days, eve = (ends, days, days[0]) if is_backtests_own else _on_one_clock(index, dates)
-    first, last = np.flatnonzero(scored)[[0, -1]]
-    opening = max(days.searchsorted(eve, "right") - 1, 0)
-    start = days.searchsorted(ends[first - 1], "right") if first else opening
-    counted = np.where(aside.take(ends.searchsorted(days), mode="clip"), 0, trades) if aside.any() else trades
-    return float(np.nansum(counted[start : days.searchsorted(ends[last], "right")]))
+
+    def __init__(self, index: pd.Index, scored: Mask, returns: object, year: float = np.nan) -> None:
+        self.year, self.count = year, int(np.count_nonzero(scored))
+        self._index, self._scored, self._returns = index, scored, returns
+        self._last: tuple[pd.Index, Mask] | None = None
+
+    def traded(self, turnover: Values) -> float:
+        """Sum the turnover over the span, with the trade that opened its very first period."""
+        if isinstance(turnover, pd.Series) and self._last and turnover.index.is_(self._last[0]):
+            trades = numbers(turnover, "turnover")
+        else:
+            dates, (trades,) = arrays_by_period({"turnover": turnover})
+            self._last = dates, self._counted(dates)
+        return float(np.nansum(trades[self._last[1]]))
+
+    def _counted(self, dates: pd.Index) -> Mask:
+        index = self._index
+        if pd.api.types.is_numeric_dtype(dates) or pd.api.types.is_numeric_dtype(index) or not self.count:
+            return np.ones(len(dates), bool)
+        ends, days = index_days(index, "returns"), index_days(dates, "turnover")
+        is_backtests_own = np.array_equal(days[1:], ends)
+        ends, days, eve = (ends, days, days[0]) if is_backtests_own else _on_one_clock(index, dates)
+        first, last = np.flatnonzero(self._scored)[[0, -1]]
+        opening = max(days.searchsorted(eve, "right") - 1, 0)
+        counted = np.zeros(len(days), bool)
+        start = days.searchsorted(ends[first - 1], "right") if first else opening
+        counted[start : days.searchsorted(ends[last], "right")] = True
+        aside = is_set_aside(self._returns, index)
+        return counted & ~aside.take(ends.searchsorted(days), mode="clip") if aside.any() else counted
 
 
 def _on_one_clock(index: pd.Index, dates: pd.Index) -> tuple[Days, Days, int]:

@@ -162,9 +162,10 @@ def _brier(rows: SharedRows, number: int) -> _Score:
 
 def sharpe_influence(excess: Floats) -> tuple[float, Floats]:
     """The Sharpe ratio of one period, and each period's influence on it."""
-    estimate = ratio(mean(excess), deviation(excess))
-    z = ratio(excess - mean(excess), deviation(excess))
-    return estimate, z - estimate / 2 * (z**2 - mean(z**2))
+    average, spread = mean(excess), deviation(excess) or np.nan
+    estimate, z = average / spread, (excess - average) / spread
+    squares = z * z
+    return estimate, z - estimate / 2 * (squares - mean(squares))
 
 
 @entry_point

@@ -22,20 +22,29 @@ from quantml.metrics.rows import mean, ratio
 
 FEWEST_SPANS = 4  # with fewer non-overlapping stretches than this, no variance can be trusted
 _DIRECT_PAIRS = 16
+_DIRECT_LAGS = 128  # beyond which a Fourier transform is quicker
 _MOST_ROWS = 256
 _RESULT = pd.Index(["estimate", "statistic", "p_value", "lags", "n", "df"])
 
 
-def autocovariances(values: Floats) -> Floats:
-    """At every lag from zero, each divided by the length of the series."""
-    n = len(values)
-    spectrum = np.fft.rfft(values - values.mean(), 2 * n)
-    return np.fft.irfft(np.abs(spectrum) ** 2)[:n] / n
+def autocovariances(values: Floats, lags: int | None = None) -> Floats:
+    """At every lag from zero up to `lags`, by default all, each divided by the length of the series."""
+    from scipy.fft import next_fast_len
+
+    n, centred = len(values), values - mean(values)
+    lags = n - 1 if lags is None else min(lags, n - 1)
+    if lags <= _DIRECT_LAGS:
+        return np.correlate(np.concatenate([centred, np.zeros(lags)]), centred) / n
+    size = next_fast_len(n + lags, real=True)
+    return np.fft.irfft(np.abs(np.fft.rfft(centred, size)) ** 2, size)[: lags + 1] / n
 
 
 def is_flat(values: Floats) -> bool:
     """Whether the values differ by no more than rounding."""
-    return not len(values) or bool(np.ptp(values) <= 1e-12 * np.abs(values).max())
+    if not len(values):
+        return True
+    low, high = values.min(), values.max()
+    return bool(high - low <= 1e-12 * max(-low, high))
 
 
 def difference(first: Floats, second: Floats) -> Floats:
@@ -58,9 +67,12 @@ def autocorrelation_time(values: Floats, at_least: float = 1) -> float:
     """
     if is_flat(values):
         return at_least
-    n, covariances = len(values), autocovariances(values)
-    pairs = covariances[: n // 2 * 2].reshape(-1, 2).sum(axis=1)
-    count = int(np.append(pairs > 0, False).argmin())
+    n = len(values)
+    for lags in (2 * _DIRECT_PAIRS, None):  # most sums stop within a few lags
+        covariances = autocovariances(values, lags)
+        pairs = covariances[: len(covariances) // 2 * 2].reshape(-1, 2).sum(axis=1)
+        if (count := int(np.append(pairs > 0, False).argmin())) < len(pairs):
+            break
     total = 2 * pairs[:count].sum() / covariances[0] - 1
     return max(at_least, float(total * (1 + (4 * count - 1) / n)))
 
@@ -169,12 +181,13 @@ def span(values: Floats, horizon: int) -> int:
     n = len(values)
     if n <= horizon or is_flat(values):
         return horizon
-    covariances = autocovariances(values)
-    within, beyond = np.split(covariances / covariances[0], [horizon])
     extra, window = 0, int(n**0.5)
-    if beyond[0] > 2.33 * np.sqrt((2 * np.sum(within**2) - 1) / n):  # Bartlett's standard error
-        extra = int((beyond < 0.05).argmax())
-    if beyond[:window].sum() > 2.33 * max(2 * within.sum() - 1, 1) * np.sqrt(window / n):
+    covariances = autocovariances(values, horizon + window - 1)
+    within, beyond = covariances[:horizon] / covariances[0], covariances[horizon:] / covariances[0]
+    if beyond[0] > 2.33 * ((2 * within @ within - 1) / n) ** 0.5:  # Bartlett's standard error
+        later = beyond if beyond.min() < 0.05 else autocovariances(values)[horizon:] / covariances[0]
+        extra = int((later < 0.05).argmax())
+    if beyond.sum() > 2.33 * max(2 * within.sum() - 1, 1) * (window / n) ** 0.5:
         extra = max(extra, window)
     return max(horizon, min(horizon + extra, n // (2 * FEWEST_SPANS)))
 
@@ -191,7 +204,7 @@ def bandwidth(values: Floats, horizon: int) -> int:
 
 def newey_west_variance(values: Floats, lags: int) -> float:
     """Newey and West's estimate of the long-run variance."""
-    covariances = autocovariances(values)[: lags + 1]
+    covariances = autocovariances(values, lags)
     return float(2 * covariances @ (1 - np.arange(lags + 1) / (lags + 1)) - covariances[0])
 
 

@@ -4,7 +4,7 @@
 frequency of the index, unless `periods_per_year` is given.
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 
 import numpy as np
 import pandas as pd
@@ -13,12 +13,12 @@ from quantml.clock.periods import Floats, to_days, to_periods
 from quantml.errors import InputError, UnknownNameError
 from quantml.inputs.values import Columns, Values, named_columns, require_between
 from quantml.metrics.history import (
+    Span,
     arrays_by_period,
     by_period,
     has_dates,
-    is_set_aside,
     over_shared_span,
-    traded,
+    whole_rows,
     year_length,
 )
 from quantml.metrics.rows import mean, ratio
@@ -61,12 +61,17 @@ def _values(returns: Values) -> Floats:
 
 def deviation(values: Floats) -> float:
     """The sample standard deviation; zero if it is only rounding."""
-    spread = float(values.std(ddof=1)) if len(values) > 1 else np.nan
+    if len(values) < 2:
+        return np.nan
+    centred = values - mean(values)
+    spread = float(centred @ centred / (len(values) - 1)) ** 0.5
     return 0.0 if spread < _ROUNDING else spread
 
 
 def _growth(returns: Floats) -> Floats:
     """One plus each return. Nobody loses more than everything, nor everything twice."""
+    if returns.min(initial=0) >= -1:
+        return 1 + returns
     if np.count_nonzero(returns < -1) > 1:
         raise InputError(
             f"returns holds several losses beyond 100%, down to {returns.min():g}. If they are in percent, "
@@ -103,7 +108,7 @@ def drawdown(returns: Values) -> pd.Series:
 
 def _drawdown(values: Floats) -> Floats:
     value = _growth(values).cumprod()
-    return value / np.maximum(np.maximum.accumulate(value), 1) - 1
+    return value / np.fmax.accumulate(np.fmax(value, 1)) - 1
 
 
 @entry_point
@@ -209,7 +214,8 @@ def sortino(returns: Values, cash: Values = None, *, periods_per_year: float | N
 
 
 def _sortino(values: Floats, year: float) -> float:
-    return ratio(mean(values), mean(np.where(values < -_ROUNDING, values, 0) ** 2) ** 0.5) * year**0.5
+    shortfall = values * (values < -_ROUNDING)
+    return ratio(mean(values), ratio(shortfall @ shortfall, len(values)) ** 0.5) * year**0.5
 
 
 @entry_point
@@ -239,7 +245,7 @@ def win_rate(returns: Values) -> float:
 
 
 def _win_rate(values: Floats) -> float:
-    return ratio(np.count_nonzero(values > 0), np.count_nonzero(values))
+    return ratio(np.count_nonzero(values > 0), np.count_nonzero(values != 0))
 
 
 @entry_point
@@ -275,8 +281,11 @@ def _tail(values: Floats, cutoff: float) -> tuple[float, float]:
     require_between("cutoff", cutoff, 0, 1)
     if not len(values):
         return np.nan, np.nan
-    ordered, place = np.sort(values), (len(values) - 1) * cutoff
-    return float(np.interp(place, np.arange(len(values)), ordered)), mean(ordered[: int(place) + 1])
+    place = (len(values) - 1) * cutoff
+    following = min(int(place) + 1, len(values) - 1)
+    ordered = np.sort(np.partition(values, following)[: following + 1])
+    low, high = ordered[int(place)], ordered[following]
+    return float(low + (high - low) * (place % 1)), mean(ordered[: int(place) + 1])
 
 
 @entry_point
@@ -295,8 +304,12 @@ def beta(returns: Values, benchmark: Values, cash: Values = None) -> float:
     inputs = {"returns": returns, "benchmark": benchmark}
     _, table = arrays_by_period(inputs, cash=0.0 if cash is None else cash)
     own, market, riskless = table.compress(~np.isnan(table).any(axis=0), axis=1)
-    own, market = own - riskless, market - riskless
-    return ratio((market - mean(market)) @ (own - mean(own)), deviation(market) ** 2 * (len(market) - 1))
+    return _beta_on(market - riskless)(own - riskless)
+
+
+def _beta_on(market: Floats) -> Callable[[Floats], float]:
+    centred, squares = market - mean(market), deviation(market) ** 2 * (len(market) - 1)
+    return lambda own: ratio(centred @ (own - mean(own)), squares)
 
 
 @entry_point
@@ -378,25 +391,54 @@ def return_table(
         raise UnknownNameError(
             f"turnover names {unknown[0]!r}, which has no returns. Use the same names in both."
         )
-    series = over_shared_span({repr(name): values for name, values in named.items()}, periods_per_year)
+    inputs = {repr(name): values for name, values in named.items()}
+    whole = whole_rows(inputs, 0.0 if cash is None else cash)
+    if whole is None:
+        found = _on_own_dates(inputs, cash, benchmark, periods_per_year, returns)
+    else:
+        found = _on_same_dates(*whole, benchmark is not None, periods_per_year)
     rows = []
-    for name, (own, year) in zip(named, series, strict=True):
-        row, scored = _statistics(own, cash, year), ~np.isnan(own.to_numpy())
-        count = np.count_nonzero(scored)
-        if benchmark is not None:
-            rival = benchmark if np.ndim(benchmark) == 0 and name != "benchmark" else series[-1][0]
-            row["beta"] = beta(own, rival, cash)
-            row["information_ratio"] = information_ratio(own, rival, periods_per_year=periods_per_year)
+    for name, (row, span) in zip(named, found, strict=True):
         if turnover is not None:
-            aside = is_set_aside(returns, own.index)
-            total = traded(trades[name], own.index, scored, aside) if name in trades else np.nan
-            row["turnover"] = ratio(total * year, count)
-        rows.append(row | {"n": count})
+            total = span.traded(trades[name]) if name in trades else np.nan
+            row["turnover"] = ratio(total * span.year, span.count)
+        rows.append(row | {"n": span.count})
     return pd.DataFrame(rows, pd.Index(list(named), name="strategy"))
 
 
-def _statistics(returns: pd.Series, cash: Values, year: float) -> dict[str, float]:
-    values, (gains, _) = _known(returns.to_numpy()), excess(returns, cash, 1)  # only cash needs their dates
+def _on_same_dates(
+    index: pd.Index, columns: list[Floats], has_benchmark: bool, periods_per_year: float | None
+) -> Iterator[tuple[dict[str, float], Span]]:
+    """Series that all have a value on each of the same dates need no lining up. The last is cash."""
+    *series, cash = columns
+    span = Span(index, np.ones(len(index), bool), None, year_length(index, periods_per_year))
+    beta_of = _beta_on(series[-1] - cash)
+    for own in series:
+        row = _statistics(own, gains := own - cash, span.year)
+        if has_benchmark:
+            row |= {"beta": beta_of(gains), "information_ratio": _sharpe(own - series[-1], span.year)}
+        yield row, span
+
+
+def _on_own_dates(
+    inputs: Mapping[str, Values],
+    cash: Values,
+    benchmark: Values,
+    periods_per_year: float | None,
+    given: Columns,
+) -> Iterator[tuple[dict[str, float], Span]]:
+    series = over_shared_span(inputs, periods_per_year)
+    for own, year in series:
+        gains, _ = excess(own, cash, 1)  # only cash needs their dates
+        row = _statistics(_known(own.to_numpy()), gains, year)
+        if benchmark is not None:
+            rival = benchmark if np.ndim(benchmark) == 0 and own is not series[-1][0] else series[-1][0]
+            row["beta"] = beta(own, rival, cash)
+            row["information_ratio"] = information_ratio(own, rival, periods_per_year=periods_per_year)
+        yield row, Span(own.index, ~np.isnan(own.to_numpy()), given, year)
+
+
+def _statistics(values: Floats, gains: Floats, year: float) -> dict[str, float]:
     growth, deepest, tail = _cagr(values, year), _max_drawdown(values), _tail(values, 0.05)
     return {
         "cagr": growth,

@@ -26,7 +26,7 @@ def ratio(top: Any, bottom: Any) -> Any:
 
 def mean(values: Floats | Mask | list[float]) -> float:
     """Return the mean, or NaN of nothing."""
-    return ratio(np.sum(values), len(values))
+    return float(np.add.reduce(values, axis=None)) / len(values) if len(values) else np.nan
 
 
 def slices(count: int, size: int | None = None) -> list[slice]:

@@ -32,9 +32,12 @@ def _normal_score(values: Floats, bar: float, horizon: int) -> float:
     estimate, influence = sharpe_influence(values)
     if not overlap.is_testable(values, horizon) or np.isnan(estimate):
         return np.nan
-    z, n = (values - values.mean()) / values.std(), len(values)
-    variance = max(1 - mean(z**3) * estimate + (mean(z**4) - 1) / 4 * estimate**2, 0)
-    score = ratio(estimate - bar, np.sqrt(variance / (n - 1)))
+    centred, n = values - mean(values), len(values)
+    squares = centred * centred
+    second = mean(squares)
+    skewness, kurtosis = squares @ centred / n / second**1.5, squares @ squares / n / second**2
+    variance = max(1 - skewness * estimate + (kurtosis - 1) / 4 * estimate**2, 0)
+    score = ratio(estimate - bar, (variance / (n - 1)) ** 0.5)
     if overlap.span(influence, horizon) == 1:
         return score
     error, df = overlap.standard_error(influence, overlap.autocorrelation_time(influence, horizon))
@@ -104,17 +107,24 @@ def deflated_sharpe(
     float
         NaN with fewer than four horizons of returns.
     """
+    if isinstance(trials, Iterable):
+        trials = numbers(trials if isinstance(trials, np.ndarray) else list(trials), "trials")
+    is_annual = isinstance(trials, np.ndarray) and _spread(trials) > 0
+    return deflated(*excess(returns, cash, periods_per_year if is_annual else 1), trials, horizon)
+
+
+def deflated(gains: Floats, year: float, trials: int | Floats, horizon: int = 1) -> float:
+    """Return `deflated_sharpe` of returns over cash that have no gaps, given the periods in a year."""
     from scipy.special import ndtr
 
-    if isinstance(trials, Iterable):
-        ratios = numbers(trials if isinstance(trials, np.ndarray) else list(trials), "trials")
-        spread, trials = deviation(ratios[~np.isnan(ratios)]), len(ratios)
-        if not np.isnan(spread):
-            bar = spread * _expected_best(trials)
-            return probabilistic_sharpe(
-                returns, cash, above=bar, horizon=horizon, periods_per_year=periods_per_year
-            )
-    return float(ndtr(_normal_score(excess(returns, cash, 1)[0], 0, horizon) - _expected_best(trials)))
+    count, spread = (len(trials), _spread(trials)) if isinstance(trials, np.ndarray) else (trials, np.nan)
+    if np.isnan(spread):
+        return float(ndtr(_normal_score(gains, 0, horizon) - _expected_best(count)))
+    return float(ndtr(_normal_score(gains, spread * _expected_best(count) / year**0.5, horizon)))
+
+
+def _spread(ratios: Floats) -> float:
+    return deviation(ratios[~np.isnan(ratios)])
 
 
 def _expected_best(count: int) -> float:

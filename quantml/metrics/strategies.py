@@ -12,7 +12,7 @@ from quantml.errors import InputError, UnknownNameError
 from quantml.inputs.labels import entity_positions
 from quantml.inputs.values import Columns, Values, named_columns, numbers, require_between
 from quantml.metrics import overlap
-from quantml.metrics.history import by_period, is_set_aside, traded, year_length
+from quantml.metrics.history import Span, by_period, year_length
 from quantml.metrics.returns import deviation
 from quantml.metrics.rows import mean, ratio
 from quantml.tracebacks import entry_point
@@ -145,8 +145,8 @@ def break_even_cost(gross_returns: Values, turnover: Values, benchmark: Values =
     """
     table = by_period({"gross_returns": gross_returns, "benchmark": 0.0 if benchmark is None else benchmark})
     gains = table["gross_returns"] - table["benchmark"]
-    aside = is_set_aside(gross_returns, gains.index)
-    return 1e4 * ratio(gains.sum(), traded(turnover, gains.index, gains.notna().to_numpy(), aside))
+    span = Span(gains.index, gains.notna().to_numpy(), gross_returns)
+    return 1e4 * ratio(gains.sum(), span.traded(turnover))
 
 
 @entry_point

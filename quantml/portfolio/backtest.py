@@ -37,7 +37,8 @@ class Decisions(NamedTuple):
     @classmethod
     def of(cls, weights: Table | Weights) -> "Decisions":
         if isinstance(weights, Weights):
-            return cls(weights.days, weights.assets.fillna(0), weights.is_series, weights)
+            assets = weights.assets.fillna(0) if weights.assets.hasnans else weights.assets
+            return cls(weights.days, assets, weights.is_series, weights)
         if callable(weights):
             raise InputError(
                 "qm.backtest takes a table of weights, not a rule. Use qm.Portfolio(returns, rule)"
@@ -192,8 +193,7 @@ def backtest(
 
 def make_plan(decisions: Decisions, data: MarketData, interest: Floats, terms: Terms, fill: Fill) -> Plan:
     """Line up a backtest. `interest` is what cash earns in each period from the first, and sets the end."""
-    if np.isclose(np.nansum(decisions.table[-1:]), 100):
-        raise InputError("weights add up to 100, so they look like percentages. Divide them by 100.")
+    require_shares(decisions.table)
     assets, traded, columns = _same_assets(decisions, data)
     end = len(interest)
     fills, rows = _filled(data.fills(decisions.days, fill), decisions.days, data.days[:end])
@@ -233,6 +233,13 @@ def make_plan(decisions: Decisions, data: MarketData, interest: Floats, terms: T
         unfunded=None if data.excess is None else data.excess[traded],
         overnight=None if data.overnight is None else data.overnight[start:end, traded],
     )
+
+
+def require_shares(table: Floats | Weights) -> None:
+    """Refuse weights that are in percent."""
+    last = table[-1:]
+    if abs(last[~np.isnan(last)].sum() - 100) < 1e-3:
+        raise InputError("weights add up to 100, so they look like percentages. Divide them by 100.")
 
 
 def check_missing(missing: object) -> None:

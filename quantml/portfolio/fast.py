@@ -56,7 +56,7 @@ def _at_closes(plan: Plan) -> Path | None:
     assert isinstance(plan.targets, FixedTargets)
     periods, assets = plan.returns.shape
     path, held = Path.empty(periods), np.zeros(assets)
-    lengths = np.diff(plan.fills, append=periods)
+    lengths = np.append(plan.fills[1:], periods) - plan.fills
     step = max(1, _BLOCK // assets)
     for first in range(0, len(plan.fills), step):
         fills = plan.fills[first : first + step]
@@ -72,12 +72,12 @@ def _at_closes(plan: Plan) -> Path | None:
         targets[0] -= held
         targets[1:] -= drifted[:-1]
         held, traded = drifted[-1], np.abs(targets, out=targets)
-        path.turnover[fills] = _row_sums(traded)
-        rates = plan.cost.at(fills)
-        flat = rates.shape[1] == 1
-        path.fees[fills, 0] = rates[:, 0] * path.turnover[fills] if flat else np.vecdot(rates, traded)
+        closes = _positions(fills)
+        path.turnover[closes] = turnover = _row_sums(traded)
+        rates = plan.cost.along(closes)
+        path.fees[closes, 0] = rates[:, 0] * turnover if rates.shape[1] == 1 else np.vecdot(rates, traded)
     path.exposures[-1] = np.maximum(held, 0).sum(), np.minimum(held, 0).sum()
-    return path if (path.fees < 1).all() else None
+    return path if path.fees.max() < 1 else None
 
 
 def _lacks_prices(plan: Plan, fills: Days, targets: Floats) -> bool:
@@ -92,17 +92,19 @@ def _drift(
     plan: Plan, path: Path, fills: Days, lengths: Days, targets: Floats, *, has_shorts: bool
 ) -> Floats | None:
     """Book these holding periods' gross returns and exposures, and give the weights at the end of each."""
-    order = np.argsort(-lengths, kind="stable")  # so that those still running are always the first rows
-    fills, lengths, values = fills[order], lengths[order], targets[order]
-    wealth, net = np.ones(len(fills)), _row_sums(values)
+    order = None
+    if (lengths[1:] > lengths[:-1]).any():  # those still running must always be the first rows
+        order = np.argsort(-lengths, kind="stable")
+        fills, lengths = fills[order], lengths[order]
+    values = targets.copy() if order is None else targets[order]
+    wealth, net = np.ones(len(fills)), _row_sums(values).copy()
     cash = wealth - (net if plan.unfunded is None else values @ ~plan.unfunded)
     for age, running in enumerate(np.searchsorted(-lengths, -np.arange(lengths[0])).tolist()):
-        rows, live = fills[:running] + age, values[:running]
+        rows, live = _positions(fills[:running] + age, order is None), values[:running]
         short = _row_sums(np.minimum(live, 0)) if has_shorts else 0
         path.exposures[rows, 0] = (net[:running] - short) / wealth[:running]
         path.exposures[rows, 1] = short / wealth[:running]
-        gains = plan.returns[rows]
-        gains *= live
+        gains = plan.returns[rows] * live
         profit = _row_sums(gains)
         if np.isnan(profit).any():
             gains[live == 0] = 0
@@ -120,18 +122,26 @@ def _drift(
         wealth[:running] *= 1 + gross
         live += gains
     values *= 1 / wealth[:, None]
-    return values if (np.diff(order) == 1).all() else values[np.argsort(order)]
+    return values if order is None else values[np.argsort(order)]
 
 
-def _carry(plan: Plan, rows: Days, values: Floats, cash: Floats) -> Floats:
+def _carry(plan: Plan, rows: slice | Days, values: Floats, cash: Floats) -> Floats:
     """Period by (borrow, financing): what these holdings pay on their shorts and on their loan."""
-    paid = np.zeros((len(rows), 2))
+    paid = np.zeros((len(values), 2))
     if plan.borrow is not None:
-        paid[:, 0] = _row_sums(np.where(values < 0, -values * plan.borrow.at(rows), 0))
+        paid[:, 0] = _row_sums(np.where(values < 0, -values * plan.borrow.along(rows), 0))
     if plan.financing is not None:
-        paid[:, 1] = np.where(cash < -_DUST, -cash * plan.financing.at(rows)[:, 0], 0)
+        paid[:, 1] = np.where(cash < -_DUST, -cash * plan.financing.along(rows)[:, 0], 0)
     return paid
 
 
+def _positions(closes: Days, is_rising: bool = True) -> slice | Days:
+    """A slice where the closes are adjacent, as daily fills are, since that needs no copy."""
+    is_run = is_rising and closes[-1] - closes[0] == len(closes) - 1
+    return slice(closes[0], closes[-1] + 1) if is_run else closes
+
+
 def _row_sums(values: Floats) -> Floats:
+    if values.shape[1] == 1:
+        return values[:, 0]
     return np.einsum("ij->i", values)  # twice as quick as sum, which adds pairwise

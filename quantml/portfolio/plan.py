@@ -61,6 +61,10 @@ class Schedule:
         """Return the values at a close, or at several."""
         return self.values[self.rows[close]]
 
+    def along(self, closes: slice | Days) -> Floats:
+        """Return the values at several closes, or just one row if they never change."""
+        return self.values if len(self.values) == 1 else self.values[self.rows[closes]]
+
 
 @dataclass(frozen=True, eq=False)
 class Plan:
@@ -98,6 +102,19 @@ class Plan:
         return bool(self.buffer) or any(item is not None for item in (self.volume, self.halted, self.stop))
 
     @cached_property
+    def periods(self) -> pd.Index:
+        """The T labels of the returns."""
+        return self.labels[1:]
+
+    def with_targets(self, targets: Targets, stop: StopLimits | None = None) -> "Plan":
+        """Return the same plan with other targets and stops. The two share all that follows from the rest."""
+        other = object.__new__(Plan)
+        vars(other).update(
+            vars(self), periods=self.periods, ends_halt=self.ends_halt, targets=targets, stop=stop
+        )
+        return other
+
+    @cached_property
     def ends_halt(self) -> Mask:
         """The closes that end a halt of the whole market, which daily returns have no rows for."""
         is_long = np.diff(self.closes, prepend=self.closes[0]) > LONGEST_CLOSURE + LONG_WEEKEND
@@ -120,5 +137,5 @@ class Path:
     @classmethod
     def empty(cls, periods: int) -> "Path":
         """Return a path on which nothing has happened."""
-        fees, exposures = np.zeros((2, periods + 1, 2))
-        return cls(np.zeros(periods), np.zeros((periods, 2)), fees, np.zeros(periods + 1), exposures)
+        fees, exposures = np.zeros((2, periods + 1)).T, np.zeros((2, periods + 1)).T  # read by column
+        return cls(np.zeros(periods), np.zeros((2, periods)).T, fees, np.zeros(periods + 1), exposures)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, InitVar, dataclass, field, fields, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -20,13 +20,13 @@ from quantml.features.grid import Grid
 from quantml.features.traded import Markets, returns_node
 from quantml.inputs.labels import at_period_starts, entity_positions
 from quantml.inputs.values import Table
-from quantml.portfolio.backtest import Decisions, Terms, check_missing, make_plan
+from quantml.portfolio.backtest import Decisions, Terms, check_missing, make_plan, require_shares
 from quantml.portfolio.benchmark import Benchmark, checked, form_of, index_market, mix_weights, name_of
 from quantml.portfolio.cash import Cash, cash_returns
 from quantml.portfolio.desk import Blocks, Desk
 from quantml.portfolio.groups import group_table
 from quantml.portfolio.market_data import Exits, MarketData
-from quantml.portfolio.plan import Plan
+from quantml.portfolio.plan import FixedTargets, Plan
 from quantml.portfolio.positions import Groups
 from quantml.portfolio.result import Backtest
 from quantml.portfolio.rule import (
@@ -214,6 +214,7 @@ class Trader:
     markets: Markets
     closes_differ: bool = False
     books: Books | None = None
+    _lined_up: list[tuple[pd.Index, bool, Any]] = field(default_factory=list, init=False)
 
     @cached_property
     def data(self) -> MarketData:
@@ -241,12 +242,11 @@ class Trader:
         """Size a score for each of a study's rows, which leave out the delistings that the returns mark."""
 
         def block(dates: slice) -> Table:
-            rows = slice(grid.bounds[dates.start], grid.bounds[dates.stop])
-            part = Grid(grid.days[dates], grid.entities, grid.date[rows] - dates.start, grid.entity[rows])
-            return part.spread(scores[rows])
+            return grid.between(dates).spread(scores[grid.bounds[dates.start] : grid.bounds[dates.stop]])
 
         listed = self._listed(block, None if self.portfolio.exits is None else grid.entities)
-        return self._size(lambda: self.benchmark_rows(grid), "", sizing, listed)
+        width = 1 if grid.entities is None else len(grid.entities)
+        return self._size(lambda: self.benchmark_rows(grid), "", sizing, listed, width)
 
     def priced_as(self, portfolio: Portfolio) -> "Trader":
         """Return a trader of the same market and cash, at the costs and benchmark of this portfolio."""
@@ -350,10 +350,12 @@ class Trader:
         seen = self.data.latest_closes(self.days)
         return lambda rows: block(rows).mask(delistings.mask(seen[rows], len(assets)))
 
-    def _size(self, benchmark: Callable[[], Weights], name: str, sizing: Sizing, block: Blocks) -> Weights:
+    def _size(
+        self, benchmark: Callable[[], Weights], name: str, sizing: Sizing, block: Blocks, width: int = 0
+    ) -> Weights:
         """Size the whole rule, or the part of a `Combine` that has this name."""
         if reads(sizing) is Reads.FORECASTS:
-            return size_in_blocks(sizing, block, self.days, block(slice(0, 1)).size, self.markets)
+            return size_in_blocks(sizing, block, self.days, width or block(slice(0, 1)).size, self.markets)
 
         def size_part(part: str, rule: Sizing, forecasts: Blocks) -> Weights:
             return self._size(benchmark, f"{name}/{part}", rule, forecasts)
@@ -378,11 +380,23 @@ class Trader:
         decisions = Decisions.of(_from_first_decision(weights, int(self.days[0])))
         return make_plan(decisions, self.data, interest, self._terms, self._convention)
 
+    def _whole_plan(self, weights: Weights) -> Plan:
+        """Weights for all the decisions and all the assets are lined up once."""
+        if weights.days is not self.days:
+            return self._plan(weights, self._end[0])
+        for assets, is_series, plan in self._lined_up:
+            if is_series == weights.is_series and assets.equals(weights.assets):
+                require_shares(weights)
+                return plan.with_targets(FixedTargets(weights, plan.targets.rows, None))
+        plan = self._plan(weights, self._end[0])
+        if plan.targets.columns is None:
+            self._lined_up.append((weights.assets, weights.is_series, plan))
+        return plan
+
     def _backtest(
         self, weights: Weights, caveats: Sequence[str] = (), sizing: Sizing | None = None
     ) -> Backtest:
-        end, cut_short = self._end
-        plan = self._plan(weights, end)
+        plan, cut_short = self._whole_plan(weights), self._end[1]
         plan = plan if sizing is None else with_orders(plan, sizing, weights)
         has_cash = self.portfolio.cash is not None
         return Backtest(

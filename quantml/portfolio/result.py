@@ -76,26 +76,26 @@ class Backtest(Plotted):
     @cached_property
     def returns(self) -> pd.Series:
         """Simple returns net of all costs."""
-        net = self._path.gross - self._costs.sum(axis=1)
+        net = self._path.gross - self._costs().sum(axis=0)
         if self._path.ruined_at is not None:
             net[max(self._path.ruined_at - 1, 0)] = -1
-        return pd.Series(net, self._plan.labels[1:], name="returns")
+        return pd.Series(net, self._plan.periods, name="returns", copy=False)
 
     @property
     def gross_returns(self) -> pd.Series:
         """Returns before costs: the assets' contributions plus the interest on cash."""
-        return pd.Series(self._path.gross, self._plan.labels[1:], name="gross_returns", copy=True)
+        return pd.Series(self._path.gross, self._plan.periods, name="gross_returns", copy=True)
 
     @property
     def costs(self) -> pd.DataFrame:
         """Gross less net returns, split into trading, impact, borrow and financing."""
         columns = ["trading", "impact", "borrow", "financing"]
-        return pd.DataFrame(self._costs, self._plan.labels[1:], columns, copy=True)
+        return pd.DataFrame(self._costs().T, self._plan.periods, columns, copy=False)
 
     @property
     def cash_returns(self) -> pd.Series:
         """What a unit of cash earned in each period; zero if no `cash` was given."""
-        return pd.Series(self._plan.cash, self._plan.labels[1:], name="cash_returns", copy=True)
+        return pd.Series(self._plan.cash, self._plan.periods, name="cash_returns", copy=True)
 
     @property
     def wealth(self) -> pd.Series:
@@ -120,7 +120,7 @@ class Backtest(Plotted):
     @cached_property
     def contributions(self) -> pd.DataFrame:
         """Each asset's part of the gross return."""
-        return self._positions.table("earned").iloc[:-1].set_axis(self._plan.labels[1:])
+        return self._positions.table("earned").iloc[:-1].set_axis(self._plan.periods)
 
     @property
     def positions(self) -> Positions:
@@ -252,13 +252,13 @@ class Backtest(Plotted):
         first, last = (str(label)[:10] for label in self._plan.labels[[1, -1]])
         return f"<Backtest {first} to {last}: 1 grew to {self.wealth.iloc[-1]:.4g}>"
 
-    @cached_property
     def _costs(self) -> Floats:
-        """Every cost as a share of wealth at its period's start."""
-        path = self._path
-        fees = path.fees[1:].copy()
-        fees[0] = path.fees[0] + (1 - path.fees[0].sum()) * fees[0]
-        return np.hstack([fees * (1 + path.gross - path.carry.sum(axis=1))[:, None], path.carry])
+        """Cost by period, each as a share of wealth at the period's start."""
+        path, costs = self._path, np.empty((4, len(self._path.gross)))
+        costs[:2], costs[2:] = path.fees[1:].T, path.carry.T
+        costs[:2, 0] = path.fees[0] + (1 - path.fees[0].sum()) * costs[:2, 0]
+        costs[:2] *= 1 + path.gross - (costs[2] + costs[3])
+        return costs
 
     def _on(self, plan: Plan) -> "Backtest":
         return replace(self, _plan=plan, _path=simulate(plan))

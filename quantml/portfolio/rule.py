@@ -18,7 +18,7 @@ from quantml.features.feature import Feature
 from quantml.features.traded import Markets
 from quantml.inputs.labels import is_dated
 from quantml.inputs.tables import by_entity
-from quantml.inputs.values import Table
+from quantml.inputs.values import Table, require_finite
 from quantml.portfolio.desk import Desk, Step
 from quantml.portfolio.side_inputs import Input, SideInput, side_input
 from quantml.portfolio.tables import by_columns, matrix, tidy
@@ -119,11 +119,14 @@ def size_in_blocks(
 
     def block(first: int) -> Sized:
         start = max(first - overlap, 0)
-        weights, tied = size(rule, forecasts(slice(start, min(first + step, len(days)))))
+        require_finite(table := forecasts(slice(start, min(first + step, len(days)))), "forecasts")
+        weights, tied = rule._size(table)  # noqa: SLF001  # the blocks are in date order already
+        if start == first:
+            return Sized(weights, tied)
         weights = weights.iloc[first - start :]
         return Sized(weights, tied[tied.isin(weights.index)])
 
-    return Weights.from_blocks(map(block, range(0, len(days), step)))
+    return Weights.from_blocks(map(block, range(0, len(days), step)), days)
 
 
 def lookback(sizing: Sizing) -> int | None:
@@ -148,7 +151,7 @@ def with_side_inputs(rule: Any, days: Days, markets: Markets) -> Rule:
     }
     if hasattr(rule, "rule"):
         changes["rule"] = with_side_inputs(rule.rule, days, markets)
-    return replace(rule, **changes)
+    return replace(rule, **changes) if changes else rule
 
 
 def require_sizing(sizing: object) -> None:
@@ -211,7 +214,7 @@ def _is_built_in(sizing: Sizing) -> bool:
 def like(table: Table, values: Floats) -> Table:
     """Values with the labels of `table`."""
     if table.ndim == 1:
-        return pd.Series(values[:, 0], table.index, name=table.name)
+        return pd.Series(values[:, 0], table.index, name=table.name, copy=False)
     return pd.DataFrame(values, table.index, table.columns, copy=False)
 
 

@@ -199,7 +199,7 @@ def with_orders(plan: Plan, sizing: Sizing, weights: Weights) -> Plan:
     targets: Targets = plan.targets
     if weights.kept and isinstance(targets, FixedTargets):
         targets = _KeptTargets(targets, weights.kept)
-    return replace(plan, targets=targets, stop=stop_limits(sizing))
+    return plan.with_targets(targets, stop_limits(sizing))
 
 
 def stop_limits(sizing: Sizing) -> StopLimits | None:

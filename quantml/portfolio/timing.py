@@ -214,6 +214,8 @@ def require_one_asset(rule: Rule, width: int) -> None:
 
 def _one_series(forecasts: Table, rule: Rule) -> Floats:
     values = matrix(forecasts)
+    if values.shape[1] == 1:
+        return values[:, 0]
     require_one_asset(rule, np.isfinite(values).sum(axis=1).max())
     return np.fmax.reduce(values, axis=1)
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -44,27 +44,33 @@ class Weights:
     notes: Counter[str] = field(default_factory=Counter)
 
     @classmethod
-    def from_blocks(cls, blocks: Iterable[Sized]) -> Weights:
-        """Join dense weights for consecutive runs of decisions, of which only one is held at a time."""
-        indexes, ties, counts, columns, values = [], [], [], [], []
+    def from_blocks(cls, blocks: Iterable[Sized], days: Days | None = None) -> Weights:
+        """Join dense weights for consecutive runs of decisions, of which only one is held at a time.
+
+        `days` are those of the forecasts, which the weights share unless the rule left some out.
+        """
+        indexes, ties, counts, columns, values = [], [], [np.zeros(1, int)], [], []
         for table, tied in blocks:
             dense = matrix(table)
-            is_held = (dense != 0) & ~np.isnan(dense)
-            positions = np.arange(dense.shape[1], dtype=np.min_scalar_type(dense.shape[1]))
+            is_held, width = np.abs(dense) > 0, dense.shape[1]
             indexes.append(table.index)
             ties.append(tied)
-            counts.append(is_held.sum(axis=1))
-            columns.append(np.broadcast_to(positions, dense.shape)[is_held])
-            values.append(dense[is_held])
-        return cls(
+            counts.append(is_held[:, 0] if width == 1 else is_held.sum(axis=1))
+            values.append(dense.compress(is_held.ravel()))
+            positions = np.arange(width, dtype=np.min_scalar_type(width))
+            columns.append(np.tile(positions, len(dense)).compress(is_held.ravel()))
+        weights = cls(
             decisions=indexes[0].append(indexes[1:]) if len(indexes) > 1 else indexes[0],
-            assets=pd.Index([table.name], tupleize_cols=False) if table.ndim == 1 else table.columns,
+            assets=_named(table.name) if table.ndim == 1 else table.columns,
             is_series=table.ndim == 1,
-            bounds=np.append(0, np.cumsum(np.concatenate(counts))),
+            bounds=np.concatenate(counts).cumsum(),
             asset=np.concatenate(columns),
             values=np.concatenate(values),
-            tied=ties[0].append(ties[1:]),
+            tied=ties[0].append(ties[1:]) if len(ties) > 1 else ties[0],
         )
+        if days is not None and len(days) == len(weights.decisions):
+            vars(weights)["days"] = days
+        return weights
 
     @cached_property
     def days(self) -> Days:
@@ -74,8 +80,11 @@ class Weights:
         first, last, _ = rows.indices(len(self.decisions))
         bounds, width = self.bounds[first : last + 1], len(self.assets)
         counts = bounds[1:] - bounds[:-1]
-        cells = np.repeat(np.arange(len(counts)) * width, counts)
-        cells += self.asset[bounds[0] : bounds[-1]]
+        if width == 1:
+            cells = np.flatnonzero(counts > 0)
+        else:
+            cells = np.repeat(np.arange(len(counts)) * width, counts)
+            cells += self.asset[bounds[0] : bounds[-1]]
         dense = np.zeros(len(counts) * width)
         dense[cells] = self._values(bounds)
         return dense.reshape(-1, width)
@@ -106,3 +115,8 @@ class Weights:
             return self.values[bounds[0] : bounds[-1]]
         counts = bounds[1:] - bounds[:-1]
         return np.repeat(1 / np.maximum(counts, 1), counts)
+
+
+@lru_cache(maxsize=8, typed=True)
+def _named(name: Hashable) -> pd.Index:
+    return pd.Index([name], tupleize_cols=False)

@@ -30,12 +30,16 @@ class Summary(NamedTuple):
     cash: pd.Series | None
 
     @classmethod
-    def of(cls, result: Result, scores: Figures, performance: Figures) -> Summary:
-        returns = {model: backtest.returns for model, backtest in result.backtests.items()}
-        dates = [result.outcomes.index[-1:].get_level_values(0)]
-        dates += [] if result.passive is None else [next(iter(returns.values())).index]  # all end together
+    def of(
+        cls,
+        result: Result,
+        scores: Figures,
+        performance: Figures,
+        returns: dict[str, pd.Series],
+        cash: pd.Series | None,
+    ) -> Summary:
+        dates = [result.outcomes.index[-1:].get_level_values(0), [] if cash is None else cash.index]
         reach = max((periods.to_day(own[-1]) for own in dates if len(own)), default=0)
-        cash = next((backtest.cash_returns for backtest in result.backtests.values()), None)
         return cls(periods.day_text(reach), scores, performance, returns, cash)
 
     def part(self, scored: Mapping[str, str], traded: Mapping[str, str]) -> Summary:
@@ -50,7 +54,9 @@ def summarise(result: Result) -> Summary:
     for name in tables:
         with suppress(InputError):
             tables[name] = by_row(getattr(result, name))
-    return Summary.of(result, **tables)
+    returns = {model: backtest.returns for model, backtest in result.backtests.items()}
+    cash = None if result.backtest_evaluation is None else result.backtest_evaluation.cash
+    return Summary.of(result, tables["scores"], tables["performance"], returns, cash)
 
 
 def _renamed(by_model: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, Any]:

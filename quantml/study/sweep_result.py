@@ -16,6 +16,8 @@ from quantml import metrics
 from quantml.engine.run import run_horizons
 from quantml.engine.together import Outcome
 from quantml.errors import InputError, require_choice
+from quantml.metrics.history import year_length
+from quantml.metrics.selection import deflated
 from quantml.records import recorder
 from quantml.records.journal import Record
 from quantml.records.runs import figures
@@ -95,7 +97,7 @@ class Tally:
 def _shared(series: pd.Series, kept: dict[Any, pd.Series]) -> pd.Series:
     """The series, in the memory of the last one kept as far as the two are equal."""
     last = next(reversed(kept.values()), None)
-    if last is None or last is series or last.index.is_(series.index) or not last.index.equals(series.index):
+    if last is None or last.index.is_(series.index) or not last.index.equals(series.index):
         return series
     return last if last.equals(series) else pd.Series(series.to_numpy(), last.index)
 
@@ -127,7 +129,7 @@ class Sweep:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        labels, rows = [], []
+        labels, rows, years = [], [], dict[int, float]()  # most settings share one series of cash
         trials = recorder.trials_of_each(self._own, self._history)
         for position, (record, tried) in enumerate(zip(self._own, trials, strict=True)):
             values = [record["parameters"].get(name) for name in self._names]
@@ -135,7 +137,8 @@ class Sweep:
                 labels.append((*(str(one) if isinstance(one, list | dict) else one for one in values), model))
                 if record["performance"]:
                     returns, cash = self._tally.series[position, model], self._tally.cash[position]
-                    numbers["deflated_sharpe"] = metrics.deflated_sharpe(returns, tried, cash)
+                    year = years.get(id(cash)) or years.setdefault(id(cash), year_length(cash.index, None))
+                    numbers["deflated_sharpe"] = deflated(returns.to_numpy() - cash.to_numpy(), year, tried)
                 rows.append(numbers | {"run": record["run"], "setting": position})
         table = pd.DataFrame(rows, pd.MultiIndex.from_tuples(labels, names=[*self._names, "model"]))
         return table.astype({column: float for column in table if column not in ("run", "setting")})
