@@ -66,3 +66,21 @@ def test_a_study_advises_on_its_own_settings(clock, capsys):
         "slow: about 5 minutes to go at this pace. To shorten it, refit less often than 11 times, or add "
         "machines with cluster=.\n"
     )
+
+
+def test_a_slow_function_of_each_vintage_and_a_slow_sizing_rule_say_so(clock, capsys):
+    class Ticks:  # a class, since a function is bound to copies of the objects that it reads
+        pass
+
+    def slow(values, book=None):
+        Ticks.clock.now += 5
+        return 0 * values
+
+    Ticks.clock, market = clock, qm.Data()["sample/Mkt"]
+    signal = market.pipe(slow).at(qm.month_ends("2000", "2001"))
+    qm.Portfolio(market, qm.sizing.Policy(slow)).weights(signal, "same_close")
+    assert capsys.readouterr().err.splitlines() == [
+        "sample/Mkt.pipe(slow): about 2 minutes to go at this pace. To shorten it, use fewer dates, or give "
+        ".pipe causal=True if the function reads no later period.",
+        "Policy: about 2 minutes to go at this pace. To shorten it, decide less often, or size fewer assets.",
+    ]

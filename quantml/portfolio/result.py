@@ -132,7 +132,9 @@ class Backtest(Plotted):
         rows = self._path.rows
         if rows is None:  # inputs are not copied, so make sure that they still give these totals
             self._require_same(again := Recorder(self._plan).recorded())
-            rows, self._path.rows = again.rows, again.rows if is_small(self._plan) else None
+            rows = again.rows
+            if is_small(self._plan) or rows.memory_usage().sum() <= self._plan.returns.nbytes:
+                self._path.rows = rows
         return Positions(self._plan.labels, self._plan.assets, rows)
 
     @property

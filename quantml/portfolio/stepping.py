@@ -21,6 +21,7 @@ import pandas as pd
 
 from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError
+from quantml.execution.progress import progress
 from quantml.features.traded import Markets
 from quantml.inputs.values import Table
 from quantml.portfolio import as_known
@@ -43,6 +44,7 @@ from quantml.portfolio.weights import Sized, Weights
 
 # By the name of a combined rule ("" for the whole) and a decision's day, the weights held.
 Books: TypeAlias = dict[str, dict[int, pd.Series]]
+_FEWER_DECISIONS = "decide less often, or size fewer assets"
 _CELLS = 1 << 19  # of weights that are made dense at a time
 
 
@@ -65,15 +67,14 @@ class Stepper:
         """Return the rule's weights, with the notes that its decisions left."""
         core, outer = _parted(sizing)
         desk = replace(self.desk, is_rescaled=any(map(_rescales, nested(outer))))
-        if core.reads is Reads.HOLDINGS:
-            weights = self._follow(
-                _adjusted(core.start(desk), outer, desk, self.markets), stop_limits(sizing)
-            )
-        else:
-            step, empty = core.start(desk), np.zeros(len(desk.assets))
-            weights = self._table(lambda decision: without_dust(step(decision, empty)))
-            if not isinstance(outer, _AsGiven):
-                weights = size_in_blocks(outer, weights.table, desk.days, len(desk.assets), self.markets)
+        with progress(len(desk.days), type(core).__name__, _FEWER_DECISIONS) as advance:
+            step, empty = _counted(core.start(desk), advance), np.zeros(len(desk.assets))
+            if core.reads is Reads.HOLDINGS:
+                weights = self._follow(_adjusted(step, outer, desk, self.markets), stop_limits(sizing))
+            else:
+                weights = self._table(lambda decision: without_dust(step(decision, empty)))
+        if core.reads is not Reads.HOLDINGS and not isinstance(outer, _AsGiven):
+            weights = size_in_blocks(outer, weights.table, desk.days, len(desk.assets), self.markets)
         return replace(weights, notes=+desk.notes)
 
     def _follow(self, step: Step, stop: StopLimits | None) -> Weights:
@@ -232,6 +233,15 @@ def _parted(rule: Any) -> tuple[Rule, Rule]:
 
 def _rescales(rule: Sizing) -> bool:
     return not isinstance(rule, _AsGiven) and not (isinstance(rule, Capped) and rule.leverage is None)
+
+
+def _counted(step: Step, advance: Callable[[], None]) -> Step:
+    def counted(decision: int, held: Floats) -> Floats:
+        weights = step(decision, held)
+        advance()
+        return weights
+
+    return counted
 
 
 def _adjusted(step: Step, outer: Rule, desk: Desk, markets: Markets) -> Step:
