@@ -133,7 +133,8 @@ def ready_cases(task, leave_out=()):
 
 
 def _ready_case(work, model, series, target, every):
-    shape = f"{len(series.refits)} refits on {len(series.X)} x {series.X.shape[1]}"
+    rows = f"a rolling {series.window}" if series.window else len(series.X)
+    shape = f"{len(series.refits)} refit{'s' * (len(series.refits) > 1)} on {rows} x {series.X.shape[1]}"
     # A logit's default solver stops short of the optimum, which running totals reach.
     tolerance = 1e-3 if is_classifier(model) and recognise(model) else 1e-8
     case = search_case(f"{work}, {shape}", series, model, target, every, tolerance=tolerance)

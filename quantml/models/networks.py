@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from quantml.errors import require_count
 from quantml.models.epochs import best_epochs, for_epochs, stopping_on_purpose
 from quantml.models.estimators import SEED, Matrix, Vector
+from quantml.models.forward import Fold
 from quantml.models.linear import MostLikely, encode_classes
 from quantml.models.validation import CV, folds, row_weights
 
@@ -61,7 +62,10 @@ class _Networks(BaseEstimator):
         self.n_iter_, self.best_params_ = epochs, {"max_iter": epochs}
         return self
 
-    _best_epochs = staticmethod(best_epochs)
+    def _best_epochs(
+        self, network: BaseEstimator, X: np.ndarray, y: np.ndarray, weights: np.ndarray, fold: Fold
+    ) -> int:
+        return best_epochs(network, X, y, weights, fold)
 
     def _trained(
         self, network: BaseEstimator, seeds: np.ndarray, X: np.ndarray, y: np.ndarray, weights: np.ndarray

@@ -150,8 +150,9 @@ def _matches_library() -> bool:
 
 
 class _Stacked:
-    @staticmethod
-    def _best_epochs(network: BaseEstimator, X: Floats, y: np.ndarray, weights: Floats, fold: Fold) -> int:
+    def _best_epochs(
+        self, network: BaseEstimator, X: Floats, y: np.ndarray, weights: Floats, fold: Fold
+    ) -> int:
         train, test = ((X[rows], y[rows], weights[rows]) for rows in fold)
         if X.dtype != np.float64 or not (_matches_library() and np.ptp(test[1])):
             return best_epochs(network, X, y, weights, fold)

@@ -35,7 +35,7 @@ class UncheckedHuber(HuberRegressor):
         found = minimize(
             self._loss,
             np.append(np.zeros(X.shape[1] + 1), 1.0),
-            (X, y, row_weights(sample_weight, len(y))),
+            (X, np.ascontiguousarray(X), y, row_weights(sample_weight, len(y))),
             method="L-BFGS-B",
             jac=True,
             bounds=Bounds(lowest, np.inf),
@@ -46,20 +46,24 @@ class UncheckedHuber(HuberRegressor):
         self.coef_, self.intercept_ = found.x[:-2], found.x[-2]
         return self
 
-    def _loss(self, estimates: Floats, X: Floats, y: Floats, weights: Floats) -> tuple[float, Floats]:
+    def _loss(
+        self, estimates: Floats, X: Floats, by_row: Floats, y: Floats, weights: Floats
+    ) -> tuple[float, Floats]:
         """With its gradient. Sums keep the library's order, since where a descent stops turns on them."""
         slopes, (intercept, scale), limit = estimates[:-2], estimates[-2:].tolist(), self.epsilon
         errors = y - X @ slopes - intercept
         is_far = np.abs(errors) > limit * scale
-        far, near = np.flatnonzero(is_far), np.flatnonzero(~is_far)
-        total, far_total = weights.sum(), weights[far].sum()
-        pulls, pushes = weights[near] * errors[near], np.copysign(weights[far], errors[far])
-        squares = pulls @ errors[near] / scale
-        tails = 2 * limit * (pushes * errors[far]).sum() - scale * far_total * limit**2
+        (far,), (near,) = is_far.nonzero(), (~is_far).nonzero()
+        large, small, far_weights = errors[far], errors[near], weights[far]
+        total, far_total = float(weights.sum()), float(far_weights.sum())
+        pulls, pushes = weights[near] * small, np.copysign(far_weights, large)
+        squares = float(pulls @ small) / scale
+        tails = 2 * limit * float((pushes * large).sum()) - scale * far_total * limit**2
         gradient = np.empty(len(estimates))
-        gradient[:-2] = (
-            -2 / scale * (pulls @ X[near]) - 2 * limit * (pushes @ X[far]) + self.alpha * 2 * slopes
+        gradient[:-2] = -2 / scale * (pulls @ by_row.take(near, 0)) - 2 * limit * (
+            pushes @ by_row.take(far, 0)
         )
+        gradient[:-2] += self.alpha * 2 * slopes
         gradient[-2] = -2 * pulls.sum() / scale - 2 * limit * pushes.sum()
         gradient[-1] = total - far_total * limit**2 - squares / scale
         return total * scale + squares + tails + self.alpha * (slopes @ slopes), gradient
