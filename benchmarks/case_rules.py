@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from itertools import product
+from pathlib import Path
+from shutil import rmtree
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -15,9 +17,9 @@ from benchmarks.large_sweep import COST_BPS, PRICES, START, crossover, store
 GRID = {"fast": range(2, 22), "slow": range(50, 250, 20)}
 
 
-def _ours() -> pd.DataFrame:
-    with TemporaryDirectory() as folder:  # with no earlier trials to read
-        return qm.sweep(crossover, store(folder), GRID, n_jobs=1).table
+def _ours(folder: str) -> pd.DataFrame:
+    rmtree(Path(folder, "runs"), ignore_errors=True)  # with no earlier trials to read
+    return qm.sweep(crossover, qm.Data(folder), GRID, n_jobs=1).table
 
 
 def _vectorbt() -> pd.DataFrame:
@@ -38,4 +40,7 @@ def _agree(ours: pd.DataFrame, peer: pd.DataFrame) -> None:
 
 
 def cases() -> Iterator[Case]:
-    yield Case("Sweep of 200 rules on 5,040 days", _ours, _agree, "vectorbt's broadcast", _vectorbt, target=2)
+    with TemporaryDirectory() as folder:
+        store(folder)
+        work = "Sweep of 200 rules on 5,040 days"
+        yield Case(work, lambda: _ours(folder), _agree, "vectorbt's broadcast", _vectorbt, target=2)

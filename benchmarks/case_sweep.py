@@ -49,7 +49,7 @@ def _costs(name: str, model: Any, refit: Callable[[str], Any], data: qm.Data) ->
 def _spa(dates: pd.Index, unit: str) -> Case:
     returns = pd.DataFrame(np.random.default_rng(0).normal(0, 0.01, (len(dates), 200)), dates)
 
-    def bootstrap() -> float:
+    def bootstrap(returns: pd.DataFrame = returns) -> float:
         test = SPA(np.zeros(len(dates)), -returns.to_numpy(), block_size=1, bootstrap="circular", seed=0)
         test.compute()
         return test.pvalues["consistent"]
@@ -58,6 +58,8 @@ def _spa(dates: pd.Index, unit: str) -> Case:
         """Ours rotates t statistics and arch bootstraps, so they share a verdict, not a p-value."""
         np.testing.assert_allclose(test["estimate"], returns.mean().max())
         assert min(test["p_value"], p_value) > 0.05  # no strategy here has any skill
+        skilled = returns + np.eye(1, 200) * 0.07 / len(dates) ** 0.5  # a t statistic of about 7
+        assert max(qm.metrics.spa(skilled, 0.0)["p_value"], bootstrap(skilled)) < 0.01
 
     work = f"SPA test, 200 strategies on {len(dates):,} {unit}"
     return Case(work, lambda: qm.metrics.spa(returns, 0.0), agree, "arch's SPA", bootstrap, target=10)

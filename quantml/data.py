@@ -405,12 +405,12 @@ class Data:
             return self._simulated[name]
         if name == nber.NAME and name not in self._store:
             return self._recession()
-        if name not in built_in.NAMES and name not in self._store:
+        if (stamp := self._store.stamp(name)) is None and name not in built_in.NAMES:
             self._download(name)
-        stat = self._store.file(name).stat() if name in self._store else None
-        exits = delistings.beside(name) if stat else None
+            stamp = self._store.stamp(name)
+        exits = delistings.beside(name) if stamp else None
         exits = exits if exits is not None and exits in self._store else None
-        version = stat and (stat.st_ino, stat.st_mtime_ns, stat.st_size, exits and self._facts(exits))
+        version = stamp and (stamp, exits and self._facts(exits))
         if name not in self._loaded or self._loaded[name][0] != version:
             facts = with_evident_kind(self._store.read(name)) if version else _built_in(name)
             if exits is not None:

@@ -24,13 +24,13 @@ from quantml.engine.spec import Spec
 from quantml.engine.timetable import Timetable, seeing
 from quantml.engine.trading import trader_of
 from quantml.errors import QuantmlError
-from quantml.metrics.returns import return_table
+from quantml.metrics.returns import return_rows
 from quantml.portfolio.portfolio import Trader
 from quantml.portfolio.result import Backtest
 from quantml.portfolio.rule import Reads, Sizing, reads
 from quantml.portfolio.weights import Weights
 from quantml.results.result import Result
-from quantml.results.summary import Figures, Summary, by_row, summarise
+from quantml.results.summary import Figures, Summary, summarise
 
 
 class Outcome(NamedTuple):
@@ -105,7 +105,7 @@ def run_together(members: Sequence[Member], **execution: Any) -> list[Outcome]:
 
 def _merged(members: Sequence[Member]) -> tuple[Spec, list[_Entry]]:
     """Step 1."""
-    numbers, models, entries = dict[Hashable, str](), {}, []
+    numbers, models, entries = dict[Hashable, str](), dict[str, Any](), []
     for at, member in enumerate(members):
         names = {
             name: numbers.setdefault(own, str(len(numbers))) for name, own in member.likeness.models.items()
@@ -177,10 +177,9 @@ class _Trading:
                 require_suitable(study, self.dataset)
             self._rules[likeness.sizing] = study.portfolio.sizing
         if likeness.price not in self._prices:
+            trader = trader_of(study, self.dataset, grid.days)
             if self._prices:
-                trader = next(iter(self._prices.values()))[0].priced_as(study.portfolio)
-            else:
-                trader = trader_of(study, self.dataset, grid.days)
+                trader.take_over(next(iter(self._prices.values()))[0])
             self._prices[likeness.price] = trader, trader.hold_rows(grid)
 
 
@@ -203,7 +202,10 @@ class _Part(NamedTuple):
 
     def outcomes(self) -> Iterator[tuple[int, Outcome]]:
         """Each entry's position and outcome. Those at one price get their statistics from one table."""
-        scores, is_traded = by_row(self.untraded.scores), self.trading.study.portfolio is not None
+        scores, is_traded = (
+            self.untraded.forecast_evaluation.figures,
+            self.trading.study.portfolio is not None,
+        )
         measure, gains = ("sharpe", {}) if is_traded else (_measure(self.untraded), _gains(self.untraded))
         for entries in grouped(self.entries, lambda entry: entry.member.likeness.price):
             summary = Summary.of(
@@ -223,8 +225,4 @@ class _Part(NamedTuple):
                 returns[key := f"{entry.at} {own}"], turnover[key] = backtest.returns, backtest.turnover
         assert passive is not None
         cash, turnover["benchmark"] = backtest.cash_returns, passive.turnover
-        return (
-            by_row(return_table(returns, cash=cash, benchmark=passive.returns, turnover=turnover)),
-            returns,
-            cash,
-        )
+        return return_rows(returns, cash, passive.returns, turnover), returns, cash

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -58,13 +59,15 @@ class Store:
 
     def file(self, name: str) -> Path:
         """Where a name is kept. Each part is percent-encoded, so that none can lead out of the store."""
-        parts = name.split("/") if isinstance(name, str) else [""]
-        if any(part.strip() in ("", ".", "..") or "\\" in part or not part.isprintable() for part in parts):
-            raise InputError(f"{name!r} is not a valid name. Write it as source/field, such as 'my/sales'.")
-        encoded = [_encode(part) for part in parts]
-        if len("/".join(encoded)) > MAX_NAME_LENGTH:
-            raise InputError(f"The name {name[:40]!r}... is over {MAX_NAME_LENGTH} characters. Shorten it.")
-        return self._facts.joinpath(*encoded[:-1], encoded[-1] + ".parquet")
+        if not isinstance(name, str):
+            raise _invalid(name)
+        return _file(self._facts, name)
+
+    def stamp(self, name: str) -> tuple[int, int, int] | None:
+        """What changes whenever a name is written; None if it is not stored."""
+        file = self.file(name)
+        stat = file.stat() if file.is_file() else None
+        return stat and (stat.st_ino, stat.st_mtime_ns, stat.st_size)
 
     def read(self, name: str) -> Facts:
         """The facts stored under a name."""
@@ -209,6 +212,21 @@ def _staged(pending: ExitStack, path: Path) -> Iterator[Path]:
     scratch = pending.enter_context(atomic(path))
     yield scratch
     flush(scratch)  # so that a full disk shows before any name takes its new file
+
+
+@lru_cache(maxsize=1024)
+def _file(folder: Path, name: str) -> Path:
+    parts = name.split("/")
+    if any(part.strip() in ("", ".", "..") or "\\" in part or not part.isprintable() for part in parts):
+        raise _invalid(name)
+    encoded = [_encode(part) for part in parts]
+    if len("/".join(encoded)) > MAX_NAME_LENGTH:
+        raise InputError(f"The name {name[:40]!r}... is over {MAX_NAME_LENGTH} characters. Shorten it.")
+    return folder.joinpath(*encoded[:-1], encoded[-1] + ".parquet")
+
+
+def _invalid(name: object) -> InputError:
+    return InputError(f"{name!r} is not a valid name. Write it as source/field, such as 'my/sales'.")
 
 
 def _encode(part: str) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 from uuid import uuid4
 
 import numpy as np
@@ -47,7 +47,7 @@ class Node:
 
     def __post_init__(self) -> None:
         # Settling these now checks the expression as it is built, and spares deep ones any recursion.
-        for name in ("freq", "entities", "key", "lookback", "is_rowwise", "text"):
+        for name in ("freq", "entities", "key", "lookback", "is_rowwise", "kinds", "text"):
             getattr(self, name)
 
     @cached_property
@@ -82,7 +82,7 @@ class Node:
         return sha256(repr(parts).encode()).digest()
 
     def _settings(self) -> list[object]:
-        return [getattr(self, part.name) for part in fields(self) if part.name != "inputs"]
+        return [getattr(self, name) for name in _setting_names(cast(Any, type(self)))]
 
     @property
     def invents(self) -> bool:
@@ -117,6 +117,11 @@ class Node:
         """How many earlier periods a value depends on; None if it needs to know their dates too."""
         needs = [node.lookback for node in self.inputs]
         return None if None in needs else max(filter(None, needs), default=0) + self.depth()
+
+    @cached_property
+    def kinds(self) -> frozenset[str | None]:
+        """The kinds of the facts that the expression reads."""
+        return frozenset().union(*[node.kinds for node in self.inputs])
 
     @cached_property
     def text(self) -> str:
@@ -266,6 +271,10 @@ class Source(Leaf):
     def entities(self) -> pd.Index | None:
         return self.facts.entities
 
+    @cached_property
+    def kinds(self) -> frozenset[str | None]:
+        return frozenset([self.stored.info.kind])
+
     def _settings(self) -> list[object]:
         return [self.name, self.stored, self.exits, self.cut, self.lens, self.lag, self.view, self.optional]
 
@@ -281,6 +290,11 @@ class Source(Leaf):
 
     def spell(self, *inputs: str) -> str:
         return self.name if self.lag is None else f"{self.name}.assume_lag('{self.lag}D')"
+
+
+@functools.cache
+def _setting_names(kind: Any) -> list[str]:
+    return [part.name for part in fields(kind) if part.name != "inputs"]
 
 
 class _Hasher(StateHasher):

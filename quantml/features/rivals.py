@@ -25,7 +25,7 @@ from quantml.features.targets import Ahead, Target
 
 def is_rival(node: Node) -> bool:
     """Whether an expression has periods, and reads nothing but forecasts."""
-    return node.freq is not None and all(source.stored.info.kind == "forecast" for source in sources(node))
+    return node.freq is not None and node.kinds <= {"forecast"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,6 +1,7 @@
 """Numbers from users' objects, and the refusal of anything else."""
 
 from collections.abc import Hashable, Mapping
+from math import isfinite
 from numbers import Real
 from typing import Any, TypeAlias, TypeVar
 
@@ -134,7 +135,7 @@ def named_columns(table: Columns, what: str) -> dict[Hashable, Values]:
 def require_number(argument: str, value: object, low: float = -np.inf, high: float = np.inf) -> None:
     """Refuse anything but a finite number from `low` to `high`."""
     number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else np.nan
-    if not (np.isfinite(number) and low <= number <= high):
+    if not (isfinite(number) and low <= number <= high):
         limits = [f" of at least {low:g}"] * (low > -np.inf) + [f" at most {high:g}"] * (high < np.inf)
         raise InputError(f"{argument} must be a number{' and'.join(limits)}, not {value!r}.")
 

@@ -12,6 +12,7 @@ from quantml.clock import periods
 from quantml.metrics import overlap
 from quantml.metrics.forecast_evaluation import interval_columns, table_by
 from quantml.metrics.history import by_period, first_to_last, over_shared_span, year_length
+from quantml.metrics.returns import return_rows
 from quantml.metrics.rows import ratio
 from quantml.metrics.strategies import NEUTRAL
 from quantml.portfolio.result import Backtest
@@ -43,13 +44,16 @@ class BacktestEvaluation:
     @cached_property
     def performance(self) -> pd.DataFrame:
         """Strategy by return statistic, ending with any `benchmark` row."""
+        return table_by("strategy", self.figures, self.figures.__getitem__)
+
+    @cached_property
+    def figures(self) -> dict[str, dict[str, float]]:
+        """The rows of `performance`."""
         turnover = {name: backtest.turnover for name, backtest in self.backtests.items()}
         if self.benchmark_turnover is not None:
             turnover["benchmark"] = self.benchmark_turnover
         net = {name: backtest.returns for name, backtest in self.backtests.items()}
-        return metrics.return_table(
-            net, cash=self.cash, benchmark=self.benchmark, turnover=turnover if self.has_trades else None
-        )
+        return return_rows(net, self.cash, self.benchmark, turnover if self.has_trades else None)
 
     @cached_property
     def returns(self) -> pd.DataFrame:

@@ -43,6 +43,15 @@ class ForecastEvaluation(ScoredRows):
         """Model by metric, with a `benchmark` row."""
         return self._score(self.outcomes, self.forecasts, self.benchmark)
 
+    @cached_property
+    def figures(self) -> dict[str, dict[str, float]]:
+        """The rows of `scores`. `to_dict("index")` would take ten times as long."""
+        names, rows = self.scores.columns.tolist(), self.scores.to_numpy(object).tolist()
+        return {
+            model: dict(zip(names, row, strict=True))
+            for model, row in zip(self.scores.index, rows, strict=True)
+        }
+
     def scores_by(self, by: By) -> pd.DataFrame:
         """Return `scores` by (part, model)."""
         return metrics.score_by(self._score, by, self.outcomes, self.forecasts, self.benchmark)

@@ -269,8 +269,9 @@ def first_to_last(rows: Mask) -> Mask:
 def whole_rows(inputs: Mapping[str, Values], cash: Values) -> tuple[pd.Index, list[Floats]] | None:
     """Return the dates, and the values of each input and of cash, if all are whole and share their dates."""
     first, *others = *inputs.values(), cash
-    if not has_dates(first) or first.index.nlevels > 1 or not len(index := first.index):
+    if not isinstance(first, pd.Series) or not has_dates(first) or first.index.nlevels > 1 or first.empty:
         return None
+    index = first.index
     for other in others:
         if not (
             is_same_index(other.index, index) if isinstance(other, pd.Series) else isinstance(other, Real)

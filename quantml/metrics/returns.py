@@ -5,6 +5,7 @@ frequency of the index, unless `periods_per_year` is given.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -384,6 +385,18 @@ def return_table(
     >>> return_table({"mine": mine}, benchmark=index)["max_drawdown"].round(2).to_dict()
     {'mine': -0.3, 'benchmark': 0.0}
     """
+    rows = return_rows(returns, cash, benchmark, turnover, periods_per_year)
+    return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="strategy"))
+
+
+def return_rows(
+    returns: Columns,
+    cash: Values,
+    benchmark: Values,
+    turnover: Mapping[str, Values] | None,
+    periods_per_year: float | None = None,
+) -> dict[Any, dict[str, float]]:
+    """Return the rows of `return_table` by strategy, without the cost of a frame."""
     named = named_columns(returns, "returns")
     named = named if benchmark is None else with_benchmark(named, benchmark)
     trades: dict[Hashable, Values] = dict((turnover or {}).items())
@@ -397,13 +410,13 @@ def return_table(
         found = _on_own_dates(inputs, cash, benchmark, periods_per_year, returns)
     else:
         found = _on_same_dates(*whole, benchmark is not None, periods_per_year)
-    rows = []
+    rows = {}
     for name, (row, span) in zip(named, found, strict=True):
         if turnover is not None:
             total = span.traded(trades[name]) if name in trades else np.nan
             row["turnover"] = ratio(total * span.year, span.count)
-        rows.append(row | {"n": span.count})
-    return pd.DataFrame(rows, pd.Index(list(named), name="strategy"))
+        rows[name] = row | {"n": span.count}
+    return rows
 
 
 def _on_same_dates(

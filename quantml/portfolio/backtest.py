@@ -1,7 +1,7 @@
 """`backtest`: from a user's frames to a simulated portfolio."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -37,7 +37,7 @@ class Decisions(NamedTuple):
     @classmethod
     def of(cls, weights: Table | Weights) -> "Decisions":
         if isinstance(weights, Weights):
-            assets = weights.assets.fillna(0) if weights.assets.hasnans else weights.assets
+            assets = pd.RangeIndex(1) if weights.is_series and weights.assets.hasnans else weights.assets
             return cls(weights.days, assets, weights.is_series, weights)
         if callable(weights):
             raise InputError(
@@ -200,13 +200,6 @@ def make_plan(decisions: Decisions, data: MarketData, interest: Floats, terms: T
     start, closes = fills[0], data.closes[fills[0] : end + 1]
     values = data.returns[:end] if len(traded) == len(data.assets) else data.returns[:end, traded]
     renumbered = pd.Index(traded).get_indexer(np.arange(len(data.assets)))
-    accrues = terms.borrow_bps is not None or terms.financing_bps is not None
-    per_period = BASIS_POINT / (periods_per_year(data.labels[: end + 1]) if accrues else 1)
-
-    def schedule(what: str, unit: float) -> Schedule | None:
-        value = getattr(terms, what)
-        return None if value is None else _schedule(value, what, unit, closes, assets)
-
     return Plan(
         assets=assets,
         labels=data.labels[start : end + 1],
@@ -220,24 +213,38 @@ def make_plan(decisions: Decisions, data: MarketData, interest: Floats, terms: T
         cash=_covered(interest[start:], closes, data.freq),
         fills=fills - start,
         targets=FixedTargets(decisions.table, rows, columns),
-        missing=terms.missing,
-        cost=_schedule(terms.cost_bps, "cost_bps", BASIS_POINT, closes, assets),
-        borrow=schedule("borrow_bps", per_period),
-        financing=schedule("financing_bps", per_period),
-        impact=schedule("impact_bps", BASIS_POINT),
-        volume=schedule("volume", 1 / (terms.capital or 1)),
-        max_participation=terms.max_participation,
-        halted=None if terms.halted is None else _halts(terms.halted, data, closes, assets),
-        buffer=terms.buffer,
         spans_halts=data.market.longest_halt == periods.LONGEST_HALT,
         unfunded=None if data.excess is None else data.excess[traded],
         overnight=None if data.overnight is None else data.overnight[start:end, traded],
+        **priced(terms, data, end, closes, assets),
     )
+
+
+def priced(terms: Terms, data: MarketData, end: int, closes: Days, assets: pd.Index) -> dict[str, Any]:
+    """Return the fields of a `Plan` that follow from its terms. `end` is its last close among the data's."""
+    accrues = terms.borrow_bps is not None or terms.financing_bps is not None
+    per_period = BASIS_POINT / (periods_per_year(data.labels[: end + 1]) if accrues else 1)
+
+    def schedule(what: str, unit: float) -> Schedule | None:
+        value = getattr(terms, what)
+        return None if value is None else _schedule(value, what, unit, closes, assets)
+
+    return {
+        "missing": terms.missing,
+        "cost": _schedule(terms.cost_bps, "cost_bps", BASIS_POINT, closes, assets),
+        "borrow": schedule("borrow_bps", per_period),
+        "financing": schedule("financing_bps", per_period),
+        "impact": schedule("impact_bps", BASIS_POINT),
+        "volume": schedule("volume", 1 / (terms.capital or 1)),
+        "max_participation": terms.max_participation,
+        "halted": None if terms.halted is None else _halts(terms.halted, data, closes, assets),
+        "buffer": terms.buffer,
+    }
 
 
 def require_shares(table: Floats | Weights) -> None:
     """Refuse weights that are in percent."""
-    last = table[-1:]
+    last = table.last if isinstance(table, Weights) else table[-1]
     if abs(last[~np.isnan(last)].sum() - 100) < 1e-3:
         raise InputError("weights add up to 100, so they look like percentages. Divide them by 100.")
 

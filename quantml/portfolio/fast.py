@@ -82,8 +82,10 @@ def _at_closes(plan: Plan) -> Path | None:
 
 def _lacks_prices(plan: Plan, fills: Days, targets: Floats) -> bool:
     """Whether an order meets an asset without a price where no missing return would show it afterwards."""
-    if not len(plan.breaks.asset) and fills[-1] < len(plan.returns):
-        return False
+    if not len(plan.breaks.asset):
+        if fills[-1] < len(plan.returns):
+            return False
+        fills, targets = fills[-1:], targets[-1:]
     last_returns = np.where((fills > 0)[:, None], plan.returns[fills - 1], plan.previous)
     return bool(targets[np.isnan(last_returns)].any())
 

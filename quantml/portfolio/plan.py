@@ -106,12 +106,10 @@ class Plan:
         """The T labels of the returns."""
         return self.labels[1:]
 
-    def with_targets(self, targets: Targets, stop: StopLimits | None = None) -> "Plan":
-        """Return the same plan with other targets and stops. The two share all that follows from the rest."""
+    def changed(self, **fields: object) -> "Plan":
+        """Return the plan with other targets or terms. The two share all that follows from the dates."""
         other = object.__new__(Plan)
-        vars(other).update(
-            vars(self), periods=self.periods, ends_halt=self.ends_halt, targets=targets, stop=stop
-        )
+        vars(other).update(vars(self), periods=self.periods, ends_halt=self.ends_halt, **fields)
         return other
 
     @cached_property

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, InitVar, dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ from quantml.features.grid import Grid
 from quantml.features.traded import Markets, returns_node
 from quantml.inputs.labels import at_period_starts, entity_positions
 from quantml.inputs.values import Table
-from quantml.portfolio.backtest import Decisions, Terms, check_missing, make_plan, require_shares
+from quantml.portfolio.backtest import Decisions, Terms, check_missing, make_plan, priced, require_shares
 from quantml.portfolio.benchmark import Benchmark, checked, form_of, index_market, mix_weights, name_of
 from quantml.portfolio.cash import Cash, cash_returns
 from quantml.portfolio.desk import Blocks, Desk
@@ -214,7 +214,7 @@ class Trader:
     markets: Markets
     closes_differ: bool = False
     books: Books | None = None
-    _lined_up: list[tuple[pd.Index, bool, Any]] = field(default_factory=list, init=False)
+    _lined_up: list[tuple[pd.Index, bool, Days, Plan]] = field(default_factory=list, init=False)
 
     @cached_property
     def data(self) -> MarketData:
@@ -248,11 +248,12 @@ class Trader:
         width = 1 if grid.entities is None else len(grid.entities)
         return self._size(lambda: self.benchmark_rows(grid), "", sizing, listed, width)
 
-    def priced_as(self, portfolio: Portfolio) -> "Trader":
-        """Return a trader of the same market and cash, at the costs and benchmark of this portfolio."""
-        other = replace(self, portfolio=portfolio)
-        vars(other).update(data=self.data, _interest=self._interest, _end=self._end)
-        return other
+    def take_over(self, other: Self) -> None:
+        """Share the market, cash and lined-up plans of a trader whose portfolio differs only in its price."""
+        vars(self).update(data=other.data, _interest=other._interest, _end=other._end)
+        for assets, is_series, rows, plan in other._lined_up:
+            terms = priced(self._terms, self.data, self._end[0], plan.closes, plan.assets)
+            self._lined_up.append((assets, is_series, rows, plan.changed(**terms)))
 
     def run(self, weights: Weights, sizing: Sizing | None = None) -> Backtest:
         """Backtest the weights that a rule gave, by default the portfolio's own."""
@@ -295,7 +296,7 @@ class Trader:
 
     def benchmark_rows(self, grid: Grid) -> Weights:
         """The benchmark's weights at each decision, given a study's rows."""
-        dates, form = periods.to_dates(grid.days, "decided_at"), form_of(self.portfolio.against)
+        dates, form = grid.dates, form_of(self.portfolio.against)
         if grid.entities is None or self.data.market.assets is None or form == "mix":
             return self.benchmark_table(pd.Series(1.0, dates))
         if self.portfolio.exits is not None or form != "equal":
@@ -382,15 +383,14 @@ class Trader:
 
     def _whole_plan(self, weights: Weights) -> Plan:
         """Weights for all the decisions and all the assets are lined up once."""
-        if weights.days is not self.days:
-            return self._plan(weights, self._end[0])
-        for assets, is_series, plan in self._lined_up:
+        is_whole = weights.days is self.days
+        for assets, is_series, rows, plan in self._lined_up if is_whole else ():
             if is_series == weights.is_series and assets.equals(weights.assets):
                 require_shares(weights)
-                return plan.with_targets(FixedTargets(weights, plan.targets.rows, None))
+                return plan.changed(targets=FixedTargets(weights, rows, None))
         plan = self._plan(weights, self._end[0])
-        if plan.targets.columns is None:
-            self._lined_up.append((weights.assets, weights.is_series, plan))
+        if is_whole and isinstance(plan.targets, FixedTargets) and plan.targets.columns is None:
+            self._lined_up.append((weights.assets, weights.is_series, plan.targets.rows, plan))
         return plan
 
     def _backtest(

@@ -200,7 +200,7 @@ def with_orders(plan: Plan, sizing: Sizing, weights: Weights) -> Plan:
     targets: Targets = plan.targets
     if weights.kept and isinstance(targets, FixedTargets):
         targets = _KeptTargets(targets, weights.kept)
-    return plan.with_targets(targets, stop_limits(sizing))
+    return plan.changed(targets=targets, stop=stop_limits(sizing))
 
 
 def stop_limits(sizing: Sizing) -> StopLimits | None:

@@ -76,6 +76,11 @@ class Weights:
     def days(self) -> Days:
         return periods.to_days(self.decisions)
 
+    @property
+    def last(self) -> Floats:
+        """The non-zero targets of the last decision."""
+        return self._values(self.bounds[-2:])
+
     def __getitem__(self, rows: slice) -> Floats:
         first, last, _ = rows.indices(len(self.decisions))
         bounds, width = self.bounds[first : last + 1], len(self.assets)

@@ -179,8 +179,8 @@ class StudyHasher(Hasher):
 
     def _describe(self, value: Any) -> Any:
         if isinstance(value, Node):
-            if value.key in self._nodes:
-                return self._nodes[value.key]
+            if all(node.key in self._nodes for node in value.inputs):
+                return self._node(value, *(self._nodes[node.key] for node in value.inputs))
             return reduce(value, self._node, stop=lambda node: node.key in self._nodes)
         if type(value) in (list, tuple, dict):
             return self._builtin(value)

@@ -77,7 +77,7 @@ def add(runs: Sequence[Run], earlier: Sequence[Record]) -> list[Record]:
         "replacements": _replacements(unpriced(study)),
         "versions": _versions(),
     }
-    records, has_version_1 = [], _has_version_1(earlier)
+    records, has_version_1 = list[Record](), _has_version_1(earlier)
     for study, hashes, summary, at in runs:
         labels = {"run": token_hex(5), "title": study.title, **study.origin._asdict()}
         figures = {"reach": summary.reach, "scores": summary.scores, "performance": summary.performance}

@@ -7,6 +7,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 
 from quantml.data import Data
@@ -40,6 +41,19 @@ def load(source: StudySource) -> Builder:
 
 def build(function: Builder, data: Data, /, **parameters: object) -> Study:
     """Call `study(data)`, and check what it takes and what it returns."""
+    try:
+        study = function(data, **parameters)
+    except TypeError:
+        _require_callable(function, data, parameters)
+        raise
+    if not isinstance(study, Study):
+        raise InputError(f"study(data) returned {type(study).__name__}. End it with `return qm.Study(...)`.")
+    file = _file_name(getattr(getattr(function, "__code__", None), "co_filename", ""))
+    object.__setattr__(study, "origin", Origin(file, parameters))
+    return study
+
+
+def _require_callable(function: Builder, data: Data, parameters: dict[str, object]) -> None:
     signature = inspect.signature(function)
     try:
         signature.bind(data, **parameters)
@@ -48,13 +62,14 @@ def build(function: Builder, data: Data, /, **parameters: object) -> Study:
             f"study({', '.join(signature.parameters)}) cannot be called: {error}. Name each parameter after "
             "data, with a default, as in `def study(data, window=120)`."
         ) from None
-    study = function(data, **parameters)
-    if not isinstance(study, Study):
-        raise InputError(f"study(data) returned {type(study).__name__}. End it with `return qm.Study(...)`.")
-    file = Path(getattr(getattr(function, "__code__", None), "co_filename", ""))
-    is_own = file.suffix == ".py" and not file.stem.isdigit()  # a notebook numbers each cell's file
-    object.__setattr__(study, "origin", Origin(file.name if is_own else None, parameters))
-    return study
+
+
+@lru_cache(maxsize=1)
+def _file_name(path: str) -> str | None:
+    file = Path(path)
+    return (
+        file.name if file.suffix == ".py" and not file.stem.isdigit() else None
+    )  # a notebook numbers its cells
 
 
 @contextmanager

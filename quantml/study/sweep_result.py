@@ -129,19 +129,27 @@ class Sweep:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        labels, rows, years = [], [], dict[int, float]()  # most settings share one series of cash
+        labels, rows, positions = [], [], []
+        years: dict[int, float] = {}  # most settings share one series of cash
         trials = recorder.trials_of_each(self._own, self._history)
         for position, (record, tried) in enumerate(zip(self._own, trials, strict=True)):
-            values = [record["parameters"].get(name) for name in self._names]
+            setting = [record["parameters"].get(name) for name in self._names]
             for model, numbers in figures(record).items():
-                labels.append((*(str(one) if isinstance(one, list | dict) else one for one in values), model))
+                labels.append(
+                    (*(str(one) if isinstance(one, list | dict) else one for one in setting), model)
+                )
                 if record["performance"]:
                     returns, cash = self._tally.series[position, model], self._tally.cash[position]
                     year = years.get(id(cash)) or years.setdefault(id(cash), year_length(cash.index, None))
                     numbers["deflated_sharpe"] = deflated(returns.to_numpy() - cash.to_numpy(), year, tried)
-                rows.append(numbers | {"run": record["run"], "setting": position})
-        table = pd.DataFrame(rows, pd.MultiIndex.from_tuples(labels, names=[*self._names, "model"]))
-        return table.astype({column: float for column in table if column not in ("run", "setting")})
+                rows.append(numbers)
+                positions.append(position)
+        columns = list({name: None for row in rows for name in row})
+        values = np.array([list(map(row.get, columns)) for row in rows], float)
+        table = pd.DataFrame(
+            values, pd.MultiIndex.from_tuples(labels, names=[*self._names, "model"]), columns
+        )
+        return table.assign(run=[self._own[position]["run"] for position in positions], setting=positions)
 
     @property
     def best(self) -> Setting:
