@@ -1,14 +1,17 @@
 """A sweep of 200 moving-average rules on 5,040 days, against vectorbt's broadcast."""
 
+import sys
 from collections.abc import Iterator
+from functools import partial
+from io import BytesIO
 from itertools import product
 from pathlib import Path
 from shutil import rmtree
+from subprocess import check_output
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
-import vectorbt as vbt
 
 import quantml as qm
 from benchmarks.harness import Case
@@ -23,6 +26,8 @@ def _ours(folder: str) -> pd.DataFrame:
 
 
 def _vectorbt() -> pd.DataFrame:
+    import vectorbt as vbt  # here, so that our script does not wait for it
+
     fast, slow = zip(*product(*GRID.values()), strict=True)
     above = vbt.MA.run(PRICES, list(fast), short_name="fast").ma_above(vbt.MA.run(PRICES, list(slow)))[START:]
     portfolio = vbt.Portfolio.from_signals(PRICES[START:], above, ~above, fees=COST_BPS / 1e4, freq="D")
@@ -31,6 +36,12 @@ def _vectorbt() -> pd.DataFrame:
     return pd.DataFrame(
         {name: getattr(returns, name)() for name in (*names, "calmar_ratio", "value_at_risk")}
     )
+
+
+def _as_script(call: str) -> pd.DataFrame:
+    """The table from a new process, which imports and compiles what it needs. Numba's disk cache is warm."""
+    code = f"from benchmarks import case_rules; print(case_rules.{call}.to_csv())"
+    return pd.read_csv(BytesIO(check_output([sys.executable, "-c", code])))
 
 
 def _agree(ours: pd.DataFrame, peer: pd.DataFrame) -> None:
@@ -44,3 +55,5 @@ def cases() -> Iterator[Case]:
         store(folder)
         work = "Sweep of 200 rules on 5,040 days"
         yield Case(work, lambda: _ours(folder), _agree, "vectorbt's broadcast", _vectorbt, target=2)
+        ours, peer = partial(_as_script, f"_ours({folder!r})"), partial(_as_script, "_vectorbt()")
+        yield Case("The same as a script, start-up included", ours, _agree, "vectorbt's broadcast", peer)
