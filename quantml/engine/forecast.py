@@ -19,6 +19,7 @@ from quantml.engine.suitability import require_suitable_sizing
 from quantml.engine.vintage_models import vintage_forecasts
 from quantml.errors import InputError
 from quantml.execution.progress import paced
+from quantml.facts.table import BLOCK_CELLS
 from quantml.models.estimators import Task, grids, is_estimator, parts, task_of
 from quantml.models.quantiles import takes_quantiles
 from quantml.walkforward import loop
@@ -48,7 +49,7 @@ class ModelForecasts:
     def table(self) -> pd.DataFrame:
         """All the forecasts, as `side_by_side` joins them."""
         first = next(iter(self.by_model.values()))
-        if first.classes is not None:
+        if first.classes is not None or len(first.index) > BLOCK_CELLS:  # it copies nothing, but is slower
             return side_by_side(self.frames, self.by_class)
         values = np.array([forecasts.values[:, 0] for forecasts in self.by_model.values()])
         return pd.DataFrame(values.T, first.index, list(self.by_model), copy=False)

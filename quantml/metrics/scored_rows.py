@@ -170,8 +170,13 @@ class ScoredRows:
     def quantile_outcomes(self, model: str, groups: int) -> pd.DataFrame:
         """Return date by quantile: a panel's mean outcome in `groups` equal groups of the forecast."""
         # Quantiles are formed from every forecast: who will have an outcome is not known on the day.
-        table = metrics.quantile_returns(self.denoised[model], self.scored_outcomes, groups)
-        return table.iloc[:, :groups][self.rows.date_sizes > 0]
+        if (key := (model, groups)) not in self._sorts:
+            self._sorts[key] = metrics.quantile_returns(self.denoised[model], self.scored_outcomes, groups)
+        return self._sorts[key].iloc[:, :groups][self.rows.date_sizes > 0]
+
+    @cached_property
+    def _sorts(self) -> dict[tuple[str, int], pd.DataFrame]:
+        return {}
 
     def confusion(self, model: str) -> pd.DataFrame:
         """Return `metrics.confusion_matrix` of one model."""
