@@ -89,3 +89,12 @@ def test_show_prints_one_vintage_as_csv_and_list_the_names(quantml):
         == 'entity,period,value\n"\'=a,b",2021-01,200\n'
     )
     assert "2021-03-10" in quantml("list").stdout
+
+
+def test_a_study_that_fits_nothing_does_not_wait_for_scikit_learn(tmp_path):
+    script = (
+        "import sys, quantml as qm; x = qm.Data()['sample/Mkt']; held = qm.Portfolio(x, qm.sizing.Switch());"
+        "qm.Study({}, qm.forward_return(x), {'x': x}, qm.month_ends('2000'), portfolio=held,"
+        "fill='same_close').run(); print('sklearn' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).strip() == "False"

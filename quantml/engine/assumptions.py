@@ -1,8 +1,11 @@
 """What a result takes on trust, left out or imputed, as notes."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -21,8 +24,10 @@ from quantml.features.traded import dropped_returns
 from quantml.notes import Note, NoteKind
 from quantml.portfolio.result import Backtest
 from quantml.results.periods import RowPeriods
-from quantml.walkforward.loop import Run
 from quantml.walkforward.rows import slices
+
+if TYPE_CHECKING:
+    from quantml.walkforward.loop import Run
 
 _SAMPLED_DATES = 250  # enough for a share in whole percent
 _FEW_SERIES = 10  # that a note still names one by one

@@ -1,17 +1,18 @@
 """Forecasting with each of a study's models, and with its benchmark."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from quantml.clock.periods import NEVER
-from quantml.engine import quantiles, reuse
+from quantml.engine import quantiles
 from quantml.engine.dataset import Dataset
 from quantml.engine.forecasters import Average, raw_signals
 from quantml.engine.spec import Spec
@@ -20,12 +21,12 @@ from quantml.engine.vintage_models import vintage_forecasts
 from quantml.errors import InputError
 from quantml.execution.progress import paced
 from quantml.facts.table import BLOCK_CELLS
-from quantml.models.estimators import Task, grids, is_estimator, parts, task_of
-from quantml.models.quantiles import takes_quantiles
-from quantml.walkforward import loop
 from quantml.walkforward.forecasts import Forecasts, Kind, class_labels, quantile_labels
 from quantml.walkforward.plan import find_classes, make_plan
-from quantml.walkforward.quantiles import run_quantiles, running_quantiles
+
+if TYPE_CHECKING:
+    from quantml.models.estimators import Task
+    from quantml.walkforward.loop import Run
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +34,7 @@ class ModelForecasts:
     """Every model's forecasts, and the walk-forwards of those that were fitted."""
 
     by_model: dict[str, Forecasts]
-    runs: dict[str, loop.Run]
+    runs: dict[str, Run]
 
     @property
     def by_class(self) -> bool:
@@ -59,15 +60,20 @@ def forecast(
     study: Spec, dataset: Dataset, checkpoints: str | os.PathLike[str] | None = None, **execution: Any
 ) -> ModelForecasts:
     """Walk each estimator forward, and add the models that need no fitting."""
-    with paced(1, study.title, _advice(study, dataset)):
-        return _forecast(study, dataset, checkpoints, execution)
+    require_suitable(study, dataset)
+    quantiles.require_amounts(study, dataset)
+    if study.estimators:
+        from quantml.engine import fits  # slow to import
+
+    with paced(1, study.title, _advice(study, dataset, bool(study.estimators) and fits.has_search(study))):
+        runs = fits.walk_estimators(study, dataset, checkpoints, execution) if study.estimators else {}
+        grid, index = dataset.forecast_grid, dataset.forecast_index
+        fitted = {name: run.forecasts_on(grid, index) for name, run in runs.items()}
+        return ModelForecasts(_all_models(study, dataset, fitted, execution.get("n_jobs")), runs)
 
 
-def _advice(study: Spec, dataset: Dataset) -> str:
+def _advice(study: Spec, dataset: Dataset, searches: bool) -> str:
     """What would shorten this study's fits."""
-    searches = any(
-        grids(part) for model in study.estimators.values() if is_estimator(model) for part in parts(model)
-    )
     ways = {
         f"refit less often than {len(dataset.fit_days):,} times": len(dataset.fit_days) > 1,
         "search for hyperparameters less often with tune=": searches and study.tune is None,
@@ -79,45 +85,15 @@ def _advice(study: Spec, dataset: Dataset) -> str:
     ).removeprefix("or ")
 
 
-def _forecast(
-    study: Spec, dataset: Dataset, checkpoints: str | os.PathLike[str] | None, execution: dict[str, Any]
-) -> ModelForecasts:
-    require_suitable(study, dataset)
-    quantiles.require_amounts(study, dataset)
-    settings: dict[str, Any] = {
-        "window": study.window,
-        "half_life": study.half_life,
-        "balance": study.balance,
-        "tune_days": None if study.tune is None else dataset.timetable.days(study.tune, "tune"),
-        "checkpoints": None if checkpoints is None else Path(checkpoints),
-    }
-    runs = {}
-    for name, model in study.estimators.items():
-        walk = partial(run_quantiles, study.levels) if fits_quantiles(study, name) else loop.run
-        try:
-            runs[name] = reuse.fits(
-                walk, model, dataset.rows, dataset.fit_days, label=name, **settings, **execution
-            )
-        except Exception as error:
-            error.add_note(f"In the model {name!r}.")
-            raise
-    grid, index = dataset.forecast_grid, dataset.forecast_index
-    fitted = {name: run.forecasts_on(grid, index) for name, run in runs.items()}
-    return ModelForecasts(_all_models(study, dataset, fitted, execution.get("n_jobs")), runs)
-
-
 def require_suitable(study: Spec, dataset: Dataset) -> None:
     """Refuse a sizing rule that would misread some model's forecasts."""
     require_suitable_sizing(study, dataset, _target_kind(study, dataset)[0])
 
 
-def fits_quantiles(study: Spec, name: str) -> bool:
-    """Whether a model is an estimator that is fitted for each of the study's quantiles."""
-    return bool(study.levels) and takes_quantiles(study.models[name])
-
-
 def with_unfitted(study: Spec, dataset: Dataset, fitted: Mapping[str, pd.DataFrame]) -> dict[str, Forecasts]:
     """Every model's forecasts, given frames for the estimators that were made outside a walk-forward."""
+    from quantml.engine.fits import fits_quantiles
+
     kind, classes = _target_kind(study, dataset)
     typed = {
         name: Forecasts(kind, dataset.forecast_grid, dataset.forecast_index, frame.to_numpy(), classes)
@@ -184,6 +160,10 @@ def side_by_side(frames: Mapping[str, pd.DataFrame], by_class: bool) -> pd.DataF
 
 def study_task(study: Spec, dataset: Dataset) -> Task:
     """Either "classification" or "regression", as the estimators say or else as the outcomes show."""
+    if not study.estimators:
+        return "classification" if not study.levels and dataset.is_yes_or_no else "regression"
+    from quantml.models.estimators import task_of
+
     tasks = {task_of(model): name for name, model in study.estimators.items()}
     if len(tasks) > 1:
         raise InputError(
@@ -195,8 +175,7 @@ def study_task(study: Spec, dataset: Dataset) -> Task:
             f"{tasks['classification']!r} is a classifier, which has no quantiles. Use a regressor, or leave "
             "out quantiles=."
         )
-    is_event = not study.levels and not tasks and dataset.is_yes_or_no
-    return next(iter(tasks), None) or ("classification" if is_event else "regression")
+    return next(iter(tasks))
 
 
 def as_event(outcomes: pd.Series, dataset: Dataset) -> pd.Series:
@@ -226,6 +205,8 @@ def benchmark_forecasts(study: Spec, dataset: Dataset, task: str) -> pd.Series |
         )
     plan = make_plan(dataset.rows, dataset.fit_days, task, window=study.window)
     if study.levels:
+        from quantml.walkforward.quantiles import running_quantiles
+
         return pd.DataFrame(running_quantiles(plan, study.levels, start), index, levels)
     if plan.kind is Kind.CLASSES:
         return pd.DataFrame(plan.benchmark(start), index, class_labels(plan.classes), copy=False)

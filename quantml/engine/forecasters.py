@@ -12,7 +12,6 @@ from quantml.features.expressions import Node
 from quantml.features.feature import Feature, node_of
 from quantml.features.rivals import ForTarget, is_rival
 from quantml.features.targets import Target
-from quantml.models.ranking import is_ranker
 from quantml.models.timeseries import ARMA, GARCH
 from quantml.walkforward.rows import Rows
 
@@ -115,10 +114,18 @@ def raw_signals(models: Mapping[str, object]) -> list[str]:
     """The models whose forecasts only order the rows, and are not in the target's units."""
     raw: list[str] = []
     for name, model in models.items():
-        is_signal = not is_rival(model.node) if isinstance(model, Feature) else is_ranker(model)
+        is_signal = not is_rival(model.node) if isinstance(model, Feature) else _is_ranker(model)
         if is_signal or (isinstance(model, Average) and model.names[0] in raw):
             raw.append(name)
     return raw
+
+
+def _is_ranker(model: object) -> bool:
+    if isinstance(model, Forecast | Average):
+        return False
+    from quantml.models.ranking import is_ranker  # slow to import, and a study may fit nothing
+
+    return is_ranker(model)
 
 
 def check_rivals(models: Mapping[str, object], given: Mapping[str, Node], target: Target) -> None:

@@ -11,7 +11,6 @@ from quantml.engine.forecasters import Average
 from quantml.engine.spec import Spec
 from quantml.errors import InputError
 from quantml.notes import Note, NoteKind
-from quantml.walkforward import quantiles
 from quantml.walkforward.forecasts import Forecasts, Kind, quantile_labels
 
 
@@ -26,6 +25,8 @@ def require_amounts(study: Spec, dataset: Dataset) -> None:
 
 def around(study: Spec, dataset: Dataset, points: Floats) -> Floats:
     """Row by quantile: point forecasts of the forecast rows, with the quantiles of their past errors."""
+    from quantml.walkforward import quantiles  # slow to import, and few studies have quantiles
+
     return quantiles.around(points, study.levels, dataset.rows, dataset.fit_days, study.window)
 
 
@@ -55,6 +56,8 @@ def require_enough_errors(study: Spec, dataset: Dataset, by_model: Mapping[str, 
     has_outcome = dataset.outcomes.notna().to_numpy()[dataset.start :]
     for name, own in by_model.items():
         if own.point is not None and np.isnan(own.values).all() and has_outcome.any():
+            from quantml.walkforward import quantiles
+
             raise InputError(
                 f"{name!r} is a point forecast, so its quantiles come from its past errors. These take "
                 f"{quantiles.errors_needed(study.levels):,} errors on at least {quantiles.FEWEST_DATES} "
@@ -67,6 +70,8 @@ def quantile_notes(study: Spec, by_model: Mapping[str, Forecasts]) -> Iterator[N
     """Say which quantiles come from past errors, and what is traded."""
     if not study.levels:
         return
+    from quantml.walkforward import quantiles
+
     points = [name for name, own in by_model.items() if own.point is not None]
     text = (
         "A point forecast, plus the quantiles of its out-of-sample errors as known at each fit. It has none "

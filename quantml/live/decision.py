@@ -16,7 +16,8 @@ from quantml.clock.periods import NEVER, Days, Floats
 from quantml.clock.schedules import Dates, schedule_days, unending
 from quantml.engine.closes import Closes
 from quantml.engine.dataset import Dataset, build_datasets, clock, read_rows
-from quantml.engine.forecast import ModelForecasts, fits_quantiles, forecast
+from quantml.engine.fits import fits_quantiles
+from quantml.engine.forecast import ModelForecasts, forecast
 from quantml.engine.forecasters import Average
 from quantml.engine.spec import Spec
 from quantml.engine.timetable import YEAR, Timetable, decision_closes

@@ -21,7 +21,7 @@ from quantml.features import (
     universes,
     whole_sample,
 )
-from quantml.models import validation, vintage
+from quantml.models import vintage
 
 _TAGS: dict[Any, str] = {
     nodes.Source: "Source",
@@ -52,7 +52,6 @@ _TAGS: dict[Any, str] = {
     targets.ForwardReturn: "ForwardReturn",
     targets.Step: "Step",
     Schedule: "Schedule",
-    validation.neg_brier.__code__: "neg_brier",  # by its code, which a copy of a function shares
 }
 
 
@@ -79,7 +78,7 @@ def is_ours(definition: Any) -> bool:
 def tag(definition: Any) -> str:
     """The lasting name of one of our classes or functions."""
     tags = _estimator_tags() if hasattr(definition, "get_params") else _TAGS
-    return tags.get(getattr(definition, "__code__", definition), definition.__qualname__)
+    return tags.get(definition, definition.__qualname__)
 
 
 def original(kind: type) -> type:

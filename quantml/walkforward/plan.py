@@ -5,10 +5,13 @@
 3. Merge neighbours whose training rows and labels are identical.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from numbers import Real
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -17,11 +20,13 @@ from quantml.clock.periods import NEVER, Days, Floats, Mask, day_text, to_dates
 from quantml.errors import InputError, require_count
 from quantml.facts.labels import Labels
 from quantml.models.forward import Fold
-from quantml.models.tuning import PlainValue
 from quantml.walkforward.forecasts import Kind, reported
 from quantml.walkforward.rows import Cohorts, Positions, Rows, changes
 from quantml.walkforward.splitters import inner_folds
 from quantml.walkforward.vintage_rows import VintageRows
+
+if TYPE_CHECKING:
+    from quantml.models.tuning import PlainValue
 
 SINGLE_CLASS = "single class"
 NO_FOLDS = "too short to tune"
@@ -73,7 +78,7 @@ class Plan:
         """Each tuned fit together with those that keep its choices."""
         return [range(*ends) for ends in pairwise([*np.flatnonzero(self.tunes).tolist(), len(self)])]
 
-    def own(self, k: int) -> tuple["Plan", int]:
+    def own(self, k: int) -> tuple[Plan, int]:
         """The plan whose rows fit k trains on, and the fit's place in it."""
         if self.vintages is None:
             return self, k

@@ -13,7 +13,8 @@ from quantml.clock import periods
 from quantml.clock.periods import LAST_DAY, Days, Mask
 from quantml.data import Data
 from quantml.engine.dataset import Dataset, build_datasets
-from quantml.engine.forecast import ModelForecasts, fits_quantiles, forecast, with_unfitted
+from quantml.engine.fits import fits_quantiles
+from quantml.engine.forecast import ModelForecasts, forecast, with_unfitted
 from quantml.engine.horizons import Horizon
 from quantml.engine.run import conclude_horizons
 from quantml.engine.spec import Spec
