@@ -11,7 +11,7 @@
 from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import replace
-from itertools import combinations
+from itertools import chain, combinations
 
 import numpy as np
 import pandas as pd
@@ -247,6 +247,9 @@ def _folds(part: BaseEstimator, X: Matrix, y: Vector) -> list[Fold]:
         raise NoFoldsError(f"{name} has too few rows for one purged fold.")
     window.subsets += [rows, *(rows[train] for train, _ in folds)]
     window.held_out += [rows[test] for _, test in folds]
+    if row_dates(X) is None and not is_row_wise(part):
+        for side in chain(*folds):
+            window.remember(compat.take_rows(X, side), rows[side])
     return folds
 
 

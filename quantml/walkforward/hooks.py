@@ -5,7 +5,8 @@ on working. Clones get hooks of their own. `release` takes them all off again.
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -15,12 +16,16 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
-from quantml.models.batches import ROW_METHODS, by_date, treats_rows_separately
+from quantml.models.batches import ROW_METHODS, by_date, is_row_wise, treats_rows_separately
 from quantml.models.estimators import Matrix, Vector, children, is_estimator
+from quantml.walkforward.rows import Positions
 from quantml.walkforward.window import Window
 
 Method = Callable[..., Any]
 _within_one_date = ContextVar("within_one_date", default=False)
+_handed_down: ContextVar[Positions | None] = ContextVar(
+    "handed_down", default=None
+)  # a wrapper's rows' dates
 
 
 @dataclass(eq=False)
@@ -66,8 +71,12 @@ class Hooks:
         if self.window.closed:
             return _unhooked(self.part).fit(X, y, *args, **params)
         fitted = self.fit(self, X, y, *args, **params)
-        if self._hook_rows() and not self.feeds_folds:
+        if not self._hook_rows():
+            return fitted
+        if not self.feeds_folds:
             self._training = X
+        elif (rows := self.window.locate(X, y, self.in_order)) is not None:
+            self.window.remember(X, rows)
         return fitted
 
     def _fit_transform(self, X: Matrix, y: Vector | None = None, **params: object) -> Matrix:
@@ -80,9 +89,10 @@ class Hooks:
 
     def _hook_rows(self) -> bool:
         """Hook the methods that take rows to forecast or transform, if they need it."""
-        if not (self.validated or self.feeds_folds) or treats_rows_separately(self.part):
+        if not (self.validated or self.feeds_folds) or is_row_wise(self.part):
             return False
-        for name in ROW_METHODS:
+        is_wrapper = treats_rows_separately(self.part)  # a pipeline's `score` does not call its `predict`
+        for name in (*ROW_METHODS, "score") if is_wrapper else ROW_METHODS:
             if hasattr(type(self.part), name) and hasattr(self.part, name):
                 self._hook(name, partial(self._by_date, name))
         return True
@@ -92,12 +102,23 @@ class Hooks:
         training, self._training = self._training, None
         if X is training or self.window.closed or _within_one_date.get():
             return method(X, *args, **params)
-        token = _within_one_date.set(True)
-        try:
+        dates = _handed_down.get()
+        if dates is None or not self.in_order or len(dates) != np.shape(X)[0]:
             dates = self.window.dates(X, self.in_order)
+        if treats_rows_separately(self.part):  # a part inside it does not, and may get these rows as an array
+            with _holding(_handed_down, dates):
+                return method(X, *args, **params)
+        with _holding(_within_one_date, True):
             return by_date(lambda rows: method(rows, *args, **params), X, dates)
-        finally:
-            _within_one_date.reset(token)
+
+
+@contextmanager
+def _holding(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
 
 
 class _Hook:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+import joblib
 import numpy as np
 import pandas as pd
 
@@ -21,6 +22,7 @@ class Window:
     subsets: list[Positions] = field(default_factory=list)
     held_out: list[Positions] = field(default_factory=list)
     closed: bool = False
+    _by_content: dict[str, list[Positions]] = field(default_factory=dict)
 
     def __deepcopy__(self, memo: object) -> "Window":
         return self
@@ -29,6 +31,7 @@ class Window:
         """Let go of the rows, which a fitted estimator would otherwise keep alive."""
         self.day = self.known_at = np.empty(0, int)
         self.y, self.subsets, self.held_out, self.closed = pd.Series(dtype=float), [], [], True
+        self._by_content = {}
 
     def locate(self, X: Matrix, y: Vector, in_order: bool) -> Positions | None:
         """Which rows these are: by their index, or else as the one known subset whose labels match.
@@ -44,11 +47,17 @@ class Window:
         ranks = _ranks(y)  # wrappers may encode or rescale the labels
         return _only([rows for rows in sized if np.array_equal(_ranks(self.y.to_numpy()[rows]), ranks)])
 
+    def remember(self, X: Matrix, rows: Positions) -> None:
+        """Note which rows an array holds. Their number may not tell, if dates differ in size."""
+        self._by_content.setdefault(_digest(X), []).append(rows)
+
     def dates(self, X: Matrix, in_order: bool) -> Positions:
         """A label for each row, shared only by rows that are certain to be of one date."""
         if (found := self._by_index(X)) is not None:
             return self.day[found]
-        sized = self._sized(X, [*self.subsets, *self.held_out]) if in_order else []
+        sized = in_order and (
+            self._by_content.get(_digest(X)) or self._sized(X, [*self.subsets, *self.held_out])
+        )
         if not sized:
             return np.arange(np.shape(X)[0])
         return np.any(
@@ -65,6 +74,10 @@ class Window:
     def _sized(self, X: Matrix, subsets: list[Positions]) -> list[Positions]:
         """Those of the whole window and the subsets that have as many rows as X."""
         return [rows for rows in (np.arange(len(self.y)), *subsets) if len(rows) == np.shape(X)[0]]
+
+
+def _digest(X: Matrix) -> str:
+    return joblib.hash(np.ascontiguousarray(X) if isinstance(X, np.ndarray | pd.DataFrame) else X)
 
 
 def _only(subsets: list[Positions]) -> Positions | None:

@@ -1,19 +1,25 @@
 """Folds that several refits share, and windows that are a later refit's fold."""
 
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import Ridge
 from sklearn.metrics import make_scorer
 from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import SVC, SVR
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from quantml.walkforward import loop
 from quantml.walkforward.fast.scores import Scoring
 from tests.walkforward.test_search import Centring
-from tests.walkforward.twins import compare, make_rows, with_late_labels, with_revisions
+from tests.walkforward.twins import compare, make_rows, with_column, with_late_labels, with_revisions
 
 DAYS = 10_000 + 30 * np.array([12, 13, 14, 19, 20, 21, 22])  # the first windows are folds of the last
 TREE = GridSearchCV(DecisionTreeRegressor(), {"max_depth": [1, 2]}, cv=2)
@@ -68,6 +74,36 @@ def test_a_model_that_mixes_rows_meets_only_those_whose_labels_the_fit_knew():
 
     rows = with_late_labels(rows_of(), np.random.default_rng(0))
     np.testing.assert_allclose(seen(fast=True), seen(fast=False))
+
+
+class Noting(TransformerMixin, BaseEstimator):
+    """Notes each batch that it is handed, by its first column."""
+
+    batches: ClassVar = []
+
+    def fit(self, X, y=None):
+        self.is_fitted_ = True
+        return self
+
+    def transform(self, X):
+        self.batches.append(tuple(-np.asarray(X)[:, 0]))
+        return X
+
+
+@pytest.mark.parametrize("before", [(), (SimpleImputer(),)], ids=["frame", "array"])
+def test_a_step_behind_an_array_gets_whole_dates_though_folds_of_one_size_differ(before):
+    random = np.random.default_rng(0)
+    rows = with_column(make_rows(dates=24, entities=3), 0, np.arange(72.0))
+    rows = with_revisions(with_late_labels(rows, random), random)
+    steps = make_pipeline(SimpleImputer(), FunctionTransformer(np.negative), Noting(), Ridge())
+    model = make_pipeline(*before, GridSearchCV(steps, {"ridge__alpha": [1.0]}, cv=3))
+    for day in 10_000 + 30 * np.array([18, 19, 20, 23]):
+        seen = []
+        for fast in (True, False):
+            Noting.batches.clear()
+            loop.run(model, rows, np.array([day]), n_jobs=1, fast=fast)
+            seen.append(set(Noting.batches))
+        assert seen[0] == seen[1]
 
 
 def test_a_users_metric_gets_a_series_as_in_a_plain_search():
