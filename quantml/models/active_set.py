@@ -60,7 +60,7 @@ def _minimise(gram: Floats, xy: Floats, spreads: Floats, l1: Floats, ridge: Floa
             matrix, sides = gram.take(active, 0).take(active, 1), signs[active]
             matrix.flat[:: len(active) + 1] += ridge[active]
             factor, goal, failed = dposv(matrix.T, xy[active] - l1 * sides, lower=True, overwrite_a=True)
-            if failed:
+            if failed or not np.isfinite(goal.sum() + slopes.sum()):
                 return np.full(len(slopes), np.nan)
             is_solved = (goal * sides).min() >= 0
             slopes[active] = goal if is_solved else _move(factor, sides, slopes[active], goal)

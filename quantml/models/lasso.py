@@ -26,14 +26,16 @@ class _Exact(linear_model.ElasticNet):
         self._validate_params()
         X, y = validate_data(self, X, y, dtype=float, y_numeric=True)
         rows, weights = np.column_stack([X, y]), row_weights(sample_weight, len(X))
-        mean = np.average(rows, axis=0, weights=weights)
-        rows -= mean
+        origin = rows[weights.argmax()].copy()  # about one of the rows, a constant column is exactly zero
+        rows -= origin
+        rows -= (mean := np.average(rows, axis=0, weights=weights))
         rows *= np.sqrt(weights / weights.sum())[:, None]
         alpha, l1_ratio = np.full((1, 1), float(self.alpha)), np.full((1, 1), float(self.l1_ratio))
-        self.coef_ = optimal_slopes((rows.T @ rows)[None], alpha, l1_ratio)[0, 0]
+        products, mean = rows.T @ rows, origin + mean
+        self.coef_ = optimal_slopes(products[None], alpha, l1_ratio)[0, 0]
         self.intercept_ = mean[-1] - mean[:-1] @ self.coef_
         self.n_iter_, self.dual_gap_ = 0, 0.0  # no sweep of descent
-        if not np.isfinite(self.intercept_):
+        if not np.isfinite(self.intercept_ + products.trace()):
             raise InputError("X or y holds numbers too large to square. Rescale them.")
         return self
 
