@@ -119,6 +119,10 @@ _KNOWN_DEFAULTS: dict[str, tuple[object, ...]] = {
     **dict.fromkeys(("add_indicator", "positive", "store_cv_results", "alpha_per_target"), (False,)),
     **dict.fromkeys(("class_weight", "fill_value", "func", "inverse_func", "gcv_mode"), (None,)),
     **dict.fromkeys(("C", "penalty", "n_alphas"), (_UNSET,)),
+    **dict.fromkeys(("max_leaf_nodes", "monotonic_cst", "categorical_features"), (None,)),
+    **dict.fromkeys(("ccp_alpha", "min_impurity_decrease", "min_weight_fraction_leaf"), (0.0,)),
+    "min_samples_split": (2,),
+    "splitter": ("best",),
     "dual": (False, _UNSET),
     "fit_intercept": (True,),
     "intercept_scaling": (1, _UNSET),
@@ -260,6 +264,28 @@ def pruned(tree: BaseEstimator, ccp_alpha: float) -> BaseEstimator:
     tree.ccp_alpha = ccp_alpha
     tree._prune_tree()  # noqa: SLF001
     return tree
+
+
+def regrown(tree: BaseEstimator, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Any:
+    """The `tree_` that a fitted tree with ordinary settings would grow on other rows, which go unchecked."""
+    from sklearn.tree import _classes as library
+
+    if hasattr(tree, "classes_"):
+        criterion = library.CRITERIA_CLF[tree.criterion](1, tree.tree_.n_classes)
+        y = np.searchsorted(tree.classes_, y)
+    else:
+        criterion = library.CRITERIA_REG[tree.criterion](1, len(y))
+    leaf, (kind, shape, _) = tree.min_samples_leaf, tree.tree_.__reduce__()
+    splitter = library.DENSE_SPLITTERS["best"](
+        criterion, tree.max_features_, leaf, 0, tree.random_state, None
+    )
+    builder = library.DepthFirstTreeBuilder(splitter, 2 * leaf, leaf, 0, tree.max_depth or len(y), 0)
+    builder.build(grown := kind(*shape), X, _doubles(y).reshape(-1, 1), _doubles(weights), None)
+    return grown
+
+
+def _doubles(values: Any) -> Any:
+    return None if values is None else np.ascontiguousarray(values, dtype=float)
 
 
 def take_rows(values: Any, rows: np.ndarray) -> Any:

@@ -2,6 +2,12 @@
 
 import numpy as np
 import pytest
+from sklearn.ensemble import (
+    AdaBoostClassifier,
+    AdaBoostRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 from sklearn.linear_model import HuberRegressor
 
 import quantml as qm
@@ -19,7 +25,13 @@ SMALL = {
     "batch_size": 25,
     "n_networks": 2,
 }
+FEW = {"n_estimators": 6, "random_state": 0}
 ESTIMATORS = {
+    "forest": (RandomForestRegressor(max_features=0.4, min_samples_leaf=3, max_depth=4, **FEW), 0),
+    "three-class forest": (RandomForestClassifier(class_weight="balanced", **FEW), 3),
+    "forest of unusual trees": (RandomForestRegressor(max_leaf_nodes=5, **FEW), 0),
+    "adaboost": (AdaBoostRegressor(**FEW), 0),
+    "two-class adaboost": (AdaBoostClassifier(**FEW), 2),
     "huber": (HuberRegressor(max_iter=1000), 0),
     "median": (LinearQuantile(), 0),
     "penalised tail": (LinearQuantile(0.1, alpha=0.05), 0),
@@ -58,6 +70,9 @@ def test_a_shortcut_forecasts_as_its_parent(name, kind):
 
 def test_shortcuts_need_no_help_on_ordinary_data(monkeypatch):
     assert networks._matches_library()
+    for name in ("forest", "three-class forest", "adaboost", "two-class adaboost"):
+        estimator, classes = ESTIMATORS[name]
+        assert Part(estimator, "").unfitted().fit(*sample("plain", classes)).estimators_[-1].first
     monkeypatch.setattr(LinearQuantile, "_solve", None)
     assert Part(LinearQuantile(), "").unfitted().fit(*sample("plain", 0)).coef_.any()
 
@@ -66,10 +81,12 @@ def test_shortcuts_need_no_help_on_ordinary_data(monkeypatch):
     "model",
     [
         qm.model("quantile"),
+        qm.model("random_forest", "regression", n_estimators=[2, 4], max_depth=3),
+        qm.model("adaboost", "classification", n_estimators=3, cv=2),
         qm.model("stepwise", "classification", criterion="cv", cv=2),
         qm.model("neural_network", "regression", **SMALL),
     ],
-    ids=["quantile", "stepwise", "network"],
+    ids=["quantile", "forest", "adaboost", "stepwise", "network"],
 )
 def test_shortcuts_walk_forward_as_the_plain_loop(model):
     rows, settings = twisted(model, ["gaps", "late labels", "weights"], 0, entities=2)

@@ -25,7 +25,7 @@ from quantml.walkforward.fast.recognise import (
     modelled,
 )
 from quantml.walkforward.fast.scores import Scoring, read_scoring
-from quantml.walkforward.fast.shortcuts import SHORTCUTS
+from quantml.walkforward.fast.shortcuts import shortcut
 from quantml.walkforward.guard import needs_folds, needs_guard
 from quantml.walkforward.splitters import as_splitter
 
@@ -79,9 +79,7 @@ class Part:
     @cached_property
     def quickest(self) -> BaseEstimator:
         """The estimator, or its shortcut with the same settings."""
-        if self.kind in SHORTCUTS and self.is_modelled:
-            return SHORTCUTS[self.kind](**settings_of(self.estimator))
-        return self.estimator
+        return shortcut(self.estimator)
 
     def unfitted(self) -> BaseEstimator:
         """A copy of `quickest`. Cloning takes as long as a small fit, and only nested objects need it."""

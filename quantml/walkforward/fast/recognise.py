@@ -55,6 +55,12 @@ _NETWORKS = {
     "learning_rate_init": _POSITIVE,
     "random_state": _integer(0),
 }
+_TREES = {
+    "criterion": _one_of("squared_error", "gini", "entropy", "log_loss"),
+    "max_depth": lambda value: value is None or _integer(1)(value),
+    "max_features": lambda value: _one_of(None, "sqrt", "log2")(value) or _integer(1)(value) or _MIX(value),
+    "min_samples_leaf": _integer(1),
+}
 # Each class, with the values that a setting may take besides the defaults that `compat` lists.
 _MODELLED: dict[str, Mapping[str, _Check]] = {
     "Interactions": dict.fromkeys(("columns", "by", "dummies"), _anything),
@@ -93,6 +99,7 @@ _MODELLED: dict[str, Mapping[str, _Check]] = {
     "LinearQuantile": dict.fromkeys(("quantile", "alpha"), _anything),
     "StepwiseClassifier": dict.fromkeys(("direction", "criterion", "max_features"), _anything),
     **dict.fromkeys(("NeuralNetworkRegressor", "NeuralNetworkClassifier"), _NETWORKS),
+    **dict.fromkeys(("DecisionTreeRegressor", "DecisionTreeClassifier"), _TREES),
     "LogisticRegression": {
         "C": lambda value: _POSITIVE(value) or same(value, inf),
         "alpha": _number(0),

@@ -11,16 +11,18 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import Bounds, minimize
 from scipy.special import expit
+from sklearn.base import BaseEstimator
 from sklearn.linear_model import HuberRegressor
 
 from quantml.clock.periods import Floats
-from quantml.models.estimators import Matrix, Vector
+from quantml.models.estimators import Matrix, Vector, settings_of
 from quantml.models.margins import minimise_hinge
 from quantml.models.quantiles import LinearQuantile
 from quantml.models.stepwise import StepwiseClassifier
 from quantml.models.subset_fits import Logits, Subset, toggled
 from quantml.models.validation import forecast_array, row_weights, training_arrays
 from quantml.walkforward.fast.networks import StackedClassifier, StackedRegressor
+from quantml.walkforward.fast.recognise import class_name, modelled
 
 
 class UncheckedHuber(HuberRegressor):
@@ -149,10 +151,22 @@ class ScreenedStepwise(StepwiseClassifier):
     _fits = _ScreenedLogits
 
 
-SHORTCUTS: dict[str, type] = {
+_SHORTCUTS: dict[str, type] = {
     "HuberRegressor": UncheckedHuber,
     "LinearQuantile": CornerQuantile,
     "StepwiseClassifier": ScreenedStepwise,
     "NeuralNetworkRegressor": StackedRegressor,
     "NeuralNetworkClassifier": StackedClassifier,
 }
+
+
+def shortcut(estimator: BaseEstimator) -> BaseEstimator:
+    """The estimator's shortcut with the same settings, or the estimator itself."""
+    name, settings = class_name(estimator), settings_of(estimator)
+    if name == "Calibrated" and (inner := shortcut(estimator.estimator)) is not estimator.estimator:
+        return type(estimator)(**settings | {"estimator": inner})
+    if name.startswith(("RandomForest", "AdaBoost")):
+        from quantml.walkforward.fast import ensembles  # only such a model pays to import the library's
+
+        return getattr(ensembles, name)(**settings)
+    return _SHORTCUTS[name](**settings) if name in _SHORTCUTS and modelled(estimator) else estimator
