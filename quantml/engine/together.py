@@ -173,8 +173,7 @@ class _Trading:
         assert study.portfolio is not None
         grid = self.dataset.forecast_grid
         if likeness.sizing not in self._rules:
-            if self._rules:  # the first was checked before the fits
-                require_suitable(study, self.dataset)
+            require_suitable(study, self.dataset)
             self._rules[likeness.sizing] = study.portfolio.sizing
         if likeness.price not in self._prices:
             trader = trader_of(study, self.dataset, grid.days)

@@ -5,7 +5,8 @@ A single record is a JSON file. Several, such as those of a sweep's batch, are t
 
 import json
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from operator import itemgetter
 from pathlib import Path
@@ -44,16 +45,23 @@ def read(folder: Path, prefix: str = "") -> list[Record]:
     """
     records = []
     for path in (*folder.glob(f"{prefix}*.json"), *folder.glob(f"{prefix}*.jsonl")):
-        try:
-            text = path.read_bytes()
-            for line in text.splitlines() if path.suffix == ".jsonl" else [text]:
-                record = json.loads(line)
-                if record["format_version"] > FORMAT_VERSION:
-                    raise ValueError(f"format version {record['format_version']} needs a newer quantml")
-                records.append(((str(record["recorded_at"]), path.name), record))
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            warnings.warn(f"{path} cannot be read ({error}), and is left out.", stacklevel=1)
+        with _or_left_out(path):
+            text, has_lines = path.read_bytes(), path.suffix == ".jsonl"
+            for number, line in enumerate(text.splitlines() if has_lines and text else [text], 1):
+                with _or_left_out(f"Line {number} of {path}" if has_lines else path):
+                    record = json.loads(line)
+                    if record["format_version"] > FORMAT_VERSION:
+                        raise ValueError(f"format version {record['format_version']} needs a newer quantml")
+                    records.append(((str(record["recorded_at"]), path.name), record))
     return [record for _, record in sorted(records, key=itemgetter(0))]
+
+
+@contextmanager
+def _or_left_out(place: object) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        warnings.warn(f"{place} cannot be read ({error}), and is left out.", stacklevel=1)
 
 
 def have_same_labels(new: Record, old: Record) -> bool:
