@@ -49,7 +49,7 @@ class TradingCalendar:
         is_open = counts > counts.max() / 2
         if counts.max() < 3:
             is_open |= np.arange(7) < 5
-        return cls("".join(map(str, is_open.astype(int))))
+        return cls("".join("01"[day] for day in is_open.tolist()))
 
     def sessions(self, first: int, last: int) -> Days:
         """The trading days from `first` to `last`, both included."""
@@ -132,12 +132,12 @@ def periods_per_year(index: pd.Index, what: str = "dates") -> float:
 def _steps_a_year(freq: str, sorted_days: bytes) -> float:
     days = np.frombuffer(sorted_days, np.int32)
     if freq == "D":
-        return _trading_days_a_year(days)
+        return trading_days_a_year(days)
     steps = np.diff(np.unique(periods.period_number(days, freq)))
     return periods.PER_YEAR[freq[0]] / (int(np.sort(steps)[(len(steps) - 1) // 2]) if len(steps) else 1)
 
 
-def _trading_days_a_year(days: Days) -> float:
+def trading_days_a_year(days: Days) -> float:
     """By convention 252 for a five-day week and 365 for seven; else what a year or more of days shows."""
     usual = {7: 365, 6: 302}.get(TradingCalendar.from_days(days).weekmask.count("1"), periods.PER_YEAR["D"])
     steps = np.diff(days)

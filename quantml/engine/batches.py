@@ -47,6 +47,7 @@ def batches(members: Sequence[Member]) -> Iterator[list[int]]:
             continue
         most = _MOST_RESULTS if signals_of(study) is None else _MOST_MERGED
         room = max(_MOST_FACTS // max(1, *(len(source.stored) for source in study.sources)), 1)
+        positions.sort(key=lambda at: _warm_up(members[at].study))
         batch: list[int] = []
         for number, prices in enumerate(grouped(positions, lambda at: members[at].likeness.strategy)):
             if batch and (number % room == 0 or len(batch) + len(prices) > most):
@@ -54,6 +55,11 @@ def batches(members: Sequence[Member]) -> Iterator[list[int]]:
                 batch = []
             batch += prices
         yield from _in_pieces(batch, most)
+
+
+def _warm_up(study: Spec) -> list[int]:
+    """Signals that look equally far back mostly start on the same date, and then share their rows."""
+    return [node.lookback or 0 for node in signals_of(study) or ()]
 
 
 def _in_pieces(positions: list[int], size: int) -> Iterator[list[int]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from weakref import WeakValueDictionary, ref
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,7 @@ from quantml.inputs.labels import entity_positions
 
 Id = str | int
 REDUCTIONS = ("mean", "median", "sum", "min", "max", "std", "var", "count")
+_picked = WeakValueDictionary[object, Source]()  # so that equal picks share what they cache, as in a sweep
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -231,6 +233,8 @@ def pick(root: Node, key: object) -> Node:
 
 def _picked_source(source: Source, ids: Id | tuple[Id, ...]) -> Source | None:
     """The source with only these entities' facts, if it has any."""
+    if (shared := _picked.get((ref(source), ids))) is not None:
+        return shared
     assert source.stored.entities is not None
     found = entity_positions(source.stored.entities, _index(ids))
     if (found < 0).all():
@@ -244,7 +248,8 @@ def _picked_source(source: Source, ids: Id | tuple[Id, ...]) -> Source | None:
             own = exits.select(entities_among(exits, _index(ids)) == 0)
             exits = replace(own, entities=None, entity=np.zeros_like(own.entity)) if len(own) else None
     facts = replace(facts, info=replace(facts.info, extra=extra | {PICKED: name}))
-    return replace(source, name=name, stored=facts, exits=exits, panel=source.panel or source.name)
+    picked = replace(source, name=name, stored=facts, exits=exits, panel=source.panel or source.name)
+    return _picked.setdefault((ref(source), ids), picked)
 
 
 def assemble(series: dict[object, Node]) -> Node:

@@ -23,7 +23,6 @@ from quantml.metrics.rows import mean, ratio
 FEWEST_SPANS = 4  # with fewer non-overlapping stretches than this, no variance can be trusted
 _DIRECT_PAIRS = 16
 _DIRECT_LAGS = 128  # beyond which a Fourier transform is quicker
-_MOST_ROWS = 256
 _RESULT = pd.Index(["estimate", "statistic", "p_value", "lags", "n", "df"])
 
 
@@ -82,9 +81,6 @@ def longest_autocorrelation_time(centred: Floats, at_least: float = 1) -> float:
 
     Most sums stop within a few lags, so those are taken directly, for all rows that are still going.
     """
-    if len(centred) > _MOST_ROWS:  # bounds the memory that the copies take
-        blocks = np.array_split(centred, -(-len(centred) // _MOST_ROWS))
-        return max(longest_autocorrelation_time(block, at_least) for block in blocks)
     n, rows, longest = centred.shape[1], centred, at_least
     variance, total = np.vecdot(rows, rows), np.zeros(len(rows))
     for count in range(min(_DIRECT_PAIRS, n // 2)):

@@ -1,11 +1,15 @@
 """Ranks within one date. Tied values are treated alike, so the order of the rows never matters."""
 
+from collections.abc import Sequence
+from itertools import pairwise
+
 import numpy as np
 
 from quantml.clock.periods import Days, Floats
-from quantml.metrics.rows import date_edges, slices
+from quantml.metrics.rows import date_edges, ratio, slices
 
 _ROUNDING = 1e-13  # as a share of the outcomes' size: some hundreds of units in the last place
+_NARROW = 600  # rows of a date, up to which it is quicker to rank all the dates at once
 
 
 def rounding_error(outcome: Floats) -> float:
@@ -55,6 +59,30 @@ def centred_ranks(values: Floats) -> Floats:
     ranks = np.empty(len(values))
     ranks[order] = levels if len(levels) == len(values) else levels.repeat(np.diff(edges))
     return ranks
+
+
+def rank_correlations(edges: Days, outcome: Floats, forecasts: Sequence[Floats]) -> Floats:
+    """Spearman's correlation as forecast by date, of rows without NaN that have these `date_edges`."""
+    import bottleneck as bn
+
+    sizes, found = np.diff(edges), np.empty((len(forecasts), len(edges) - 1))
+    if not 0 < sizes.max(initial=0) <= _NARROW:
+        for date, (start, stop) in enumerate(pairwise(edges)):
+            ranks = centred_ranks(outcome[start:stop])
+            found[:, date] = [correlation(centred_ranks(own[start:stop]), ranks) for own in forecasts]
+        return found
+    is_row = np.arange(sizes.max()) < sizes[:, None]
+    table = np.full(is_row.shape, np.nan)
+
+    def ranked(values: Floats) -> Floats:
+        table[is_row] = values
+        return np.where(is_row, 2 * bn.nanrankdata(table, axis=1) - 1 - sizes[:, None], 0)
+
+    ranks = ranked(outcome)
+    squares = np.vecdot(ranks, ranks)
+    for number, own in enumerate(map(ranked, forecasts)):
+        found[number] = ratio(np.vecdot(own, ranks), np.sqrt(np.vecdot(own, own) * squares))
+    return found
 
 
 def balance(ordered: Floats, values: Floats) -> Days:

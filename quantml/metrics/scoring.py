@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,7 @@ from quantml.inputs.values import Columns, Values, named_columns, require_betwee
 from quantml.metrics import classes, events
 from quantml.metrics.amounts import variance
 from quantml.metrics.overlap import is_flat, newey_west_t
-from quantml.metrics.ranks import balance, centred_ranks, correlation, denoise, rounding_error
+from quantml.metrics.ranks import balance, denoise, rank_correlations, rounding_error
 from quantml.metrics.rows import BLOCK, SharedRows, date_edges, mean, ratio
 from quantml.tracebacks import entry_point
 
@@ -231,9 +230,8 @@ def _rank_scores(rows: SharedRows, forecasts: list[_Forecast], horizon: int) -> 
     ics = np.full((len(forecasts), len(rows.is_thin)), np.nan)
     for dates, (outcome, *arrays) in rows.date_blocks():
         arrays = [f.denoised(values, dates) for f, values in zip(forecasts, arrays, strict=True)]
-        for start, stop in pairwise(date_edges(dates)):
-            ranks = centred_ranks(outcome[start:stop])
-            ics[:, dates[start]] = [correlation(centred_ranks(array[start:stop]), ranks) for array in arrays]
+        edges = date_edges(dates)
+        ics[:, dates[edges[:-1]]] = rank_correlations(edges, outcome, arrays)
     defined = [ic[~np.isnan(ic) & ~rows.is_thin] for ic in ics]
     return np.array([(mean(ic), newey_west_t(ic, horizon)) for ic in defined])
 

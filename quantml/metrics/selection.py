@@ -3,22 +3,23 @@
 `horizon` is how many periods one return spans: 1 for a backtest, whose returns do not overlap.
 """
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
-from quantml.clock.periods import Floats
+from quantml.clock.periods import Floats, Mask
 from quantml.errors import InputError, require_count
 from quantml.inputs.values import Columns, Values, named_columns, numbers, require_between
 from quantml.metrics import overlap
 from quantml.metrics.intervals import sharpe_influence
 from quantml.metrics.returns import beside, deviation, excess
-from quantml.metrics.rows import mean, ratio
+from quantml.metrics.rows import mean, ratio, slices
 from quantml.tracebacks import entry_point
 
 _CELLS = 200_000  # splits times strategies, worked on at a time
+_STRATEGIES = 256  # whose returns are copied at a time
 _MOST_BLOCKS = 20  # 184,756 splits
 
 
@@ -137,18 +138,44 @@ def _expected_best(count: int) -> float:
     return -(1 - np.euler_gamma) * ndtri(1 / count) - np.euler_gamma * ndtri(np.exp(-1) / count)
 
 
-def _gains(returns: Columns, over: Values, what: str) -> Floats:
-    """Each strategy's returns less the benchmark's or cash, as period by strategy, on their shared dates."""
+class _Gains:
+    """Each strategy's returns less the benchmark's or cash, on their shared dates."""
+
+    def __init__(self, returns: Columns, over: Values, what: str) -> None:
+        if (shared := _on_one_calendar(returns)) is not None:
+            name, shortest, self._rows = shared
+            lead = beside({repr(name): shortest}, over, what)  # which lines it up for all
+            self._over = lead[what].to_numpy()
+            if lead.index.equals(shortest.index) and np.isfinite(sum(map(np.sum, [self._over, *self._rows]))):
+                return
+        inputs = {repr(name): values for name, values in named_columns(returns, "returns").items()}
+        *self._rows, self._over = beside(inputs, over, what).dropna().to_numpy().T
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of strategies and of periods."""
+        return len(self._rows), len(self._over)
+
+    def __iter__(self) -> Iterator[Floats]:
+        """Yield them as strategy by period, in blocks, since a copy of them all may not fit in memory."""
+        for rows in slices(len(self._rows), _STRATEGIES):
+            block = np.array(self._rows[rows])
+            yield np.subtract(block, self._over, out=block)
+
+
+def _on_one_calendar(returns: Columns) -> tuple[Hashable, pd.Series, list[Floats]] | None:
+    """If the series differ only in when they start: the shortest's name, itself, and all on its dates."""
     if isinstance(returns, pd.DataFrame) and not returns.empty and returns.columns.is_unique:
-        # Whole columns share their calendar, so the first can be lined up for all.
-        lead = beside({repr(returns.columns[0]): returns.iloc[:, 0]}, over, what)
-        if lead.index.equals(returns.index):
-            gains = numbers(returns, "returns", finite=False).T - lead[what].to_numpy()
-            if np.isfinite(gains.sum()):
-                return gains.T
-    inputs = {repr(name): values for name, values in named_columns(returns, "returns").items()}
-    table = beside(inputs, over, what).dropna().to_numpy()
-    return table[:, :-1] - table[:, -1:]
+        return returns.columns[0], returns.iloc[:, 0], list(numbers(returns, "returns", finite=False).T)
+    named = named_columns(returns, "returns")
+    series = {name: own for name, own in named.items() if isinstance(own, pd.Series) and len(own)}
+    if len(series) < len(named):
+        return None
+    name, shortest = min(series.items(), key=lambda item: len(item[1]))
+    tail, indexes = slice(-len(shortest), None), {id(own.index): own.index for own in series.values()}
+    if not all(own.is_monotonic_increasing and own[tail].equals(shortest.index) for own in indexes.values()):
+        return None
+    return name, shortest, [numbers(own, repr(key), finite=False)[tail] for key, own in series.items()]
 
 
 @entry_point
@@ -178,14 +205,20 @@ def overfitting_probability(
     require_count("horizon", horizon)
     if blocks % 2 or blocks > _MOST_BLOCKS:
         raise InputError(f"blocks must be an even number up to {_MOST_BLOCKS}, not {blocks}.")
-    gains = _gains(returns, cash, "cash")
-    parts = [part[horizon - 1 :] for part in np.array_split(gains, blocks)]  # no return spans two blocks
-    if gains.shape[1] < 2 or len(parts[-1]) < 2:
+    gains = _Gains(returns, cash, "cash")
+    strategies, n = gains.shape
+    if strategies < 2 or n // blocks <= horizon:
         return np.nan
-    moments = np.array([[(part**power).sum(axis=0) for part in parts] for power in (0, 1, 2)])
+    moments = np.concatenate([_moments(some, blocks, horizon) for some in gains], axis=2)
     halves = np.eye(blocks, dtype=bool)[list(combinations(range(blocks), blocks // 2))].max(axis=1)
-    batches = np.array_split(halves, -(-len(halves) // np.clip(_CELLS // gains.shape[1], 1, 500)))
+    batches = np.array_split(halves, -(-len(halves) // np.clip(_CELLS // strategies, 1, 500)))
     return sum(_overfitted(batch @ moments, ~batch @ moments) for batch in batches) / len(halves)
+
+
+def _moments(gains: Floats, blocks: int, horizon: int) -> Floats:
+    """Counts, sums and sums of squares, each as block by strategy. No return spans two blocks."""
+    parts = [part[:, horizon - 1 :] for part in np.array_split(gains, blocks, axis=1)]
+    return np.array([[(part**power).sum(axis=1) for part in parts] for power in (0, 1, 2)])
 
 
 def _overfitted(inside: Floats, outside: Floats) -> float:
@@ -232,18 +265,18 @@ def spa(
 
     require_count("draws", draws)
     require_count("horizon", horizon)
-    gains = np.ascontiguousarray(_gains(returns, benchmark, "benchmark").T)
-    n = gains.shape[1]
-    means = ratio(gains.sum(axis=1), n)
-    best = float(means.max())
-    gains -= means[:, None]
-    is_risky = np.sqrt(np.vecdot(gains, gains) / max(n - 1, 1)) > np.maximum(1e-13, 1e-12 * np.abs(means))
-    if n < overlap.FEWEST_SPANS * horizon or not is_risky.any():
+    gains = _Gains(returns, benchmark, "benchmark")
+    n, best, memories = gains.shape[1], -np.inf, []
+    for means, is_risky, centred in map(_centred, gains):
+        best = float(means.max(initial=best))
+        memories += [overlap.longest_autocorrelation_time(centred, horizon)] if is_risky.any() else []
+    if n < overlap.FEWEST_SPANS * horizon or not memories:
         return overlap.untested(best, horizon - 1, n)
-    risky = gains if is_risky.all() else gains[is_risky]
-    memory = overlap.longest_autocorrelation_time(risky, horizon)
-    terms = overlap.cosine_terms(risky, memory, overwrite=True)
-    terms[:, 0] = means[is_risky]
+    memory, parts = max(memories), []
+    for means, is_risky, centred in map(_centred, gains):
+        parts.append(overlap.cosine_terms(centred, memory, overwrite=True))
+        parts[-1][:, 0] = means[is_risky]
+    terms = np.concatenate(parts)
     t, df = ratio(terms[:, 0], np.sqrt(np.mean(terms[:, 1:] ** 2, axis=1))), terms.shape[1] - 1
     if np.isnan(t).any():
         return overlap.untested(best, horizon - 1, n)
@@ -252,3 +285,12 @@ def spa(
     largest = (units @ overlap.random_directions(df + 1, draws, seed)).max(axis=0)
     p_value = overlap.share_above(largest, units[:, 0].max())
     return overlap.result(best, t.max(), p_value, round(memory) - 1, n, df)
+
+
+def _centred(gains: Floats) -> tuple[Floats, Mask, Floats]:
+    """Each strategy's mean, whether it varies, and the gains less the mean of those that do."""
+    n = gains.shape[1]
+    means = ratio(gains.sum(axis=1), n)
+    gains -= means[:, None]
+    is_risky = np.sqrt(np.vecdot(gains, gains) / max(n - 1, 1)) > np.maximum(1e-13, 1e-12 * np.abs(means))
+    return means, is_risky, gains if is_risky.all() else gains[is_risky]

@@ -28,7 +28,7 @@ from quantml.inputs.labels import (
 )
 from quantml.inputs.values import numbers
 from quantml.metrics.overlap import mean_test, newey_west_t
-from quantml.metrics.ranks import centred_ranks, correlation, sort_with_ties
+from quantml.metrics.ranks import correlation, rank_correlations, sort_with_ties
 from quantml.metrics.returns import deviation
 from quantml.metrics.rows import BLOCK, DateGroups, mean, ratio, slices, thin_dates, with_thin_count
 from quantml.tracebacks import entry_point
@@ -93,26 +93,27 @@ class _CrossSections:
         self.is_thin = np.zeros(len(self.dates), dtype=bool)
 
     def __iter__(self) -> Iterator[tuple[int, Floats, Floats]]:
-        """Yield each date's number, signals and returns, and mark in `is_thin` the dates passed over."""
-        dates, counts = np.arange(len(self.dates)), np.zeros(len(self.dates), dtype=int)
-        for block, scores, gains in self._blocks(dates):
-            has_score = ~np.isnan(scores)
-            pairs = zip(has_score & ~np.isnan(gains), has_score, strict=True)
-            counts[block] = [np.count_nonzero(both) or np.count_nonzero(own) for both, own in pairs]
-            recent = slice(max(block.start - LONGEST_CLOSURE, 0), block.stop)
-            self.is_thin[block] = thin_dates(self.dates[recent], counts[recent])[-len(scores) :]
+        """Yield the number, signals and returns of each date that is not thin."""
+        for block, scores, gains in self.blocks():
             for row in np.flatnonzero(~self.is_thin[block]):
                 yield block.start + row, scores[row], gains[row]
 
-    def _blocks(self, dates: Days) -> Iterator[tuple[slice, Floats, Floats]]:
-        """Yield the signals and the returns on `dates`, a block of them at a time."""
+    def blocks(self) -> Iterator[tuple[slice, Floats, Floats]]:
+        """Yield the signals and the returns, a block of dates at a time, and mark them in `is_thin`."""
+        dates, counts = np.arange(len(self.dates)), np.zeros(len(self.dates), dtype=int)
         width = len(self._returns.entities)
         is_alike = np.array_equal(self._columns, np.arange(width))
         for block in slices(len(dates), max(2 * BLOCK // max(width, len(self._columns), 1), 1)):
             gains = self._returns.read(self._rows[dates[block]])
             if not is_alike:
                 gains = np.column_stack([gains, np.full(len(gains), np.nan)]).take(self._columns, axis=1)
-            yield block, self._signal.read(dates[block]), gains
+            scores = self._signal.read(dates[block])
+            has_score = ~np.isnan(scores)
+            pairs = _count(has_score & ~np.isnan(gains))
+            counts[block] = pairs if pairs.all() else np.where(pairs, pairs, _count(has_score))
+            recent = slice(max(block.start - LONGEST_CLOSURE, 0), block.stop)
+            self.is_thin[block] = thin_dates(self.dates[recent], counts[recent])[-len(scores) :]
+            yield block, scores, gains
 
     def noted(self, result: Panel, *, visibly: bool = False) -> Panel:
         """Return a result with the number of thin dates: in its attrs, and as an entry if there are any."""
@@ -122,17 +123,17 @@ class _CrossSections:
         return with_thin_count(result, count)
 
 
-def _ic(score: Floats, gain: Floats) -> float:
-    if (missing := np.isnan(score + gain)).any():
-        score, gain = score[~missing], gain[~missing]
-    return correlation(centred_ranks(score), centred_ranks(gain))
+def _count(cells: Mask) -> Days:
+    return cells.sum(axis=1, dtype=np.int32)
 
 
 def _ics(sections: _CrossSections) -> Floats:
     ics = np.full(len(sections.dates), np.nan)
-    for date, score, gain in sections:
-        ics[date] = _ic(score, gain)
-    return ics
+    for block, scores, gains in sections.blocks():
+        both = ~(np.isnan(scores) | np.isnan(gains))
+        gain, score = (table.ravel() if both.all() else table[both] for table in (gains, scores))
+        ics[block] = rank_correlations(np.append(0, _count(both).cumsum()), gain, [score])[0]
+    return np.where(sections.is_thin, np.nan, ics)
 
 
 def _summary(ics: Floats, horizon: int) -> dict[str, float]:

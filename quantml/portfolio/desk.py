@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from quantml.clock import periods
-from quantml.clock.calendar import LONGEST_CLOSURE, TradingCalendar, periods_per_year
+from quantml.clock.calendar import LONGEST_CLOSURE, TradingCalendar, trading_days_a_year
 from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError
 from quantml.inputs.labels import entity_positions, require_known
@@ -187,4 +187,4 @@ def periods_a_year(history: MarketData, window: int, end: int) -> float:
         return periods.PER_YEAR[history.freq[0]]
     recent, longer = (history.days[max(end - count, 0) : end] for count in (max(window, 28), _COUNTED))
     is_same_week = TradingCalendar.from_days(recent) == TradingCalendar.from_days(longer)
-    return periods_per_year(periods.to_periods(longer if is_same_week else recent, "D"))
+    return trading_days_a_year(longer if is_same_week else recent)

@@ -1,7 +1,6 @@
 """Rules that adjust the weights of another rule."""
 
 from dataclasses import dataclass
-from functools import cache, partial
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from quantml.portfolio.tables import closing_days, matrix
 from quantml.portfolio.weights import Sized
 from quantml.tracebacks import entry_point
 
+_CELLS = 1 << 17  # returns that are read at a time
 _RECOUNT = 10  # closes after which the trading days in a year are counted anew
 _RISKLESS = 1e-12  # stands for a volatility of zero, so that the leverage limit decides
 
@@ -119,17 +119,25 @@ class VolatilityTarget(Rule):
             raise InputError("returns has several assets but the weights are one series. Give one series.")
         ends = np.searchsorted(known_at, decided_at, side="right")
         fresh = decided_at - known_at[ends - 1] <= periods.max_age(history.freq)
-        per_year = cache(partial(periods_a_year, history, self.window))
-        for row, (end, target) in enumerate(zip(ends, matrix(weights), strict=True)):
-            held = target != 0
-            recent = history.returns[max(end - self.window, 0) : end, columns[held]]
-            if fresh[row] and end >= self.window and not np.isnan(recent).all():
-                root = np.sqrt(per_year(end - (end - self.window) % _RECOUNT))
-                if self.by_asset:
-                    moves, is_known = deviations(recent)
-                    risk[row, held] = np.where(is_known, moves.std(axis=0, ddof=1) * root, np.nan)
-                else:
-                    risk[row] = (np.nan_to_num(recent) @ target[held]).std(ddof=1) * root
+        targets, step = matrix(weights), max(_CELLS // (self.window * len(columns)), 1)
+        known = np.flatnonzero(fresh & (ends >= self.window) & targets.any(axis=1))
+        for rows in (known[at : at + step] for at in range(0, len(known), step)):
+            held, first = np.flatnonzero(targets[rows].any(axis=0)), ends[rows[0]] - self.window
+            span = history.returns[first : ends[rows[-1]], columns[held]]
+            recent = span.take(ends[rows] - first + np.arange(-self.window, 0)[:, None], axis=0)
+            risk[rows[:, None], held if self.by_asset else 0] = self._spread(recent, targets[rows][:, held])
+        counted, which = np.unique(ends[known] - (ends[known] - self.window) % _RECOUNT, return_inverse=True)
+        risk[known] *= np.sqrt([periods_a_year(history, self.window, end) for end in counted])[which, None]
+
+    def _spread(self, recent: Floats, targets: Floats) -> Floats:
+        """The standard deviations of one period, given returns as period by decision by asset."""
+        if self.by_asset:
+            moves, is_known = deviations(recent)
+            return np.where(is_known & (targets != 0), moves.std(axis=0, ddof=1), np.nan)
+        is_missing = np.isnan(recent)
+        is_known = (~is_missing.all(axis=0) & (targets != 0)).any(axis=1)
+        gains = np.einsum("pda,da->pd", np.where(is_missing, 0, recent), targets)
+        return np.where(is_known, gains.std(axis=0, ddof=1), np.nan)[:, None]
 
 
 @entry_point

@@ -179,9 +179,8 @@ class Sweep:
         if series := {
             row: own for row, own in sorted(self._tally.series.items()) if row in self._tally.distinct
         }:
-            table = _side_by_side(list(series.values()))
-            found["overfitting_probability"] = metrics.overfitting_probability(table, cash, horizon=horizon)
-            found["spa_p"] = metrics.spa(table, rival, horizon=horizon)["p_value"]
+            found["overfitting_probability"] = metrics.overfitting_probability(series, cash, horizon=horizon)
+            found["spa_p"] = metrics.spa(series, rival, horizon=horizon)["p_value"]
         return pd.Series({"trials": result.models_tried if traded is None else traded.trial_count, **found})
 
     @property
@@ -354,13 +353,6 @@ class Sweep:
         if is_leader:
             self._tally.leader = self._leader._replace(result=result)
         return recorder.with_history(result, self._own[position], self._history)
-
-
-def _side_by_side(series: list[pd.Series]) -> pd.DataFrame | dict[int, pd.Series]:
-    """One frame if they all have the same dates, which is much quicker to test."""
-    if all(own.index.equals(series[0].index) for own in series):
-        return pd.DataFrame(np.array([own.to_numpy() for own in series]).T, series[0].index, copy=False)
-    return dict(enumerate(series))
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ import pytest
 
 import quantml as qm
 from quantml import sizing
-from quantml.engine import together
+from quantml.engine import batches, together
 from quantml.errors import InputError
+from quantml.metrics import ranks, selection
 from quantml.records import journal
 
 DAYS = pd.bdate_range("2018-01-01", "2020-12-31").delete([20, 21, 300])
@@ -144,3 +145,58 @@ def test_a_model_that_cannot_be_scored_costs_the_others_no_scores(data):
         return qm.Study({}, qm.forward_return(data["one"]) > 0, {"chance": chance}, qm.week_ends("2018-03"))
 
     assert qm.sweep(study, data, {"level": [1, 9]}, n_jobs=1).table["brier"].notna().tolist() == [True, False]
+
+
+def test_a_rule_that_would_misread_a_late_starting_signal_is_refused_as_it_is_alone(data):
+    def study(data, window, level):
+        chance = qm.Forecast((data["one"] > 0).rolling(window).mean() * 0.9 + 0.05)
+        portfolio = qm.Portfolio(data["one"], sizing.Switch(level))
+        target = qm.forward_return(data["one"]) > 0
+        return qm.Study({}, target, {"chance": chance}, qm.week_ends("2018-02"), portfolio=portfolio)
+
+    with pytest.raises(InputError, match="'chance' gives probabilities") as raised:
+        qm.sweep(study, data, [{"window": 5, "level": 0.5}, {"window": 60, "level": 0}], n_jobs=1)
+    assert raised.value.__notes__ == ["With the setting {'window': 60, 'level': 0}."]
+
+
+def test_a_damaged_line_costs_only_its_own_record(data):
+    qm.sweep(timing, data, {"a": [4, 5, 6], "b": [0]}, n_jobs=1)
+    [file] = (data.path / "runs").iterdir()
+    first, second, third = file.read_bytes().splitlines()
+    file.write_bytes(b"\r\n".join([first, second[:99] + b"\xff", third, b""]))
+    with pytest.warns(UserWarning, match="Line 2 of .* cannot be read"):
+        assert [record["parameters"]["a"] for record in journal.read(file.parent)] == [4, 6]
+
+
+def test_settings_that_warm_up_alike_share_a_batch_and_keep_the_grids_order(data, monkeypatch):
+    monkeypatch.setattr(batches, "_MOST_MERGED", 2)
+    sweep = qm.sweep(timing, data, {"b": [0, 1], "a": [60, 4]}, n_jobs=1)
+    files = [file.read_text().splitlines() for file in (data.path / "runs").iterdir()]
+    windows = [[json.loads(line)["parameters"]["a"] for line in lines] for lines in files]
+    assert sorted(windows) == [[4, 4], [60, 60]]
+    assert [record["parameters"] for record in journal.read(data.path / "runs")] == sweep.settings
+
+
+def test_the_selection_compares_settings_that_start_apart_on_their_shared_dates(data, monkeypatch):
+    monkeypatch.setattr(selection, "_STRATEGIES", 2)
+    sweep = qm.sweep(timing, data, {"a": [4, 30, 60], "b": [0]}, n_jobs=1)
+    found, best = sweep.selection, sweep.result().backtest_evaluation
+    monkeypatch.undo()
+    returns = {at: result.backtests["rule"].returns for at, result in enumerate(sweep.results)}
+    table = pd.DataFrame(returns)  # whose gaps send it the plain way
+    assert table.isna().any(axis=None)
+    assert found["overfitting_probability"] == pytest.approx(
+        qm.metrics.overfitting_probability(table, best.cash)
+    )
+    rival = best.cash if best.benchmark_for("rule") is None else best.benchmark
+    assert found["spa_p"] == qm.metrics.spa(table, rival)["p_value"]
+
+
+@pytest.mark.parametrize("narrow", [0, 600])
+def test_rank_ics_are_spearmans_whether_or_not_all_dates_are_ranked_at_once(monkeypatch, narrow):
+    monkeypatch.setattr(ranks, "_NARROW", narrow)
+    random = np.random.default_rng(0)
+    signal, returns = (pd.DataFrame(random.integers(0, 6, (20, 12)), DAYS[:20], dtype=float) for _ in "ab")
+    signal = signal.mask(random.random(signal.shape) < 0.3)
+    expected = signal.corrwith(returns, axis=1, method="spearman")
+    np.testing.assert_allclose(qm.metrics.rank_ic(signal, returns), expected, atol=1e-12)
