@@ -166,7 +166,7 @@ CASES = {
     "library.illiquidity library.size": on_panel(lambda r, v: library.illiquidity(r, v) + library.size(v), lambda R, V: (R.abs() / V).rolling(12).mean() + np.log(V)),
     "library.moving_average_gap": on_panel(lambda r, v: library.moving_average_gap(r), lambda R, V: (1 + R).cumprod().rolling(200).mean()),
     "library.rsi": on_panel(lambda r, v: library.rsi(r), lambda R, V: R.clip(0).ewm(13).mean() / R.abs().ewm(13).mean()),
-    "library.book_to_market library.profitability": (lambda s: (library.book_to_market(eps(s), s.v) + library.profitability(eps(s), eps(s)).latest()).at(s.days), ratio),
+    "library.book_to_market library.profitability": (lambda s: (library.book_to_market(eps(s), s.v) + library.profitability(eps(s), eps(s)).latest()).at(s.days), ratio, ALIGNED),
     "library.sahm_gap": on_vintages(library.sahm_gap, lambda x: x.rolling(3).mean().rolling(12).min()),
     "library.alpha158": (lambda s: qm.FeatureBlock(library.alpha158(s.data, "p")).at(s.days), lambda s: [s.V.rolling(20).mean() for _ in range(158)]),
 

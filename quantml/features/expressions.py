@@ -3,7 +3,7 @@
 - What it reads: `sources`, `with_sources`, `require_vintage`, `least_lag`.
 - Its values on a grid of rows: `read`, `read_one`, `members`, `has_fresh_data`, and `latest`, which also
   gives their periods and holds the one rule of staleness. With `plain=True`, each day is computed inside its
-  own vintage. The audit holds a single pass to that, wherever `from_own_tails` does not confirm it.
+  own vintage. The audit holds a single pass to that, wherever its `Tails` do not confirm it.
 - How far it has got: `reach_of`, `epochs`, and the `readings` at which values go stale.
 """
 
@@ -32,7 +32,7 @@ from quantml.features.nodes import (
     with_sources,
 )
 from quantml.features.operators import Lag, reach_of
-from quantml.features.tails import from_own_tails
+from quantml.features.tails import Tails
 from quantml.features.vintages import epochs, latest
 
 __all__ = [
@@ -41,9 +41,9 @@ __all__ = [
     "Lens",
     "Node",
     "Source",
+    "Tails",
     "entities_among",
     "epochs",
-    "from_own_tails",
     "has_fresh_data",
     "has_own_rows",
     "in_universes",

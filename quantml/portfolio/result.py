@@ -133,6 +133,7 @@ class Backtest(Plotted):
         if rows is None:  # inputs are not copied, so make sure that they still give these totals
             self._require_same(again := Recorder(self._plan).recorded())
             rows = again.rows
+            assert rows is not None
             if is_small(self._plan) or rows.memory_usage().sum() <= self._plan.returns.nbytes:
                 self._path.rows = rows
         return Positions(self._plan.labels, self._plan.assets, rows)

@@ -8,7 +8,7 @@ import quantml as qm
 from quantml.clock import periods
 from quantml.features.current import current, read_one
 from quantml.features.grid import Grid
-from quantml.features.tails import from_own_tails
+from quantml.features.tails import Tails
 from tests.histories import FREQUENCIES, STEPS, expression, history, rewritten_after, vintage
 
 SLOWER = {"D": "W", "W-FRI": "M", "M": "Q", "Q": "Y"}
@@ -48,7 +48,7 @@ def test_a_daily_tail_holds_nothing_that_was_published_later(seed, tmp_path):
     frame = history(rng, freq, ["x", "y", "z"], style=["close", "late", "revised"][seed % 3])
     node = current(STEPS[seed // 4 % 12][0](stored(tmp_path, {"t/a": frame}, freq)["t/a"]).node)
     grid = Grid.full(periods.to_days(dates), node.entities)
-    tails, own = from_own_tails(node, grid), read_one(node, grid, plain=True)
+    tails, own = Tails(grid).read(node), read_one(node, grid, plain=True)
     is_settled = np.isfinite(tails)
     np.testing.assert_allclose(tails[is_settled], own[is_settled], rtol=1e-7, atol=1e-9)
     if seed % 3 == 0:

@@ -13,7 +13,7 @@ import numpy as np
 from quantml.clock.periods import Days, Floats, Mask, day_text
 from quantml.engine.dataset import Dataset, sample
 from quantml.engine.spec import Spec, features_in
-from quantml.features.expressions import Latest, Node, from_own_tails, read, read_one, readings, sources
+from quantml.features.expressions import Latest, Node, Tails, read, read_one, readings, sources
 from quantml.features.grid import Grid
 from quantml.inputs.labels import entity_positions
 from quantml.proof.audit.findings import Finding, FindingKind, contrast, differs, finding_at, locate
@@ -70,6 +70,7 @@ def _on_days(grid: Grid, days: Days) -> tuple[Grid, Mask]:
 def single_passes(study: Spec, dataset: Dataset, dates: int | None) -> tuple[list[Finding], int]:
     """Expressions that differ from each date's own vintage, and the fewest dates that any was checked on."""
     leaks, fewest, done = [], len(dataset.grid.days), set()
+    last, tails = dataset.grid, Tails(dataset.grid)
     for (kind, name), root, grid in _expressions(study, dataset):
         # Rounding could flip a rank or a cut-off, so values are compared before they get there.
         for node in readings(root):
@@ -80,7 +81,9 @@ def single_passes(study: Spec, dataset: Dataset, dates: int | None) -> tuple[lis
             days = evenly_spaced(grid.days, dates or max(work / size, FEWEST_DATES))
             fewest = min(fewest, len(days)) if len(days) < len(grid.days) else fewest
             done.add(node.key)
-            if leak := _against_own_vintages(kind, name, node, grid, days):
+            if grid is not last or not np.array_equal(days, tails.grid.days):
+                last, tails = grid, Tails(_on_days(grid, days)[0])
+            if leak := _against_own_vintages(kind, name, node, grid, tails):
                 leaks.append(leak)
                 break
     return leaks, fewest
@@ -112,11 +115,11 @@ def _fits(node: Node, grid: Grid) -> bool:
 
 
 def _against_own_vintages(
-    kind: FindingKind, name: str, node: Latest, grid: Grid, days: Days
+    kind: FindingKind, name: str, node: Latest, grid: Grid, tails: Tails
 ) -> Finding | None:
     """Whole vintages are slow, so they are computed only on the days that their tails leave in doubt."""
-    single, (some, rows) = read_one(node, grid), _on_days(grid, days)
-    doubtful = some.days[some.any_on_date(differs(single[rows], from_own_tails(node, some)))]
+    single, (some, rows) = read_one(node, grid), _on_days(grid, tails.grid.days)
+    doubtful = some.days[some.any_on_date(differs(single[rows], tails.read(node)))]
     if not len(doubtful):
         return None
     some, rows = _on_days(grid, doubtful)

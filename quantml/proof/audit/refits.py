@@ -10,12 +10,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from quantml.clock import periods
-from quantml.clock.periods import Days
+from quantml.clock.periods import Days, Floats
 from quantml.engine.dataset import Dataset, sample, with_labels
 from quantml.engine.forecast import forecast
 from quantml.engine.spec import Spec
@@ -93,7 +94,7 @@ class Refits:
         columns = [list(self.study.features).index(name) for name in study.features]
         count = np.searchsorted(whole.rows.day, cut, side="right")
         given = {name: values[:count] for name, values in whole.given.items()}
-        features = whole.rows.X[:count, columns]
+        features = cast(Floats, whole.rows.X[:count, columns])
         [(_, dataset)] = with_labels(study, timetable, grid, features, given, [], fits=slice(-1, None))
         return dataset
 
