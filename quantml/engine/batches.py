@@ -6,6 +6,7 @@ long stays apart, so that it can go to another worker and shows its progress.
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from math import ceil
 from typing import NamedTuple, TypeVar
 
 from quantml.engine.forecasters import given_feature
@@ -37,20 +38,22 @@ def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     return list(groups.values())
 
 
-def batches(members: Sequence[Member]) -> Iterator[list[int]]:
-    """Yield the positions of the studies of each batch."""
+def batches(members: Sequence[Member], parts: int = 1) -> Iterator[list[int]]:
+    """Yield the positions of the studies of each batch. Signals are cut into `parts`, for workers."""
     known: dict[Hashable, tuple[Hashable, bool]] = {}
     for positions in grouped(range(len(members)), lambda at: _key(members[at], known)):
         study = members[positions[0]].study
         if study.target.horizons:
             yield positions
             continue
-        most = _MOST_RESULTS if signals_of(study) is None else _MOST_MERGED
-        room = max(_MOST_FACTS // max(1, *(len(source.stored) for source in study.sources)), 1)
         positions.sort(key=lambda at: _warm_up(members[at].study))
+        strategies = grouped(positions, lambda at: members[at].likeness.strategy)
+        most, room = _MOST_RESULTS, _MOST_FACTS // max(1, *(len(source.stored) for source in study.sources))
+        if signals_of(study) is not None and len(strategies) > 1:
+            most, room = _MOST_MERGED, min(room, ceil(len(strategies) / parts))
         batch: list[int] = []
-        for number, prices in enumerate(grouped(positions, lambda at: members[at].likeness.strategy)):
-            if batch and (number % room == 0 or len(batch) + len(prices) > most):
+        for number, prices in enumerate(strategies):
+            if batch and (number % max(room, 1) == 0 or len(batch) + len(prices) > most):
                 yield from _in_pieces(batch, most)
                 batch = []
             batch += prices

@@ -24,6 +24,7 @@ from quantml.engine.spec import Spec
 from quantml.engine.timetable import Timetable, seeing
 from quantml.engine.trading import trader_of
 from quantml.errors import QuantmlError
+from quantml.execution.progress import progress
 from quantml.metrics.returns import return_rows
 from quantml.portfolio.portfolio import Trader
 from quantml.portfolio.result import Backtest
@@ -31,6 +32,8 @@ from quantml.portfolio.rule import Reads, Sizing, reads
 from quantml.portfolio.weights import Weights
 from quantml.results.result import Result
 from quantml.results.summary import Figures, Summary, summarise
+
+ADVICE = "try a coarser grid first, refit less often, or spread the settings with n_jobs= or cluster="
 
 
 class Outcome(NamedTuple):
@@ -97,8 +100,8 @@ def run_together(members: Sequence[Member], **execution: Any) -> list[Outcome]:
         with blaming(study):
             [part] = _parts(study, [_Entry(at, one, names) for at, one in enumerate(members)], execution)
         return [Outcome.of(part.result(entry)) for entry in part.entries]
-    with suppress(QuantmlError):
-        found = dict(pair for part in _parts(*_merged(members), execution) for pair in part.outcomes())
+    with suppress(QuantmlError), progress(len(members), "Settings", ADVICE) as advance:
+        found = dict(pair for part in _parts(*_merged(members), execution) for pair in part.outcomes(advance))
         return [found[at] for at in range(len(members))]
     return [outcome for member in members for outcome in run_together([member], **execution)]
 
@@ -199,29 +202,29 @@ class _Part(NamedTuple):
         vars(result)["forecast_evaluation"] = self.untraded.forecast_evaluation
         return result
 
-    def outcomes(self) -> Iterator[tuple[int, Outcome]]:
+    def outcomes(self, advance: Callable[..., None]) -> Iterator[tuple[int, Outcome]]:
         """Each entry's position and outcome. Those at one price get their statistics from one table."""
-        scores, is_traded = (
-            self.untraded.forecast_evaluation.figures,
-            self.trading.study.portfolio is not None,
-        )
+        scores = self.untraded.forecast_evaluation.figures
+        is_traded = self.trading.study.portfolio is not None
         measure, gains = ("sharpe", {}) if is_traded else (_measure(self.untraded), _gains(self.untraded))
         for entries in grouped(self.entries, lambda entry: entry.member.likeness.price):
-            summary = Summary.of(
-                self.untraded, scores, *self._traded(entries) if is_traded else ({}, {}, None)
-            )
+            summary = Summary.of(self.untraded, scores, *self._traded(entries, advance))
             for at, _, names in entries:
                 part = summary.part(names, {own: f"{at} {own}" for own in names})
                 kept = {own: gains[name] for own, name in names.items() if name in gains}
                 yield at, Outcome(part, measure, kept, None)
 
-    def _traded(self, entries: list[_Entry]) -> tuple[Figures, dict[str, pd.Series], pd.Series]:
+    def _traded(
+        self, entries: list[_Entry], advance: Callable[..., None]
+    ) -> tuple[Figures, dict[str, pd.Series], pd.Series | None]:
         """The statistics and the returns of their models, and those of cash. No backtest is kept."""
         returns, turnover = {}, {}
         for entry in entries:
             backtests, passive = self.trading.backtests(entry)
             for own, backtest in backtests.items():
                 returns[key := f"{entry.at} {own}"], turnover[key] = backtest.returns, backtest.turnover
-        assert passive is not None
+            advance()
+        if passive is None:
+            return {}, {}, None
         cash, turnover["benchmark"] = backtest.cash_returns, passive.turnover
         return return_rows(returns, cash, passive.returns, turnover), returns, cash

@@ -70,11 +70,13 @@ def paced(total: int, label: str, advice: str) -> Iterator[Callable[..., None]]:
 
 @contextmanager
 def unannounced() -> Iterator[None]:
-    """Give no notice of the work inside, which is a worker's part of some larger work."""
+    """Give no notice or bar for the work inside, which is a worker's part of some larger work."""
     token = _pace.set(_Pace(1, "", "", None, monotonic(), announced=float("inf")))
+    showing = _showing.set(True)
     try:
         yield
     finally:
+        _showing.reset(showing)
         _pace.reset(token)
 
 

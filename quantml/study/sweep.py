@@ -17,9 +17,9 @@ import pandas as pd
 from quantml.clock.periods import DateLike
 from quantml.data import Data
 from quantml.engine.batches import Member, batches
-from quantml.engine.together import Outcome, run_together
+from quantml.engine.together import ADVICE, Outcome, run_together
 from quantml.errors import InputError
-from quantml.execution.parallel import parallel_map
+from quantml.execution.parallel import parallel_map, worker_count
 from quantml.execution.progress import progress
 from quantml.records import recorder
 from quantml.records.identity import Identifier
@@ -31,7 +31,7 @@ from quantml.study.sweep_result import Setting, Sweep, Tally
 from quantml.tracebacks import entry_point
 
 MAX_SETTINGS = 10_000
-_ADVICE = "try a coarser grid first, refit less often, or spread the settings with cluster="
+_CLUSTER_PARTS = 32  # batches for a cluster, whose size may change
 ParameterGrid = Mapping[str, Iterable[object]] | Sequence[Mapping[str, object]]
 
 
@@ -145,7 +145,8 @@ def _outcomes(
     members: list[Member], n_jobs: int | None, cluster: str | None
 ) -> Generator[dict[int, Outcome], None, None]:
     """The outcomes of each batch by position, as they finish."""
-    tasks = list(batches(members))
+    parts = 1 if n_jobs in (None, -1, 1) else 2 * worker_count(n_jobs)
+    tasks = list(batches(members, parts if cluster is None else _CLUSTER_PARTS))
     groups = [[members[position] for position in task] for task in tasks]
     if cluster is None:
         folder = recorder.checkpoint_folder(members[0].study)
@@ -156,7 +157,7 @@ def _outcomes(
         task = partial(_run_one_of, groups, 1 if n_jobs == 1 else None)
         finished = parallel_map(task, range(len(groups)), n_jobs=n_jobs, cluster=cluster)
     label = "Settings" if len(tasks) == len(members) else "Groups of settings"
-    with closing(finished), progress(len(tasks), label, _ADVICE) as advance:
+    with closing(finished), progress(len(tasks), label, ADVICE) as advance:
         for number, outcomes in finished:
             yield dict(zip(tasks[number], outcomes, strict=True))
             advance()

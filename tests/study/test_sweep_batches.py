@@ -1,8 +1,9 @@
 """Settings that run as one study get what each gets alone."""
 
 import json
+import re
 from dataclasses import replace
-from itertools import product
+from itertools import count, product
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,10 @@ import quantml as qm
 from quantml import sizing
 from quantml.engine import batches, together
 from quantml.errors import InputError
+from quantml.execution import progress
 from quantml.metrics import ranks, selection
 from quantml.records import journal
+from quantml.records.identity import Identifier
 
 DAYS = pd.bdate_range("2018-01-01", "2020-12-31").delete([20, 21, 300])
 _NOT_OWN = ("run", "recorded_at")
@@ -200,3 +203,19 @@ def test_rank_ics_are_spearmans_whether_or_not_all_dates_are_ranked_at_once(monk
     signal = signal.mask(random.random(signal.shape) < 0.3)
     expected = signal.corrwith(returns, axis=1, method="spearman")
     np.testing.assert_allclose(qm.metrics.rank_ic(signal, returns), expected, atol=1e-12)
+
+
+def test_a_slow_batch_says_early_how_long_it_will_take(data, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "monotonic", count(step=20).__next__)
+    qm.sweep(timing, data, {"a": range(4, 14), "b": [0]}, n_jobs=1)
+    assert re.match(r"Settings: about \d minutes to go.* n_jobs=", capsys.readouterr().err)
+
+
+def test_signals_are_cut_into_batches_for_the_workers_asked_for_but_costs_are_not(data):
+    def sizes(studies):
+        identify = Identifier()
+        members = [batches.Member(study, identify(study)[1]) for study in studies]
+        return list(map(len, batches.batches(members, parts=4)))
+
+    assert sizes(timing(data, a, 0) for a in range(4, 14)) == [3, 3, 3, 1]
+    assert sizes(timing(data, 4, 0, borrow_bps=rate) for rate in range(10)) == [10]
