@@ -81,3 +81,9 @@ def test_cross_products_that_rounding_spoilt_give_no_slopes():
 @pytest.mark.parametrize("name", ["Lasso", "ElasticNet"])
 def test_recorded_trials_keep_their_identity(name):
     assert StudyHasher()(getattr(lasso, name)(0.1)) == StudyHasher()(getattr(linear_model, name)(0.1))
+
+
+def test_a_constant_column_gets_no_slope_without_a_penalty():
+    X = np.column_stack([np.sin(np.arange(100.0)), np.full(100, 0.1)])
+    fitted = qm.model("lasso", "regression", alpha=0.0)[-1].regressor.fit(X, np.full(100, 0.1))
+    assert not fitted.coef_.any()

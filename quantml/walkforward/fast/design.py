@@ -33,10 +33,10 @@ _ENSEMBLES = (
     *(*compat.FORESTS, *compat.BOOSTING, "XGBRegressor", "XGBClassifier"),
     *("XGBoostRegressor", "XGBoostClassifier", "HistogramRegressor", "HistogramClassifier"),
 )
-# With any of these on, later trees change earlier ones, or the count is not the number grown.
+# With any of these on, later trees change earlier ones, the count is not the number grown, or X is recoded.
 _SPOILERS = (
     *("early_stopping_rounds", "n_iter_no_change", "callbacks", "warm_start", "oob_score"),
-    *("booster", "booster_params", "process_type", "rate_drop", "one_drop", "forest"),
+    *("booster", "booster_params", "process_type", "rate_drop", "one_drop", "forest", "categorical_features"),
 )
 _MOST_CANDIDATES = 5_000  # each is held as an estimator
 

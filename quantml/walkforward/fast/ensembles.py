@@ -51,7 +51,8 @@ class _Sibling(tree.BaseDecisionTree):
         return _GENERATOR.random
 
     def __sklearn_tags__(self) -> Tags:
-        return _tags(type(self))
+        kind: type = type(self)
+        return _tags(kind)
 
     def fit(self, X: Any, y: np.ndarray, sample_weight: Any = None) -> Self:
         return self._fit(X, y, sample_weight)
@@ -59,7 +60,7 @@ class _Sibling(tree.BaseDecisionTree):
     def _fit(self, X: Any, y: np.ndarray, sample_weight: Any = None, **checks: Any) -> Self:
         rows = _singles(X) if y.size == len(y) else None
         if rows is not None and self.first:
-            vars(self).update(self.first, seed=self.seed)
+            self.__dict__.update(self.first, seed=self.seed)
             self.tree_ = regrown(self, rows, y, sample_weight)
             return self
         super()._fit(X, y, sample_weight, **checks)
@@ -98,7 +99,7 @@ class _OfSiblings(ensemble.BaseEnsemble):
         if kind is None:
             return super()._make_estimator(append, random_state)
         sibling = object.__new__(kind)
-        vars(sibling).update(settings, seed=random_state.randint(np.iinfo(np.int32).max))
+        sibling.__dict__.update(settings, seed=random_state.randint(np.iinfo(np.int32).max))
         if append:
             self.estimators_.append(sibling)
         return sibling

@@ -13,7 +13,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, is_classifier
 
 from quantml.clock.periods import Days, Floats
-from quantml.models.compat import FORESTS, TREE_ATTRIBUTES, is_a, overridden, pruned
+from quantml.models.compat import FORESTS, TREE_ATTRIBUTES, overridden, pruned
 from quantml.models.forward import Fold
 from quantml.walkforward.fast.design import Part
 from quantml.walkforward.fast.paths import linear_slopes
@@ -131,13 +131,14 @@ def fit_family(members: tuple[Part, ...], train: Sample, test: Sample, *, traced
     if is_solvable and (slopes := linear_slopes(part, np.array(values), train)) is not None:
         return _Linear(train, test, slopes)
     bare = traced and part.reads_numbers_only
+    is_forest = setting == "n_estimators" and part.kind in FORESTS and isinstance(test.X, np.ndarray)
+    family = _Forests if is_forest else _Fitted
     if len(members) == 1 or setting not in ("ccp_alpha", "n_estimators"):
-        return _Fitted(train, test, part, [_fit(member, train, bare) for member in members], bare)
+        return family(train, test, part, [_fit(member, train, bare) for member in members], bare)
     if setting == "ccp_alpha":
         tree = _fit(members[np.argmin(values)], train, bare, ccp_alpha=0.0)
         return _Fitted(train, test, part, [pruned(tree, alpha) for alpha in values], bare)
     ensemble = _fit(members[np.argmax(values)], train, bare)
-    family = _Forests if is_a(ensemble, *FORESTS) and isinstance(test.X, np.ndarray) else _Fitted
     return family(train, test, part, [_first_trees(ensemble, int(count)) for count in values], bare)
 
 
