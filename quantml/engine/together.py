@@ -26,9 +26,9 @@ from quantml.engine.trading import trader_of
 from quantml.errors import QuantmlError
 from quantml.execution.progress import progress
 from quantml.metrics.returns import return_rows
-from quantml.portfolio.portfolio import Trader
 from quantml.portfolio.result import Backtest
 from quantml.portfolio.rule import Reads, Sizing, reads
+from quantml.portfolio.trader import Trader
 from quantml.portfolio.weights import Weights
 from quantml.results.result import Result
 from quantml.results.summary import Figures, Summary, summarise

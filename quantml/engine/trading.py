@@ -6,11 +6,11 @@ from quantml.clock.periods import Days
 from quantml.engine.dataset import Dataset
 from quantml.engine.spec import Spec
 from quantml.features.grid import Grid
-from quantml.portfolio.portfolio import Trader
 from quantml.portfolio.ranking import LongOnly, TopN
 from quantml.portfolio.result import Backtest
 from quantml.portfolio.rule import Reads, reads
 from quantml.portfolio.stepping import Books
+from quantml.portfolio.trader import Trader
 from quantml.portfolio.weights import Weights
 from quantml.walkforward.forecasts import Forecasts
 

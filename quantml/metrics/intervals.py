@@ -20,7 +20,7 @@ from quantml.inputs.values import Values, require_between
 from quantml.metrics import events, overlap
 from quantml.metrics.history import by_period, year_length
 from quantml.metrics.ranks import balance
-from quantml.metrics.returns import deviation
+from quantml.metrics.return_arrays import deviation
 from quantml.metrics.rows import SharedRows, mean, ratio
 from quantml.tracebacks import entry_point
 

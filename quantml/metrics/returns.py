@@ -4,7 +4,7 @@
 frequency of the index, unless `periods_per_year` is given.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ import pandas as pd
 
 from quantml.clock.periods import Floats, to_days, to_periods
 from quantml.errors import InputError, UnknownNameError
-from quantml.inputs.values import Columns, Values, named_columns, require_between
+from quantml.inputs.values import Columns, Values, named_columns
+from quantml.metrics import return_arrays
 from quantml.metrics.history import (
     Span,
     arrays_by_period,
@@ -22,11 +23,11 @@ from quantml.metrics.history import (
     whole_rows,
     year_length,
 )
-from quantml.metrics.rows import mean, ratio
+from quantml.metrics.return_arrays import deviation
+from quantml.metrics.rows import ratio
 from quantml.metrics.scoring import with_benchmark
 from quantml.tracebacks import entry_point
 
-_ROUNDING = 1e-13  # a portfolio that sits in cash differs from cash by less than this, and has no risk
 _MONTHS = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"]
 
 
@@ -60,27 +61,6 @@ def _values(returns: Values) -> Floats:
     return _known(arrays_by_period({"returns": returns})[1][0])
 
 
-def deviation(values: Floats) -> float:
-    """The sample standard deviation; zero if it is only rounding."""
-    if len(values) < 2:
-        return np.nan
-    centred = values - mean(values)
-    spread = float(centred @ centred / (len(values) - 1)) ** 0.5
-    return 0.0 if spread < _ROUNDING else spread
-
-
-def _growth(returns: Floats) -> Floats:
-    """One plus each return. Nobody loses more than everything, nor everything twice."""
-    if returns.min(initial=0) >= -1:
-        return 1 + returns
-    if np.count_nonzero(returns < -1) > 1:
-        raise InputError(
-            f"returns holds several losses beyond 100%, down to {returns.min():g}. If they are in percent, "
-            "divide them by 100."
-        )
-    return np.maximum(1 + returns, 0)
-
-
 @entry_point
 def wealth(returns: Values) -> pd.Series:
     """Return what 1, invested before the first return, is worth at the end of each period. Ruin is final.
@@ -91,7 +71,7 @@ def wealth(returns: Values) -> pd.Series:
         Simple returns as decimals, dated in their period.
     """
     present = _present(returns)
-    return pd.Series(_growth(present.to_numpy()).cumprod(), present.index, name="wealth")
+    return pd.Series(return_arrays.growth(present.to_numpy()).cumprod(), present.index, name="wealth")
 
 
 @entry_point
@@ -104,12 +84,7 @@ def drawdown(returns: Values) -> pd.Series:
         Simple returns as decimals, dated in their period.
     """
     present = _present(returns)
-    return pd.Series(_drawdown(present.to_numpy()), present.index, name="drawdown")
-
-
-def _drawdown(values: Floats) -> Floats:
-    value = _growth(values).cumprod()
-    return value / np.fmax.accumulate(np.fmax(value, 1)) - 1
+    return pd.Series(return_arrays.drawdown(present.to_numpy()), present.index, name="drawdown")
 
 
 @entry_point
@@ -126,11 +101,7 @@ def max_drawdown(returns: Values) -> float:
     >>> max_drawdown([-0.5, 0.2])
     -0.5
     """
-    return _max_drawdown(_values(returns))
-
-
-def _max_drawdown(values: Floats) -> float:
-    return float(_drawdown(values).min()) if len(values) else np.nan
+    return return_arrays.max_drawdown(_values(returns))
 
 
 @entry_point
@@ -149,12 +120,7 @@ def cagr(returns: Values, *, periods_per_year: float | None = None) -> float:
     >>> round(cagr([0.1, 0.1], periods_per_year=2), 4)
     0.21
     """
-    return _cagr(*excess(returns, None, periods_per_year))
-
-
-def _cagr(values: Floats, year: float) -> float:
-    with np.errstate(divide="ignore", over="ignore"):
-        return float(np.expm1(mean(np.log(_growth(values))) * year))
+    return return_arrays.cagr(*excess(returns, None, periods_per_year))
 
 
 @entry_point
@@ -191,11 +157,7 @@ def sharpe(returns: Values, cash: Values = None, *, periods_per_year: float | No
     >>> round(sharpe(pd.Series([0.01, 0.02, 0.03], months), cash=0.01), 3)
     3.464
     """
-    return _sharpe(*excess(returns, cash, periods_per_year))
-
-
-def _sharpe(values: Floats, year: float) -> float:
-    return ratio(mean(values), deviation(values)) * year**0.5
+    return return_arrays.sharpe(*excess(returns, cash, periods_per_year))
 
 
 @entry_point
@@ -211,12 +173,7 @@ def sortino(returns: Values, cash: Values = None, *, periods_per_year: float | N
     periods_per_year : float, optional
         By default, inferred from the index.
     """
-    return _sortino(*excess(returns, cash, periods_per_year))
-
-
-def _sortino(values: Floats, year: float) -> float:
-    shortfall = values * (values < -_ROUNDING)
-    return ratio(mean(values), ratio(shortfall @ shortfall, len(values)) ** 0.5) * year**0.5
+    return return_arrays.sortino(*excess(returns, cash, periods_per_year))
 
 
 @entry_point
@@ -242,11 +199,7 @@ def win_rate(returns: Values) -> float:
     returns : Series or array
         Simple returns as decimals, dated in their period.
     """
-    return _win_rate(_values(returns))
-
-
-def _win_rate(values: Floats) -> float:
-    return ratio(np.count_nonzero(values > 0), np.count_nonzero(values != 0))
+    return return_arrays.win_rate(_values(returns))
 
 
 @entry_point
@@ -260,7 +213,7 @@ def value_at_risk(returns: Values, cutoff: float = 0.05) -> float:
     cutoff : float, default 0.05
         The share of periods in the tail.
     """
-    return _tail(_values(returns), cutoff)[0]
+    return return_arrays.tail(_values(returns), cutoff)[0]
 
 
 @entry_point
@@ -274,19 +227,7 @@ def conditional_value_at_risk(returns: Values, cutoff: float = 0.05) -> float:
     cutoff : float, default 0.05
         The share of periods in the tail.
     """
-    return _tail(_values(returns), cutoff)[1]
-
-
-def _tail(values: Floats, cutoff: float) -> tuple[float, float]:
-    """The `cutoff` quantile, and the mean of the values up to it."""
-    require_between("cutoff", cutoff, 0, 1)
-    if not len(values):
-        return np.nan, np.nan
-    place = (len(values) - 1) * cutoff
-    following = min(int(place) + 1, len(values) - 1)
-    ordered = np.sort(np.partition(values, following)[: following + 1])
-    low, high = ordered[int(place)], ordered[following]
-    return float(low + (high - low) * (place % 1)), mean(ordered[: int(place) + 1])
+    return return_arrays.tail(_values(returns), cutoff)[1]
 
 
 @entry_point
@@ -305,12 +246,7 @@ def beta(returns: Values, benchmark: Values, cash: Values = None) -> float:
     inputs = {"returns": returns, "benchmark": benchmark}
     _, table = arrays_by_period(inputs, cash=0.0 if cash is None else cash)
     own, market, riskless = table.compress(~np.isnan(table).any(axis=0), axis=1)
-    return _beta_on(market - riskless)(own - riskless)
-
-
-def _beta_on(market: Floats) -> Callable[[Floats], float]:
-    centred, squares = market - mean(market), deviation(market) ** 2 * (len(market) - 1)
-    return lambda own: ratio(centred @ (own - mean(own)), squares)
+    return return_arrays.beta_on(market - riskless)(own - riskless)
 
 
 @entry_point
@@ -326,7 +262,7 @@ def information_ratio(returns: Values, benchmark: Values, *, periods_per_year: f
     periods_per_year : float, optional
         By default, inferred from the index.
     """
-    return _sharpe(*excess(returns, benchmark, periods_per_year, "benchmark"))
+    return return_arrays.sharpe(*excess(returns, benchmark, periods_per_year, "benchmark"))
 
 
 @entry_point
@@ -342,7 +278,12 @@ def monthly_table(returns: pd.Series) -> pd.DataFrame:
     if not has_dates(present) or year_length(by_period({"returns": returns}).index, None) < 12:
         raise InputError("A monthly table needs returns indexed by date, monthly or faster.")
     months = to_periods(to_days(present.index), "M")
-    growth = pd.Series(_growth(present.to_numpy())).groupby([months.year, months.month]).prod().unstack()
+    growth = (
+        pd.Series(return_arrays.growth(present.to_numpy()))
+        .groupby([months.year, months.month])
+        .prod()
+        .unstack()
+    )
     table = growth.reindex(columns=range(1, 13)).set_axis(_MONTHS, axis=1).assign(Year=growth.prod(axis=1))
     return table.rename_axis("year") - 1
 
@@ -425,11 +366,14 @@ def _on_same_dates(
     """Series that all have a value on each of the same dates need no lining up. The last is cash."""
     *series, cash = columns
     span = Span(index, np.ones(len(index), bool), None, year_length(index, periods_per_year))
-    beta_of = _beta_on(series[-1] - cash)
+    beta_of = return_arrays.beta_on(series[-1] - cash)
     for own in series:
-        row = _statistics(own, gains := own - cash, span.year)
+        row = return_arrays.statistics(own, gains := own - cash, span.year)
         if has_benchmark:
-            row |= {"beta": beta_of(gains), "information_ratio": _sharpe(own - series[-1], span.year)}
+            row |= {
+                "beta": beta_of(gains),
+                "information_ratio": return_arrays.sharpe(own - series[-1], span.year),
+            }
         yield row, span
 
 
@@ -443,24 +387,9 @@ def _on_own_dates(
     series = over_shared_span(inputs, periods_per_year)
     for own, year in series:
         gains, _ = excess(own, cash, 1)  # only cash needs their dates
-        row = _statistics(_known(own.to_numpy()), gains, year)
+        row = return_arrays.statistics(_known(own.to_numpy()), gains, year)
         if benchmark is not None:
             rival = benchmark if np.ndim(benchmark) == 0 and own is not series[-1][0] else series[-1][0]
             row["beta"] = beta(own, rival, cash)
             row["information_ratio"] = information_ratio(own, rival, periods_per_year=periods_per_year)
         yield row, Span(own.index, ~np.isnan(own.to_numpy()), given, year)
-
-
-def _statistics(values: Floats, gains: Floats, year: float) -> dict[str, float]:
-    growth, deepest, tail = _cagr(values, year), _max_drawdown(values), _tail(values, 0.05)
-    return {
-        "cagr": growth,
-        "volatility": deviation(values) * year**0.5,
-        "sharpe": _sharpe(gains, year),
-        "sortino": _sortino(gains, year),
-        "max_drawdown": deepest,
-        "calmar": ratio(growth, -deepest),
-        "win_rate": _win_rate(values),
-        "var_95": tail[0],
-        "cvar_95": tail[1],
-    }

@@ -14,7 +14,8 @@ from quantml.errors import InputError, require_count
 from quantml.inputs.values import Columns, Values, named_columns, numbers, require_between
 from quantml.metrics import overlap
 from quantml.metrics.intervals import sharpe_influence
-from quantml.metrics.returns import beside, deviation, excess
+from quantml.metrics.return_arrays import deviation
+from quantml.metrics.returns import beside, excess
 from quantml.metrics.rows import mean, ratio, slices
 from quantml.tracebacks import entry_point
 

@@ -29,7 +29,7 @@ from quantml.inputs.labels import (
 from quantml.inputs.values import numbers
 from quantml.metrics.overlap import mean_test, newey_west_t
 from quantml.metrics.ranks import correlation, rank_correlations, sort_with_ties
-from quantml.metrics.returns import deviation
+from quantml.metrics.return_arrays import deviation
 from quantml.metrics.rows import BLOCK, DateGroups, mean, ratio, slices, thin_dates, with_thin_count
 from quantml.tracebacks import entry_point
 

@@ -13,7 +13,7 @@ from quantml.inputs.labels import entity_positions
 from quantml.inputs.values import Columns, Values, named_columns, numbers, require_between
 from quantml.metrics import overlap
 from quantml.metrics.history import Span, by_period, year_length
-from quantml.metrics.returns import deviation
+from quantml.metrics.return_arrays import deviation
 from quantml.metrics.rows import mean, ratio
 from quantml.tracebacks import entry_point
 

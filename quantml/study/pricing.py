@@ -25,9 +25,10 @@ from quantml.inputs.tables import aligned, by_entity
 from quantml.metrics import pricing
 from quantml.metrics.sorts import Quantiles, Sort, cut_points, groups_of
 from quantml.portfolio.market_data import Exits
-from quantml.portfolio.portfolio import Portfolio, Trader
+from quantml.portfolio.portfolio import Portfolio
 from quantml.portfolio.side_inputs import Input
 from quantml.portfolio.sizing import EqualWeight
+from quantml.portfolio.trader import Trader
 from quantml.portfolio.weights import Weights
 from quantml.tracebacks import entry_point
 
