@@ -42,7 +42,17 @@ def optimal_slopes(products: Floats, alpha: Floats, l1_ratio: Floats) -> Floats:
             latest[sample] = _minimise(*(each[sample] for each in problems))
         slopes[:, candidate] = latest
         latest[np.isnan(latest)] = 0
-    return slopes
+    return _shared_evenly(gram, slopes)
+
+
+def _shared_evenly(gram: Floats, slopes: Floats) -> Floats:
+    """Give copies of a column equal slopes. So slight a ridge makes them equal to only six digits."""
+    variances = np.einsum("sii->si", gram)
+    least = variances * (0.5 - _ROUNDING)
+    is_copy = np.abs(gram) - least[:, None] > least[:, :, None]
+    if np.count_nonzero(is_copy) <= np.count_nonzero(variances > 0):
+        return slopes
+    return slopes @ (is_copy * np.sign(gram) / np.maximum(is_copy.sum(axis=1, keepdims=True), 1))
 
 
 def _excess(covariance: Floats, spreads: Floats, l1: Floats, slopes: Floats) -> Floats:

@@ -87,3 +87,10 @@ def test_a_constant_column_gets_no_slope_without_a_penalty():
     X = np.column_stack([np.sin(np.arange(100.0)), np.full(100, 0.1)])
     fitted = qm.model("lasso", "regression", alpha=0.0)[-1].regressor.fit(X, np.full(100, 0.1))
     assert not fitted.coef_.any()
+
+
+def test_copies_of_a_column_share_its_slope_to_the_last_digits():
+    X, y = table(40, 8)
+    slopes = lasso.Lasso(0.01, precompute=True).fit(np.column_stack([X, -X[:, 0]]), y).coef_
+    assert slopes[0] > 0.1
+    np.testing.assert_allclose([slopes[1], -slopes[-1]], slopes[0], rtol=1e-12)
