@@ -49,13 +49,20 @@ def checkpoint_folder(study: Spec) -> Path:
 
 
 def recorded(study: Spec) -> list[Record]:
-    """Return every run in a study's store."""
-    return journal.read(store_of(study) / "runs")
+    """Return every run in a study's store, with no more figures than it takes to count it as a trial."""
+    return journal.read_abridged(store_of(study) / "runs", _as_trial)
+
+
+def _as_trial(record: Record) -> Record:
+    if record["format_version"] == 1:  # which may have to be recognised by its figures
+        return record
+    sharpes = {model: {"sharpe": own["sharpe"]} for model, own in record["performance"].items()}
+    return record | {"scores": {}, "performance": sharpes, "versions": {}}
 
 
 def runs_of(study: Spec, hashes: Identity) -> list[Record]:
     """Return the recorded runs of the study that has these hashes."""
-    records = recorded(study)
+    records = journal.read(store_of(study) / "runs")
     known = version1.aliases(study, hashes) if _has_version_1(records) else None
     return [record for record in with_aliases(records, known) if record["code"] == hashes.code]
 

@@ -15,6 +15,8 @@ import quantml as qm
 from quantml.cli.main import app
 from quantml.engine import run as running
 from quantml.errors import InputError
+from quantml.execution import cache
+from quantml.records import journal
 from quantml.results import views
 
 MONTHS = pd.date_range("2018-01-31", periods=48, freq="ME")
@@ -146,6 +148,26 @@ def test_a_store_that_cannot_be_written_or_read_does_not_fail_the_run():
         (data.path / "runs" / "odd.json").write_text(text)
         with pytest.warns(UserWarning, match=cause):
             assert len(trend(data).run().trials) == 1
+
+
+def test_a_run_parses_only_the_records_that_are_new_or_changed(monkeypatch):
+    monkeypatch.delenv(cache.SETTING)
+    data, parsed, parse = qm.Data(), [], journal._parsed
+    monkeypatch.setattr(journal, "_parsed", lambda path, *rest: parsed.append(path) or parse(path, *rest))
+    qm.sweep(trend, data, [{"months": 2}])
+    for months in (3, 4, 5):
+        trend(data, months).run()
+    assert len(parsed) == len(set(parsed)) == 3
+
+    edited, deleted, _ = parsed
+    record = json.loads(edited.read_text())
+    record["performance"]["trend"]["sharpe"] = 9.0
+    edited.write_text(json.dumps(record))
+    deleted.unlink()
+    trials = trend(data, 6).run().trials
+    assert (len(trials), trials[0]) == (4, 9.0)
+    cache.clear()
+    assert trend(data, 6).run().trials == trials
 
 
 def test_an_as_of_run_repeats_after_newer_releases_and_says_when_its_data_changed():
