@@ -6,6 +6,7 @@ publishers' files, so are a daily panel of 200 stocks and 800 vintages of payrol
 
 import os
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -62,10 +63,31 @@ def _cases(what: str, study: Callable[[qm.Data], qm.Study], data: qm.Data) -> It
         yield case("Two runs in a row", lambda: (run(), run())[1], _same_result, 1.6)
 
 
+def _audits(real: Inputs) -> Iterator[Case]:
+    """The same study of stocks, on features whose windows are long or have no end."""
+    stocks = files.load(real.study_file)
+    kinds: dict[str, Callable[[qm.Feature], qm.Feature]] = {
+        "252-day windows": lambda returns: returns.rolling(252, 200).std(),
+        "`ewm`": lambda returns: returns.ewm(span=21).mean(),
+        "`resample`": lambda returns: returns.resample("M").compound(),
+        "a function given to `.pipe`": lambda returns: returns.pipe(
+            lambda r: r.rolling(21).mean(), causal=True
+        ),
+    }
+    for what, make in kinds.items():
+
+        def study(data: qm.Data, make: Callable[[qm.Feature], qm.Feature] = make) -> qm.Study:
+            lags = {f"lag {n}": make(data["p/returns"].lag(n)).rank().fill_median() for n in range(5)}
+            return replace(stocks(data), features=lags)
+
+        yield next(_cases(f"200 stocks, with {what}", study, real.data))
+
+
 def cases() -> Iterator[Case]:
     with TemporaryDirectory() as folder:
         yield from _cases("one series", _study, qm.Data(folder))
         if os.environ.get("QUANTML_REFERENCE_DATA"):
             real = Inputs(10, Path(folder, "real"))
             yield from _cases("200 stocks", files.load(real.study_file), real.data)
+            yield from _audits(real)
             yield from _cases("800 vintages", partial(payrolls, first=real.releases[0]), real.macro)

@@ -1,21 +1,22 @@
-"""Latest values from nothing but the last few periods that were known on their day.
+"""Latest values from nothing but the periods that were known on their day.
 
-The audit holds a single pass to these, since they cost a window for each row and not a whole vintage.
+The audit holds a single pass to these, since they do not cost a whole vintage for each day.
 
 1. Weekly and slower periods are counted back from the reach, and looked up in each day's vintage.
-2. Trading days cannot be counted without the data, so they are taken from the last vintage. A tail is used
-   only if all its facts, and all before them, were known on its day.
+2. Trading days cannot be counted without the data, so their tails are taken from the last vintage.
+3. A value with a long tail, or with none, is computed once in the last vintage. That takes our own operators
+   to be causal, which the audit's cuts check.
+4. A value from the last vintage is used only if nothing up to its period was published after its day.
 """
 
-from dataclasses import dataclass, replace
-from functools import reduce
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from quantml.clock.periods import NEVER, Days, Floats
-from quantml.facts.table import blocks
-from quantml.facts.vintage import Block, Vintage
+from quantml.clock.periods import NEVER, Days, Floats, Mask
+from quantml.facts.table import Facts, blocks
+from quantml.facts.vintage import Block, positions
 from quantml.features import vintages, windows
 from quantml.features.current import Latest
 from quantml.features.grid import Grid
@@ -24,72 +25,109 @@ from quantml.features.nodes import Leaf, Node, Plan, is_leaf, leaves
 from quantml.features.operators import reach_of
 from quantml.features.spans import period_count
 
+_MOST_PASSES = 10  # over its tables, that the daily tails of one expression may amount to
+
 
 @dataclass(eq=False)
 class Tails:
-    """Reads expressions on one grid. Consecutive ones of the same daily tables share their set-up."""
+    """Reads expressions on one grid. Consecutive ones of the same tables share their set-up."""
 
     grid: Grid
     _daily: "_Daily | None" = None
+    _pending: dict[bytes, Days] = field(default_factory=dict)
 
     def read(self, reading: Latest) -> Floats:
         """Return each row's value from the tail of its own day's vintage; infinity where none settles it."""
         grid, root = self.grid, reading.inputs[0]
         if root.entities is None and grid.entities is not None:
             return Tails(Grid.full(grid.days, None)).read(reading)[grid.date]
-        values, tables = np.full(len(grid), np.inf), leaves(root)
-        if reading.has_user_code or not len(grid) or not all(len(leaf.outline.facts) for leaf in tables):
+        values, has_facts = np.full(len(grid), np.inf), all(len(leaf.outline.facts) for leaf in leaves(root))
+        if reading.has_user_code or not (reading.has_single_pass and len(grid) and has_facts):
             return values
         oldest = vintages.oldest_fresh(root, grid.days, reading.max_age)
         if vintages.has_tails(root):
             for rows, found, _ in vintages.by_tails(root, grid, oldest):
                 values[rows] = found[0]
-        elif _has_daily_tails(root):
-            key = frozenset(leaf.key for leaf in tables), oldest.tobytes()
-            if self._daily is None or self._daily.key != key:
-                self._daily = _Daily(key, root, grid, oldest)
-            self._daily.write(values, root)
+        else:
+            values = self._from_last_vintage(root, oldest)
         is_settled = ~np.isinf(values)
         reading.finish(values, grid)
         return np.where(is_settled, values, np.inf)
 
+    def _from_last_vintage(self, root: Node, oldest: Days) -> Floats:
+        grid, entity = self.grid, self.grid.positions_in(root.entities)
+        reach = reach_of(root, grid.days)
+        if _has_daily_tails(root, len(grid.days)):
+            key = frozenset(leaf.key for leaf in leaves(root)), oldest.tobytes()
+            if self._daily is None or self._daily.key != key:
+                self._daily = _Daily(key, root, grid, reach, oldest)
+            values = self._daily.read(root)
+        else:
+            block = vintages.vintage(root, int(grid.days[-1]))
+            values, _ = vintages.at_reach(block, entity, grid.date, reach, oldest)
+        ends = np.where(entity >= 0, reach[entity, grid.date], -NEVER)
+        return np.where(self._is_settled(root, ends), values, np.inf)
 
-def _has_daily_tails(root: Node) -> bool:
+    def _is_settled(self, root: Node, ends: Days) -> Mask:
+        """Step 4. Unless entities are computed apart, each waits for all."""
+        grid, kept, is_settled = self.grid, self._pending, np.ones(len(ends), bool)
+        self._pending = {}
+        for leaf in leaves(root):
+            pending = kept[leaf.key] if leaf.key in kept else _first_pending(leaf.timeline.facts, grid.days)
+            self._pending[leaf.key] = pending
+            if root.is_rowwise:
+                is_settled &= ends < pending[own_positions(leaf, grid)[grid.entity], grid.date]
+            else:
+                is_settled &= ends < pending.min(axis=0)[grid.date]
+        return is_settled
+
+
+def _first_pending(facts: Facts, days: Days) -> Days:
+    """Entity by day: the first period that is published or changed after it, up to the last day.
+
+    A further row is for an entity that the table lacks.
+    """
+    first = np.full((facts.width + 1, len(days) + 1), NEVER, np.int32)
+    for rows in blocks(len(facts)):
+        np.minimum.at(first, (facts.entity[rows], positions(days, facts.known_at[rows])), facts.period[rows])
+    first[:, -1] = NEVER
+    return np.minimum.accumulate(first[:, :0:-1], axis=1)[:, ::-1]
+
+
+def _has_daily_tails(root: Node, days: int) -> bool:
     if root.freq != "D" or not root.is_rowwise or root.lookback is None:
         return False
-    return root.lookback < min(period_count(leaf.outline) for leaf in leaves(root)) / 2
+    count = min(period_count(leaf.outline) for leaf in leaves(root))
+    return root.lookback < count / 2 and root.lookback * days <= _MOST_PASSES * count
 
 
 class _Daily:
     """The values of an expression's tables along the trading days that they share, and each row's last."""
 
-    def __init__(self, key: object, root: Node, grid: Grid, oldest: Days) -> None:
+    def __init__(self, key: object, root: Node, grid: Grid, reach: Days, oldest: Days) -> None:
         tables = leaves(root)
-        last = [(leaf.timeline.on(int(grid.days[-1])), own_positions(leaf, grid)) for leaf in tables]
-        inputs = root.meet(*(vintage.block(own) for vintage, own in last))
+        last = (leaf.timeline.on(int(grid.days[-1])).block(own_positions(leaf, grid)) for leaf in tables)
+        inputs = root.meet(*last)
         axis, is_open = inputs[0].period, inputs[0].open
         if is_open is None:
             is_open = np.ones(inputs[0].values.shape, bool)
         own = own_positions(root, grid)
-        reach = np.where(own[:, None] >= 0, reach_of(root, grid.days)[own], -NEVER)
+        reach = np.where(own[:, None] >= 0, reach[own], -NEVER)
         place = Block(axis, np.cumsum(is_open, axis=1, dtype=np.float64) - 1, is_open)  # among the open days
         end, _ = vintages.at_reach(place, grid.entity, grid.date, reach, oldest)
-        rows, front = np.flatnonzero(~np.isnan(end)), windows.fronts(is_open)
-        known_at = reduce(np.fmax, (_known_at(vintage, own).on(axis).values for vintage, own in last))
-        known_at = np.fmax.accumulate(windows.moved(known_at, is_open, front), axis=1)
-        self.rows = rows[known_at[grid.entity[rows], end[rows].astype(np.intp)] <= grid.day[rows]]
-        self.key, self.is_stale = key, np.isnan(end)
+        self.key, self.count, front = key, len(grid), windows.fronts(is_open)
+        self.rows = np.flatnonzero(~np.isnan(end))
         self.entity, self.end = grid.entity[self.rows], end[self.rows].astype(np.intp)
         self.values = {
             leaf.key: leaf.decoded(windows.moved(block.values, is_open, front))
             for leaf, block in zip(tables, inputs, strict=True)
         }
 
-    def write(self, out: Floats, root: Node) -> None:
-        """Write the value of each row that has a tail, or is stale."""
+    def read(self, root: Node) -> Floats:
+        """Return each row's value from its tail; missing if it is stale."""
         length, plan = (root.lookback or 0) + 1, Plan([root], stop=is_leaf)
         tails = {key: _windows(values, length) for key, values in self.values.items()}
-        out[self.is_stale] = np.nan
+        out = np.full(self.count, np.nan)
         for part in blocks(len(self.rows), length):
 
             def visit(node: Node, *values: Floats, part: slice = part) -> Floats:
@@ -99,12 +137,7 @@ class _Daily:
 
             [(_, found)] = plan.run(visit)
             out[self.rows[part]] = found[:, -1]
-
-
-def _known_at(vintage: Vintage, entities: Days) -> Block:
-    """The day on which each of a vintage's values was published."""
-    dated = replace(vintage, facts=replace(vintage.facts, value=vintage.facts.known_at.astype(np.float64)))
-    return Block(vintage.axis, dated.values(entities))
+        return out
 
 
 def _windows(values: Floats, length: int) -> Floats:

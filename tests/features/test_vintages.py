@@ -55,6 +55,20 @@ def test_a_daily_tail_holds_nothing_that_was_published_later(seed, tmp_path):
         np.testing.assert_allclose(tails, own, rtol=1e-7, atol=1e-9)
 
 
+@pytest.mark.parametrize("seed", range(48))
+def test_a_value_with_no_tail_is_settled_only_by_what_was_published_on_its_day(seed, tmp_path):
+    rng, freq, _, dates = world(seed)
+    frame = history(rng, freq, ["x", "y", "z"], style=["close", "late", "revised"][seed % 3])
+    x = stored(tmp_path, {"t/a": frame}, freq)["t/a"]
+    slower = x.resample(SLOWER[freq]).mean().cummax()
+    node = current([x.ewm(span=4).mean(), x.cumsum().lag(), slower, x.fillna(0).diff()][seed // 12].node)
+    grid = Grid.full(periods.to_days(dates), node.entities)
+    tails, own = Tails(grid).read(node), read_one(node, grid, plain=True)
+    is_settled = ~np.isinf(tails)
+    np.testing.assert_allclose(tails[is_settled], own[is_settled], rtol=1e-7, atol=1e-9)
+    assert is_settled.all() if seed % 3 == 0 else is_settled.any()
+
+
 @pytest.mark.parametrize("seed", range(1000, 1048))
 def test_nothing_published_later_changes_a_feature(seed, tmp_path):
     rng, freq, frames, dates = world(seed)

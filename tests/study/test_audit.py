@@ -12,7 +12,7 @@ import quantml as qm
 from quantml.cli.main import main
 from quantml.engine.timetable import Timetable
 from quantml.errors import InputError
-from quantml.features.operators import Lag
+from quantml.features.operators import Ewm, Lag
 from tests.study import leaks
 from tests.study.leaks import HONEST, LEAKS, stocks, stored, timing
 
@@ -306,6 +306,33 @@ def test_a_built_in_operator_that_peeks_on_one_date_is_proved(monkeypatch):
 
     monkeypatch.setattr(Lag, "apply", peeking)
     assert [(leak.name, str(leak.date.date())) for leak in qm.audit(study).leaks] == [("lag", "2008-09-30")]
+
+
+def smoothed(data):
+    r, days = data["my/r"], pd.bdate_range("2020-02-03", "2020-06-01")
+    return qm.Study({}, qm.forward_return(r), {"ewm": r.ewm(span=9).mean().rank()}, days, fill="same_close")
+
+
+@pytest.fixture
+def daily_panel(tmp_path):
+    days, data = pd.bdate_range("2020-01-06", periods=120), qm.Data(tmp_path)
+    returns = pd.DataFrame(np.random.default_rng(0).normal(0, 0.01, (120, 5)), days, list("abcde"))
+    data.add("my/r", returns, kind="returns")
+    return data
+
+
+def test_a_built_in_operator_with_no_window_is_not_computed_for_each_date(daily_panel, monkeypatch):
+    calls, honest = [], Ewm.apply
+    monkeypatch.setattr(Ewm, "apply", lambda self, values: calls.append(1) or honest(self, values))
+    audit = qm.audit(smoothed, daily_panel)
+    assert audit.passed and "own vintage, on all 86 dates" in audit.checked[1]
+    assert len(calls) < 20
+
+
+def test_a_built_in_operator_with_no_window_that_peeks_is_proved(daily_panel, monkeypatch):
+    honest = Ewm.apply
+    monkeypatch.setattr(Ewm, "apply", lambda self, values: honest(self, values[:, ::-1])[:, ::-1])
+    assert [leak.name for leak in qm.audit(smoothed, daily_panel).leaks] == ["ewm"]
 
 
 def test_a_built_in_operator_that_peeks_for_one_stock_on_one_day_is_proved(tmp_path, monkeypatch):
