@@ -7,6 +7,8 @@ vintage. Or `study(data)` may have computed something from later data, which sho
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
 
@@ -69,24 +71,30 @@ def _on_days(grid: Grid, days: Days) -> tuple[Grid, Mask]:
 
 def single_passes(study: Spec, dataset: Dataset, dates: int | None) -> tuple[list[Finding], int]:
     """Expressions that differ from each date's own vintage, and the fewest dates that any was checked on."""
-    leaks, fewest, done = [], len(dataset.grid.days), set()
-    last, tails = dataset.grid, Tails(dataset.grid)
-    for (kind, name), root, grid in _expressions(study, dataset):
+    leaks, fewest, done = dict[Part, Finding](), len(dataset.grid.days), set()
+    for grid, expressions in groupby(_expressions(study, dataset), key=itemgetter(2)):
         # Rounding could flip a rank or a cut-off, so values are compared before they get there.
-        for node in readings(root):
-            if not node.has_single_pass or node.key in done:
-                continue
-            size = sum(len(source.facts) for source in sources(node)) + 1
-            work = _PROMISED_WORK if node.has_user_code else _BUILT_IN_WORK / len(study.sources)
-            days = evenly_spaced(grid.days, dates or max(work / size, FEWEST_DATES))
+        checks = []
+        for part, node in ((part, node) for part, root, _ in expressions for node in readings(root)):
+            if node.has_single_pass and node.key not in done:
+                done.add(node.key)
+                checks.append((part, node))
+        tails = Tails(grid)
+        for position, single in read([node for _, node in checks], grid):
+            part, node = checks[position]
+            days = evenly_spaced(grid.days, dates or _affordable_dates(study, node))
             fewest = min(fewest, len(days)) if len(days) < len(grid.days) else fewest
-            done.add(node.key)
-            if grid is not last or not np.array_equal(days, tails.grid.days):
-                last, tails = grid, Tails(_on_days(grid, days)[0])
-            if leak := _against_own_vintages(kind, name, node, grid, tails):
-                leaks.append(leak)
-                break
-    return leaks, fewest
+            if not np.array_equal(days, tails.grid.days):
+                tails = Tails(_on_days(grid, days)[0])
+            if part not in leaks and (leak := _against_own_vintages(part, node, single, grid, tails)):
+                leaks[part] = leak
+    return list(leaks.values()), fewest
+
+
+def _affordable_dates(study: Spec, node: Latest) -> float:
+    size = sum(len(source.facts) for source in sources(node)) + 1
+    work = _PROMISED_WORK if node.has_user_code else _BUILT_IN_WORK / len(study.sources)
+    return max(work / size, FEWEST_DATES)
 
 
 def _expressions(study: Spec, dataset: Dataset) -> Iterator[tuple[Part, Node, Grid]]:
@@ -115,17 +123,17 @@ def _fits(node: Node, grid: Grid) -> bool:
 
 
 def _against_own_vintages(
-    kind: FindingKind, name: str, node: Latest, grid: Grid, tails: Tails
+    part: Part, node: Latest, single: Floats, grid: Grid, tails: Tails
 ) -> Finding | None:
     """Whole vintages are slow, so they are computed only on the days that their tails leave in doubt."""
-    single, (some, rows) = read_one(node, grid), _on_days(grid, tails.grid.days)
+    (kind, name), (some, rows) = part, _on_days(grid, tails.grid.days)
     doubtful = some.days[some.any_on_date(differs(single[rows], tails.read(node)))]
     if not len(doubtful):
         return None
     some, rows = _on_days(grid, doubtful)
     own = read_one(node, some, plain=True)
     wrong = differs(single[rows], own)
-    if not wrong.any() or differs(single, read_one(node, grid)).any():  # chance is no proof
+    if not wrong.any() or differs(read_one(node, grid), read_one(node, grid)).any():  # chance is no proof
         return None
     row = int(wrong.argmax())
     day, entity = locate(some, row)
