@@ -13,6 +13,10 @@ from quantml.features.trailing import ORDER_STATISTICS, STATISTICS, Trailing
 _CHUNK = 1 << 15  # cells that stay in the processor's cache through every pass
 _LONGEST_SORTED = 127  # a longer window is quicker in pandas' skip list
 
+# glibc hands freed memory back to the system once there is twice the largest block freed so far (mallopt(3)).
+# Each chunk's tables would then be paged in anew, which takes four times as long as filling them.
+np.empty(30_000_000, np.uint8)
+
 
 class Window(NamedTuple):
     """A statistic of the last `n` periods, which needs `min_periods` values."""
