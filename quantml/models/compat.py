@@ -292,7 +292,7 @@ def take_rows(values: Any, rows: np.ndarray) -> Any:
     """A copy of these rows of a frame, an array, a sparse matrix or a list; None for None."""
     if isinstance(values, pd.DataFrame | pd.Series):  # spares scikit-learn's checks, which cost more
         return values.take(rows)
-    if hasattr(values, "__array__") and not hasattr(values, "shape"):
+    if type(values) is np.ndarray or (hasattr(values, "__array__") and not hasattr(values, "shape")):
         return np.asarray(values)[rows]
     return None if values is None else _safe_indexing(values, rows)
 

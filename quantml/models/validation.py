@@ -128,7 +128,7 @@ def training_arrays(
     estimator: BaseEstimator, X: Matrix, y: Vector, *, y_numeric: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
     """X as finite doubles, and y. scikit-learn's checks take as long as a small fit, so arrays skip them."""
-    if _is_clean(estimator, X) and type(y) is np.ndarray and y.shape == X.shape[:1] and _is_finite(y):
+    if is_clean(estimator, X) and type(y) is np.ndarray and y.shape == X.shape[:1] and _is_finite(y):
         estimator.n_features_in_ = X.shape[1]
         return X, y
     return validate_data(estimator, X, y, dtype=float, y_numeric=y_numeric)
@@ -136,13 +136,14 @@ def training_arrays(
 
 def forecast_array(estimator: BaseEstimator, X: Matrix) -> np.ndarray:
     """Finite rows with the columns that the estimator was fitted on."""
-    if _is_clean(estimator, X) and X.shape[1] == getattr(estimator, "n_features_in_", None):
+    if is_clean(estimator, X) and X.shape[1] == getattr(estimator, "n_features_in_", None):
         return X
     check_is_fitted(estimator)
     return validate_data(estimator, X, reset=False)
 
 
-def _is_clean(estimator: BaseEstimator, X: Matrix) -> bool:
+def is_clean(estimator: BaseEstimator, X: Matrix) -> bool:
+    """Whether X is a bare table of finite doubles, for an estimator that expects no column names."""
     is_table = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size > 0
     return is_table and not hasattr(estimator, "feature_names_in_") and _is_finite(X)
 

@@ -137,6 +137,11 @@ def needs_guard(part: BaseEstimator) -> bool:
     return is_a(part, *splitting, *others) or needs_folds(part) or _uses_oob(part)
 
 
+def splits_as_set(part: BaseEstimator) -> bool:
+    """`needs_guard`, for a part whose settings no grid will change."""
+    return needs_folds(part) if is_a(part, *compat.SUPPORT_VECTOR_CLASSIFIERS) else needs_guard(part)
+
+
 def guarded(model: BaseEstimator, window: Window) -> BaseEstimator:
     """An unfitted copy of the model whose inner splits follow the window's dates."""
     model = clone(model)

@@ -9,8 +9,11 @@ from sklearn.ensemble import (
     RandomForestRegressor,
 )
 from sklearn.linear_model import HuberRegressor
+from sklearn.svm import SVC, SVR
 
 import quantml as qm
+from quantml.models.calibration import Calibrated
+from quantml.models.estimators import parts
 from quantml.models.networks import NeuralNetworkClassifier, NeuralNetworkRegressor
 from quantml.models.quantiles import LinearQuantile
 from quantml.models.stepwise import StepwiseClassifier
@@ -32,6 +35,11 @@ ESTIMATORS = {
     "forest of unusual trees": (RandomForestRegressor(max_leaf_nodes=5, **FEW), 0),
     "adaboost": (AdaBoostRegressor(**FEW), 0),
     "two-class adaboost": (AdaBoostClassifier(**FEW), 2),
+    "svr": (SVR(), 0),
+    "svr with no support vector": (SVR(epsilon=1000), 0),
+    "polynomial svr": (SVR(kernel="poly"), 0),
+    "two-class svm": (Calibrated(SVC(gamma=0.3)), 2),
+    "three-class svm": (Calibrated(SVC()), 3),
     "huber": (HuberRegressor(max_iter=1000), 0),
     "median": (LinearQuantile(), 0),
     "penalised tail": (LinearQuantile(0.1, alpha=0.05), 0),
@@ -63,7 +71,7 @@ def test_a_shortcut_forecasts_as_its_parent(name, kind):
     estimator, classes = ESTIMATORS[name]
     X, y, weights = sample(kind, classes)
     quick, method = Part(estimator, "").unfitted(), "predict_proba" if classes else "predict"
-    assert type(quick) is not type(estimator)
+    assert list(map(type, parts(quick))) != list(map(type, parts(estimator)))
     found, expected = (getattr(each.fit(X, y, weights), method)(X) for each in (quick, estimator))
     np.testing.assert_allclose(found, expected, rtol=1e-8, atol=1e-8)
 
@@ -73,6 +81,10 @@ def test_shortcuts_need_no_help_on_ordinary_data(monkeypatch):
     for name in ("forest", "three-class forest", "adaboost", "two-class adaboost"):
         estimator, classes = ESTIMATORS[name]
         assert Part(estimator, "").unfitted().fit(*sample("plain", classes)).estimators_[-1].first
+    monkeypatch.setattr(SVR, "predict", None)
+    X, y, _ = sample("plain", 0)
+    copies = Part(SVR(), "").unfitted().fit(X, y).predict(np.tile(X, (21, 1))).reshape(21, -1)
+    assert (copies == copies[0]).all()  # across blocks, too
     monkeypatch.setattr(LinearQuantile, "_solve", None)
     assert Part(LinearQuantile(), "").unfitted().fit(*sample("plain", 0)).coef_.any()
 
@@ -85,8 +97,10 @@ def test_shortcuts_need_no_help_on_ordinary_data(monkeypatch):
         qm.model("adaboost", "classification", n_estimators=3, cv=2),
         qm.model("stepwise", "classification", criterion="cv", cv=2),
         qm.model("neural_network", "regression", **SMALL),
+        qm.model("svm", "regression", cv=2),
+        qm.model("svm", "classification", C=1.0, cv=2),
     ],
-    ids=["quantile", "forest", "adaboost", "stepwise", "network"],
+    ids=["quantile", "forest", "adaboost", "stepwise", "network", "svr", "svc"],
 )
 def test_shortcuts_walk_forward_as_the_plain_loop(model):
     rows, settings = twisted(model, ["gaps", "late labels", "weights"], 0, entities=2)

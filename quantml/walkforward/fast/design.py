@@ -26,7 +26,7 @@ from quantml.walkforward.fast.recognise import (
 )
 from quantml.walkforward.fast.scores import Scoring, read_scoring
 from quantml.walkforward.fast.shortcuts import shortcut
-from quantml.walkforward.guard import needs_folds, needs_guard
+from quantml.walkforward.guard import needs_folds, splits_as_set
 from quantml.walkforward.splitters import as_splitter
 
 _ENSEMBLES = (
@@ -67,14 +67,14 @@ class Part:
     @cached_property
     def is_guarded(self) -> bool:
         """Whether it may split its rows, and so needs their dates."""
-        return any(map(needs_guard, parts(self.estimator)))
+        return any(map(splits_as_set, parts(self.estimator)))
 
     @cached_property
     def is_hooked(self) -> bool:
         """Whether it needs the guard's hooks. One of ours that alone splits its rows is just given folds."""
         if not (self.is_guarded and self.reads_numbers_only and is_ours(self.estimator)):
             return self.is_guarded
-        return any(needs_guard(part) for part in parts(self.estimator) if part is not self.estimator)
+        return any(splits_as_set(part) for part in parts(self.estimator) if part is not self.estimator)
 
     @cached_property
     def quickest(self) -> BaseEstimator:

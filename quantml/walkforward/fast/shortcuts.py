@@ -169,4 +169,8 @@ def shortcut(estimator: BaseEstimator) -> BaseEstimator:
         from quantml.walkforward.fast import ensembles  # only such a model pays to import the library's
 
         return getattr(ensembles, name)(**settings)
+    if name in ("SVC", "SVR"):
+        from quantml.walkforward.fast import kernels
+
+        return getattr(kernels, name)(**settings)
     return _SHORTCUTS[name](**settings) if name in _SHORTCUTS and modelled(estimator) else estimator
