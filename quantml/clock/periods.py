@@ -6,6 +6,7 @@ day, in either of two alternate weeks).
 """
 
 from datetime import date
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -135,11 +136,16 @@ def _stamp(value: object, what: str) -> pd.Timestamp:
         if len(text) == 6 and text.isdigit():
             text = f"{text[:4]}-{text[4:]}"
         if len(text) >= 4 and text[:4].isdigit():
-            partial = len(text) < 8  # a year, quarter or month stands for its last day
-            return pd.Period(text).end_time.normalize() if partial else pd.Timestamp(text).tz_localize(None)
+            return _parsed(text)
     except ValueError:
         pass
     raise InputError(f"{what} holds {value!r}, which is not a date. Write dates year first, as 2024-01-31.")
+
+
+@lru_cache(maxsize=64)
+def _parsed(text: str) -> pd.Timestamp:
+    """A year, quarter or month stands for its last day. A sweep names the same few dates in every setting."""
+    return pd.Period(text).end_time.normalize() if len(text) < 8 else pd.Timestamp(text).tz_localize(None)
 
 
 def _refuse_intraday(stamps: pd.DatetimeIndex, what: str) -> None:

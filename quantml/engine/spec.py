@@ -179,8 +179,9 @@ class Spec:
     def changed(self, **settings: Any) -> Self:
         """For the package's own use: the study with other settings, which need no second check."""
         other = copy(self)
-        for derived in ("sources", "levels"):
-            vars(other).pop(derived, None)
+        vars(other).pop("sources", None)
+        if settings.keys() & {"models", "quantiles"}:
+            vars(other).pop("levels", None)
         vars(other).update(settings)
         return other
 

@@ -63,12 +63,12 @@ _setting_names: dict[type, list[str]] = {}
 
 
 def settings_of(estimator: BaseEstimator) -> dict[str, Any]:
-    """`get_params(deep=False)`, without reading a scikit-learn constructor's signature at every call."""
+    """`get_params(deep=False)`, without reading a known constructor's signature at every call."""
     kind = type(estimator)
     if kind in _setting_names:
         return {name: getattr(estimator, name) for name in _setting_names[kind]}
     settings = estimator.get_params(deep=False)
-    if kind.__module__.startswith("sklearn.") and isinstance(estimator, BaseEstimator):
+    if kind.__module__.startswith(("sklearn.", "quantml.models.")) and isinstance(estimator, BaseEstimator):
         _setting_names[kind] = list(settings)
     return settings
 

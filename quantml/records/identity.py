@@ -65,6 +65,7 @@ class Identifier:
     def __init__(self) -> None:
         self._nodes: dict[bytes, str] = {}
         self._terms: dict[Hashable, _Terms] = {}
+        self._firsts: dict[Hashable, Spec] = {}  # by rows: the study whose settings the hasher has met
         self._hasher = StudyHasher(self._nodes)
 
     def __call__(self, study: Spec) -> tuple[dict[str, Any], Likeness]:
@@ -76,7 +77,8 @@ class Identifier:
         digest = partial(_digest, self._hasher)
         likeness = Likeness.of(study, digest)
         if (terms := self._terms.get(likeness[:-1])) is None:
-            terms = self._terms[likeness[:-1]] = _terms(study, digest)
+            first = self._firsts.setdefault(likeness.rows, study)
+            terms = self._terms[likeness[:-1]] = _terms(first.changed(portfolio=study.portfolio), digest)
         trials, forecasters = (_trials(study, own, digest) for own in (terms.strategy, terms.forecasting))
         identity = Identity(digest([terms.priced, sorted(trials.items())]), trials, terms.returns)
         if len(self._hasher) > _REMEMBERED:
