@@ -23,15 +23,22 @@ def bound(value: Any) -> Any:
     return _Binder().bind(value)
 
 
+def snapshot(models: Any) -> Any:
+    """A copy of estimators that later changes to their settings do not reach. Functions stay the same."""
+    return _Binder(functions=False).bind(models)
+
+
 class _Binder:
-    def __init__(self) -> None:
+    def __init__(self, *, functions: bool = True) -> None:
         self._copies: dict[int, Any] = {}
+        self._functions = functions
 
     def bind(self, value: Any) -> Any:
         if id(value) in self._copies:
             return self._copies[id(value)]
         if isinstance(value, FunctionType):
-            return self._function(value) if is_users(value.__globals__.get("__name__")) else value
+            is_bound = self._functions and is_users(value.__globals__.get("__name__"))
+            return self._function(value) if is_bound else value
         if isinstance(value, partial):
             return partial(self.bind(value.func), *self.bind(value.args), **self.bind(value.keywords))
         if isinstance(value, MethodType):

@@ -270,8 +270,8 @@ class Hasher:
 class StateHasher(Hasher):
     """For finding finished work again. It also tells apart what the hashes in run records do not.
 
-    That is the attributes of the user's objects that are no field or that pickle drops, the `attrs` of
-    pandas objects, and the methods and accessors that have been added to pandas.
+    That is the attributes of the user's objects that are no field or that pickle drops, the defaults of a
+    dataclass with slots, the `attrs` of pandas objects, and what has been added to pandas.
     """
 
     def _describe(self, value: Any) -> Any:
@@ -279,7 +279,8 @@ class StateHasher(Hasher):
         if isinstance(value, FunctionType):
             more = _added_to_pandas(value)
         elif isinstance(value, type):
-            more = {}
+            declared = getattr(value, "__dataclass_fields__", {}) if is_own(value) else {}
+            more = {name: field.default for name, field in declared.items() if field.default is not MISSING}
         else:
             more = getattr(value, "__dict__", {}) if is_own(type(value)) else {}
             more = more | {"attrs": value.attrs} if isinstance(value, _TABLES) and value.attrs else more

@@ -7,12 +7,14 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from functools import lru_cache
 from pathlib import Path
 
 from quantml.data import Data
 from quantml.engine.spec import Origin
 from quantml.errors import InputError, explain
+from quantml.execution.binding import snapshot
 from quantml.study.study import Study
 
 Builder = Callable[..., Study]
@@ -49,7 +51,9 @@ def build(function: Builder, data: Data, /, **parameters: object) -> Study:
     if not isinstance(study, Study):
         raise InputError(f"study(data) returned {type(study).__name__}. End it with `return qm.Study(...)`.")
     file = _file_name(getattr(getattr(function, "__code__", None), "co_filename", ""))
-    object.__setattr__(study, "origin", Origin(file, parameters))
+    # The next call may set other parameters on the same estimators.
+    study = copy(study)
+    vars(study).update(models=snapshot(study.models), origin=Origin(file, parameters))
     return study
 
 

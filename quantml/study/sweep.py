@@ -25,6 +25,7 @@ from quantml.records import recorder
 from quantml.records.identity import Identifier
 from quantml.records.runs import require_data
 from quantml.study import files
+from quantml.study.building import build_all
 from quantml.study.holdout import Holdout
 from quantml.study.study import Study
 from quantml.study.sweep_result import Setting, Sweep, Tally
@@ -80,7 +81,7 @@ def sweep(
     function, data, settings = files.load(study), require_data(data), _settings(grid)
     held = None if holdout is None else Holdout.starting(holdout, function, data)
     seen = (data if held is None else held.data_before).sharing()
-    wholes = [_built(function, seen, setting) for setting in settings]
+    wholes = build_all(function, seen, settings)
     identify = Identifier()
     hashes, likenesses = zip(
         *(identify(own) for one in wholes for own in one.by_horizon().values()), strict=True
@@ -119,14 +120,6 @@ def _settings(grid: Any) -> list[Setting]:
             f"The grid has over {MAX_SETTINGS:,} settings. Make it coarser, or sweep it in parts."
         )
     return [dict(setting) for setting in settings]
-
-
-def _built(function: files.Builder, data: Data, setting: Setting) -> Study:
-    try:
-        return files.build(function, data, **setting)
-    except Exception as error:
-        error.add_note(f"With the setting {setting}.")
-        raise
 
 
 def _each_horizon(settings: list[Setting], wholes: list[Study]) -> Iterator[tuple[Any, Any, Any]]:

@@ -17,6 +17,7 @@ from sklearn.tree import ExtraTreeRegressor
 
 import quantml as qm
 from quantml.engine import reuse, vintage_models
+from quantml.errors import InputError
 from quantml.execution import cache
 from quantml.walkforward import loop
 
@@ -328,3 +329,30 @@ def test_the_audit_finds_a_leak_in_work_that_was_run_before(data):
     forecasts(honest), forecasts(leaky(data))
     for _ in range(2):
         assert [leak.name for leak in qm.audit(leaky, data).leaks] == ["made"]
+
+
+def test_a_new_default_of_a_dataclass_with_slots_is_computed_anew(data):
+    def capped(limit):
+        source = f"@dataclass(slots=True)\nclass Config:\n    cap: float = {limit}"
+        exec(source, names := {"dataclass": dataclass, "__name__": __name__})
+        config = names["Config"]
+        return study(data, feature=lambda x: x.pipe(lambda past: past.clip(upper=config().cap), causal=True))
+
+    assert_changes(forecasts(capped(0.0)), lambda: capped(0.02))
+
+
+def test_settings_that_share_one_estimator_each_keep_their_own_parameters(data):
+    shared, alphas = Ridge(), [1e-4, 0.01, 1.0]
+    swept = qm.sweep(lambda data, a: study(data, shared.set_params(alpha=a)), data, {"a": alphas}, n_jobs=1)
+    alone = [study(data, Ridge(alpha)).run(n_jobs=1).scores.loc["model", "rmse"] for alpha in alphas]
+    assert swept.table["rmse"].tolist() == alone and len(set(alone)) == 3
+
+
+def test_a_sweep_whose_settings_change_what_earlier_ones_read_is_refused(data, monkeypatch):
+    def through_a_global(data, scale):
+        monkeypatch.setitem(globals(), "SCALE", scale)
+        return study(data, Mean())
+
+    with pytest.raises(InputError, match=r"Mean of the setting \{'scale': 1.0\} was changed"):
+        qm.sweep(through_a_global, data, {"scale": [1.0, 2.0, 1.5]}, n_jobs=1)
+    assert qm.runs(data).empty
