@@ -59,7 +59,7 @@ class Latest(Reading):
     @property
     def has_user_code(self) -> bool:
         """Whether a function of the user's has a part in the value."""
-        return any(isinstance(node, Pipe) for node in walk(self))
+        return any(isinstance(node, Pipe) and node.is_users for node in walk(self))
 
     @property
     def has_single_pass(self) -> bool:

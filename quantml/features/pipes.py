@@ -26,8 +26,13 @@ class Pipe(Node):
     looks_across = True
 
     @property
+    def is_users(self) -> bool:
+        """Not so for the causal functions that the indicators of `qm.library` pipe."""
+        return getattr(self.function, "__module__", None) != f"{__package__}.library"
+
+    @property
     def is_costly(self) -> bool:
-        return True
+        return self.is_users
 
     @property
     def is_two_sided(self) -> bool:

@@ -272,6 +272,25 @@ def leverage_from_the_full_sample_volatility(data):
     return timing(data, portfolio=qm.Portfolio(data["sim/market"], sizing))
 
 
+@proved("setting", "Stop's trailing")
+def stop_from_the_full_sample_volatility(data):
+    sizing = qm.sizing.Stop(qm.sizing.Switch(), trailing=2 * data["sim/market"].as_of().std())
+    return timing(data, portfolio=qm.Portfolio(data["sim/market"], sizing))
+
+
+@proved("setting", "buffer")
+def buffer_from_the_full_sample_volatility(data):
+    market = data["sim/market"]
+    return timing(data, portfolio=qm.Portfolio(market, qm.sizing.Switch(), buffer=market.as_of().std()))
+
+
+@proved("setting", "cost_bps")
+def costs_by_asset_from_the_full_sample_volatility(data):
+    returns = data["sim/returns"]
+    costs = (100 * returns.as_of().std()).reindex(returns.node.entities).fillna(10)
+    return stocks(data, portfolio=qm.Portfolio(returns, qm.sizing.LongShort(4), costs, missing="hold"))
+
+
 @proved("weights", "ols")
 def sizing_by_the_rank_among_all_forecasts(data):
     return timing(
@@ -421,6 +440,13 @@ def same_close_on_daily_returns(data):
     sizing = qm.sizing.VolatilityTarget(qm.sizing.Switch(), returns)
     changes = {"target": qm.forward_return(returns), "portfolio": qm.Portfolio(returns, sizing)}
     return timing(data, returns.rolling(20).std(), **changes)
+
+
+@honest
+def costs_by_date_from_past_volatility(data):
+    market = data["sim/market"]
+    costs = 100 * market.as_of().expanding(2).std().fillna(0.1)
+    return timing(data, portfolio=qm.Portfolio(market, qm.sizing.Switch(), costs))
 
 
 @honest

@@ -1,18 +1,22 @@
 import functools
 import sys
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import quantml as qm
 from quantml.cli.main import main
 from quantml.engine.timetable import Timetable
 from quantml.errors import InputError
 from quantml.features.operators import Ewm, Lag
+from quantml.features.pipes import Pipe
 from tests.study import leaks
 from tests.study.leaks import HONEST, LEAKS, stocks, stored, timing
 
@@ -205,6 +209,19 @@ def test_a_functions_cache_is_emptied_before_each_build_and_afterwards(data):
     assert level.cache_info().currsize == 0
 
 
+@pytest.mark.parametrize("through", ["a shared estimator", "a shared dict"])
+def test_a_full_sample_setting_is_proved_though_each_build_overwrites_it(data, through):
+    shared, config = Ridge(), {"limit": 1}
+    clipped = make_pipeline(FunctionTransformer(lambda X: X.clip(upper=config["limit"])), Ridge())
+
+    def study(data):
+        config["limit"] = data["sim/market"].as_of().std()
+        model = clipped if through == "a shared dict" else shared.set_params(alpha=config["limit"])
+        return timing(data, models={"m": model})
+
+    assert [(leak.kind, leak.name) for leak in qm.audit(study, data).leaks] == [("forecast", "m")]
+
+
 def test_what_escapes_truncation_is_said(data, tmp_path):
     history, outside, seen = data["sim/macro"].as_of(), data["sim/macro"], {}
     history.to_csv(tmp_path / "macro.csv")
@@ -327,6 +344,15 @@ def test_a_built_in_operator_with_no_window_is_not_computed_for_each_date(daily_
     audit = qm.audit(smoothed, daily_panel)
     assert audit.passed and "own vintage, on all 86 dates" in audit.checked[1]
     assert len(calls) < 20
+
+
+def test_an_indicator_of_the_library_is_not_computed_for_each_date(daily_panel, monkeypatch):
+    def study(data):
+        return replace(smoothed(data), models={"rsi": qm.library.rsi(data["my/r"])})
+
+    calls, compute = [], Pipe.compute
+    monkeypatch.setattr(Pipe, "compute", lambda *args: calls.append(1) or compute(*args))
+    assert qm.audit(study, daily_panel).passed and len(calls) < 20  # of 86 dates
 
 
 def test_a_built_in_operator_with_no_window_that_peeks_is_proved(daily_panel, monkeypatch):

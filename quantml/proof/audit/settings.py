@@ -1,18 +1,26 @@
 """Check that a study's schedules and settings depend on nothing later than their date."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from numbers import Real
 
 import numpy as np
 
-from quantml.clock.periods import day_text
+from quantml.clock.periods import day_text, to_days
 from quantml.clock.schedules import schedule_days
 from quantml.engine.forecasters import Average
 from quantml.engine.spec import Spec
+from quantml.inputs.labels import is_dated
+from quantml.inputs.values import Table
 from quantml.models.vintage import VintageModel
+from quantml.portfolio.backtest import Terms
+from quantml.portfolio.portfolio import Portfolio
 from quantml.portfolio.rule import Rule
-from quantml.proof.audit.findings import Finding, finding_at
+from quantml.portfolio.stepping import stop_limits
+from quantml.portfolio.stops import StopLimits
+from quantml.proof.audit.findings import Finding, differs, finding_at
+
+_TERMS = [field.name for field in fields(Terms)]
 
 
 def other_choices(study: Spec, rebuilt: Spec, cut: int) -> list[Finding]:
@@ -52,7 +60,32 @@ def _plain(study: Spec) -> dict[str, object]:
         "threshold": f"{study.threshold:.9g}",
         "benchmark": f"{study.benchmark:.9g}" if isinstance(study.benchmark, int | float) else None,
         "fill": study.fill,
+        **_trading(study.portfolio),
     }
+
+
+def _trading(portfolio: Portfolio | None) -> dict[str, object]:
+    """The numbers that act after the target weights are set, and so do not show in those."""
+    stops = None if portfolio is None else stop_limits(portfolio.sizing)
+    terms = {name: getattr(portfolio, name, None) for name in _TERMS}
+    terms |= {f"Stop's {name}": getattr(stops, name, None) for name in StopLimits._fields}
+    mix = getattr(portfolio, "against", None)
+    shares = {asset: f"{share:.9g}" for asset, share in mix.items()} if isinstance(mix, Mapping) else None
+    numbers = {name: f"{value:.9g}" if isinstance(value, Real) else None for name, value in terms.items()}
+    return numbers | {"The portfolio's benchmark": shares}
+
+
+def other_tables(study: Spec, rebuilt: Spec, cut: int) -> Iterator[Finding]:
+    """Yield the costs and limits, given as pandas objects, that differ in a study rebuilt on `cut`."""
+    for name in _TERMS:
+        full, truncated = (getattr(side.portfolio, name, None) for side in (study, rebuilt))
+        if not (isinstance(full, Table) and isinstance(truncated, Table)):
+            continue
+        if is_dated(truncated.index):  # the last row's period may not have ended
+            truncated = truncated[to_days(truncated.index) <= cut].sort_index().iloc[:-1]
+        if differs(*(side.to_numpy(float) for side in full.align(truncated, join="inner"))).any():
+            message = f"{name}= has other values as rebuilt {{where}}, so it was worked out from later data."
+            yield finding_at("setting", name, message, cut)
 
 
 def tuning(study: Spec) -> str:
