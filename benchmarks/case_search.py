@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline
 
 import quantml as qm
-from benchmarks.walks import search_case, walk
+from benchmarks.walks import on_arrays, search_case, walk
 
 EVERY = 40
 
@@ -35,6 +36,9 @@ def cases():
     }
     for name, (rows, model) in ridges.items():
         yield search_case(f"Ready ridge {name}, 480 refits on 720 x 20", rows, model, 50, EVERY)
+    wrapped = TransformedTargetRegressor(ridge, func=np.arcsinh, inverse_func=np.sinh)
+    peer = clone(wrapped).set_params(regressor=on_arrays(ridge))
+    yield search_case("Ready ridge inside a wrapper", series, wrapped, 2, EVERY, peer)
     pcr, pls = qm.model("pcr", "regression", n_components=[1, 2, 3, 5, 8, 13, 20]), qm.model("pls")
     peer = clone(pcr).set_params(estimator__reduce=PCA(svd_solver="full"))
     yield search_case("Ready `pcr`", series, pcr, 50, EVERY, peer)

@@ -254,8 +254,9 @@ def sets_output(estimator: BaseEstimator) -> bool:
 
 
 def output_of(step: BaseEstimator) -> str:
-    """What `set_output` asked of a step: "default", "pandas" or "polars"."""
-    return str(getattr(step, "_sklearn_output_config", {}).get("transform", "default"))
+    """What `set_output`, or else `set_config`, asked of a step: "default", "pandas" or "polars"."""
+    own = getattr(step, "_sklearn_output_config", {})
+    return str(own.get("transform", sklearn.get_config()["transform_output"]))
 
 
 def pruned(tree: BaseEstimator, ccp_alpha: float) -> BaseEstimator:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Self
 
 import numpy as np
-from sklearn import pipeline
+from sklearn import get_config, pipeline
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.model_selection import GridSearchCV, ParameterGrid
 from sklearn.utils.validation import check_is_fitted
@@ -26,7 +26,9 @@ class Pipeline(pipeline.Pipeline):
     steps: list[tuple[str, BaseEstimator]]
 
     def fit(self, X: Matrix, y: Vector | None = None, **params: object) -> Self:
-        """Fit each step in turn."""
+        """Fit each step in turn. A plain `sample_weight`, as a vote hands on, goes to the last."""
+        if not get_config()["enable_metadata_routing"]:
+            params |= weights_for(self, params.pop("sample_weight", None))
         params = {name: align(X, values, name) for name, values in params.items()}
         if (sized := self.sized_for(np.shape(X)[0])) is not self:
             self.steps = [*self.steps[:-1], sized.steps[-1]]

@@ -223,12 +223,16 @@ class Job:
         if not splits:
             return fitted_on(clone(model), X, y, plan.weights(k))
         window = Window(y.copy(), *plan.timing(k), classify=plan.classes is not None)
-        model = guarded(model, window)
+        model = self.guarded(model, window, k)
         try:
             return fitted_on(model, X, y, plan.weights(k))
         finally:
             window.close()
             release(model)
+
+    def guarded(self, model: BaseEstimator, window: Window, k: int) -> BaseEstimator:
+        """An unfitted copy of the model whose inner splits follow the dates of fit k's window."""
+        return guarded(model, window)
 
     def _features(self, which: slice | Positions) -> Matrix:
         return self.plan.rows.values(which) if self.arrays else self.plan.rows.frame(which)

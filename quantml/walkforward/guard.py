@@ -184,6 +184,8 @@ def _fit(hooks: Hooks, X: Matrix, y: Vector, *args: object, **params: object) ->
         X, y, params = grouped(part, X, y, params, hooks.window.day[_rows(part, X, y)])
     if "scoring" in settings and row_dates(y) is None:  # the rank IC reads each row's date off y
         y = pd.Series(np.ravel(y), hooks.window.y.index[_rows(part, X, y)])
+    if hooks.narrow is not None and not args:
+        settings |= hooks.narrow(part, X, y, params, _rows(part, X, y), settings["cv"])
     with overridden(part, settings), stopping_on_purpose() if "max_iter" in settings else nullcontext():
         fitted = hooks.plain("fit")(X, y, *args, **params)
     if is_a(part, *compat.SEARCHES) and np.isnan(getattr(part, "best_score_", 0.0)):

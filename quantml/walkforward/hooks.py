@@ -39,6 +39,7 @@ class Hooks:
     validated: bool = False  # a part around it scores it on held-out rows
     feeds_folds: bool = False  # a later step holds out some of the rows that it transforms for training
     delegated: dict[str, Method] = field(default_factory=dict)  # methods that replace its own
+    narrow: Callable[..., dict[str, object]] | None = None  # gives settings that spare a search its losers
     _training: Matrix | None = None
 
     def attach(self) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import loguniform
+from sklearn import config_context
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import ExtraTreesRegressor, GradientBoostingRegressor, RandomForestClassifier
@@ -244,3 +245,18 @@ def test_tree_counts_scored_from_one_ensemble_choose_alike(model, monkeypatch):
 def test_trees_that_depend_on_their_count_are_grown_apart(search):
     design = read(search)
     assert design is None or any(len(branch.numbers) == 1 for branch in design.branches)
+
+
+@pytest.mark.parametrize("name", ["winsorised", "percentiles", "dropping", "pcr", "swapped steps", "tree"])
+def test_pandas_output_for_all_steps_keeps_the_engine(name):
+    rows, _ = twisted(MODELS[name], ["gaps"], 1, entities=3)
+    with config_context(transform_output="pandas"):
+        assert compare(MODELS[name], rows, MONTHLY[:2], by_engine=True) == 0
+
+
+def test_a_hit_rate_of_forecasts_that_are_only_rounding_error_is_left_to_the_plain_loop():
+    rows, hits = make_rows(entities=4), make_scorer(lambda y, forecast: np.mean((y > 0) == (forecast > 0)))
+    by_date = rows.labels.value.reshape(-1, 4)
+    by_date -= by_date.mean(axis=1, keepdims=True)
+    assert compare(ready("lasso", alpha=[10.0, 0.01], scoring=hits), rows, MONTHLY, by_engine=True) == 3
+    assert compare(ready("lasso", alpha=[0.1, 0.01], scoring=hits), rows, MONTHLY, by_engine=True) == 0

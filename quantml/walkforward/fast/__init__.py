@@ -27,9 +27,12 @@ Refit = Callable[[list[range]], Outputs]
 
 def search_job(model: BaseEstimator, plan: Plan) -> Job:
     """The job that makes a model's refits one by one: by the search engine, if that can read the model."""
+    from quantml.walkforward.fast.nested import NestedJob, searches_in
     from quantml.walkforward.fast.search import SearchJob
 
     job = SearchJob(model, plan, arrays=takes_arrays(model))
+    if (job.design is None or job.design.splitter is None) and any(True for _ in searches_in(model)):
+        return NestedJob(model, plan, arrays=job.arrays)
     return job if job.design is not None else Job(model, plan, arrays=job.arrays)
 
 

@@ -210,7 +210,7 @@ class Design:
 
 def read(model: BaseEstimator, rows: int = 0) -> Design | None:
     """The model's design on a window of so many rows, or None if it is for the plain loop."""
-    if get_config()["transform_output"] != "default" or is_ranker(model):
+    if get_config()["transform_output"] not in ("default", "pandas") or is_ranker(model):
         return None
     try:
         sized = _sized(model, rows)

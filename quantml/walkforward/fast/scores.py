@@ -15,7 +15,7 @@ from quantml.models.compat import SCORER_CLASS
 from quantml.models.ranking import rank_ic
 from quantml.models.validation import neg_brier
 from quantml.walkforward.fast.recognise import class_name
-from quantml.walkforward.fast.sample import Sample
+from quantml.walkforward.fast.sample import PlainFitNeededError, Sample
 from quantml.walkforward.fast.solution import best
 
 Answers = Callable[[str], np.ndarray]  # a method's name gives its output, with candidates on the first axis
@@ -41,6 +41,8 @@ class Scoring:
             return -(errors**2).sum(axis=2) @ shares / 2
         if self.name == "accuracy":
             return np.array([np.average(hits, weights=weights) for hits in answers("predict") == y])
+        if not (self.name or self.scorer is rank_ic or is_classifier(estimator)):
+            _require_signs(answers("predict"), y)
         labels = y if self.name else pd.Series(y, test.index)  # a user's metric may rely on pandas
         given = {} if weights is None else {"sample_weight": weights}
         stand_ins = (_Answering(estimator, answers, number, np.unique(y)) for number in range(count))
@@ -53,6 +55,12 @@ class Scoring:
             return None
         # Scores such as accuracy often tie but for the rounding of this mean, which then decides in a search.
         return int(best(means) if self.name in (*ERRORS, "brier") else means.argmax())
+
+
+def _require_signs(forecasts: Floats, y: Floats) -> None:
+    """A fit that forecasts a demeaned target's mean gives rounding error, whose sign a hit rate reads."""
+    if (np.abs(forecasts).max(axis=1) < 1e-12 * np.abs(y).max()).any():
+        raise PlainFitNeededError
 
 
 def _error_scores(name: str, errors: Floats, y: Floats, shares: Floats) -> Floats:
