@@ -39,6 +39,8 @@ def cases():
     wrapped = TransformedTargetRegressor(ridge, func=np.arcsinh, inverse_func=np.sinh)
     peer = clone(wrapped).set_params(regressor=on_arrays(ridge))
     yield search_case("Ready ridge inside a wrapper", series, wrapped, 2, EVERY, peer)
+    logit = make_pipeline(qm.models.Winsorize(), qm.model("ridge", "classification"))
+    yield search_case("Ready ridge logit behind `Winsorize`", events, logit, 2, EVERY)
     pcr, pls = qm.model("pcr", "regression", n_components=[1, 2, 3, 5, 8, 13, 20]), qm.model("pls")
     peer = clone(pcr).set_params(estimator__reduce=PCA(svd_solver="full"))
     yield search_case("Ready `pcr`", series, pcr, 50, EVERY, peer)

@@ -13,11 +13,13 @@ from sklearn.svm import SVC, SVR
 
 import quantml as qm
 from quantml.models.calibration import Calibrated
+from quantml.models.compat import LogisticRegression
 from quantml.models.estimators import parts
+from quantml.models.linear import plain_logit
 from quantml.models.networks import NeuralNetworkClassifier, NeuralNetworkRegressor
 from quantml.models.quantiles import LinearQuantile
 from quantml.models.stepwise import StepwiseClassifier
-from quantml.walkforward.fast import networks
+from quantml.walkforward.fast import networks, newton
 from quantml.walkforward.fast.design import Part
 from tests.walkforward.twins import FIT_DAYS, compare, twisted
 
@@ -40,6 +42,9 @@ ESTIMATORS = {
     "polynomial svr": (SVR(kernel="poly"), 0),
     "two-class svm": (Calibrated(SVC(gamma=0.3)), 2),
     "three-class svm": (Calibrated(SVC()), 3),
+    "ridge logit": (LogisticRegression(C=0.05, solver="newton-cholesky"), 2),
+    "plain logit": (plain_logit(), 2),
+    "three-class logit": (plain_logit(), 3),
     "huber": (HuberRegressor(max_iter=1000), 0),
     "median": (LinearQuantile(), 0),
     "penalised tail": (LinearQuantile(0.1, alpha=0.05), 0),
@@ -77,10 +82,12 @@ def test_a_shortcut_forecasts_as_its_parent(name, kind):
 
 
 def test_shortcuts_need_no_help_on_ordinary_data(monkeypatch):
-    assert networks._matches_library()
+    assert networks._matches_library() and newton.matches_library()
     for name in ("forest", "three-class forest", "adaboost", "two-class adaboost"):
         estimator, classes = ESTIMATORS[name]
         assert Part(estimator, "").unfitted().fit(*sample("plain", classes)).estimators_[-1].first
+    monkeypatch.setattr(LogisticRegression, "fit", None)
+    assert Part(plain_logit(), "").unfitted().fit(*sample("plain", 2)).coef_.any()
     monkeypatch.setattr(SVR, "predict", None)
     X, y, _ = sample("plain", 0)
     copies = Part(SVR(), "").unfitted().fit(X, y).predict(np.tile(X, (21, 1))).reshape(21, -1)
@@ -97,10 +104,11 @@ def test_shortcuts_need_no_help_on_ordinary_data(monkeypatch):
         qm.model("adaboost", "classification", n_estimators=3, cv=2),
         qm.model("stepwise", "classification", criterion="cv", cv=2),
         qm.model("neural_network", "regression", **SMALL),
+        qm.model("ridge", "classification", class_weight="balanced", C=[0.01, 1.0], cv=2),
         qm.model("svm", "regression", cv=2),
         qm.model("svm", "classification", C=1.0, cv=2),
     ],
-    ids=["quantile", "forest", "adaboost", "stepwise", "network", "svr", "svc"],
+    ids=["quantile", "forest", "adaboost", "stepwise", "network", "logit", "svr", "svc"],
 )
 def test_shortcuts_walk_forward_as_the_plain_loop(model):
     rows, settings = twisted(model, ["gaps", "late labels", "weights"], 0, entities=2)

@@ -173,4 +173,8 @@ def shortcut(estimator: BaseEstimator) -> BaseEstimator:
         from quantml.walkforward.fast import kernels
 
         return getattr(kernels, name)(**settings)
+    if modelled(estimator) == "LogisticRegression" and estimator.solver == "newton-cholesky":
+        from quantml.walkforward.fast.newton import NewtonLogit, matches_library
+
+        return NewtonLogit(**settings) if matches_library() else estimator
     return _SHORTCUTS[name](**settings) if name in _SHORTCUTS and modelled(estimator) else estimator
