@@ -24,21 +24,22 @@ def bound(value: Any) -> Any:
 
 
 def snapshot(models: Any) -> Any:
-    """A copy of estimators that later changes to their settings do not reach. Functions stay the same."""
-    return _Binder(functions=False).bind(models)
+    """A copy of estimators that later changes to their settings do not reach. Code and tables are shared."""
+    return _Binder(shared=(FunctionType, np.ndarray, pd.Series, pd.DataFrame)).bind(models)
 
 
 class _Binder:
-    def __init__(self, *, functions: bool = True) -> None:
+    def __init__(self, shared: tuple[type, ...] = ()) -> None:
         self._copies: dict[int, Any] = {}
-        self._functions = functions
+        self._shared = shared
 
     def bind(self, value: Any) -> Any:
         if id(value) in self._copies:
             return self._copies[id(value)]
+        if isinstance(value, self._shared):
+            return value
         if isinstance(value, FunctionType):
-            is_bound = self._functions and is_users(value.__globals__.get("__name__"))
-            return self._function(value) if is_bound else value
+            return self._function(value) if is_users(value.__globals__.get("__name__")) else value
         if isinstance(value, partial):
             return partial(self.bind(value.func), *self.bind(value.args), **self.bind(value.keywords))
         if isinstance(value, MethodType):

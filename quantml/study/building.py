@@ -2,46 +2,72 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 from quantml.data import Data
 from quantml.engine.likeness import Likeness
+from quantml.engine.spec import features_in
 from quantml.errors import InputError
+from quantml.features.expressions import walk
+from quantml.features.pipes import Pipe
 from quantml.records.identity import StudyHasher
 from quantml.study import files
 from quantml.study.study import Study
 
+_SAMPLED_ROWS = 64
+
 
 def build_all(function: files.Builder, data: Data, settings: Sequence[Mapping[str, object]]) -> list[Study]:
     """Return the study of each setting."""
-    studies, states = [], []
+    studies, states, tables = [], [], dict[int, tuple[str, object]]()
     for setting in settings:
         try:
             studies.append(files.build(function, data, **setting))
         except Exception as error:
             error.add_note(f"With the setting {setting}.")
             raise
-        hasher = StudyHasher()
-        states += [(setting, part, _state(hasher, part)) for part in _changeable(studies[-1])]
-    hasher = StudyHasher()
+        states += [(setting, part, _Watcher(tables).state(part)) for part in _changeable(studies[-1])]
+    watcher = _Watcher({})
     for setting, part, state in states:
-        if _state(hasher, part) != state:
+        if watcher.state(part) != state:
             name = getattr(part, "__name__", type(part).__name__)
             raise InputError(
                 f"The {name} of the setting {setting} was changed when study(data) built a later one, so the "
                 "two would share their results. It is, or it reads, something that all settings share, such "
-                "as a global. Make it inside study(data), and hand it each parameter as an argument."
+                "as a global. Make that inside study(data), and hand it each parameter as an argument. If it "
+                "only remembers a helper's results, use functools.cache."
             )
     return studies
 
 
 def _changeable(study: Study) -> list[object]:
-    """The parts that are not ours, such as estimators and tables. Ours cannot change."""
-    found: list[object] = []
-    Likeness.of(study, lambda part: found.append(part) or "")  # type: ignore[func-returns-value]
+    """The parts that are not ours, such as estimators, functions and tables. Ours cannot change."""
+    nodes = walk(*study.target.nodes, *(feature.node for feature in features_in(study)))
+    found: list[object] = [node.function for node in nodes if isinstance(node, Pipe)]
+
+    def note(part: object) -> str:
+        found.append(part)
+        return ""
+
+    Likeness.of(study, note)
     return found
 
 
-def _state(hasher: StudyHasher, part: object) -> str | None:
-    with suppress(Exception):  # such as a lock, which cannot be compared
-        return hasher(part)
-    return None
+class _Watcher(StudyHasher):
+    """Hashes a long table whole only if it is not in `tables` yet, and otherwise a sample of its rows."""
+
+    def __init__(self, tables: dict[int, tuple[str, object]]) -> None:
+        super().__init__()
+        self._tables = tables  # with each table, so that its id is not used again
+
+    def state(self, part: object) -> str | None:
+        with suppress(Exception):  # such as a lock, which cannot be compared
+            return self(part)
+        return None
+
+    def _table(self, table: Any) -> Any:
+        if not table.ndim or len(table) <= _SAMPLED_ROWS:
+            return super()._table(table)
+        if id(table) not in self._tables:
+            self._tables[id(table)] = StudyHasher()(table), table
+        return self._tables[id(table)][0], super()._table(table[:: len(table) // _SAMPLED_ROWS + 1])

@@ -19,6 +19,7 @@ import quantml as qm
 from quantml.engine import reuse, vintage_models
 from quantml.errors import InputError
 from quantml.execution import cache
+from quantml.study.building import build_all
 from quantml.walkforward import loop
 
 MONTHS = pd.period_range("2000-01", periods=72, freq="M")
@@ -348,11 +349,36 @@ def test_settings_that_share_one_estimator_each_keep_their_own_parameters(data):
     assert swept.table["rmse"].tolist() == alone and len(set(alone)) == 3
 
 
-def test_a_sweep_whose_settings_change_what_earlier_ones_read_is_refused(data, monkeypatch):
-    def through_a_global(data, scale):
-        monkeypatch.setitem(globals(), "SCALE", scale)
-        return study(data, Mean())
+@pytest.mark.parametrize("reader", ["Mean", "scaled", "Holder"])
+def test_a_sweep_whose_settings_change_what_earlier_ones_read_is_refused(data, monkeypatch, reader):
+    class Config:
+        scale = 1.0
 
-    with pytest.raises(InputError, match=r"Mean of the setting \{'scale': 1.0\} was changed"):
-        qm.sweep(through_a_global, data, {"scale": [1.0, 2.0, 1.5]}, n_jobs=1)
+    class Holder(Mean):
+        def __init__(self, table=None):
+            self.table = table
+
+    table = np.ones(10_000)
+
+    def scaled(past):
+        return past * Config.scale
+
+    def through_shared_state(data, scale):
+        if reader == "Mean":
+            monkeypatch.setitem(globals(), "SCALE", scale)
+            return study(data, Mean())
+        Config.scale = table[1] = scale  # a cell that no sample of the table holds
+        if reader == "Holder":
+            return study(data, Holder(table))
+        return study(data, feature=lambda x: x.pipe(scaled, causal=True))
+
+    with pytest.raises(InputError, match=rf"{reader} of the setting \{{'scale': 1.0\}} was changed"):
+        qm.sweep(through_shared_state, data, {"scale": [1.0, 2.0, 1.5]}, n_jobs=1)
     assert qm.runs(data).empty
+
+
+def test_settings_share_a_table_that_their_estimator_holds(data):
+    shared = Ridge(np.ones(1))
+    built = build_all(lambda data, n: study(data, shared), data, [{"n": 1}, {"n": 2}])
+    first, second = (one.models["model"] for one in built)
+    assert first is not second and first.alpha is second.alpha
