@@ -16,6 +16,7 @@ from concurrent.futures import BrokenExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import lru_cache
+from importlib import import_module
 from importlib.util import find_spec
 from pickle import PicklingError
 from time import perf_counter, process_time
@@ -25,7 +26,7 @@ import joblib
 from threadpoolctl import ThreadpoolController
 
 from quantml.errors import InputError, require_count
-from quantml.execution.progress import unannounced
+from quantml.execution.progress import side_by_side, unannounced
 
 T = TypeVar("T")
 Pending = dict[int, Any]  # the items not yet done, by position
@@ -154,7 +155,10 @@ def _spread(
     function: Callable[[Any], T], pending: Pending, backend: Any, workers: int, fan_out: bool = False
 ) -> Iterator[tuple[int, T]]:
     parallel = joblib.Parallel(n_jobs=workers, backend=backend, return_as="generator_unordered")
-    results = parallel([joblib.delayed(_call)(function, *entry, fan_out) for entry in pending.items()])
+    side_by_side(backend.effective_n_jobs(workers))
+    config = sys.modules["sklearn"].get_config() if "sklearn" in sys.modules else None
+    calls = [joblib.delayed(_call)(function, *entry, fan_out, config) for entry in pending.items()]
+    results = parallel(calls)
     try:
         for position, result in results:
             del pending[position]
@@ -164,15 +168,22 @@ def _spread(
             results.close()
 
 
-def _call(function: Callable[[Any], T], position: int, item: Any, fan_out: bool) -> tuple[int, T]:
-    """One task on a worker. With `fan_out`, its own joblib calls may spread over the cluster."""
+def _call(
+    function: Callable[[Any], T], position: int, item: Any, fan_out: bool, config: dict[str, Any] | None
+) -> tuple[int, T]:
+    """One task on a worker, under the caller's scikit-learn `config`, which may make steps return frames.
+
+    With `fan_out`, its own joblib calls may spread over the cluster.
+    """
     token = _inside.set(True)
+    configured = nullcontext() if config is None else import_module("sklearn").config_context(**config)
     try:
-        if fan_out:
-            # What it scatters dies with a worker. It then starts again, alone; a true error recurs there.
-            with suppress(Exception), joblib.parallel_config(n_jobs=1), threads_for(MANY), unannounced():
+        with configured, threads_for(MANY), unannounced():
+            if fan_out:
+                # What it scatters dies with a worker. It then starts again, alone; a true error recurs there.
+                with suppress(Exception), joblib.parallel_config(n_jobs=1):
+                    return position, function(item)
+            with joblib.parallel_config(backend="sequential"):
                 return position, function(item)
-        with joblib.parallel_config(backend="sequential"), threads_for(MANY), unannounced():
-            return position, function(item)
     finally:
         _inside.reset(token)

@@ -31,6 +31,7 @@ class _Pace:
     outer: "_Pace | None"
     started: float
     done: int = 0
+    workers: int = 1
     first: tuple[float, int] | None = None  # when the first steps ended, and how many they were
     announced: float = 0.0  # seconds in all; it speaks again only if that doubles
 
@@ -43,7 +44,8 @@ class _Pace:
         self.first = self.first or (now, self.done)
         if not is_measured or not before < self.done < self.total:
             return
-        left = (now - since) * (self.total - self.done) / (self.done - before)
+        done = self.done if before else min(self.done * self.workers, self.total)  # the others end about now
+        left = (now - since) * (self.total - done) / (done - before)
         while pace.outer is not None:
             pace = pace.outer
             left += (now - pace.started + left) * max(pace.total - pace.done - 1, 0) / (pace.done + 1)
@@ -66,6 +68,12 @@ def paced(total: int, label: str, advice: str) -> Iterator[Callable[..., None]]:
         yield pace.advance
     finally:
         _pace.reset(token)
+
+
+def side_by_side(workers: int) -> None:
+    """Say that so many workers share the steps of the work in hand."""
+    if (pace := _pace.get()) is not None:
+        pace.workers = workers
 
 
 @contextmanager

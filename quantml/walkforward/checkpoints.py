@@ -19,6 +19,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
+from sklearn import get_config
 
 from quantml.errors import StoreError
 from quantml.execution.usercode import fingerprint
@@ -121,7 +122,8 @@ class Checkpoints:
             *(getattr(rows.labels, field.name) for field in fields(rows.labels)),
         ]
         layouts = [(array.shape, array.dtype.str) for array in arrays]
-        digest = hashlib.sha256(fingerprint((schedule, names, layouts, _environment())).encode())
+        output = get_config()["transform_output"]
+        digest = hashlib.sha256(fingerprint((schedule, names, layouts, output, _environment())).encode())
         for array in arrays:
             for block in slices(len(array), 4096):
                 digest.update(np.ascontiguousarray(array[block]).data)

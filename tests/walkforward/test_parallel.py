@@ -11,6 +11,7 @@ import psutil
 import pytest
 from distributed import Client, LocalCluster
 from joblib.externals.loky import get_reusable_executor
+from sklearn import config_context, get_config
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LassoCV, Ridge
 from sklearn.model_selection import GridSearchCV
@@ -63,6 +64,17 @@ def test_forecasts_are_the_same_whatever_the_number_of_workers(sample):
     for model in models():
         one, two = (s.walk(model, refit=s.dates[-8:], n_jobs=n_jobs) for n_jobs in (1, 2))
         assert one.forecasts.equals(two.forecasts) and one.folds.equals(two.folds)
+
+
+def output_kind(item):
+    return get_config()["transform_output"]
+
+
+def test_workers_follow_the_callers_scikit_learn_configuration(dask):
+    for execution in ({"n_jobs": 2}, {"cluster": dask.scheduler_address}):
+        for kind in ("pandas", "default"):
+            with config_context(transform_output=kind):
+                assert {found for _, found in parallel_map(output_kind, range(4), **execution)} == {kind}
 
 
 def test_a_job_that_cannot_be_sent_runs_here():
