@@ -7,7 +7,7 @@ from sklearn.dummy import DummyRegressor
 
 import quantml as qm
 from quantml.execution import progress as module
-from quantml.execution.progress import progress, unannounced
+from quantml.execution.progress import progress, side_by_side, unannounced
 
 
 @pytest.fixture
@@ -49,6 +49,36 @@ def test_a_sweep_speaks_during_its_first_setting(clock, capsys):
     assert (
         capsys.readouterr().err == "Settings: about 2.0 hours to go at this pace. To shorten it, try fewer.\n"
     )
+
+
+def test_the_first_estimate_allows_for_workers(clock, capsys):
+    with progress(8, "Settings", "try fewer") as advance:
+        side_by_side(2)
+        clock.now += 60
+        advance()
+    assert "about 3 minutes to go" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("call", "fit_seconds", "within"), [("run", 2, 7), ("audit", 3, 10), ("hindsight", 1, 5)]
+)
+def test_later_models_and_later_stages_count_from_the_start(clock, capsys, call, fit_seconds, within):
+    spoken_at = []
+
+    class Slow(DummyRegressor):
+        def fit(self, X, y):
+            spoken_at.extend([clock.now] * ("to go" in capsys.readouterr().err))
+            clock.now += fit_seconds
+            return super().fit(X, y)
+
+    def study(data):
+        market, models = data["sample/Mkt"], {name: Slow() for name in "abcd"}
+        months, years = qm.month_ends("1990", "2009"), qm.year_ends("1999", "2009")
+        return qm.Study({"x": market}, qm.ahead(market, 1), models, months, years)
+
+    calls = {"run": lambda: study(qm.Data()).run(n_jobs=1), "audit": lambda: qm.audit(study)}
+    calls.get(call, lambda: qm.hindsight(study, n_jobs=1))()
+    assert clock.now > 60 and spoken_at[0] <= within
 
 
 def test_a_study_advises_on_its_own_settings(clock, capsys):

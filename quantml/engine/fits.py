@@ -8,6 +8,7 @@ from typing import Any
 from quantml.engine import reuse
 from quantml.engine.dataset import Dataset
 from quantml.engine.spec import Spec
+from quantml.execution.progress import paced
 from quantml.models.estimators import grids, is_estimator, parts
 from quantml.models.quantiles import takes_quantiles
 from quantml.walkforward import loop
@@ -26,12 +27,14 @@ def walk_estimators(
         "checkpoints": None if checkpoints is None else Path(checkpoints),
     }
     runs = {}
-    for name, model in study.estimators.items():
+    classes = [list(map(type, parts(model))) for model in study.estimators.values()]
+    for number, (name, model) in enumerate(study.estimators.items()):
         walk = partial(run_quantiles, study.levels) if fits_quantiles(study, name) else loop.run
         try:
-            runs[name] = reuse.fits(
-                walk, model, dataset.rows, dataset.fit_days, label=name, **settings, **execution
-            )
+            with paced(classes[number:].count(classes[number]), study.title, ""):  # its like take as long
+                runs[name] = reuse.fits(
+                    walk, model, dataset.rows, dataset.fit_days, label=name, **settings, **execution
+                )
         except Exception as error:
             error.add_note(f"In the model {name!r}.")
             raise

@@ -291,6 +291,18 @@ def costs_by_asset_from_the_full_sample_volatility(data):
     return stocks(data, portfolio=qm.Portfolio(returns, qm.sizing.LongShort(4), costs, missing="hold"))
 
 
+@proved("setting", "returns")
+def trading_returns_scaled_by_the_full_sample_volatility(data):
+    history = data["sim/market"].as_of()
+    return timing(data, portfolio=qm.Portfolio(0.03 * history / history.std(), qm.sizing.Switch()))
+
+
+@flagged("setting", "returns")
+def trading_returns_clipped_at_a_full_sample_quantile(data):
+    history = data["sim/market"].as_of()
+    return timing(data, portfolio=qm.Portfolio(history.clip(history.quantile(0.2)), qm.sizing.Switch()))
+
+
 @proved("weights", "ols")
 def sizing_by_the_rank_among_all_forecasts(data):
     return timing(

@@ -35,7 +35,7 @@ from quantml.proof.audit import escapes
 from quantml.proof.audit.baseline import FEWEST_DATES, Baseline, evenly_spaced, single_passes
 from quantml.proof.audit.findings import Audit, Finding
 from quantml.proof.audit.refits import Refits
-from quantml.proof.audit.settings import other_choices, tuning
+from quantml.proof.audit.settings import other_choices, other_tables, tuning
 from quantml.proof.audit.suspicions import suspicions
 from quantml.proof.audit.timing import timing_leaks
 from quantml.proof.rebuilder import Rebuilder, rebuilder
@@ -45,7 +45,7 @@ from quantml.tracebacks import entry_point
 
 _REBUILD_WORK, _BUILD_COST = 1e9, 300_000  # in facts gone through: over all dates, and for any one build
 _SIZING_CUTS = 24
-_FEWER_DATES = "check fewer dates="
+_FEWER_DATES, _FEWER_CUTS = "check fewer dates=", "use fewer cuts=, or audit a shorter study"
 _CACHED = (
     "study(data) read values on its first build only, so it keeps them in a cache that the audit cannot "
     "empty. Audit it as a file, which is executed anew for each build."
@@ -180,14 +180,16 @@ class _Auditor:
         cuts = evenly_spaced(early, count)
         cuts = np.union1d(cuts, evenly_spaced(np.array(self.retuned, dtype=cuts.dtype), 2))
         refits = Refits(self.baseline.study, self.baseline.dataset, cuts)
-        if leaks := refits.run():
-            return leaks
 
         def everything(rebuilt: Spec, cut: int) -> list[Finding]:
-            return self._compare(FIRST_DAY, rebuilt, cut) or refits.differences(rebuilt, cut)
+            leaks = self._compare(FIRST_DAY, rebuilt, cut) or self._tables(rebuilt, cut)
+            return leaks or refits.differences(rebuilt, cut)
 
-        if leaks := self._repeatable(cuts, everything):
-            return leaks
+        with paced(2, "Audit", _FEWER_CUTS) as advance:  # the same fits, on all the data and then at each cut
+            leaks = refits.run()
+            advance()
+            if leaks := leaks or self._repeatable(cuts, everything):
+                return leaks
         if done := [day_text(cut) for cut in cuts.tolist() if cut not in self.failures]:
             what = "Rows, features, labels, forecasts and weights"
             self.checked.append(f"{what} of the study as rebuilt on {', '.join(done)}.")
@@ -214,7 +216,7 @@ class _Auditor:
 
     def _repeatable(self, cuts: Days, compare: Callable[[Spec, int], list[Finding]]) -> list[Finding]:
         """The leaks at the first cut that shows the same ones twice."""
-        with progress(len(cuts), "Rebuilds", "use fewer cuts=, or audit a shorter study") as advance:
+        with progress(len(cuts), "Rebuilds", _FEWER_CUTS) as advance:
             for cut in cuts.tolist():
                 if leaks := self._compare_at(cut, compare):
                     with trusting(Trust.NONE):
@@ -231,6 +233,13 @@ class _Auditor:
             self.retuned.append(cut)
         leaks = self._unfitted(since, rebuilt, cut)
         return [leak for leak in leaks if (leak.kind, leak.name) not in self._unrepeatable]
+
+    def _tables(self, rebuilt: Spec, cut: int) -> list[Finding]:
+        """The portfolio's tables that were worked out from later data. Unproved ones become doubts."""
+        found = list(other_tables(self.baseline.study, rebuilt, int(self.baseline.days[0]), cut))
+        known = {doubt.name for doubt in self.doubts}
+        self.doubts += [one for one, is_proved in found if not is_proved and one.name not in known]
+        return [one for one, is_proved in found if is_proved]
 
     def _unfitted(self, since: int, rebuilt: Spec, cut: int) -> list[Finding]:
         leaks = self.baseline.differences(rebuilt, since, cut)

@@ -27,7 +27,6 @@ from quantml.execution.parallel import MANY, threads_for
 from quantml.portfolio.stepping import Books
 from quantml.proof.audit.baseline import own_nodes
 from quantml.proof.audit.findings import Finding, contrast, differs, finding_at, locate
-from quantml.proof.audit.settings import other_tables
 from quantml.walkforward.forecasts import Forecasts
 
 
@@ -74,7 +73,7 @@ class Refits:
     def differences(self, rebuilt: Spec, cut: int) -> list[Finding]:
         """Compare the labels, forecasts and weights of a study rebuilt on `cut`, whose features agree."""
         dataset = self._truncated(rebuilt, cut)
-        leaks = [*other_tables(self.study, rebuilt, cut), *self._labels(dataset, cut)]
+        leaks = list(self._labels(dataset, cut))
         if not leaks and list(self._forecasts(rebuilt, dataset, cut, fast=True)):
             leaks = list(self._forecasts(rebuilt, dataset, cut, fast=False))
         with suppress(ValueError, np.linalg.LinAlgError):  # sizing may refuse so short a history

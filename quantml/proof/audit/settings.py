@@ -11,7 +11,7 @@ from quantml.clock.schedules import schedule_days
 from quantml.engine.forecasters import Average
 from quantml.engine.spec import Spec
 from quantml.inputs.labels import is_dated
-from quantml.inputs.values import Table
+from quantml.inputs.values import Table, numbers
 from quantml.models.vintage import VintageModel
 from quantml.portfolio.backtest import Terms
 from quantml.portfolio.portfolio import Portfolio
@@ -21,6 +21,7 @@ from quantml.portfolio.stops import StopLimits
 from quantml.proof.audit.findings import Finding, differs, finding_at
 
 _TERMS = [field.name for field in fields(Terms)]
+_TABLES = {name: name for name in ("returns", "cash", "open_ratio", *_TERMS)} | {"against": "benchmark"}
 
 
 def other_choices(study: Spec, rebuilt: Spec, cut: int) -> list[Finding]:
@@ -75,17 +76,28 @@ def _trading(portfolio: Portfolio | None) -> dict[str, object]:
     return numbers | {"The portfolio's benchmark": shares}
 
 
-def other_tables(study: Spec, rebuilt: Spec, cut: int) -> Iterator[Finding]:
-    """Yield the costs and limits, given as pandas objects, that differ in a study rebuilt on `cut`."""
-    for name in _TERMS:
-        full, truncated = (getattr(side.portfolio, name, None) for side in (study, rebuilt))
+def other_tables(study: Spec, rebuilt: Spec, first: int, cut: int) -> Iterator[tuple[Finding, bool]]:
+    """Yield the portfolio's pandas objects that differ from the day `first` to `cut`, as rebuilt on `cut`.
+
+    Returns and costs may honestly be corrected later, so a leak is proved only if most values differ.
+    """
+    for field, name in _TABLES.items():
+        full, truncated = (getattr(side.portfolio, field, None) for side in (study, rebuilt))
         if not (isinstance(full, Table) and isinstance(truncated, Table)):
             continue
         if is_dated(truncated.index):  # the last row's period may not have ended
-            truncated = truncated[to_days(truncated.index) <= cut].sort_index().iloc[:-1]
-        if differs(*(side.to_numpy(float) for side in full.align(truncated, join="inner"))).any():
-            message = f"{name}= has other values as rebuilt {{where}}, so it was worked out from later data."
-            yield finding_at("setting", name, message, cut)
+            days = to_days(truncated.index)
+            truncated = truncated[(days >= first) & (days <= cut) & (days < days.max())]
+        now, then = (numbers(side, name, finite=False) for side in full.align(truncated, join="inner"))
+        if changed := int(differs(now, then).sum()):
+            count = int(((np.abs(now) > 0) | (np.abs(then) > 0)).sum())
+            is_proved = changed > max(count / 2, 2)
+            cause = "It was" if is_proved else "Unless those were corrected later, it was"
+            message = (
+                f"{changed:,} of the {now.size:,} values of {name}= differ as rebuilt {{where}}. {cause} "
+                "worked out from later data; write it as a feature instead."
+            )
+            yield finding_at("setting", name, message, cut), is_proved
 
 
 def tuning(study: Spec) -> str:

@@ -20,7 +20,7 @@ from quantml.engine.run import conclude_horizons
 from quantml.engine.spec import Spec
 from quantml.engine.timetable import as_seen
 from quantml.errors import InputError, require_choice
-from quantml.execution.progress import progress
+from quantml.execution.progress import paced, progress
 from quantml.models.quantiles import at_quantile
 from quantml.proof.hindsight.shortcuts import SHORTCUTS, LookAheadView, Setup
 from quantml.proof.hindsight.summary import Hindsight, HorizonHindsight
@@ -32,6 +32,7 @@ from quantml.walkforward import loop
 from quantml.walkforward.shuffled import shuffled_forecasts
 
 HONEST = "honest"
+_FEWER_SHORTCUTS = "name only some shortcuts="
 _CANNOT_RUN = "The study cannot run with it. {}"
 
 
@@ -90,12 +91,14 @@ def hindsight(
     with rebuilder(study, data) as builder:
         honest = as_seen(builder.first()[0])
         until = LAST_DAY if builder.data.cut is None else builder.data.cut
-        step = _run(Setup(LookAheadView(until)), honest, None, n_jobs)
+        # Which shortcuts apply is not known yet, but a few nearly always need new fits.
+        with paced(1 + min(len(chosen), 2), "Hindsight", _FEWER_SHORTCUTS):
+            step = _run(Setup(LookAheadView(until)), honest, None, n_jobs)
         days = step.horizons[0].dataset.timetable.days(honest.decide, "decide")
         results, skipped = {HONEST: step.results}, {}
         chosen = [name for name in SHORTCUTS if name in chosen]
         runs = sum(not isinstance(_setup(name, step), str) for name in chosen)
-        with progress(runs, "Hindsight", "name only some shortcuts=") as advance:
+        with progress(runs, "Hindsight", _FEWER_SHORTCUTS) as advance:
             for name in chosen:
                 if isinstance(setup := _setup(name, step), str):
                     skipped[name] = setup
