@@ -85,7 +85,7 @@ CASES = {
     **each("deflated_sharpe", lambda s: (s.a, (s.industries.mean() * 1e3).tolist()), lambda s: s.a.agg(["mean", "std", "skew", "kurt"])),
     **each("sharpe_interval", lambda s: (s.a, s.b), lambda s: floors.resampled(s.a, 2000)),
     **each("spa", lambda s: (s.X / 100, 0.0), lambda s: floors.resampled(s.X, 1000)),
-    **each("overfitting_probability", lambda s: (s.industries,), lambda s: (s.industries.std(), (np.ones((12870, 16)) @ np.ones((16, 10))).argsort())),
+    "metrics.overfitting_probability": (lambda s: m.overfitting_probability(s.industries), lambda s: (s.industries.std(), (np.ones((12870, 16)) @ np.ones((16, 10))).argsort()), "Three moments of both halves of 12,870 splits, with medians and ties. The floor sorts one table"),
     "metrics.return_table": (lambda s: m.return_table(s.industries, benchmark=s.b), lambda s: [(drawdown(s), s.a.describe(), s.a.cov(s.b)) for _ in s.industries]),
     "metrics.constant_mix": (lambda s: m.constant_mix(s.weights, s.R.fillna(0)), lambda s: floors.traded(s, s.weights)),
     "metrics.attribution metrics.exposure_by_group": (lambda s: (m.attribution(s.backtest, "group", groups=s.sectors, linked=True), m.exposure_by_group(s.backtest, s.sectors)), lambda s: (summed(s), s.weights.T.groupby(s.sectors).sum())),

@@ -4,7 +4,6 @@
 """
 
 from collections.abc import Hashable, Iterable, Iterator
-from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -211,7 +210,8 @@ def overfitting_probability(
     if strategies < 2 or n // blocks <= horizon:
         return np.nan
     moments = np.concatenate([_moments(some, blocks, horizon) for some in gains], axis=2)
-    halves = np.eye(blocks, dtype=bool)[list(combinations(range(blocks), blocks // 2))].max(axis=1)
+    subsets = np.flatnonzero(np.bitwise_count(np.arange(2**blocks)) == blocks // 2)  # a bit for each block
+    halves = (subsets[:, None] >> np.arange(blocks) & 1).astype(bool)
     batches = np.array_split(halves, -(-len(halves) // np.clip(_CELLS // strategies, 1, 500)))
     return sum(_overfitted(batch @ moments, ~batch @ moments) for batch in batches) / len(halves)
 

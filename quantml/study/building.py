@@ -26,7 +26,9 @@ def build_all(function: files.Builder, data: Data, settings: Sequence[Mapping[st
         except Exception as error:
             error.add_note(f"With the setting {setting}.")
             raise
-        states += [(setting, part, _Watcher(tables).state(part)) for part in _changeable(studies[-1])]
+        if len(studies) < len(settings):
+            watcher = _Watcher(tables)
+            states += [(setting, part, watcher.state(part)) for part in _changeable(studies[-1])]
     watcher = _Watcher({})
     for setting, part, state in states:
         if watcher.state(part) != state:
