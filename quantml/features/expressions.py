@@ -32,6 +32,7 @@ from quantml.features.nodes import (
     with_sources,
 )
 from quantml.features.operators import Lag, reach_of
+from quantml.features.pipes import Pipe
 from quantml.features.tails import Tails
 from quantml.features.vintages import epochs, latest
 
@@ -40,6 +41,7 @@ __all__ = [
     "Latest",
     "Lens",
     "Node",
+    "Pipe",
     "Source",
     "Tails",
     "entities_among",

@@ -8,8 +8,7 @@ from quantml.data import Data
 from quantml.engine.likeness import Likeness
 from quantml.engine.spec import features_in
 from quantml.errors import InputError
-from quantml.features.expressions import walk
-from quantml.features.pipes import Pipe
+from quantml.features.expressions import Pipe, walk
 from quantml.records.identity import StudyHasher
 from quantml.study import files
 from quantml.study.study import Study
