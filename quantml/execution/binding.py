@@ -20,18 +20,27 @@ from quantml.execution.usercode import is_users
 
 def bound(value: Any) -> Any:
     """A copy of a callable that later assignments, and changes to its settings, do not reach."""
-    return _Binder().bind(value)
+    return _Binder().whole(value)
 
 
 def snapshot(models: Any) -> Any:
     """A copy of estimators that later changes to their settings do not reach. Code and tables are shared."""
-    return _Binder(shared=(FunctionType, np.ndarray, pd.Series, pd.DataFrame)).bind(models)
+    return _Binder(shared=(FunctionType, np.ndarray, pd.Series, pd.DataFrame)).whole(models)
 
 
 class _Binder:
     def __init__(self, shared: tuple[type, ...] = ()) -> None:
         self._copies: dict[int, Any] = {}
         self._shared = shared
+        self._unfilled: list[tuple[Any, Any]] = []
+
+    def whole(self, value: Any) -> Any:
+        """Objects are filled in one after another, as a chain of them may be too long for recursion."""
+        made = self.bind(value)
+        while self._unfilled:
+            old, new = self._unfilled.pop()
+            vars(new).update({name: self.bind(member) for name, member in vars(old).items()})
+        return made
 
     def bind(self, value: Any) -> Any:
         if id(value) in self._copies:
@@ -66,7 +75,7 @@ class _Binder:
             new = self._copies[id(value)] = copy(value)
         except TypeError:  # it stands for something outside the program, such as a connection
             return value
-        vars(new).update({name: self.bind(member) for name, member in vars(value).items()})
+        self._unfilled.append((value, new))
         return new
 
     def _function(self, function: FunctionType) -> FunctionType:

@@ -29,6 +29,7 @@ _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _NUMPY_SCALARS = (np.number, np.bool_, np.str_)
 _TABLES = (pd.Series, pd.DataFrame)
+_MOST_REPEATS = 1000  # of objects that lead to a cycle, in one value
 _to_json = json.JSONEncoder(sort_keys=True).encode
 
 
@@ -142,13 +143,17 @@ class Hasher:
     - A user's class or function is its syntax, and the values of the variables that it reads.
     - Anything else is what pickle would keep of it. What pickle refuses, such as a lock, raises.
 
+    What leads to a cycle is hashed again on each path that reaches it, as its hash depends on the path.
+    Objects that point at one another have countless paths, so past a limit each goes by its first visit.
+
     Run records hold these hashes, so what exists today must keep the hash that it has.
     """
 
     def __init__(self) -> None:
         self._done: dict[int, tuple[str, Any]] = {}  # with the value, so that its id is not used again
         self._open: list[int] = []
-        self._cycles = 0
+        self._first_visits: dict[int, tuple[str, Any]] = {}
+        self._cycles = self._repeats = 0
 
     def __call__(self, value: Any) -> str:
         if isinstance(value, _NUMPY_SCALARS):
@@ -160,6 +165,13 @@ class Hasher:
         if id(value) in self._open:
             self._cycles += 1
             return f"up {len(self._open) - self._open.index(id(value))}"
+        if not self._open:
+            self._first_visits, self._repeats = {}, 0
+        elif id(value) in self._first_visits:
+            self._repeats += 1
+            if self._repeats > _MOST_REPEATS:
+                self._cycles += 1
+                return self._first_visits[id(value)][0]
         cycles = self._cycles
         self._open.append(id(value))
         try:
@@ -168,6 +180,8 @@ class Hasher:
             self._open.pop()
         if cycles == self._cycles:
             self._done[id(value)] = digest, value
+        else:  # numbered, as two objects may look alike from where they were first met
+            self._first_visits.setdefault(id(value), (f"{digest} {len(self._first_visits)}", value))
         return digest
 
     def _each(self, named: Mapping[str, Any]) -> dict[str, str]:

@@ -9,6 +9,7 @@ import sys
 import threading
 from dataclasses import field, make_dataclass, replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from types import FunctionType
 
@@ -231,6 +232,50 @@ def test_what_cannot_be_compared_is_always_a_new_trial(data):
     lock = threading.Lock()
     study = replace(studies.pipes(data), models={"m": data["my/market"].pipe(lambda x: x + lock.locked())})
     assert identify(study).trials != identify(study).trials
+
+
+class Firm:
+    def __init__(self, weight):
+        self.weight, self.peers = weight, []
+
+
+def sector(size):
+    """Firms that all point at one another."""
+    firms = [Firm(weight) for weight in range(size)]
+    for firm in firms:
+        firm.peers += firms
+    return firms
+
+
+def test_objects_that_point_at_one_another_are_hashed_and_told_apart():
+    reweighted, rewired = sector(30), sector(30)
+    reweighted[-1].weight = 0.5
+    rewired[3].peers[-1] = rewired[-2]
+    assert hashed(sector(30)) == hashed(sector(30))
+    assert len({hashed(firms) for firms in (sector(30), reweighted, rewired)}) == 3
+
+
+def test_a_study_whose_code_reads_such_objects_is_one_trial_until_they_change(data):
+    firms, study = sector(30), studies.untraded(data)
+
+    def built():
+        scaled = study.models["last"].pipe(lambda values: values * firms[0].peers[-1].weight)
+        return replace(study, models={"scaled": scaled})
+
+    before = identify(built())
+    assert identify(built()) == before
+    assert built().run().models_tried == built().run().models_tried == 1
+    firms[-1].weight = 2
+    assert identify(built()) != before
+
+
+def test_a_piped_function_may_read_a_long_chain_of_objects(data):
+    firms, market = [Firm(2) for _ in range(2000)], data["my/market"]
+    for firm, supplier in pairwise(firms):
+        firm.peers.append(supplier)
+    scaled = market.pipe(lambda values: values * firms[0].peers[0].weight)
+    firms[1].weight = 3
+    np.testing.assert_array_equal(scaled.as_of(), 2 * market.as_of())
 
 
 def test_tables_go_by_their_values_and_labels():
