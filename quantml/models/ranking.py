@@ -1,10 +1,14 @@
 """Models that order each date's rows, and the rank IC as the score of a search."""
 
+from itertools import pairwise
+
+import bottleneck as bn
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.pipeline import Pipeline
 
+from quantml.clock.periods import Days, Floats
 from quantml.errors import InputError
 from quantml.models.compat import RANKERS, is_a
 from quantml.models.estimators import Matrix, Vector, children, is_estimator
@@ -58,12 +62,19 @@ def rank_ic(estimator: BaseEstimator, X: Matrix, y: Vector, sample_weight: Vecto
     else:
         forecast = estimator.predict(X)
     count = np.bincount(date)
-    ranks = pd.DataFrame({"forecast": np.ravel(forecast), "outcome": np.ravel(y)}).groupby(date).rank()
-    own, real = ranks.to_numpy().T - (count[date] + 1) / 2
+    own, real = _ranks(np.array([np.ravel(forecast), np.ravel(y)], float), date) - (count[date] + 1) / 2
     shared, spread, real_spread = (np.bincount(date, values) for values in (own * real, own**2, real**2))
     weights = np.bincount(date, sample_weight) / count * (real_spread > 0)
     by_date = shared / np.sqrt(np.maximum(spread * real_spread, np.finfo(float).tiny))
     return float(np.average(by_date, weights=weights)) if weights.any() else 0.0
+
+
+def _ranks(values: Floats, date: Days) -> Floats:
+    """Each row's average ranks within a date. One sort of all the dates, as in pandas, is slower."""
+    order, edges = date.argsort(kind="stable"), pairwise([0, *np.bincount(date).cumsum().tolist()])
+    ordered, ranks = values[:, order], np.empty_like(values)
+    ranks[:, order] = np.concatenate([bn.nanrankdata(ordered[:, a:b], axis=1) for a, b in edges], axis=1)
+    return ranks
 
 
 def rank_scoring(search: BaseEstimator) -> dict[str, object]:
