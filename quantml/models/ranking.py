@@ -62,15 +62,16 @@ def rank_ic(estimator: BaseEstimator, X: Matrix, y: Vector, sample_weight: Vecto
     else:
         forecast = estimator.predict(X)
     count = np.bincount(date)
-    own, real = _ranks(np.array([np.ravel(forecast), np.ravel(y)], float), date) - (count[date] + 1) / 2
+    own, real = ranks_by_date(date, forecast, y) - (count[date] + 1) / 2
     shared, spread, real_spread = (np.bincount(date, values) for values in (own * real, own**2, real**2))
     weights = np.bincount(date, sample_weight) / count * (real_spread > 0)
     by_date = shared / np.sqrt(np.maximum(spread * real_spread, np.finfo(float).tiny))
     return float(np.average(by_date, weights=weights)) if weights.any() else 0.0
 
 
-def _ranks(values: Floats, date: Days) -> Floats:
-    """Each row's average ranks within a date. One sort of all the dates, as in pandas, is slower."""
+def ranks_by_date(date: Days, *columns: Vector) -> Floats:
+    """Each column's average ranks within the numbered dates. One sort of all, as in pandas, is slower."""
+    values = np.array([np.ravel(column) for column in columns], float)
     order, edges = date.argsort(kind="stable"), pairwise([0, *np.bincount(date).cumsum().tolist()])
     ordered, ranks = values[:, order], np.empty_like(values)
     ranks[:, order] = np.concatenate([bn.nanrankdata(ordered[:, a:b], axis=1) for a, b in edges], axis=1)

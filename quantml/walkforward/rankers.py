@@ -3,13 +3,13 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from sklearn.base import BaseEstimator
 
 from quantml.clock.periods import Days
 from quantml.errors import InputError
 from quantml.models.compat import is_a, take_rows
 from quantml.models.estimators import Matrix, Vector
+from quantml.models.ranking import ranks_by_date
 
 GRADES = 5
 _HIGHEST_GRADE = 30  # the libraries' gains double with each grade, and end here
@@ -50,5 +50,5 @@ def grades(labels: np.ndarray, group: np.ndarray, count: int) -> np.ndarray:
     """Labels that are grades already, as they are; else each one's quantile in its group, from 0."""
     if np.isin(labels, np.arange(2 if count == 2 else _HIGHEST_GRADE + 1)).all():
         return labels
-    ranks = pd.Series(labels).groupby(group).rank().to_numpy()
+    [ranks] = ranks_by_date(group, labels)
     return np.floor((ranks - 0.5) * count / np.bincount(group)[group])
