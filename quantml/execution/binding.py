@@ -14,13 +14,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from quantml.execution.shared import require_unchanged, watch
 from quantml.execution.syntax import nested_code
-from quantml.execution.usercode import is_users
+from quantml.execution.usercode import holds_settings, is_users, slots_of
 
 
 def bound(value: Any) -> Any:
-    """A copy of a callable that later assignments, and changes to its settings, do not reach."""
-    return _Binder().whole(value)
+    """A copy of a callable that later assignments, and changes to its settings, do not reach.
+
+    What cannot be copied is watched, so call `require_unchanged` before using it.
+    """
+    require_unchanged(value)
+    if (made := _Binder().whole(value)) is not value:
+        watch(made)
+    return made
 
 
 def snapshot(models: Any) -> Any:
@@ -39,7 +46,10 @@ class _Binder:
         made = self.bind(value)
         while self._unfilled:
             old, new = self._unfilled.pop()
-            vars(new).update({name: self.bind(member) for name, member in vars(old).items()})
+            if hasattr(old, "__dict__"):
+                vars(new).update({name: self.bind(member) for name, member in vars(old).items()})
+            for name, member in slots_of(old).items():
+                object.__setattr__(new, name, self.bind(member))
         return made
 
     def bind(self, value: Any) -> Any:
@@ -57,7 +67,7 @@ class _Binder:
             return self._copies.setdefault(id(value), value.copy())
         if type(value) in (tuple, list, set, dict):
             return self._container(value)
-        return self._instance(value) if _holds_settings(value) else value
+        return self._instance(value) if holds_settings(value) else value
 
     def _container(self, value: Any) -> Any:
         """An empty one holds no setting, and is there for the function to fill, as a cache or a log is."""
@@ -94,15 +104,9 @@ class _Binder:
             self.bind, (function.__defaults__, function.__kwdefaults__)
         )
         new.__qualname__, new.__module__ = function.__qualname__, function.__module__
+        new.__doc__ = function.__doc__
         vars(new).update(vars(function))
         return new
-
-
-def _holds_settings(value: Any) -> bool:
-    """Whether this is an object of the user's, an estimator, or a namespace of options."""
-    kind = type(value)
-    is_known = is_users(kind.__module__) or hasattr(kind, "get_params") or kind.__name__.endswith("Namespace")
-    return is_known and not isinstance(value, type) and hasattr(value, "__dict__")
 
 
 def _is_filled(cell: CellType) -> bool:

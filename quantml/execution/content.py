@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from quantml.execution.syntax import nested_code
-from quantml.execution.usercode import StateHasher, imports_in, is_own, is_users, names_in
+from quantml.execution.usercode import StateHasher, imports_in, is_own, is_users, names_in, operands
 
 _LIBRARIES = re.compile(
     "numpy|pandas|scipy|sklearn|statsmodels|arch|xgboost|lightgbm|catboost|bottleneck|quantml|builtins|abc|"
@@ -27,8 +27,10 @@ _WAYS_OUT = re.compile(
     r"_?random|default_rng|rvs|qmc|simulate|now|utcnow|today|"  # chance and the clock
     r"open|input|print|io|os|sys|Data|datasets|(read|load|fetch|save)(_\w+|txt|z)?|genfromtxt|from(file|regex)|"
     r"tofile|to_(csv|excel|json|parquet|pickle|sql)|\w*memmap|ExcelFile|HDFStore|Booster|DMatrix|Dataset|Pool|"
-    r"eval|exec|query|getattr|get_option|globals|vars|id|__(import|globals|dict|builtins)__"  # hidden names
+    r"eval|exec|query|getattr|get_option|options|globals|vars|id|fields|"  # hidden names
+    r"__(import|globals|dict|builtins)__"
 )
+_HIDDEN = re.compile(r"__(?!init__|call__|class__)\w+__")  # attributes that no hash holds
 _BLOCK = 1 << 20  # cells that are copied at a time
 
 
@@ -42,6 +44,10 @@ class ContentHasher(StateHasher):
     def __init__(self) -> None:
         super().__init__()
         self.has_user_code = False
+
+    def __call__(self, value: Any) -> str:
+        digest = super().__call__(value)
+        return f"{value.dtype} {digest}" if isinstance(value, np.number) else digest
 
     def _describe(self, value: Any) -> Any:
         if isinstance(value, ModuleType):
@@ -85,6 +91,8 @@ class ContentHasher(StateHasher):
         self.has_user_code = True
         constants = {str(constant) for inner in nested_code(code) for constant in inner.co_consts}
         _require_closed([*names_in(code), *constants & {"now", "today"}])
+        if hidden := [name for name in operands(code, "LOAD_ATTR") if _HIDDEN.fullmatch(name)]:
+            raise UnsureError(hidden[0])
         for name in imports_in(code):
             if is_users(name):
                 raise UnsureError(name)
@@ -101,7 +109,8 @@ class ContentHasher(StateHasher):
         names = list(table.names) if isinstance(table, pd.Index) else getattr(table, "name", None)
         if isinstance(table, pd.Index) and table.inferred_type == "string":
             return self(names), table.tolist()
-        return str(table.dtype), self(names), super()._table(table)
+        step = getattr(table, "freqstr", None) if isinstance(table, pd.Index) else None
+        return str(table.dtype), step, self(names), super()._table(table)
 
 
 def array_digest(arrays: Iterable[np.ndarray]) -> str:

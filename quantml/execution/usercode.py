@@ -84,7 +84,7 @@ def shipped_by_value() -> Iterator[None]:
 def variables(function: FunctionType) -> dict[str, Any]:
     """By name, the values that a function reads: its defaults, its closure and the globals that it loads."""
     code = function.__code__
-    loaded = _operands(code, "LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
+    loaded = operands(code, "LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
     found = {name: function.__globals__[name] for name in loaded if name in function.__globals__}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # not bound yet
@@ -123,10 +123,11 @@ def names_in(code: CodeType) -> list[str]:
 
 def imports_in(code: CodeType) -> list[str]:
     """The modules that code imports, at any depth."""
-    return _operands(code, "IMPORT_NAME")
+    return operands(code, "IMPORT_NAME")
 
 
-def _operands(code: CodeType, *operations: str) -> list[str]:
+def operands(code: CodeType, *operations: str) -> list[str]:
+    """The argument of each of these operations in the code, at any depth."""
     steps = (step for inner in nested_code(code) for step in dis.get_instructions(inner))
     return [step.argval for step in steps if step.opname in operations]
 
@@ -196,9 +197,11 @@ class Hasher:
         if isinstance(value, FunctionType):
             return self._function(value)
         if is_dataclass(value):
-            return self(type(value)), {
-                field.name: self(getattr(value, field.name, None)) for field in fields(value)
-            }
+            own = {field.name: getattr(value, field.name, None) for field in fields(value)}
+            declared = value.__dataclass_fields__
+            if any("InitVar" in str(one.type) for name, one in declared.items() if name not in own):
+                own |= getattr(value, "__dict__", {})  # where an argument that is no field ends up
+            return self(type(value)), self._each(own)
         if isinstance(value, np.ndarray | pd.Index | pd.Series | pd.DataFrame):
             return self._table(value)
         return self._builtin(value) or self._pickled(value)
@@ -210,6 +213,8 @@ class Hasher:
         if is_dataclass(kind):
             factories = ((field.name, field.default_factory) for field in fields(kind))
             members["<fields>"] = [(name, None if make is MISSING else make) for name, make in factories]
+            defaults = {field.name: field.default for field in fields(kind) if field.default is not MISSING}
+            members |= defaults if "__slots__" in vars(kind) else {}  # whose slots hide them
         if issubclass(kind, tuple) and "_fields" in members:  # Python wrote the rest of a named tuple
             generated = {"__new__", "_make", "_replace", "_asdict", *members["_fields"]}
             members = {name: member for name, member in members.items() if name not in generated}
@@ -284,33 +289,39 @@ class Hasher:
 class StateHasher(Hasher):
     """For finding finished work again. It also tells apart what the hashes in run records do not.
 
-    That is the attributes of the user's objects that are no field or that pickle drops, the defaults of a
-    dataclass with slots, the `attrs` of pandas objects, and what has been added to pandas.
+    That is the attributes of the user's objects that are no field or that pickle drops, the user's
+    metaclasses, the `attrs` of pandas objects, and what has been added to a library.
     """
 
     def _describe(self, value: Any) -> Any:
         described = super()._describe(value)
         if isinstance(value, FunctionType):
-            more = _added_to_pandas(value)
+            more = _added_to_libraries(value)
         elif isinstance(value, type):
-            declared = getattr(value, "__dataclass_fields__", {}) if is_own(value) else {}
-            more = {name: field.default for name, field in declared.items() if field.default is not MISSING}
+            more = {"metaclass": type(value)} if is_own(type(value)) else {}
         else:
-            more = getattr(value, "__dict__", {}) if is_own(type(value)) else {}
+            more = getattr(value, "__dict__", {}) | slots_of(value) if is_own(type(value)) else {}
             more = more | {"attrs": value.attrs} if isinstance(value, _TABLES) and value.attrs else more
         return (described, self._each(more)) if more else described
 
 
-def _added_to_pandas(function: FunctionType) -> dict[str, Any]:
-    """What a function of the user's may call on a pandas object, and pandas did not put there."""
+def _added_to_libraries(function: FunctionType) -> dict[str, Any]:
+    """What a function of the user's may find on pandas objects, or on the modules and classes that it reads.
+
+    That is constants, and functions that the library did not put there.
+    """
     if not is_users(function.__globals__.get("__name__")):
         return {}
     names, found = set(names_in(function.__code__)), {}
-    for owner in (*_TABLES, pd.Index):
+    read = (one for one in variables(function).values() if isinstance(one, ModuleType | type))
+    for owner in (*_TABLES, pd.Index, *read):
         for name in names & vars(owner).keys():
-            member = getattr(owner, name, None)
+            is_pandas = owner in (*_TABLES, pd.Index)
+            member = getattr(owner, name, None) if is_pandas else vars(owner)[name]
             member = member.fget if isinstance(member, property) else member
-            if callable(member) and not str(getattr(member, "__module__", "pandas")).startswith("pandas"):
+            home = str(getattr(member, "__module__", "pandas"))
+            is_added = not home.startswith("pandas") if is_pandas else is_users(home)
+            if type(member) in _SCALARS or (callable(member) and is_added):
                 found[f"{owner.__name__}.{name}"] = member
     return found
 
@@ -322,6 +333,20 @@ def _sha(content: Any) -> str:
 def is_own(definition: Any) -> bool:
     """Whether this class or function is the user's."""
     return is_users(definition.__module__)
+
+
+def holds_settings(value: Any) -> bool:
+    """Whether this is an object of the user's, an estimator, or a namespace of options."""
+    kind = type(value)
+    is_known = is_own(kind) or hasattr(kind, "get_params") or kind.__name__.endswith("Namespace")
+    return is_known and not isinstance(value, type) and (hasattr(value, "__dict__") or bool(slots_of(value)))
+
+
+def slots_of(value: Any) -> dict[str, Any]:
+    """By name, what an object holds in the slots of the user's classes."""
+    members = (item for base in filter(is_own, type(value).__mro__) for item in vars(base).items())
+    names = (name for name, member in members if inspect.ismemberdescriptor(member))
+    return {name: getattr(value, name) for name in names if hasattr(value, name)}
 
 
 def _is_written(name: str, member: Any) -> bool:

@@ -14,6 +14,7 @@ from quantml.study import files
 from quantml.study.study import Study
 
 _SAMPLED_ROWS = 64
+_DEEPEST = 60  # values within values, well inside Python's limit on recursion
 
 
 def build_all(function: files.Builder, data: Data, settings: Sequence[Mapping[str, object]]) -> list[Study]:
@@ -27,10 +28,10 @@ def build_all(function: files.Builder, data: Data, settings: Sequence[Mapping[st
             raise
         if len(studies) < len(settings):
             watcher = _Watcher(tables)
-            states += [(setting, part, watcher.state(part)) for part in _changeable(studies[-1])]
+            states += [(setting, part, watcher(part)) for part in _changeable(studies[-1])]
     watcher = _Watcher({})
     for setting, part, state in states:
-        if watcher.state(part) != state:
+        if watcher(part) != state:
             name = getattr(part, "__name__", type(part).__name__)
             raise InputError(
                 f"The {name} of the setting {setting} was changed when study(data) built a later one, so the "
@@ -61,10 +62,12 @@ class _Watcher(StudyHasher):
         super().__init__()
         self._tables = tables  # with each table, so that its id is not used again
 
-    def state(self, part: object) -> str | None:
-        with suppress(Exception):  # such as a lock, which cannot be compared
-            return self(part)
-        return None
+    def _describe(self, value: Any) -> Any:
+        """What cannot be compared, such as a lock or the far end of a chain, leaves the rest watched."""
+        with suppress(Exception):
+            if len(self._open) <= _DEEPEST:
+                return super()._describe(value)
+        return type(value).__name__
 
     def _table(self, table: Any) -> Any:
         if not table.ndim or len(table) <= _SAMPLED_ROWS:

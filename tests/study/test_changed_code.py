@@ -1,0 +1,151 @@
+"""A change to what the user's code reads is picked up or refused, and never gives a stale result."""
+
+import threading
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import quantml as qm
+from quantml.errors import InputError
+from quantml.records.identity import StudyHasher
+from tests.study.test_reuse import Mean, assert_changes, data, forecasts, study  # noqa: F401
+
+# ruff: noqa: F811
+
+
+def cell(source):
+    """The variables of a notebook after this cell."""
+    names = {"__name__": "__main__"}
+    exec(f"import dataclasses, functools, types, numpy as np, pandas as pd\n{source}", names)
+    return names
+
+
+EDITS = {
+    "metaclass": ("class M(type): p = 2\nclass C(metaclass=M): pass", "C.p", "M.p = 3"),
+    "dunder": ("class C: __p__ = 2", "C.__p__", "C.__p__ = 3"),
+    "docstring": ("def g(): '2'", "int(g.__doc__)", "g.__doc__ = '3'"),
+    "library constant": ("lib = types.ModuleType('numpy.x'); lib.p = 2", "lib.p", "lib.p = 3"),
+    "library function": (
+        "lib = types.ModuleType('numpy.x'); lib.p = lambda: 2",
+        "lib.p()",
+        "lib.p = lambda: 3",
+    ),
+    "number type": ("p = np.int16(2)", "p.itemsize", "p = np.int32(2)"),
+    "frequency": (
+        "days = pd.date_range('2020', periods=1, freq='2D')",
+        "days.freq.n",
+        "days = pd.date_range('2020', periods=1, freq='3D')",
+    ),
+    "slot that pickle drops": (
+        "class C:\n __slots__ = ('p',)\n def __getstate__(self): pass\nc = C(); c.p = 2",
+        "c.p",
+        "c.p = 3",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", EDITS)
+def test_a_study_built_after_an_edit_is_computed_anew(data, name):
+    source, power, edit = EDITS[name]
+    names = cell(f"{source}\ndef f(past): return past ** {power}")
+
+    def built():
+        return study(data, feature=lambda x: x.pipe(names["f"], causal=True))
+
+    before = forecasts(built())
+    exec(edit, names)
+    assert_changes(before, built)
+
+
+SHARED = {
+    "Config.p": "class Config: p = 2\ndef f(x): return x ** Config.p",
+    "config.p": "config = types.ModuleType('config'); config.p = 2\ndef f(x): return x ** config.p",
+    "Config.of['p']": "class Config: of = {'p': 2}\ndef f(x): return x ** Config.of['p']",
+    "P": "P = 2\nclass F:\n def __call__(self, x): return x ** P\nf = F()",
+}
+
+
+@pytest.mark.parametrize("setting", SHARED)
+def test_a_loop_over_a_setting_that_cannot_be_bound_is_refused(data, setting):
+    names, x = cell(SHARED[setting]), data["x"]
+    square = x.pipe(names["f"], causal=True)
+    exec(f"{setting} = 2", names)  # the same value again
+    np.testing.assert_allclose(square.as_of(), x.as_of() ** 2)
+    exec(f"{setting} = 3", names)
+    np.testing.assert_allclose(x.pipe(names["f"], causal=True).as_of(), x.as_of() ** 3)
+    with pytest.raises(InputError) as refusal:
+        square.as_of()
+    assert str(refusal.value).startswith(f"{setting} has changed")
+
+
+@pytest.mark.parametrize("use", ["sizing", "policy", "vintage"])
+def test_sizing_and_vintage_functions_are_refused_likewise(data, use):
+    class Config:
+        share = 0.5
+
+    rules = {
+        "sizing": lambda scores: (scores > 0) * Config.share,
+        "policy": qm.sizing.Policy(lambda scores, book: Config.share),
+    }
+    data.add("returns", data["y"].as_of(), kind="returns")
+    one = study(data, lambda vintage: Config.share) if use == "vintage" else study(data)
+    if use in rules:
+        returns = data["returns"]
+        traded = {"portfolio": qm.Portfolio(returns, rules[use]), "fill": "same_close"}
+        one = replace(one, target=qm.forward_return(returns), **traded)
+    one.run(n_jobs=1)
+    Config.share = 1.0
+    with pytest.raises(InputError, match=r"Config\.share has changed"):
+        one.run(n_jobs=1)
+
+
+def test_an_object_with_slots_is_bound_and_counters_and_caches_may_change(data):
+    names, x, features = cell(KEEPS_COUNT), data["x"], {}
+    for power in (2, 3):
+        names["options"].p = power
+        features[power] = x.pipe(names["f"], causal=True)
+    for power, feature in features.items():
+        np.testing.assert_allclose(feature.as_of(), x.as_of() ** power)
+    assert names["Log"].calls == 2 and set(names["Log"].seen) == {2, 3}
+
+
+KEEPS_COUNT = """
+class Options: __slots__ = ("p",)
+from sklearn.dummy import DummyRegressor
+class Log: calls, seen, model = 0, {}, DummyRegressor().fit([[0]], [0])
+options = Options()
+def f(x):
+    Log.calls += 1
+    Log.seen[options.p] = Log.model.fit([[0]], [options.p]).constant_
+    return x ** options.p
+"""
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "@dataclasses.dataclass(slots=True)\nclass C: p: int = {}\nf = lambda x: x ** C().p",
+        "@dataclasses.dataclass\nclass C:\n p: dataclasses.InitVar[int]\n"
+        " def __post_init__(self, p): self.power = p\nf = C({})",
+    ],
+)
+def test_a_dataclass_with_another_setting_is_another_trial(source):
+    first, again, other = (StudyHasher()(cell(source.format(power))["f"]) for power in (2, 2, 3))
+    assert first == again != other
+
+
+def test_a_sweep_watches_an_estimator_that_also_holds_a_lock(data):
+    lock, scales = threading.Lock(), [1.0]
+
+    class Locked(Mean):
+        def predict(self, X):
+            with lock:
+                return super().predict(X) * scales[0]
+
+    def through_shared_state(data, scale):
+        scales[0] = scale
+        return study(data, Locked())
+
+    with pytest.raises(InputError, match="Locked of the setting"):
+        qm.sweep(through_shared_state, data, {"scale": [1.0, 2.0]}, n_jobs=1)
