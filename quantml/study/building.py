@@ -27,11 +27,10 @@ def build_all(function: files.Builder, data: Data, settings: Sequence[Mapping[st
             error.add_note(f"With the setting {setting}.")
             raise
         if len(studies) < len(settings):
-            watcher = _Watcher(tables)
-            states += [(setting, part, watcher(part)) for part in _changeable(studies[-1])]
-    watcher = _Watcher({})
+            states += [(setting, part, _Watcher(tables)(part)) for part in _changeable(studies[-1])]
+    tables = {}
     for setting, part, state in states:
-        if watcher(part) != state:
+        if _Watcher(tables)(part) != state:
             name = getattr(part, "__name__", type(part).__name__)
             raise InputError(
                 f"The {name} of the setting {setting} was changed when study(data) built a later one, so the "
@@ -56,7 +55,10 @@ def _changeable(study: Study) -> list[object]:
 
 
 class _Watcher(StudyHasher):
-    """Hashes a long table whole only if it is not in `tables` yet, and otherwise a sample of its rows."""
+    """Hashes a long table whole only if it is not in `tables` yet, and otherwise a sample of its rows.
+
+    Each part needs a new one, since what it remembers of one would move the limit on another's depth.
+    """
 
     def __init__(self, tables: dict[int, tuple[str, object]]) -> None:
         super().__init__()

@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -133,6 +134,24 @@ def f(x):
 def test_a_dataclass_with_another_setting_is_another_trial(source):
     first, again, other = (StudyHasher()(cell(source.format(power))["f"]) for power in (2, 2, 3))
     assert first == again != other
+
+
+@pytest.mark.parametrize("size", [40, 500])
+def test_a_sweep_over_deeply_linked_objects_that_nothing_changes_runs(data, size):
+    rng, firms = np.random.default_rng(0), [SimpleNamespace(weight=1.0) for _ in range(size)]
+    for firm in firms:
+        firm.peers = [firms[other] for other in rng.choice(size, 10)]
+
+    class Linked(Mean):
+        def predict(self, X):
+            return super().predict(X) * firms[0].weight
+
+    def linked(data, n):
+        return study(
+            data, Linked(), lambda x: x.lag(n).pipe(lambda past: past * firms[1].weight, causal=True)
+        )
+
+    assert len(qm.sweep(linked, data, {"n": [1, 2, 3]}, n_jobs=1).table) == 3
 
 
 def test_a_sweep_watches_an_estimator_that_also_holds_a_lock(data):
