@@ -19,7 +19,7 @@ from quantml.engine.vintage_training import forecast_periods
 from quantml.errors import InputError
 from quantml.execution.parallel import parallel_map
 from quantml.execution.progress import progress
-from quantml.execution.shared import require_unchanged
+from quantml.execution.shared import running
 from quantml.features.block import is_optional
 from quantml.features.expressions import Node, Source, with_sources
 from quantml.features.feature import Feature
@@ -149,10 +149,10 @@ def fit_on(study: Spec, name: str, fit_day: int) -> VintageFit:
 
 def vintage_forecasts(study: Spec, dataset: Dataset, name: str, n_jobs: int | None = None) -> Floats:
     """A vintage model's forecast on each of the dataset's forecast rows; NaN on those that are not wanted."""
-    require_unchanged(getattr(study.models[name], "function", None))  # a worker's copy is not watched
     days = dataset.grid.day[dataset.start :]
     inputs = study.models[name], study.target, VintageReader.of(study), days, dataset.fit_days, dataset.wanted
-    return reuse.made(inputs, 8 * len(days), partial(_walk_forward, study, dataset, name, n_jobs))
+    with running(getattr(study.models[name], "function", None)):  # here, as a worker's copy is not watched
+        return reuse.made(inputs, 8 * len(days), partial(_walk_forward, study, dataset, name, n_jobs))
 
 
 def _walk_forward(study: Spec, dataset: Dataset, name: str, n_jobs: int | None) -> Floats:

@@ -5,6 +5,7 @@ loop's last value, which pandas' own `.pipe` never does.
 """
 
 import dis
+import inspect
 from contextlib import suppress
 from copy import copy
 from functools import partial
@@ -14,19 +15,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from quantml.execution.shared import require_unchanged, watch
+from quantml.execution.shared import watch
 from quantml.execution.syntax import nested_code
-from quantml.execution.usercode import holds_settings, is_users, slots_of
+from quantml.execution.usercode import globals_in, holds_settings, is_users, slots_of
 
 
 def bound(value: Any) -> Any:
     """A copy of a callable that later assignments, and changes to its settings, do not reach.
 
-    What cannot be copied is watched, so call `require_unchanged` before using it.
+    What cannot be copied is watched, so use it inside `shared.running`.
     """
-    require_unchanged(value)
-    if (made := _Binder().whole(value)) is not value:
-        watch(made)
+    binder = _Binder()
+    if (made := binder.whole(value)) is not value:
+        watch(made, value, binder.copies)
     return made
 
 
@@ -40,6 +41,11 @@ class _Binder:
         self._copies: dict[int, Any] = {}
         self._shared = shared
         self._unfilled: list[tuple[Any, Any]] = []
+
+    @property
+    def copies(self) -> set[int]:
+        """The ids of the copies made."""
+        return set(map(id, self._copies.values()))
 
     def whole(self, value: Any) -> Any:
         """Objects are filled in one after another, as a chain of them may be too long for recursion."""
@@ -58,9 +64,12 @@ class _Binder:
         if isinstance(value, self._shared):
             return value
         if isinstance(value, FunctionType):
-            return self._function(value) if is_users(value.__globals__.get("__name__")) else value
+            is_own = _is_users(value) or _is_users(inspect.unwrap(value))  # perhaps in a library's decorator
+            return self._function(value) if is_own else value
         if isinstance(value, partial):
-            return partial(self.bind(value.func), *self.bind(value.args), **self.bind(value.keywords))
+            new = partial(self.bind(value.func), *self.bind(value.args), **self.bind(value.keywords))
+            vars(new).update({name: one for name, one in vars(value).items() if not name.startswith("__")})
+            return new
         if isinstance(value, MethodType):
             return MethodType(self.bind(value.__func__), self.bind(value.__self__))
         if isinstance(value, np.ndarray | pd.Series | pd.DataFrame):
@@ -82,9 +91,12 @@ class _Binder:
 
     def _instance(self, value: Any) -> Any:
         try:
-            new = self._copies[id(value)] = copy(value)
+            new = copy(value)
         except TypeError:  # it stands for something outside the program, such as a connection
             return value
+        if new is value:  # there is only one of it, as of an enumeration's member
+            return value
+        self._copies[id(value)] = new
         self._unfilled.append((value, new))
         return new
 
@@ -98,15 +110,19 @@ class _Binder:
         self._copies[id(function)] = new
         for name, cell in cells.items():
             cell.cell_contents = self.bind(old[name].cell_contents)
-        for name in {step.argval for step in steps if step.opname == "LOAD_GLOBAL"} & outer.keys():
+        for name in outer.keys() & globals_in(code) if _is_users(function) else ():
             outer[name] = self.bind(outer[name])
         new.__defaults__, new.__kwdefaults__ = map(
             self.bind, (function.__defaults__, function.__kwdefaults__)
         )
         new.__qualname__, new.__module__ = function.__qualname__, function.__module__
         new.__doc__ = function.__doc__
-        vars(new).update(vars(function))
+        vars(new).update({name: self.bind(member) for name, member in vars(function).items()})
         return new
+
+
+def _is_users(function: object) -> bool:
+    return isinstance(function, FunctionType) and is_users(function.__globals__.get("__name__"))
 
 
 def _is_filled(cell: CellType) -> bool:

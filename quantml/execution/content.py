@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from quantml.execution.shared import has_changed
 from quantml.execution.syntax import nested_code
 from quantml.execution.usercode import StateHasher, imports_in, is_own, is_users, names_in, operands
 
@@ -50,6 +51,8 @@ class ContentHasher(StateHasher):
         return f"{value.dtype} {digest}" if isinstance(value, np.number) else digest
 
     def _describe(self, value: Any) -> Any:
+        if has_changed(value):  # it would pass for a function that was bound after the change
+            raise UnsureError("a shared setting")
         if isinstance(value, ModuleType):
             return self._module(value)
         if isinstance(value, np.ndarray | pd.Index | pd.Series | pd.DataFrame):

@@ -1,135 +1,165 @@
 """Settings that a bound function still shares with the rest of the program, and so must not change.
 
-Binding copies a function's variables, but not the user's classes and modules, nor the globals that their code
-reads. A loop over `Config.window` would give every function the last value, so that is refused.
+Binding cannot copy the user's classes and modules, nor the globals that their code reads. A loop over
+`Config.window` would give every function the last value, so that is refused.
+
+1. On binding, note what each shared object that the function can reach holds.
+2. What changes while such a function runs, as a counter or a cache does, is its own, and no setting.
+3. If anything else differs from the note, the function's result is refused.
 """
 
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import partial
-from operator import getitem
-from types import FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from collections.abc import Collection, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from copy import copy
+from functools import cached_property
+from operator import is_
+from types import CellType
+from typing import Any
+
+import numpy as np
 
 from quantml.errors import InputError
-from quantml.execution.usercode import (
-    fingerprint,
-    holds_settings,
-    is_own,
-    is_users,
-    module_members,
-    names_in,
-    operands,
-    variables,
-)
+from quantml.execution.reach import TABLES, Reached, attributes_of, reached
+from quantml.execution.usercode import fingerprint
 
-_EDITS = {"update", "setdefault", "pop", "popitem", "clear"}  # of a dict, beside assigning to an item
-_MOST_ITEMS = 100  # of a container of settings. A longer one is data
+_ABSENT, _KEYS, _WHOLE = object(), object(), object()  # no value; which keys a dict has; all that it holds
 
 
-class _Setting(NamedTuple):
-    """`attribute` is its own name; None for what a dict holds."""
+class _Holder:
+    """A shared object, with what all that watch it know: its `scratch` keys, and a table's last copy."""
 
-    label: str
-    attribute: str | None
-    read: Callable[[], Any]
-    value: Any
-
-
-_watched: dict[int, list[_Setting]] = {}  # by the id of a bound callable, while it lives
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self.scratch: set[Hashable] = set()
+        self.copy: Any = None
 
 
-def watch(function: object) -> None:
-    """Remember the shared settings that a bound callable reads, and that its own code does not write."""
-    if settings := _Search().settings(function):
-        with suppress(TypeError):  # an object with slots has no weak references
+class _Watch:
+    """What one object held when a function was bound."""
+
+    def __init__(self, place: Reached) -> None:
+        self._place = place
+        self._holder = _holders.setdefault((id(place.value), place.is_attributes), _Holder(place.value))
+        self.then = self.read()
+
+    def read(self) -> dict[Any, Any]:
+        """By key, what it holds now. Attributes that the code does not name are left out."""
+        holder, (_, value, is_attributes, names) = self._holder, self._place
+        if _WHOLE in holder.scratch:
+            return {}
+        if is_attributes:
+            held = attributes_of(value)
+            return {name: held[name] for name in (held if names is None else names) if name in held}
+        if isinstance(value, dict):
+            return {key: value[key] for key in self.then if key in value} if self._grows else dict(value)
+        if isinstance(value, TABLES):
+            if holder.copy is None or not _is_same_table(holder.copy, value):
+                holder.copy = copy(value) if isinstance(value, np.ndarray) else value.copy()
+            return {_WHOLE: holder.copy}
+        if isinstance(value, CellType):
+            return {_WHOLE: value.cell_contents if value != CellType() else _ABSENT}
+        return {_WHOLE: tuple(value)}
+
+    @property
+    def _grows(self) -> bool:
+        return _KEYS in self._holder.scratch and hasattr(self, "then")
+
+    def excuse(self, before: dict[Any, Any], after: dict[Any, Any]) -> None:
+        """Take what differs between two readings as the function's own."""
+        for key in _replaced(before, after):
+            self._holder.scratch |= {key, self._kind(key, before, after)}
+
+    def change(self, now: dict[Any, Any]) -> str | None:
+        """The name of a setting that is not as it was."""
+        for key in _replaced(self.then, now):
+            if {key, self._kind(key, self.then, now)} & self._holder.scratch:
+                continue
+            label, value, is_attributes, _ = self._place
+            if is_attributes and isinstance(getattr(type(value), key, None), cached_property):
+                continue
+            if not _is_equal(self.then.get(key, _ABSENT), now.get(key, _ABSENT)):
+                return label if key is _WHOLE else label + (key if is_attributes else f"[{key!r}]")
+        return None
+
+    def _kind(self, key: Hashable, old: dict[Any, Any], new: dict[Any, Any]) -> Hashable:
+        """All the keys that come to a dict, or leave it, are one change."""
+        is_dict = not self._place.is_attributes and key is not _WHOLE
+        return _KEYS if is_dict and (key in old) != (key in new) else key
+
+
+_holders = weakref.WeakValueDictionary[tuple[int, bool], _Holder]()
+_watched: dict[int, list[_Watch]] = {}  # by the id of a bound callable, while it lives
+_kept: list[object] = []  # objects with slots, whose end cannot be seen
+
+
+def watch(function: object, original: object, copies: Collection[int]) -> None:
+    """Note what a bound callable reaches, but for its own `copies`, given by their ids."""
+    if watches := _watched.get(id(original)) or list(map(_Watch, reached(function, copies))):
+        _watched[id(function)] = watches
+        try:
             weakref.finalize(function, _watched.pop, id(function), None)
-            _watched[id(function)] = settings
+        except TypeError:
+            _kept.append(function)
+
+
+def has_changed(function: object) -> bool:
+    """Whether anything that a bound callable shares, and is not known to change itself, has changed."""
+    return any(one.change(one.read()) for one in _watched.get(id(function), ()))
 
 
 def require_unchanged(function: object) -> None:
     """Refuse a callable whose shared settings have changed since it was bound."""
-    for label, _, read, value in _watched.get(id(function), ()):
-        with suppress(Exception):  # it is gone, or cannot be compared
-            if (now := read()) is value or fingerprint(now) == fingerprint(value):
-                continue
+    for one in _watched.get(id(function), ()):
+        _refuse(function, one.change(one.read()))
+
+
+@contextmanager
+def running(function: object) -> Iterator[None]:
+    """Run a bound callable in this block. Afterwards, refuse it if it read a setting that had changed."""
+    readings = [(one, one.read()) for one in _watched.get(id(function), ())]
+    try:
+        yield
+    finally:
+        for one, before in readings:
+            one.excuse(before, one.read())
+    for one, before in readings:
+        _refuse(function, one.change(before))
+
+
+def _refuse(function: object, setting: str | None) -> None:
+    if setting is not None:
         name = getattr(function, "__name__", type(function).__name__)
         raise InputError(
-            f"{label} has changed since the function {name}, which reads it, was handed over. Functions made "
-            "in a loop would all use its last value. Hand the value over as an argument, as in "
+            f"{setting} has changed since the function {name}, which reads it, was handed over. Functions "
+            "made in a loop would all use its last value. Hand the value over as an argument, as in "
             "functools.partial(function, window=Config.window), or build the feature or study again."
         )
 
 
-class _Search:
-    def __init__(self) -> None:
-        self._found: list[_Setting] = []
-        self._read: set[str] = set()
-        self._written: set[str | None] = set()
+def _replaced(old: dict[Any, Any], new: dict[Any, Any]) -> list[Any]:
+    """The keys that do not hold the very same objects."""
+    if _is_identical(old, new) and _is_identical(old.values(), new.values()):
+        return []
+    pairs = ((key, old.get(key, _ABSENT), new.get(key, _ABSENT)) for key in old | new)
+    return [
+        key
+        for key, one, other in pairs
+        if one is not other and not (type(one) is type(other) is tuple and _is_identical(one, other))
+    ]
 
-    def settings(self, function: object) -> list[_Setting]:
-        pending, seen = [("", function, False)], {}
-        while pending:
-            label, value, is_shared = pending.pop()
-            if (id(value), is_shared) not in seen:
-                seen[id(value), is_shared] = value
-                pending += self._parts(label, value, is_shared)
-        used = {None, *self._read} - self._written
-        return [setting for setting in self._found if setting.attribute in used]
 
-    def _parts(self, label: str, value: Any, is_shared: bool) -> Iterator[tuple[str, Any, bool]]:
-        """What a value leads to, each with its label and whether it is shared."""
-        if isinstance(value, FunctionType):
-            yield from self._function(value, is_shared)
-        elif isinstance(value, type):
-            for base in filter(is_own, value.__mro__):
-                yield from self._members(f"{base.__name__}.", vars(base), list(vars(base)))
-        elif isinstance(value, partial):
-            yield from ((label, one, is_shared) for one in (value.func, *value.args, value.keywords or None))
-        elif isinstance(value, MethodType):
-            yield from ((label, one, is_shared) for one in (value.__func__, value.__self__))
-        elif isinstance(value, staticmethod | classmethod | property):
-            yield label, value.fget if isinstance(value, property) else value.__func__, True
-        elif type(value) in (dict, list, tuple) and len(value) <= _MOST_ITEMS:
-            items = list(value.items() if isinstance(value, dict) else enumerate(value))
-            if isinstance(value, dict) and (is_shared or not value):  # binding copies no empty one
-                self._found.append(_Setting(label, None, partial(len, value), len(value)))
-                for key, item in items:
-                    self._found.append(_Setting(f"{label}[{key!r}]", None, partial(value.get, key), item))
-            yield from ((f"{label}[{key!r}]", item, is_shared) for key, item in items)
-        elif holds_settings(value):
-            yield label, type(value), True
-            owner, members = f"{type(value).__name__}.", getattr(value, "__dict__", {})
-            if is_shared:
-                yield from self._members(owner, members, list(members))
-            else:
-                yield from ((owner + name, member, False) for name, member in members.items())
+def _is_identical(items: Collection[Any], others: Collection[Any]) -> bool:
+    return len(items) == len(others) and all(map(is_, items, others))
 
-    def _function(self, function: FunctionType, is_shared: bool) -> Iterator[tuple[str, Any, bool]]:
-        if not is_users(function.__globals__.get("__name__")):
-            return
-        code, reads = function.__code__, variables(function)
-        self._read.update(names := names_in(code))
-        self._written.update(operands(code, "STORE_ATTR", "STORE_GLOBAL"))
-        if operands(code, "STORE_SUBSCR", "DELETE_SUBSCR") or _EDITS.intersection(names):
-            self._written.add(None)
-        if is_shared:
-            own = [name for name in reads if name in names and name in function.__globals__]
-            yield from self._members("", function.__globals__, own)
-        yield from ((name, one, is_shared) for name, one in reads.items())
-        for module in (*reads.values(), *module_members(function).values()):
-            if isinstance(module, ModuleType) and is_users(module.__name__):
-                named = [name for name in vars(module) if name in names]
-                yield from self._members(f"{module.__name__}.", vars(module), named)
 
-    def _members(self, owner: str, members: Any, names: list[str]) -> Iterator[tuple[str, Any, bool]]:
-        """Code is no setting: an edited helper is picked up, as it is anywhere in Python."""
-        for name in names:
-            value = members[name]
-            is_code = callable(value) or hasattr(type(value), "__get__") or isinstance(value, ModuleType)
-            if not is_code and name.endswith("_"):  # Python's own, or what an estimator has learnt
-                continue
-            if not is_code:
-                self._found.append(_Setting(owner + name, name, partial(getitem, members, name), value))
-            yield owner + name, value, True
+def _is_equal(one: Any, other: Any) -> bool:
+    with suppress(Exception):  # what cannot be compared counts as changed
+        return _ABSENT is not one and _ABSENT is not other and fingerprint(one) == fingerprint(other)
+    return False
+
+
+def _is_same_table(table: Any, other: Any) -> bool:
+    if isinstance(table, np.ndarray):
+        return table.shape == other.shape and table.tobytes() == other.tobytes()
+    return table.equals(other)

@@ -84,8 +84,7 @@ def shipped_by_value() -> Iterator[None]:
 def variables(function: FunctionType) -> dict[str, Any]:
     """By name, the values that a function reads: its defaults, its closure and the globals that it loads."""
     code = function.__code__
-    loaded = operands(code, "LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
-    found = {name: function.__globals__[name] for name in loaded if name in function.__globals__}
+    found = {name: function.__globals__[name] for name in globals_in(code) if name in function.__globals__}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # not bound yet
             found[name] = cell.cell_contents
@@ -98,12 +97,8 @@ def variables(function: FunctionType) -> dict[str, Any]:
 
 def module_members(function: FunctionType) -> dict[str, Any]:
     """By dotted name, what a function can reach in the user's modules that it reads or imports."""
-    names, pending = set(names_in(function.__code__)), list(variables(function).values())
-    for name in imports_in(function.__code__):
-        for path in (name, f"{function.__globals__.get('__package__')}.{name}".rstrip(".")):  # or relative
-            with suppress(ImportError, ValueError):
-                pending += [importlib.import_module(path), sys.modules[path.partition(".")[0]]]
-                break
+    names = set(names_in(function.__code__))
+    pending = [*variables(function).values(), *imported_by(function)]
     found: dict[str, Any] = {}
     while pending:
         module = pending.pop()
@@ -114,6 +109,22 @@ def module_members(function: FunctionType) -> dict[str, Any]:
             pending += [member for name, member in members.items() if name not in found]
             found |= members
     return found
+
+
+def imported_by(function: FunctionType) -> list[ModuleType]:
+    """The modules that a function imports when it runs, and their top packages."""
+    modules = []
+    for name in imports_in(function.__code__):
+        for path in (name, f"{function.__globals__.get('__package__')}.{name}".rstrip(".")):  # or relative
+            with suppress(ImportError, ValueError):
+                modules += [importlib.import_module(path), sys.modules[path.partition(".")[0]]]
+                break
+    return modules
+
+
+def globals_in(code: CodeType) -> list[str]:
+    """The global names that code loads, at any depth."""
+    return operands(code, "LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 
 
 def names_in(code: CodeType) -> list[str]:

@@ -11,7 +11,7 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.clock.periods import Floats
 from quantml.errors import InputError
-from quantml.execution.shared import require_unchanged
+from quantml.execution.shared import running
 from quantml.facts.vintage import Block
 from quantml.features.nodes import Node
 from quantml.features.operators import to_pandas, vintage_within_reach
@@ -59,12 +59,12 @@ class Pipe(Node):
             return Block(block.period, np.full(shape, np.nan), block.open)
         histories = self._histories(blocks)
         index = histories[0].index
-        require_unchanged(self.function)
-        try:
-            result = self.function(*histories)
-        except Exception as error:
-            error.add_note(f"Raised by {self.text} on the vintage of {periods.day_text(day)}.")
-            raise
+        with running(self.function):
+            try:
+                result = self.function(*histories)
+            except Exception as error:
+                error.add_note(f"Raised by {self.text} on the vintage of {periods.day_text(day)}.")
+                raise
         values = self._matrix(result, index)
         return Block(block.period, values, None if block.open is None else block.open | ~np.isnan(values))
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from quantml.errors import InputError
 from quantml.execution.binding import bound
+from quantml.execution.shared import running
 from quantml.features.feature import Feature
 from quantml.features.targets import Target
 
@@ -115,7 +116,8 @@ class VintageFunction(VintageModel):
     function: Callable[[Vintage], float]
 
     def forecast(self, fitted: Any, vintage: Vintage) -> float:
-        return self.function(vintage)
+        with running(self.function):
+            return self.function(vintage)
 
 
 def as_model(model: Any) -> Any:

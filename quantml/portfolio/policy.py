@@ -13,7 +13,6 @@ import pandas as pd
 from quantml.clock.periods import Floats, Mask
 from quantml.errors import InputError, require_count, suggest
 from quantml.execution.binding import bound
-from quantml.execution.shared import require_unchanged
 from quantml.features.feature import Feature
 from quantml.inputs.labels import entity_positions, is_dated, require_distinct
 from quantml.inputs.values import Table, numbers
@@ -158,7 +157,6 @@ class Policy(StepRule):
         return Reads.HOLDINGS
 
     def start(self, desk: Desk) -> Step:
-        require_unchanged(self.function)
         # An object's attributes would otherwise carry the end of one run into the start of the next.
         function = self.function if isinstance(self.function, FunctionType) else bound(self.function)
         return _Run(Policy(function, self.inputs), desk).step

@@ -14,7 +14,7 @@ from quantml.clock import periods
 from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError, SizingLookAheadError
 from quantml.execution.binding import bound
-from quantml.execution.shared import require_unchanged
+from quantml.execution.shared import running
 from quantml.features.feature import Feature
 from quantml.features.traded import Markets
 from quantml.inputs.labels import is_dated
@@ -289,8 +289,9 @@ class Custom(Rule):
         return Sized(weights, forecasts.index[:0])
 
     def _run(self, forecasts: Table) -> Table:
-        require_unchanged(self.function)
-        return tidy(self.function(forecasts.copy()), "The result of the sizing function").fillna(0)
+        with running(self.function):
+            weights = self.function(forecasts.copy())
+        return tidy(weights, "The result of the sizing function").fillna(0)
 
     def _refuse_look_ahead(self, forecasts: Table, weights: Table) -> None:
         decided_at, full = periods.to_days(forecasts.index), _by_day(weights)

@@ -22,6 +22,7 @@ import pandas as pd
 from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError
 from quantml.execution.progress import progress
+from quantml.execution.shared import running
 from quantml.features.traded import Markets
 from quantml.inputs.values import Table
 from quantml.portfolio import as_known
@@ -67,7 +68,10 @@ class Stepper:
         """Return the rule's weights, with the notes that its decisions left."""
         core, outer = _parted(sizing)
         desk = replace(self.desk, is_rescaled=any(map(_rescales, nested(outer))))
-        with progress(len(desk.days), type(core).__name__, _FEWER_DECISIONS) as advance:
+        with (
+            running(getattr(core, "function", None)),
+            progress(len(desk.days), type(core).__name__, _FEWER_DECISIONS) as advance,
+        ):
             step, empty = _counted(core.start(desk), advance), np.zeros(len(desk.assets))
             if core.reads is Reads.HOLDINGS:
                 weights = self._follow(_adjusted(step, outer, desk, self.markets), stop_limits(sizing))

@@ -8,6 +8,7 @@ from quantml.data import Data
 from quantml.engine.likeness import Likeness
 from quantml.engine.spec import features_in
 from quantml.errors import InputError
+from quantml.execution.shared import require_unchanged
 from quantml.features.expressions import Pipe, walk
 from quantml.records.identity import StudyHasher
 from quantml.study import files
@@ -26,8 +27,10 @@ def build_all(function: files.Builder, data: Data, settings: Sequence[Mapping[st
         except Exception as error:
             error.add_note(f"With the setting {setting}.")
             raise
-        if len(studies) < len(settings):
-            states += [(setting, part, _Watcher(tables)(part)) for part in _changeable(studies[-1])]
+        for part in _changeable(studies[-1]):
+            require_unchanged(part)  # here, as a worker's copy is not watched
+            if len(studies) < len(settings):
+                states.append((setting, part, _Watcher(tables)(part)))
     tables = {}
     for setting, part, state in states:
         if _Watcher(tables)(part) != state:

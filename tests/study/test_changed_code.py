@@ -59,25 +59,113 @@ def test_a_study_built_after_an_edit_is_computed_anew(data, name):
     assert_changes(before, built)
 
 
+# By what the message names: a cell, the power that `f` reads, and how a loop sets it to n.
 SHARED = {
-    "Config.p": "class Config: p = 2\ndef f(x): return x ** Config.p",
-    "config.p": "config = types.ModuleType('config'); config.p = 2\ndef f(x): return x ** config.p",
-    "Config.of['p']": "class Config: of = {'p': 2}\ndef f(x): return x ** Config.of['p']",
-    "P": "P = 2\nclass F:\n def __call__(self, x): return x ** P\nf = F()",
+    "Config.p": ("class Config: p = 2", "Config.p", "Config.p = n"),
+    "config.p": ("config = types.ModuleType('config'); config.p = 2", "config.p", "config.p = n"),
+    "Config.of['p']": ("class Config: of = {'p': 2}", "Config.of['p']", "Config.of['p'] = n"),
+    "P": ("P = 2\nclass C:\n def power(self): return P", "C().power()", "P = n"),
+    "Config.list": ("class Config: list = [2]", "Config.list[0]", "Config.list[0] = n"),
+    "Config.set": ("class Config: set = {2}", "max(Config.set)", "Config.set.add(n)"),
+    "Config.array": ("class Config: array = np.full(999, 2)", "Config.array[500]", "Config.array[500] = n"),
+    "Config.table": ("class Config: table = pd.Series([2])", "Config.table[0]", "Config.table[0] = n"),
+    "Config.slots.p": (
+        "class S: __slots__ = ('p',)\nclass Config: slots = S()\nConfig.slots.p = 2",
+        "Config.slots.p",
+        "Config.slots.p = n",
+    ),
+    "Config.helper": (
+        "class Config: helper = lambda n=2: n",
+        "Config.helper()",
+        "Config.helper = lambda n=n: n",
+    ),
+    "Config.lambda_": ("class Config: lambda_ = 2", "Config.lambda_", "Config.lambda_ = n"),
+    "Config.long[7]": (
+        "class Config: long = dict.fromkeys(range(999), 2)",
+        "Config.long[7]",
+        "Config.long[7] = n",
+    ),
+    "Config.grown[3]": ("class Config: grown = {2: 0}", "max(Config.grown)", "Config.grown[n] = 0"),
+    "Config.window": (
+        "class Config: window = 2\nclass W:\n def __init__(self, n): self.window = n",
+        "W(Config.window).window",
+        "Config.window = n",
+    ),
+    "Config.model.alpha": (
+        "from sklearn.linear_model import Ridge\nclass Config: model = Ridge(2)",
+        "max(v for v in Config.model.get_params().values() if type(v) is int)",
+        "Config.model.set_params(alpha=n)",
+    ),
+    "Config.hidden": ("class Config: hidden = 2", "getattr(Config, 'hid' + 'den')", "Config.hidden = n"),
+    "ordered['p']": (
+        "import collections; ordered = collections.OrderedDict(p=2)",
+        "ordered['p']",
+        "ordered['p'] = n",
+    ),
+    "Q": ("Q = 2\n@np.vectorize\ndef power(_): return Q", "power(0)", "Q = n"),
+    "enclosed": (
+        "def make(enclosed=2):\n class C:\n  def power(self): return enclosed\n"
+        " def put(n):\n  nonlocal enclosed\n  enclosed = n\n return C, put\nC, put = make()",
+        "C().power()",
+        "put(n)",
+    ),
 }
 
 
 @pytest.mark.parametrize("setting", SHARED)
 def test_a_loop_over_a_setting_that_cannot_be_bound_is_refused(data, setting):
-    names, x = cell(SHARED[setting]), data["x"]
+    source, power, edit = SHARED[setting]
+    names, x = (
+        cell(f"{source}\ndef f(x):\n out = {{}}\n out['x'] = x ** {power}\n return out['x']"),
+        data["x"],
+    )
     square = x.pipe(names["f"], causal=True)
-    exec(f"{setting} = 2", names)  # the same value again
+    exec(f"n = 2; {edit}", names)  # the same value again
     np.testing.assert_allclose(square.as_of(), x.as_of() ** 2)
-    exec(f"{setting} = 3", names)
+    exec(f"n = 3; {edit}", names)
     np.testing.assert_allclose(x.pipe(names["f"], causal=True).as_of(), x.as_of() ** 3)
     with pytest.raises(InputError) as refusal:
         square.as_of()
     assert str(refusal.value).startswith(f"{setting} has changed")
+
+
+def test_a_setting_beside_a_counter_and_a_cache_is_still_watched(data):
+    names, x = cell(BESIDE_A_CACHE), data["x"]
+    square = x.pipe(names["f"], causal=True)
+    names["f"](x.as_of()[:5])  # a call by hand counts, and caches, too
+    names["Config"].note = "no function reads this"
+    for day in ("2003-01-01", "2004-01-01", "2003-01-01"):
+        np.testing.assert_allclose(square.as_of(day), x.as_of(day) ** 2)
+    names["Config"].state["p"] = 3
+    with pytest.raises(InputError, match=r"Config\.state\['p'\] has changed"):
+        square.as_of()
+
+
+BESIDE_A_CACHE = """
+class Config: state, log, note = {"p": 2, "calls": 0}, [], ""
+def f(x):
+    state = Config.state
+    state["calls"] += 1
+    state[state["calls"]] = len(x)
+    Config.log.append(len(x))
+    return x ** state["p"]
+"""
+
+
+def test_a_function_in_a_librarys_decorator_is_bound(data):
+    names, x, features = cell("@np.errstate(all='ignore')\ndef f(x): return x ** p"), data["x"], {}
+    for names["p"] in (2, 3):
+        features[names["p"]] = x.pipe(names["f"], causal=True)
+    for power, feature in features.items():
+        np.testing.assert_allclose(feature.as_of(), x.as_of() ** power)
+
+
+def test_a_sweep_refuses_a_function_whose_setting_changed_before_it_goes_to_workers(data):
+    names = cell("class Config: p = 2\ndef f(x): return x ** Config.p")
+    square = data["x"].pipe(names["f"], causal=True)
+    names["Config"].p = 3
+    with pytest.raises(InputError, match=r"Config\.p has changed"):
+        qm.sweep(lambda data, n: study(data, feature=lambda x: square.lag(n)), data, {"n": [1, 2]}, n_jobs=2)
 
 
 @pytest.mark.parametrize("use", ["sizing", "policy", "vintage"])

@@ -233,10 +233,14 @@ def test_a_module_that_a_function_hands_on_is_watched_after_the_study_is_built(d
     def power_of(settings):
         return settings.power
 
-    one = study(data, feature=lambda x: x.pipe(lambda past: past ** power_of(config), causal=True))
-    before = forecasts(one)
+    def built():
+        return study(data, feature=lambda x: x.pipe(lambda past: past ** power_of(config), causal=True))
+
+    before = forecasts(one := built())
     config.power = 3
-    assert_changes(before, lambda: one)
+    assert_changes(before, built)
+    with pytest.raises(InputError, match=r"own_config\.power has changed"):
+        one.run()  # and it does not borrow the results of the second
 
 
 def test_a_mutated_estimator_or_a_patched_library_is_fitted_anew(data, monkeypatch):
