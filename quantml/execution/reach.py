@@ -25,6 +25,7 @@ TABLES = (np.ndarray, pd.Series, pd.DataFrame)
 _SEQUENCES = (list, set, deque, bytearray)
 _PLAIN = frozenset({type(None), bool, int, float, str})
 _ANY_NAME = {"getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"}  # ways to read what is unnamed
+_MODELLING = ("sklearn.", "scipy.", "statsmodels.", "arch.")
 _Labelled = tuple[str, Any]
 
 
@@ -98,6 +99,9 @@ class _Search:
             yield label, type(value)
             yield from self._attributes(label or type(value).__name__, value)
         else:
+            if type(value).__module__.startswith(_MODELLING):  # such as a splitter. The rest is its cache
+                public = [name for name in getattr(value, "__dict__", ()) if not name.startswith("_")]
+                self._note(Reached(f"{label}.", value, True, public))
             yield from ((label, one) for one in _wrapped(value))
 
     def _function(self, function: FunctionType) -> Iterator[_Labelled]:

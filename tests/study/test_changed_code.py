@@ -96,6 +96,11 @@ SHARED = {
         "max(v for v in Config.model.get_params().values() if type(v) is int)",
         "Config.model.set_params(alpha=n)",
     ),
+    "folds.n_splits": (
+        "from sklearn.model_selection import KFold; folds = KFold(2)",
+        "folds.get_n_splits()",
+        "folds.n_splits = n",
+    ),
     "Config.hidden": ("class Config: hidden = 2", "getattr(Config, 'hid' + 'den')", "Config.hidden = n"),
     "ordered['p']": (
         "import collections; ordered = collections.OrderedDict(p=2)",
