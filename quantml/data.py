@@ -102,7 +102,7 @@ class Data:
         if exits is not None and delistings.APART in exits.info.extra:
             exits = delistings.aligned(self._facts(str(facts.info.exits)), facts)
             exits = exits if self._cut is None else exits.until(self._cut)
-        return Feature(self._source(name, exits))
+        return Feature(self._source(name, facts, exits))
 
     def __contains__(self, name: str) -> bool:
         return name in self._simulated or name in built_in.NAMES or name in self._store
@@ -378,8 +378,8 @@ class Data:
         names = {name for name in self._names() if matches(name)}
         return sorted(names - (set(sim.NAMES) - set(self._simulated)) if self._simulated else names)
 
-    def _source(self, name: str, exits: Facts | None = None) -> Source:
-        facts, made = self._facts(name), {} if self._made is None else self._made
+    def _source(self, name: str, facts: Facts | None = None, exits: Facts | None = None) -> Source:
+        facts, made = self._facts(name) if facts is None else facts, {} if self._made is None else self._made
         if (key := (name, facts, exits, self._cut, id(self._lens))) not in made:
             opens = (
                 self._opens(name.removesuffix("returns") + "open_ratio")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, field, fields, is_dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple, Self
 
 from quantml.clock.fills import FILLS, Fill
@@ -239,16 +239,23 @@ class Spec:
         return "\n".join([f"<Study {self.title!r}>", *shown])
 
 
-def features_in(value: object) -> Iterator[Feature]:
+def features_in(value: Any) -> Iterator[Feature]:
     """Every feature in a value, in its dicts and in its dataclasses' fields. A target's are left out."""
     if isinstance(value, Feature):
         yield value
     elif isinstance(value, dict):
         for item in value.values():
             yield from features_in(item)
-    elif is_dataclass(value) and not isinstance(value, type | Target):
-        for setting in fields(value):
-            yield from features_in(getattr(value, setting.name))
+    else:
+        kind: Any = type(value)
+        for name in _searched_fields(kind):
+            if (setting := getattr(value, name)) is not None:
+                yield from features_in(setting)
+
+
+@lru_cache(maxsize=256)
+def _searched_fields(kind: type) -> list[str]:
+    return [one.name for one in fields(kind)] if is_dataclass(kind) and not issubclass(kind, Target) else []
 
 
 def map_features(value: Any, change: Callable[[Feature], Feature]) -> Any:

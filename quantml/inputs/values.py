@@ -89,7 +89,9 @@ def _is_number(value: str) -> bool:
 
 def require_finite(values: Values, what: str, array: Floats | None = None) -> None:
     """Refuse infinite values; missing ones pass. `array` is the values as floats, if that is at hand."""
-    infinite = np.isinf(np.asarray(values) if array is None else array)
+    if array is None:
+        array = values.to_numpy() if isinstance(values, Table) else np.asarray(values)
+    infinite = np.isinf(array)
     if infinite.any():
         raise InputError(
             f"{what} is infinite{place(values, infinite)}. Look for a division by zero, or make it NaN to "

@@ -68,7 +68,7 @@ class ForecastEvaluation(ScoredRows):
             signals=self.signals,
             horizon=self.horizon,
             rank_benchmark=self.is_benchmark_named,
-            cutoff=self.cutoff,
+            cutoff=None if outcomes is self.outcomes else self.cutoff,  # a part takes that of all the rows
         )
         return table.assign(rank_ic_t=np.nan) if "rank_ic_t" in table and self.is_inconclusive else table
 

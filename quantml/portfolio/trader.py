@@ -85,6 +85,7 @@ class Trader:
     closes_differ: bool = False
     books: Books | None = None
     _lined_up: list[tuple[pd.Index, bool, Days, Plan]] = field(default_factory=list, init=False)
+    _equal_parts: dict[Grid, Weights] = field(default_factory=dict, init=False)  # the default benchmark
 
     @cached_property
     def data(self) -> MarketData:
@@ -121,6 +122,7 @@ class Trader:
     def take_over(self, other: Self) -> None:
         """Share the market, cash and lined-up plans of a trader whose portfolio differs only in its price."""
         vars(self).update(data=other.data, _interest=other._interest, _end=other._end)
+        self._equal_parts.update(other._equal_parts)
         for assets, is_series, rows, plan in other._lined_up:
             terms = priced(self._terms, self.data, self._end[0], plan.closes, plan.assets)
             self._lined_up.append((assets, is_series, rows, plan.changed(**terms)))
@@ -151,7 +153,15 @@ class Trader:
 
     def hold_rows(self, grid: Grid) -> Backtest:
         """Backtest the benchmark on the assets in a study's rows."""
-        return self._hold(lambda: self.benchmark_rows(grid))
+
+        def weights() -> Weights:
+            if self.portfolio.against is not None:
+                return self.benchmark_rows(grid)
+            if grid not in self._equal_parts:
+                self._equal_parts[grid] = self.benchmark_rows(grid)
+            return self._equal_parts[grid]
+
+        return self._hold(weights)
 
     def benchmark_table(self, universe: Table) -> Weights:
         """The benchmark's weights at each decision, given the universe as for `hold_table`."""

@@ -154,8 +154,8 @@ class Sandbox(Data):
         self._build.has_read = True
         return super().facts(name)
 
-    def _source(self, name: str, exits: Facts | None = None) -> Source:
-        source = super()._source(name, exits)
+    def _source(self, name: str, facts: Facts | None = None, exits: Facts | None = None) -> Source:
+        source = super()._source(name, facts, exits)
         settings = {part.name: getattr(source, part.name) for part in fields(source)}
         settings["store"] = self._build.scratch
         return WatchedSource(**settings, build=self._build)

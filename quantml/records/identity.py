@@ -10,7 +10,7 @@ They are of the study as built, and depend on what it does, not on how it is lai
 
 import inspect
 import sys
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import MISSING, fields, is_dataclass, replace
 from functools import cache, partial
 from numbers import Real
@@ -65,6 +65,7 @@ class Identifier:
     def __init__(self) -> None:
         self._nodes: dict[bytes, str] = {}
         self._terms: dict[Hashable, _Terms] = {}
+        self._versions: dict[Hashable, str] = {}  # the hashes of studies without their costs or portfolio
         self._firsts: dict[Hashable, Spec] = {}  # by rows: the study whose settings the hasher has met
         self._hasher = StudyHasher(self._nodes)
 
@@ -77,26 +78,35 @@ class Identifier:
         digest = partial(_digest, self._hasher)
         likeness = Likeness.of(study, digest)
         if (terms := self._terms.get(likeness[:-1])) is None:
-            first = self._firsts.setdefault(likeness.rows, study)
-            terms = self._terms[likeness[:-1]] = _terms(first.changed(portfolio=study.portfolio), digest)
+            terms = self._terms[likeness[:-1]] = self._new_terms(study, likeness, digest)
         trials, forecasters = (_trials(study, own, digest) for own in (terms.strategy, terms.forecasting))
         identity = Identity(digest([terms.priced, sorted(trials.items())]), trials, terms.returns)
         if len(self._hasher) > _REMEMBERED:
             self._hasher = StudyHasher(self._nodes)
         return identity._asdict() | {"outcomes": terms.outcomes, "forecasters": forecasters}, likeness
 
+    def _new_terms(self, study: Spec, likeness: Likeness, digest: Digest) -> _Terms:
+        def hashed(key: Hashable, version: Callable[[], Spec]) -> str:
+            if key not in self._versions:
+                self._versions[key] = digest(_settings_without(version(), *NOT_SETTINGS))
+            return self._versions[key]
+
+        rows, market, sizing, price, _ = likeness
+        study = self._firsts.setdefault(rows, study).changed(portfolio=study.portfolio)
+        reads_price = study.portfolio is not None and reads(study.portfolio.sizing) > Reads.FORECASTS
+        return _Terms(
+            priced=digest(_settings_without(study, *NOT_SETTINGS)),
+            strategy=hashed((rows, market, sizing, reads_price and price), partial(unpriced, study)),
+            forecasting=hashed((rows,), partial(study.changed, portfolio=None)),
+            returns=None if study.portfolio is None else digest(study.portfolio.returns),
+            outcomes=digest(study.target.nodes[0]),
+        )
+
 
 def identify(study: Spec) -> Identity:
     """Return the hashes of a study."""
     hashes, _ = Identifier()(study)
     return Identity(*(hashes[name] for name in Identity._fields))
-
-
-def _terms(study: Spec, digest: Digest) -> _Terms:
-    versions = study, unpriced(study), study.changed(portfolio=None)
-    priced, strategy, forecasting = (digest(_settings_without(one, *NOT_SETTINGS)) for one in versions)
-    returns = None if study.portfolio is None else digest(study.portfolio.returns)
-    return _Terms(priced, strategy, forecasting, returns, digest(study.target.nodes[0]))
 
 
 def _trials(study: Spec, terms: str, digest: Digest) -> dict[str, str]:
@@ -266,10 +276,12 @@ def _part(estimator: Any, path: str) -> object:
 
 def _candidates(estimator: Any, grid: Mapping[str, Any]) -> list[tuple[str, list[Any]]]:
     """A grid in the order in which it is searched, with a logit's penalty under one name."""
-    candidates = {}
+    from quantml.models.estimators import parts
+
+    candidates, has_logit = {}, any(_inherits(part, "LogisticRegression") for part in parts(estimator))
     for path, values in grid.items():
         owner, _, name = path.rpartition("__")
-        if name in ("C", "alpha") and _inherits(_part(estimator, owner), "LogisticRegression"):
+        if has_logit and name in ("C", "alpha") and _inherits(_part(estimator, owner), "LogisticRegression"):
             candidates[f"{owner}__alpha"] = [_as_alpha(name, value)[1] for value in values]
         else:
             candidates[path] = list(values)

@@ -146,10 +146,9 @@ class Sweep:
                 positions.append(position)
         columns = list({name: None for row in rows for name in row})
         values = np.array([list(map(row.get, columns)) for row in rows], float)
-        table = pd.DataFrame(
-            values, pd.MultiIndex.from_tuples(labels, names=[*self._names, "model"]), columns
-        )
-        return table.assign(run=[self._own[position]["run"] for position in positions], setting=positions)
+        runs = {"run": [self._own[position]["run"] for position in positions], "setting": positions}
+        index = pd.MultiIndex.from_tuples(labels, names=[*self._names, "model"])
+        return pd.DataFrame(dict(zip(columns, values.T, strict=True)) | runs, index)
 
     @property
     def best(self) -> Setting:
