@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import FrameType, TracebackType
 from typing import Any, TypeVar, cast
 
+from quantml.calls import Call
 from quantml.errors import QuantmlError
 
 Entry = TypeVar("Entry", bound=Callable[..., Any])
@@ -31,7 +32,8 @@ def entry_point(entry: Entry) -> Entry:
     @functools.wraps(entry)
     def call(*args: Any, **options: Any) -> Any:
         try:
-            return entry(*args, **options)
+            with Call():
+                return entry(*args, **options)
         except QuantmlError as error:
             if os.environ.get("QUANTML_DEBUG") != "1":
                 error.__traceback__ = _users_frames(error.__traceback__)

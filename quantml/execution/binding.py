@@ -4,7 +4,6 @@ Features are computed later than they are written. Without this, every function 
 loop's last value, which pandas' own `.pipe` never does.
 """
 
-import dis
 import inspect
 from contextlib import suppress
 from copy import copy
@@ -16,8 +15,7 @@ import numpy as np
 import pandas as pd
 
 from quantml.execution.shared import watch
-from quantml.execution.syntax import nested_code
-from quantml.execution.usercode import globals_in, holds_settings, is_users, slots_of
+from quantml.execution.usercode import globals_in, holds_settings, is_users, operands, slots_of
 
 
 def bound(value: Any) -> Any:
@@ -102,8 +100,7 @@ class _Binder:
 
     def _function(self, function: FunctionType) -> FunctionType:
         code, outer = function.__code__, dict(function.__globals__)
-        steps = [step for inner in nested_code(code) for step in dis.get_instructions(inner)]
-        assigned = {step.argval for step in steps if step.opname == "STORE_DEREF"}
+        assigned = operands(code, "STORE_DEREF")
         old = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         cells = {name: CellType() for name in old if name not in assigned and _is_filled(old[name])}
         new = FunctionType(code, outer, function.__name__, None, tuple((old | cells).values()))

@@ -1,16 +1,19 @@
 """The objects that a user's function can reach, and that other code can change in place."""
 
+import gc
+import os
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
-from types import FunctionType, MethodType, ModuleType
+from types import FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from quantml.execution.usercode import (
+    added_to_libraries,
     globals_in,
     holds_settings,
     imported_by,
@@ -18,6 +21,7 @@ from quantml.execution.usercode import (
     is_users,
     names_in,
     slots_of,
+    texts_in,
     variables,
 )
 
@@ -25,6 +29,16 @@ TABLES = (np.ndarray, pd.Series, pd.DataFrame)
 _SEQUENCES = (list, set, deque, bytearray)
 _PLAIN = frozenset({type(None), bool, int, float, str})
 _ANY_NAME = {"getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"}  # ways to read what is unnamed
+_BUILDING = ("__init__", "__new__", "__post_init__", "__init_subclass__")
+_INERT_BASES = (
+    "builtins",
+    "abc",
+    "typing",
+    "enum",
+    "types",
+    "argparse",
+)  # which call no method of the user's
+_HOLDERS = ("ConfigParser", "RawConfigParser", "SectionProxy", "ChainMap", "_local")  # of Python's own
 _MODELLING = ("sklearn.", "scipy.", "statsmodels.", "arch.")
 _Labelled = tuple[str, Any]
 
@@ -32,51 +46,55 @@ _Labelled = tuple[str, Any]
 class Reached(NamedTuple):
     """A container, a table or a closure's cell; or the attributes of something, of which `names` are read.
 
-    `names` is None if any may be. A dict of globals has its variables as its attributes.
+    `names` is None if any may be. The variables of a module or of the environment count as attributes.
+    `keys` are those that the code may ask a dict for.
     """
 
     label: str
     value: Any
     is_attributes: bool = False
     names: Collection[str] | None = None
+    keys: Collection[str] = ()
 
 
-def reached(function: object, copies: Collection[int]) -> list[Reached]:
-    """Return what a callable reaches, leaving out the objects whose ids are in `copies`."""
-    return _Search(copies).run(function)
+def reached(value: object, copies: Collection[int], label: str) -> list[Reached]:
+    """Return what a value reaches, leaving out the objects whose ids are in `copies`."""
+    return _Search(copies).run(label, value)
 
 
 def attributes_of(value: Any) -> Mapping[str, Any]:
-    """By name, what an object, class, module or dict of globals holds."""
-    if type(value) is dict:
+    """By name, what an object, class, module or table of variables holds."""
+    if type(value) is dict or value is os.environ:
         return value
     if isinstance(value, type | ModuleType):
-        return {name: member for name, member in vars(value).items() if name != "__slotnames__"}
+        return vars(value)
     return getattr(value, "__dict__", {}) | slots_of(value)
 
 
 class _Search:
-    """Code is followed wherever it is. Other attributes are followed once some code names them."""
+    """An attribute or a method is followed once some code names it, or if Python or a library may use it."""
 
     def __init__(self, copies: Collection[int]) -> None:
         self._copies, self._found = copies, list[Reached]()
-        self._names: set[str] = set()
+        self._names, self._texts = set[str](), set[str]()
         self._unnamed: dict[str, list[_Labelled]] = defaultdict(list)
+        self._opened: set[type] = set()
 
-    def run(self, function: object) -> list[Reached]:
-        pending, seen = [("", function)], {}
+    def run(self, label: str, value: object) -> list[Reached]:
+        pending, seen = [(label, value)], {}
         while pending or (pending := self._newly_named()):
             label, value = pending.pop()
             if type(value) not in _PLAIN and id(value) not in seen:
                 seen[id(value)] = value
                 pending += self._parts(label, value)
-        if self._names & _ANY_NAME:
-            return [one._replace(names=None) if one.names is self._names else one for one in self._found]
+        if self._names & {"environ", "getenv"}:
+            self._found.append(Reached("The environment variable ", os.environ, True, self._texts))
         return self._found
 
     def _newly_named(self) -> list[_Labelled]:
-        names = self._unnamed.keys() if self._names & _ANY_NAME else self._unnamed.keys() & self._names
-        return [one for name in sorted(names) for one in self._unnamed.pop(name)]
+        if self._names & _ANY_NAME:
+            self._names.update(name for name in self._unnamed if not name.startswith("_"))
+        return [one for name in sorted(self._unnamed.keys() & self._names) for one in self._unnamed.pop(name)]
 
     def _note(self, place: Reached) -> None:
         if id(place.value) not in self._copies:
@@ -84,19 +102,21 @@ class _Search:
 
     def _parts(self, label: str, value: Any) -> Iterator[_Labelled]:
         if isinstance(value, (dict, *_SEQUENCES, *TABLES)):
-            self._note(Reached(label, value))
-        if isinstance(value, dict | tuple | list | deque):
+            self._note(Reached(label, value, keys=self._texts))
+        if isinstance(value, dict | tuple | list | deque | set | frozenset):
             items = value.items() if isinstance(value, dict) else enumerate(value)
             yield from ((f"{label}[{key!r}]", item) for key, item in items if type(item) not in _PLAIN)
         if isinstance(value, FunctionType) and is_users(value.__globals__.get("__name__")):
             yield from self._function(value)
-        elif isinstance(value, type):
-            for base in filter(is_own, (*value.__mro__, type(value))):
-                yield from self._attributes(base.__name__, base) if base is value else [(label, base)]
+        elif isinstance(value, type):  # which may be called
+            yield from self._class(value)
+            yield from self._class(type(value))
+            own = (vars(base) for base in filter(is_own, value.__mro__))
+            yield from ((label, members.get(name)) for members in own for name in _BUILDING[:-1])
         elif isinstance(value, ModuleType):
             yield from self._attributes(value.__name__, value) if is_users(value.__name__) else ()
-        elif holds_settings(value):
-            yield label, type(value)
+        elif holds_settings(value) or type(value).__name__ in _HOLDERS:
+            yield from self._class(type(value))
             yield from self._attributes(label or type(value).__name__, value)
         else:
             if type(value).__module__.startswith(_MODELLING):  # such as a splitter. The rest is its cache
@@ -107,28 +127,44 @@ class _Search:
     def _function(self, function: FunctionType) -> Iterator[_Labelled]:
         code = function.__code__
         self._names.update(names_in(code))
+        self._texts.update(texts_in(code))
         if id(function) not in self._copies:
             self._note(Reached("", function.__globals__, True, globals_in(code)))
             self._found += map(Reached, code.co_freevars, function.__closure__ or ())
         yield from variables(function).items()
         yield from (("", module) for module in imported_by(function))
+        for (owner, name), member in added_to_libraries(function).items():
+            self._note(Reached(f"{owner.__name__}.", owner, True, [name] if callable(member) else []))
+            yield name, member
         if vars(function):
             yield from self._attributes(function.__name__, function)
 
-    def _attributes(self, owner: str, value: Any) -> Iterator[_Labelled]:
-        """A library may read any attribute of an estimator, and call any method."""
-        is_estimator = hasattr(type(value), "get_params")
-        self._note(Reached(f"{owner}.", value, True, None if is_estimator else self._names))
+    def _class(self, kind: type) -> Iterator[_Labelled]:
+        for base in filter(is_own, kind.__mro__):
+            if base not in self._opened:
+                self._opened.add(base)
+                yield from self._attributes(base.__name__, base, _is_driven(kind))
+
+    def _attributes(self, owner: str, value: Any, is_driven: bool = False) -> Iterator[_Labelled]:
+        is_class = isinstance(value, type)
+        is_whole = not is_class and _is_driven(type(value))
+        self._note(Reached(f"{owner}.", value, True, None if is_whole else self._names))
         for name, member in attributes_of(value).items():
-            is_method = isinstance(value, type) and hasattr(type(member), "__get__")
-            if is_estimator or is_method:
+            is_method = is_class and hasattr(type(member), "__get__") and name not in _BUILDING
+            if is_whole or (is_method and (is_driven or name.startswith("__"))):
                 yield f"{owner}.{name}", member
             elif name != "__builtins__":
                 self._unnamed[name].append((f"{owner}.{name}", member))
 
 
+def _is_driven(kind: type) -> bool:
+    """Whether a library may read any attribute of its objects and call any method, as of an estimator."""
+    bases = (base for base in kind.__mro__ if base.__module__ not in _INERT_BASES)
+    return hasattr(kind, "get_params") or not all(map(is_own, bases))
+
+
 def _wrapped(value: Any) -> Iterable[Any]:
-    """What Python's or a library's wrapper hands its work on to."""
+    """What Python's or a library's wrapper hands its work on to, or hands out."""
     if isinstance(value, partial):
         return value.func, *value.args, *value.keywords.values()
     if isinstance(value, MethodType):
@@ -137,10 +173,15 @@ def _wrapped(value: Any) -> Iterable[Any]:
         return [value.fget if isinstance(value, property) else value.func]
     if isinstance(value, staticmethod | classmethod):
         return [value.__func__]
+    if isinstance(value, MappingProxyType):
+        return gc.get_referents(value)
+    if hasattr(type(value), "cache_info"):  # its results, such as an object of settings, and not its table
+        held = gc.get_referents(value)
+        return [one for part in held for one in (part.values() if type(part) is dict else [part])]
     if not callable(value):
         return ()
     inner = list(getattr(value, "__dict__", {}).values())
     for cell in value.__closure__ or () if isinstance(value, FunctionType) else ():
         with suppress(ValueError):  # not bound yet
             inner.append(cell.cell_contents)
-    return filter(callable, inner)
+    return [one for one in inner if callable(one) or isinstance(one, MappingProxyType)]

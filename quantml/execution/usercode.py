@@ -7,6 +7,7 @@ import importlib
 import inspect
 import json
 import pickle
+import re
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
@@ -14,7 +15,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import MISSING, fields, is_dataclass
 from datetime import date
 from enum import Enum
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
 from operator import attrgetter
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
@@ -123,8 +124,18 @@ def imported_by(function: FunctionType) -> list[ModuleType]:
 
 
 def globals_in(code: CodeType) -> list[str]:
-    """The global names that code loads, at any depth."""
-    return operands(code, "LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
+    """The global names that code loads, at any depth, or spells in a query, a formula or text for `eval`."""
+    loaded = operands(code, "LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
+    texts, is_query = texts_in(code), not {"eval", "query"}.isdisjoint(names_in(code))
+    if {"eval", "exec", "globals"}.isdisjoint(loaded):
+        queries = [name for text in texts if is_query for name in re.findall(r"@(\w+)", text)]
+        texts = queries + [text.partition("(")[2] for text in texts if "~" in text]
+    return loaded + re.findall(r"\w+", " ".join(texts))
+
+
+def texts_in(code: CodeType) -> list[str]:
+    """The strings that code uses, at any depth. Docstrings are not among them."""
+    return [one for one in operands(code, "LOAD_CONST") if type(one) is str]
 
 
 def names_in(code: CodeType) -> list[str]:
@@ -139,8 +150,12 @@ def imports_in(code: CodeType) -> list[str]:
 
 def operands(code: CodeType, *operations: str) -> list[str]:
     """The argument of each of these operations in the code, at any depth."""
-    steps = (step for inner in nested_code(code) for step in dis.get_instructions(inner))
-    return [step.argval for step in steps if step.opname in operations]
+    return [argument for operation, argument in _steps(code) if operation in operations]
+
+
+@lru_cache(maxsize=1024)
+def _steps(code: CodeType) -> list[tuple[str, Any]]:
+    return [(step.opname, step.argval) for inner in nested_code(code) for step in dis.get_instructions(inner)]
 
 
 def fingerprint(value: Any) -> str:
@@ -307,7 +322,8 @@ class StateHasher(Hasher):
     def _describe(self, value: Any) -> Any:
         described = super()._describe(value)
         if isinstance(value, FunctionType):
-            more = _added_to_libraries(value)
+            added = added_to_libraries(value).items()
+            more = {f"{owner.__name__}.{name}": member for (owner, name), member in added}
         elif isinstance(value, type):
             more = {"metaclass": type(value)} if is_own(type(value)) else {}
         else:
@@ -316,10 +332,10 @@ class StateHasher(Hasher):
         return (described, self._each(more)) if more else described
 
 
-def _added_to_libraries(function: FunctionType) -> dict[str, Any]:
+def added_to_libraries(function: FunctionType) -> dict[tuple[Any, str], Any]:
     """What a function of the user's may find on pandas objects, or on the modules and classes that it reads.
 
-    That is constants, and functions that the library did not put there.
+    That is constants, and functions that the library did not put there, each by its owner and its name.
     """
     if not is_users(function.__globals__.get("__name__")):
         return {}
@@ -333,7 +349,7 @@ def _added_to_libraries(function: FunctionType) -> dict[str, Any]:
             home = str(getattr(member, "__module__", "pandas"))
             is_added = not home.startswith("pandas") if is_pandas else is_users(home)
             if type(member) in _SCALARS or (callable(member) and is_added):
-                found[f"{owner.__name__}.{name}"] = member
+                found[owner, name] = member
     return found
 
 

@@ -11,14 +11,14 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.clock.periods import Floats
 from quantml.errors import InputError
-from quantml.execution.shared import running
+from quantml.execution.shared import KeepsBound, running
 from quantml.facts.vintage import Block
 from quantml.features.nodes import Node
 from quantml.features.operators import to_pandas, vintage_within_reach
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Pipe(Node):
+class Pipe(Node, KeepsBound):
     """The user's own pandas function, of one input or several."""
 
     function: Callable[..., Any]

@@ -8,7 +8,7 @@ import pandas as pd
 
 from quantml.errors import InputError
 from quantml.execution.binding import bound
-from quantml.execution.shared import running
+from quantml.execution.shared import KeepsBound, running
 from quantml.features.feature import Feature
 from quantml.features.targets import Target
 
@@ -110,7 +110,7 @@ class VintageModel:
 
 
 @dataclass(frozen=True)
-class VintageFunction(VintageModel):
+class VintageFunction(VintageModel, KeepsBound):
     """The user's own function from a `Vintage` to a forecast."""
 
     function: Callable[[Vintage], float]

@@ -12,7 +12,18 @@ from quantml.inputs.values import Table, require_between, require_number
 from quantml.portfolio.covariance import deviations
 from quantml.portfolio.desk import periods_a_year
 from quantml.portfolio.market_data import MarketData
-from quantml.portfolio.rule import Rule, Sizing, like, positive, read, require_on, shares, size, without_dust
+from quantml.portfolio.rule import (
+    Rule,
+    Sizing,
+    bound_sizing,
+    like,
+    positive,
+    read,
+    require_on,
+    shares,
+    size,
+    without_dust,
+)
 from quantml.portfolio.side_inputs import Input, side_input
 from quantml.portfolio.tables import closing_days, matrix
 from quantml.portfolio.weights import Sized
@@ -23,9 +34,18 @@ _RECOUNT = 10  # closes after which the trading days in a year are counted anew
 _RISKLESS = 1e-12  # stands for a volatility of zero, so that the leverage limit decides
 
 
+class _Overlay(Rule):
+    """A rule that adjusts the weights of another."""
+
+    rule: Sizing
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "rule", bound_sizing(self.rule))
+
+
 @entry_point
 @dataclass(frozen=True, eq=False)
-class ValueWeight(Rule):
+class ValueWeight(_Overlay):
     """Tilt each side of another rule by market value. An asset with no known cap is left out.
 
     Parameters
@@ -44,7 +64,7 @@ class ValueWeight(Rule):
 
 @entry_point
 @dataclass(frozen=True, eq=False)
-class InverseVolatility(Rule):
+class InverseVolatility(_Overlay):
     """Tilt each side of another rule by 1 / volatility. An asset with no known volatility is left out.
 
     Parameters
@@ -63,7 +83,7 @@ class InverseVolatility(Rule):
 
 @entry_point
 @dataclass(frozen=True, eq=False)
-class VolatilityTarget(Rule):
+class VolatilityTarget(_Overlay):
     """Scale another rule to a yearly volatility, up to a gross exposure of `leverage`.
 
     The estimate is the volatility that the new weights would have had over the last `window` returns known
@@ -93,6 +113,7 @@ class VolatilityTarget(Rule):
     by_asset: bool = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_number("volatility", self.volatility, 0, 2)
         require_number("leverage", self.leverage, 0)
         require_count("window", self.window, 2)
@@ -142,7 +163,7 @@ class VolatilityTarget(Rule):
 
 @entry_point
 @dataclass(frozen=True, eq=False)
-class Capped(Rule):
+class Capped(_Overlay):
     """Cut each of another rule's positions to `position`, then scale gross exposure down to `leverage`.
 
     What is cut goes to cash.
@@ -161,6 +182,7 @@ class Capped(Rule):
     leverage: float | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         for name in ("position", "leverage"):
             if getattr(self, name) is not None:
                 require_number(name, getattr(self, name), 1e-9)
@@ -177,7 +199,7 @@ class Capped(Rule):
 
 @entry_point
 @dataclass(frozen=True, eq=False)
-class Overlapping(Rule):
+class Overlapping(_Overlay):
     """Hold each of another rule's portfolios for `n` decisions with 1 / n of wealth, starting in cash.
 
     Parameters
@@ -191,6 +213,7 @@ class Overlapping(Rule):
     n: int
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_count("n", self.n)
 
     @property
@@ -205,7 +228,7 @@ class Overlapping(Rule):
 
 @entry_point
 @dataclass(frozen=True, eq=False)
-class Stop(Rule):
+class Stop(_Overlay):
     """Close any of another rule's positions that has lost too much, and stay out until the next decision.
 
     Every close is checked, and the order is filled at the one after. Each decision starts the count anew.
@@ -225,6 +248,7 @@ class Stop(Rule):
     loss: float | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.trailing is None and self.loss is None:
             raise InputError("Stop needs a limit. Give trailing= or loss=, such as trailing=0.10 for 10%.")
         for name in ("trailing", "loss"):

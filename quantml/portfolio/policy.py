@@ -19,7 +19,7 @@ from quantml.inputs.values import Table, numbers
 from quantml.portfolio.covariance import Covariance, as_covariance
 from quantml.portfolio.desk import Desk, Step
 from quantml.portfolio.groups import group_reader
-from quantml.portfolio.rule import Reads, StepRule, takes
+from quantml.portfolio.rule import Reads, StepRule, bound_sizing, takes
 from quantml.portfolio.side_inputs import Input, SideInput
 from quantml.tracebacks import entry_point
 
@@ -149,7 +149,7 @@ class Policy(StepRule):
         named = {**(inputs or {}), **named}
         if taken := [name for name in named if name in _TAKEN]:
             raise InputError(f"book.{taken[0]} exists already. Give that side input another name.")
-        object.__setattr__(self, "function", function)
+        object.__setattr__(self, "function", bound_sizing(function))
         object.__setattr__(self, "inputs", dict(sorted(named.items())))
 
     @property

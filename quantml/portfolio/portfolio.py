@@ -10,6 +10,7 @@ import pandas as pd
 from quantml.clock import periods
 from quantml.clock.fills import Fill
 from quantml.errors import InputError
+from quantml.execution.shared import KeepsBound
 from quantml.facts.table import UNIT
 from quantml.features.expressions import sources
 from quantml.features.feature import Feature
@@ -36,7 +37,7 @@ PRICING = ("cost_bps", "borrow_bps", "financing_bps", "impact_bps", "capital", "
 
 @entry_point
 @dataclass(frozen=True, eq=False)
-class Portfolio:
+class Portfolio(KeepsBound):
     """How forecasts are traded.
 
     Parameters

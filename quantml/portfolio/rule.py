@@ -14,7 +14,7 @@ from quantml.clock import periods
 from quantml.clock.periods import Days, Floats, Mask
 from quantml.errors import InputError, SizingLookAheadError
 from quantml.execution.binding import bound
-from quantml.execution.shared import running
+from quantml.execution.shared import KeepsBound, is_bound, running
 from quantml.features.feature import Feature
 from quantml.features.traded import Markets
 from quantml.inputs.labels import is_dated
@@ -38,7 +38,7 @@ class Reads(IntEnum):
     HOLDINGS = 2
 
 
-class Rule(ABC):
+class Rule(KeepsBound, ABC):
     """The base class of sizing rules. A subclass implements `_size`."""
 
     def __call__(self, forecasts: Table) -> Table:
@@ -190,17 +190,8 @@ def inside(sizing: Any) -> list[Sizing]:
 
 
 def bound_sizing(sizing: Any) -> Sizing:
-    """The rule with any function of the user's bound now, so that those made in a loop stay apart."""
-    if not isinstance(sizing, Rule):
-        return bound(sizing)
-    rule: Any = sizing
-    if isinstance(rule, Custom) or (_is_built_in(rule) and hasattr(rule, "function")):
-        return replace(rule, function=bound(rule.function))
-    if not inside(rule):
-        return rule
-    if hasattr(rule, "rule"):
-        return replace(rule, rule=bound_sizing(rule.rule))
-    return replace(rule, rules={name: bound_sizing(one) for name, one in rule.rules.items()})
+    """The user's function, bound now so that those made in a loop stay apart. A rule has bound its own."""
+    return sizing if isinstance(sizing, Rule) or is_bound(sizing) else bound(sizing)
 
 
 def is_users_code(sizing: Sizing) -> bool:
@@ -281,6 +272,9 @@ class Custom(Rule):
 
     function: Sizing
     check: bool = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "function", bound_sizing(self.function))
 
     def _size(self, forecasts: Table) -> Sized:
         weights = self._run(forecasts)

@@ -20,17 +20,16 @@ _DEEPEST = 60  # values within values, well inside Python's limit on recursion
 
 def build_all(function: files.Builder, data: Data, settings: Sequence[Mapping[str, object]]) -> list[Study]:
     """Return the study of each setting."""
-    studies, states, tables = [], [], dict[int, tuple[str, object]]()
+    studies, parts, states, tables = [], [], [], dict[int, tuple[str, object]]()
     for setting in settings:
         try:
             studies.append(files.build(function, data, **setting))
         except Exception as error:
             error.add_note(f"With the setting {setting}.")
             raise
-        for part in _changeable(studies[-1]):
-            require_unchanged(part)  # here, as a worker's copy is not watched
-            if len(studies) < len(settings):
-                states.append((setting, part, _Watcher(tables)(part)))
+        parts += (own := _changeable(studies[-1]))
+        if len(studies) < len(settings):
+            states += [(setting, part, _Watcher(tables)(part)) for part in own]
     tables = {}
     for setting, part, state in states:
         if _Watcher(tables)(part) != state:
@@ -41,6 +40,8 @@ def build_all(function: files.Builder, data: Data, settings: Sequence[Mapping[st
                 "as a global. Make that inside study(data), and hand it each parameter as an argument. If it "
                 "only remembers a helper's results, use functools.cache."
             )
+    for part in parts:
+        require_unchanged(part)  # here, as a worker's copy is not watched
     return studies
 
 
