@@ -2,24 +2,30 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
-
-_due = ContextVar[list[Callable[[], None]] | None]("due", default=None)
+from typing import Self
 
 
 class Call:
-    """A public call. The functions in `due` are called as it ends, even by an error."""
+    """A public call. The functions in `due` are called as it ends, even by an error, while it `is_open`."""
 
-    def __enter__(self) -> list[Callable[[], None]]:
-        self._due = list[Callable[[], None]]()
-        self._token = _due.set(self._due)
-        return self._due
+    def __enter__(self) -> Self:
+        self.due: list[Callable[[], object]] = []
+        self.is_open, self._token = True, _innermost.set(self)
+        return self
 
     def __exit__(self, *error: object) -> None:
-        _due.reset(self._token)
-        for task in self._due:
-            task()
+        try:
+            while self.due:
+                self.due.pop()()
+        finally:
+            self.is_open = False
+            _innermost.reset(self._token)
 
 
-def due_at_end() -> list[Callable[[], None]] | None:
-    """Return what the innermost public call will do as it ends, to add to; None outside any."""
-    return _due.get()
+_innermost = ContextVar[Call | None]("call", default=None)
+
+
+def current_call() -> Call | None:
+    """Return the innermost public call, if there is one."""
+    call = _innermost.get()
+    return call if call is not None and call.is_open else None

@@ -4,7 +4,9 @@ Features are computed later than they are written. Without this, every function 
 loop's last value, which pandas' own `.pipe` never does.
 """
 
+import builtins
 import inspect
+from collections.abc import Collection
 from contextlib import suppress
 from copy import copy
 from functools import partial
@@ -14,18 +16,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from quantml.execution.shared import watch
+from quantml.execution.shared import shared_by, watch
 from quantml.execution.usercode import globals_in, holds_settings, is_users, operands, slots_of
 
 
-def bound(value: Any) -> Any:
+def bound(value: Any, *, if_defined: bool = False) -> Any:
     """A copy of a callable that later assignments, and changes to its settings, do not reach.
 
-    What cannot be copied is watched, so use it inside `shared.running`.
+    What cannot be copied is watched, so use it inside `shared.running`. With `if_defined`, a callable that
+    names a global which does not exist yet is returned as it is.
     """
-    binder = _Binder()
-    if (made := binder.whole(value)) is not value:
-        watch(made, value, binder.copies)
+    binder = _Binder(kept=shared_by(value))
+    if (made := binder.whole(value)) is value or (if_defined and binder.lacks_global):
+        return value
+    watch(made, value, binder.copies)
     return made
 
 
@@ -35,9 +39,11 @@ def snapshot(models: Any) -> Any:
 
 
 class _Binder:
-    def __init__(self, shared: tuple[type, ...] = ()) -> None:
+    def __init__(self, shared: tuple[type, ...] = (), kept: Collection[int] = ()) -> None:
+        """Values of the `shared` types are not copied, nor those whose ids are `kept`."""
         self._copies: dict[int, Any] = {}
-        self._shared = shared
+        self._shared, self._kept = shared, kept
+        self.lacks_global = False
         self._unfilled: list[tuple[Any, Any]] = []
 
     @property
@@ -59,7 +65,7 @@ class _Binder:
     def bind(self, value: Any) -> Any:
         if id(value) in self._copies:
             return self._copies[id(value)]
-        if isinstance(value, self._shared):
+        if isinstance(value, self._shared) or id(value) in self._kept:
             return value
         if isinstance(value, FunctionType):
             is_own = _is_users(value) or _is_users(inspect.unwrap(value))  # perhaps in a library's decorator
@@ -109,6 +115,9 @@ class _Binder:
             cell.cell_contents = self.bind(old[name].cell_contents)
         for name in outer.keys() & globals_in(code) if _is_users(function) else ():
             outer[name] = self.bind(outer[name])
+        self.lacks_global |= any(
+            name not in outer and not hasattr(builtins, name) for name in operands(code, "LOAD_GLOBAL")
+        )
         new.__defaults__, new.__kwdefaults__ = map(
             self.bind, (function.__defaults__, function.__kwdefaults__)
         )

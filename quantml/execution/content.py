@@ -106,14 +106,13 @@ class ContentHasher(StateHasher):
         if type(table) is np.ndarray and table.dtype.kind in "biuf":
             return array_digest([table])
         if isinstance(table, pd.DataFrame):
-            return self(table.index), self(table.columns), [self(column) for _, column in table.items()]
+            return super()._table(table)
         if isinstance(table, np.ma.MaskedArray) or isinstance(table.dtype, pd.CategoricalDtype):
             raise UnsureError(type(table).__name__)
-        names = list(table.names) if isinstance(table, pd.Index) else getattr(table, "name", None)
         if isinstance(table, pd.Index) and table.inferred_type == "string":
-            return self(names), table.tolist()
+            return self(list(table.names)), table.tolist()
         step = getattr(table, "freqstr", None) if isinstance(table, pd.Index) else None
-        return str(table.dtype), step, self(names), super()._table(table)
+        return step, super()._table(table)
 
 
 def array_digest(arrays: Iterable[np.ndarray]) -> str:

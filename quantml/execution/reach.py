@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -20,12 +21,15 @@ from quantml.execution.usercode import (
     is_own,
     is_users,
     names_in,
+    operands,
     slots_of,
     texts_in,
     variables,
 )
 
 TABLES = (np.ndarray, pd.Series, pd.DataFrame)
+ITEMS = "[]"  # among what code may assign: the contents of any container
+_EDITS = re.compile("append|extend|insert|add|update|setdefault|pop|popitem|remove|discard|clear|sort|fill")
 _SEQUENCES = (list, set, deque, bytearray)
 _PLAIN = frozenset({type(None), bool, int, float, str})
 _ANY_NAME = {"getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"}  # ways to read what is unnamed
@@ -47,7 +51,7 @@ class Reached(NamedTuple):
     """A container, a table or a closure's cell; or the attributes of something, of which `names` are read.
 
     `names` is None if any may be. The variables of a module or of the environment count as attributes.
-    `keys` are those that the code may ask a dict for.
+    `keys` are those that the code may ask a dict for, and `written` what it may assign.
     """
 
     label: str
@@ -55,11 +59,12 @@ class Reached(NamedTuple):
     is_attributes: bool = False
     names: Collection[str] | None = None
     keys: Collection[str] = ()
+    written: Collection[str] | None = None
 
 
-def reached(value: object, copies: Collection[int], label: str) -> list[Reached]:
-    """Return what a value reaches, leaving out the objects whose ids are in `copies`."""
-    return _Search(copies).run(label, value)
+def reached(value: object, copies: Collection[int], apart: Collection[int], label: str) -> list[Reached]:
+    """Return what a value reaches. Of ids, `copies` are passed through, and those `apart` are not entered."""
+    return _Search(copies).run(label, value, apart)
 
 
 def attributes_of(value: Any) -> Mapping[str, Any]:
@@ -76,15 +81,15 @@ class _Search:
 
     def __init__(self, copies: Collection[int]) -> None:
         self._copies, self._found = copies, list[Reached]()
-        self._names, self._texts = set[str](), set[str]()
+        self._names, self._texts, self._written = set[str](), set[str](), set[str]()
         self._unnamed: dict[str, list[_Labelled]] = defaultdict(list)
         self._opened: set[type] = set()
 
-    def run(self, label: str, value: object) -> list[Reached]:
+    def run(self, label: str, value: object, apart: Collection[int]) -> list[Reached]:
         pending, seen = [(label, value)], {}
         while pending or (pending := self._newly_named()):
             label, value = pending.pop()
-            if type(value) not in _PLAIN and id(value) not in seen:
+            if type(value) not in _PLAIN and id(value) not in seen and id(value) not in apart:
                 seen[id(value)] = value
                 pending += self._parts(label, value)
         if self._names & {"environ", "getenv"}:
@@ -102,7 +107,7 @@ class _Search:
 
     def _parts(self, label: str, value: Any) -> Iterator[_Labelled]:
         if isinstance(value, (dict, *_SEQUENCES, *TABLES)):
-            self._note(Reached(label, value, keys=self._texts))
+            self._note(Reached(label, value, keys=self._texts, written=self._written))
         if isinstance(value, dict | tuple | list | deque | set | frozenset):
             items = value.items() if isinstance(value, dict) else enumerate(value)
             yield from ((f"{label}[{key!r}]", item) for key, item in items if type(item) not in _PLAIN)
@@ -128,8 +133,11 @@ class _Search:
         code = function.__code__
         self._names.update(names_in(code))
         self._texts.update(texts_in(code))
+        self._written.update(operands(code, "STORE_ATTR", "STORE_GLOBAL"))
+        if operands(code, "STORE_SUBSCR", "STORE_SLICE") or any(map(_EDITS.fullmatch, names_in(code))):
+            self._written.add(ITEMS)
         if id(function) not in self._copies:
-            self._note(Reached("", function.__globals__, True, globals_in(code)))
+            self._note(Reached("", function.__globals__, True, globals_in(code), written=self._written))
             self._found += map(Reached, code.co_freevars, function.__closure__ or ())
         yield from variables(function).items()
         yield from (("", module) for module in imported_by(function))
@@ -148,7 +156,8 @@ class _Search:
     def _attributes(self, owner: str, value: Any, is_driven: bool = False) -> Iterator[_Labelled]:
         is_class = isinstance(value, type)
         is_whole = not is_class and _is_driven(type(value))
-        self._note(Reached(f"{owner}.", value, True, None if is_whole else self._names))
+        names, written = (None, None) if is_whole else (self._names, self._written)
+        self._note(Reached(f"{owner}.", value, True, names, written=written))
         for name, member in attributes_of(value).items():
             is_method = is_class and hasattr(type(member), "__get__") and name not in _BUILDING
             if is_whole or (is_method and (is_driven or name.startswith("__"))):

@@ -13,30 +13,27 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, nullcontext
 from copy import copy, deepcopy
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Self
 
-from quantml.calls import Call, due_at_end
+from quantml.calls import Call, current_call
 from quantml.errors import InputError
-from quantml.execution.states import Shared, Watch, watches, with_inner
+from quantml.execution.states import Watch, watches, with_inner
 
 
 @dataclass(eq=False)
 class _Watched:
-    """A bound callable's watches. It `has_passed` from its first use in a public call to the end of that."""
+    """A bound callable's watches, and the last public call in which it passed."""
 
     watches: list[Watch]
-    has_passed: bool = False
+    passed_in: Call | None = None
 
-    def changes(self) -> list[tuple[Watch, Any, str]]:
-        found = [] if self.has_passed else list(with_inner(self.watches))
-        return [(watch, *change) for watch in found for change in watch.changes().items()]
+    @property
+    def has_passed(self) -> bool:
+        return not self.watches or (self.passed_in is not None and self.passed_in.is_open)
 
-    def end(self, objects: list[Shared]) -> None:
-        self.has_passed = False
-        for shared in objects:
-            shared.read()
-            shared.runs -= 1
+    def changes(self) -> list[tuple[Watch, dict[Any, Any]]]:
+        found = () if self.has_passed else list(with_inner(self.watches))
+        return [(watch, changes) for watch in found if (changes := watch.changes())]
 
 
 _watched: dict[int, _Watched] = {}  # by the id of a bound callable, while it lives
@@ -58,7 +55,7 @@ class KeepsBound:
 
 def watch(function: object, original: object, copies: Collection[int]) -> None:
     """Watch what a bound callable reaches, but for its own `copies`, given by their ids."""
-    _watched[id(function)] = _watched.get(id(original)) or _Watched(watches(function, copies))
+    _watched[id(function)] = _watched.get(id(original)) or _Watched(watches(function, copies, _watched))
     try:
         weakref.finalize(function, _watched.pop, id(function), None)
     except TypeError:
@@ -70,35 +67,39 @@ def is_bound(function: object) -> bool:
     return id(function) in _watched
 
 
+def shared_by(function: object) -> set[int]:
+    """The ids of the objects that a bound callable shares."""
+    return {id(watch.place.value) for watch in _watched.get(id(function), _NOTHING).watches}
+
+
 def has_changed(function: object) -> bool:
-    """Whether anything that a bound callable shares, and is not known to add to, has changed."""
+    """Whether anything that a bound callable shares has changed."""
     return is_bound(function) and bool(_watched[id(function)].changes())
 
 
 def require_unchanged(function: object) -> None:
     """Refuse a callable whose shared settings have changed since it was bound."""
-    for _, _, setting in _watched.get(id(function), _NOTHING).changes():
-        raise _refusal(function, setting)
+    for watch, changes in _watched.get(id(function), _NOTHING).changes():
+        raise _refusal(function, watch.label(next(iter(changes))))
 
 
 @contextmanager
 def running(function: object) -> Iterator[None]:
     """Run a bound callable in this block. Afterwards, refuse it if it read a setting that had changed."""
     watched = _watched.get(id(function), _NOTHING)
-    if watched.has_passed or not watched.watches:
+    if watched.has_passed:
         yield
         return
-    changes, objects = watched.changes(), [watch.shared for watch in with_inner(watched.watches)]
-    with Call() if (due := due_at_end()) is None else nullcontext(due) as due:
-        for shared in objects:
-            shared.runs += 1
-        due.append(partial(watched.end, objects))
+    found = watched.changes()
+    with Call() if (call := current_call()) is None else nullcontext(call) as call:
+        for watch in with_inner(watched.watches):
+            watch.call = call
+            call.due.append(watch.shared.read)
         yield
-        for watch, kind, setting in changes:
-            watch.shared.read()
-            if watch.shared.is_setting(kind):
-                raise _refusal(function, setting)
-        watched.has_passed = True
+        for watch, changes in found:
+            for key in watch.unexplained(changes):
+                raise _refusal(function, watch.label(key))
+        watched.passed_in = call
 
 
 def _refusal(function: object, setting: str) -> InputError:

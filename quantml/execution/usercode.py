@@ -316,7 +316,7 @@ class StateHasher(Hasher):
     """For finding finished work again. It also tells apart what the hashes in run records do not.
 
     That is the attributes of the user's objects that are no field or that pickle drops, the user's
-    metaclasses, the `attrs` of pandas objects, and what has been added to a library.
+    metaclasses, the names, types, masks and `attrs` of tables, and what has been added to a library.
     """
 
     def _describe(self, value: Any) -> Any:
@@ -330,6 +330,14 @@ class StateHasher(Hasher):
             more = getattr(value, "__dict__", {}) | slots_of(value) if is_own(type(value)) else {}
             more = more | {"attrs": value.attrs} if isinstance(value, _TABLES) and value.attrs else more
         return (described, self._each(more)) if more else described
+
+    def _table(self, table: np.ndarray | pd.Index | pd.Series | pd.DataFrame) -> object:
+        if isinstance(table, pd.DataFrame):
+            return self(table.index), self(table.columns), [self(column) for _, column in table.items()]
+        if isinstance(table, np.ma.MaskedArray):
+            return self(table.data), self(np.ma.getmaskarray(table))
+        names = list(table.names) if isinstance(table, pd.Index) else getattr(table, "name", None)
+        return str(table.dtype), self(names), super()._table(table)
 
 
 def added_to_libraries(function: FunctionType) -> dict[tuple[Any, str], Any]:

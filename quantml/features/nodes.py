@@ -298,10 +298,7 @@ def _setting_names(kind: Any) -> list[str]:
 
 
 class _Hasher(StateHasher):
-    """Takes tables and expressions by the fingerprints that they already hold.
-
-    It also tells apart what a run's identity need not: the names and types of a pandas object's parts.
-    """
+    """Takes tables and expressions by the fingerprints that they already hold."""
 
     def __call__(self, value: object) -> str:
         if type(value) is tuple and len(value) < 8:  # most settings, which are not worth a hash of their own
@@ -309,14 +306,6 @@ class _Hasher(StateHasher):
         if isinstance(value, Facts):
             return value.digest
         return value.key.hex() if isinstance(value, Node) else super().__call__(value)
-
-    def _table(self, table: np.ndarray | pd.Index | pd.Series | pd.DataFrame) -> object:
-        if isinstance(table, pd.DataFrame):
-            return self(table.index), self(table.columns), [self(column) for _, column in table.items()]
-        if isinstance(table, np.ma.MaskedArray):
-            return self(table.data), self(np.ma.getmaskarray(table))
-        names = list(table.names) if isinstance(table, pd.Index) else getattr(table, "name", None)
-        return str(table.dtype), self(names), super()._table(table)
 
 
 def walk(*roots: Node, stop: Callable[[Node], bool] = lambda node: False) -> list[Node]:

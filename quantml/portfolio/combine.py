@@ -10,7 +10,7 @@ from quantml.errors import InputError, require_choice
 from quantml.inputs.values import Table, require_number
 from quantml.portfolio.desk import Blocks, Desk, Step
 from quantml.portfolio.overlays import Stop
-from quantml.portfolio.rule import Sizing, StepRule, bound_sizing, like, nested, read, require_sizing
+from quantml.portfolio.rule import Sizing, StepRule, bound_inside, like, nested, read, require_sizing
 from quantml.portfolio.side_inputs import Input, SideInput
 from quantml.portfolio.tables import matrix
 from quantml.tracebacks import entry_point
@@ -99,7 +99,7 @@ def _named_rules(rules: Any) -> dict[str, Sizing]:
                 f"{name!r} has a Stop, but the book holds only the net of its rules' positions. Put the stop "
                 "around the whole, as Stop(Combine(...), trailing=0.10)."
             )
-    return {str(name): bound_sizing(rule) for name, rule in named.items()}
+    return {str(name): bound_inside(rule) for name, rule in named.items()}
 
 
 def _named_shares(shares: Any, names: list[str]) -> dict[str, float]:

@@ -15,7 +15,7 @@ from quantml.portfolio.market_data import MarketData
 from quantml.portfolio.rule import (
     Rule,
     Sizing,
-    bound_sizing,
+    bound_inside,
     like,
     positive,
     read,
@@ -40,7 +40,7 @@ class _Overlay(Rule):
     rule: Sizing
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "rule", bound_sizing(self.rule))
+        object.__setattr__(self, "rule", bound_inside(self.rule))
 
 
 @entry_point

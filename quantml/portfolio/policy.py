@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from numbers import Real
-from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from quantml.inputs.values import Table, numbers
 from quantml.portfolio.covariance import Covariance, as_covariance
 from quantml.portfolio.desk import Desk, Step
 from quantml.portfolio.groups import group_reader
-from quantml.portfolio.rule import Reads, StepRule, bound_sizing, takes
+from quantml.portfolio.rule import Reads, StepRule, bound_inside, takes
 from quantml.portfolio.side_inputs import Input, SideInput
 from quantml.tracebacks import entry_point
 
@@ -149,7 +148,7 @@ class Policy(StepRule):
         named = {**(inputs or {}), **named}
         if taken := [name for name in named if name in _TAKEN]:
             raise InputError(f"book.{taken[0]} exists already. Give that side input another name.")
-        object.__setattr__(self, "function", bound_sizing(function))
+        object.__setattr__(self, "function", bound_inside(function))
         object.__setattr__(self, "inputs", dict(sorted(named.items())))
 
     @property
@@ -157,9 +156,8 @@ class Policy(StepRule):
         return Reads.HOLDINGS
 
     def start(self, desk: Desk) -> Step:
-        # An object's attributes would otherwise carry the end of one run into the start of the next.
-        function = self.function if isinstance(self.function, FunctionType) else bound(self.function)
-        return _Run(Policy(function, self.inputs), desk).step
+        # A copy, or its variables would carry the end of one run into the start of the next.
+        return _Run(Policy(bound(self.function), self.inputs), desk).step
 
 
 @dataclass(frozen=True, eq=False)

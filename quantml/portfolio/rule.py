@@ -189,9 +189,26 @@ def inside(sizing: Any) -> list[Sizing]:
     return [sizing.rule] if hasattr(sizing, "rule") else list(getattr(sizing, "rules", {}).values())
 
 
+def bound_inside(sizing: Any) -> Sizing:
+    """What a rule is given, bound now so that functions made in a loop stay apart.
+
+    One that names a helper which is defined further down waits for the portfolio.
+    """
+    return sizing if isinstance(sizing, Rule) or is_bound(sizing) else bound(sizing, if_defined=True)
+
+
 def bound_sizing(sizing: Any) -> Sizing:
-    """The user's function, bound now so that those made in a loop stay apart. A rule has bound its own."""
-    return sizing if isinstance(sizing, Rule) or is_bound(sizing) else bound(sizing)
+    """The rule with every function of the user's bound."""
+    if not isinstance(sizing, Rule):
+        return sizing if is_bound(sizing) else bound(sizing)
+    rule: Any = sizing
+    if isinstance(rule, Custom) or (_is_built_in(rule) and hasattr(rule, "function")):
+        return replace(rule, function=bound_sizing(rule.function))
+    if not inside(rule):
+        return rule
+    if hasattr(rule, "rule"):
+        return replace(rule, rule=bound_sizing(rule.rule))
+    return replace(rule, rules={name: bound_sizing(one) for name, one in rule.rules.items()})
 
 
 def is_users_code(sizing: Sizing) -> bool:
@@ -274,7 +291,7 @@ class Custom(Rule):
     check: bool = True
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "function", bound_sizing(self.function))
+        object.__setattr__(self, "function", bound_inside(self.function))
 
     def _size(self, forecasts: Table) -> Sized:
         weights = self._run(forecasts)

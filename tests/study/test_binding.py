@@ -1,9 +1,11 @@
 """A function keeps the values that it had when it was handed over, or is refused."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -86,6 +88,16 @@ SHARED = {
         "def power():\n Config.frame['q'] = 0\n return Config.frame['p'][0]",
         "power()",
         "Config.frame['p'] = n",
+    ),
+    "Config.masked": (
+        "class Config: masked = np.ma.array([2, 3], mask=[0, 1])",
+        "Config.masked.max()",
+        "Config.masked = np.ma.array([2, 3], mask=[0, n < 3])",
+    ),
+    "Config.raised": (
+        "class Config: raised = 0\ndef power():\n Config.raised = Config.raised or 2\n return Config.raised",
+        "power()",
+        "Config.raised = 0 if n == 2 else n",
     ),
     "Config.hidden": ("class Config: hidden = 2", "getattr(Config, 'hid' + 'den')", "Config.hidden = n"),
     "ordered['p']": (
@@ -218,6 +230,7 @@ def test_a_variable_that_is_spelt_only_in_text_keeps_features_apart(data, result
     np.testing.assert_allclose(table[["power 2", "power 3"]], table[["x"]].to_numpy() ** [2, 3])
 
 
+RETURNS = pd.Series(0.01, pd.period_range("2024-01", periods=6, freq="M"))
 WRAPPERS = [
     qm.sizing.Custom,
     partial(qm.sizing.Overlapping, n=1),
@@ -231,17 +244,15 @@ WRAPPERS = [
 def test_a_rule_binds_its_function_before_any_portfolio_does(wrap):
     names = cell("def f(scores, book=None): return scores * 0 + share")
     rules = [(names["share"], wrap(names["f"])) for names["share"] in (0.25, 0.5)]
-    returns = pd.Series(0.01, pd.period_range("2024-01", periods=6, freq="M"))
     for share, rule in rules:
-        np.testing.assert_allclose(qm.Portfolio(returns, rule).weights(returns, fill="same_close"), share)
+        np.testing.assert_allclose(qm.Portfolio(RETURNS, rule).weights(RETURNS, fill="same_close"), share)
 
 
 def test_a_deep_copy_is_still_watched(data):
     names = cell("class F:\n p = 2\n def __call__(self, x): return x ** self.p")
-    returns = pd.Series(0.01, pd.period_range("2024-01", periods=6, freq="M"))
-    feature, portfolio = deepcopy([data["x"].pipe(names["F"]()), qm.Portfolio(returns, names["F"]())])
+    feature, portfolio = deepcopy([data["x"].pipe(names["F"]()), qm.Portfolio(RETURNS, names["F"]())])
     names["F"].p = 3
-    for use in (feature.as_of, partial(portfolio.weights, returns, fill="same_close")):
+    for use in (feature.as_of, partial(portfolio.weights, RETURNS, fill="same_close")):
         with pytest.raises(InputError, match=r"F\.p has changed"):
             use()
 
@@ -289,3 +300,55 @@ def test_a_shared_table_is_not_compared_again_for_each_vintage(data, monkeypatch
     monkeypatch.setattr(states, "_holds", lambda *pair: compared.append(pair) or holds(*pair))
     feature.at(qm.month_ends("2001", "2004"))
     assert names["Config"].calls == 48 and len(compared) == 2
+
+
+@pytest.mark.parametrize("setting", ["Config.p", "Config.of['p']"])
+def test_what_another_function_writes_is_a_change_to_one_that_only_reads_it(data, setting):
+    functions = f"def f(x): return x ** {setting}\ndef g(x): {setting} = 3; return f(x)"
+    names, x = cell("class Config: p, of = 2, {'p': 2}\n" + functions), data["x"]
+    square, cube = x.pipe(names["f"]), x.pipe(names["g"])
+    np.testing.assert_allclose(cube.as_of(), x.as_of() ** 3)
+    with pytest.raises(InputError, match="has changed"):
+        square.as_of()
+
+
+def test_an_interrupted_call_leaves_the_watch_on(data, monkeypatch):
+    names = cell("class Config: p, table = 2, np.ones(9)\ndef f(x): return x ** Config.p * Config.table[0]")
+    square, answers = data["x"].pipe(names["f"]), Mock(side_effect=[True, KeyboardInterrupt])
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(states, "_holds", answers)
+        square.as_of()
+    names["Config"].p = 3
+    with pytest.raises(InputError, match=r"Config\.p has changed"):
+        square.as_of()
+
+
+@pytest.mark.parametrize("step", ["np.timedelta64(1, 'D')", "10 ** 400", "np.ma.masked"])
+def test_threads_may_share_what_their_function_writes(data, step):
+    names = cell(f"class Log: step = last = {step}\ndef f(x): Log.last = Log.last + Log.step; return x")
+    x = data["x"]
+    with ThreadPoolExecutor(4) as pool:
+        for values in pool.map(lambda _: x.pipe(names["f"]).as_of(), range(40)):
+            np.testing.assert_allclose(values, x.as_of())
+
+
+STATEFUL = """
+state, seen = {"calls": 0}, []
+class Book: last = None
+@qm.sizing.Policy
+def rule(scores, book):
+    state["calls"] += 1
+    seen.append(book.date)
+    Book.last = book.date
+    return share(state["calls"])
+def share(calls): return 1 / calls
+"""
+
+
+def test_each_run_of_a_policy_starts_afresh_and_its_helper_may_come_later():
+    names = cell(f"import quantml as qm{STATEFUL}")
+    portfolio = qm.Portfolio(RETURNS, names["rule"])
+    for _ in range(2):
+        names["Book"].last = None
+        np.testing.assert_allclose(portfolio.weights(RETURNS, fill="same_close"), 1 / np.arange(1, 7))
+    assert len(names["seen"]) == 12
