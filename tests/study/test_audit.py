@@ -222,6 +222,15 @@ def test_a_full_sample_setting_is_proved_though_each_build_overwrites_it(data, t
     assert [(leak.kind, leak.name) for leak in qm.audit(study, data).leaks] == [("forecast", "m")]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's own files")
+def test_a_file_that_describes_the_machine_is_no_data(data):
+    def study(data):
+        with open("/proc/self/status"):  # noqa: PTH123  # as a library would
+            return timing(data, data["sim/macro"])
+
+    assert not qm.audit(study, data, cuts=1, dates=2).suspicions
+
+
 def test_what_escapes_truncation_is_said(data, tmp_path):
     history, outside, seen = data["sim/macro"].as_of(), data["sim/macro"], {}
     history.to_csv(tmp_path / "macro.csv")

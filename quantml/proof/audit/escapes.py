@@ -64,7 +64,9 @@ def _record_open(event: str, arguments: tuple[Any, ...]) -> None:
         opened["a network connection"] = None
     elif isinstance(arguments[0], str | os.PathLike) and not (event == "open" and arguments[2] & os.O_WRONLY):
         path = Path(arguments[0])
-        if path.suffix not in (".py", ".pyc") and "zoneinfo" not in path.parts and path.is_file():
+        # Libraries read these for themselves, as pandas does to count the cores.
+        is_system = "zoneinfo" in path.parts or any(map(path.is_relative_to, ("/sys", "/proc")))
+        if path.suffix not in (".py", ".pyc") and not is_system and path.is_file():
             opened[str(path)] = None
 
 
