@@ -386,10 +386,13 @@ class Data:
                 if name.endswith("/returns")
                 else None
             )
-            made[key] = Source(
-                (), name, facts, self._cut, self._lens, exits=exits, store=self.path, read_opens=opens
+            made[key] = self._new_source(
+                name=name, stored=facts, cut=self._cut, lens=self._lens, exits=exits, read_opens=opens
             )
         return made[key]
+
+    def _new_source(self, **settings: Any) -> Source:
+        return Source((), store=self.path, **settings)
 
     def _opens(self, name: str) -> Callable[[], Facts | None]:
         if self._simulated and name.startswith("sim/"):

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -130,6 +130,7 @@ class Sandbox(Data):
         self._build, self._store = build, _Overlay(self.path, build)
         self._cut = min((day for day in (self._cut, build.cut) if day is not None), default=None)
         self._lens = build.lens or self._lens
+        self._made = {}  # so that each table is cut once a build
 
     def __contains__(self, name: str) -> bool:
         found = super().__contains__(name)
@@ -154,11 +155,8 @@ class Sandbox(Data):
         self._build.has_read = True
         return super().facts(name)
 
-    def _source(self, name: str, facts: Facts | None = None, exits: Facts | None = None) -> Source:
-        source = super()._source(name, facts, exits)
-        settings = {part.name: getattr(source, part.name) for part in fields(source)}
-        settings["store"] = self._build.scratch
-        return WatchedSource(**settings, build=self._build)
+    def _new_source(self, **settings: Any) -> Source:
+        return WatchedSource((), store=self._build.scratch, build=self._build, **settings)
 
     def _facts(self, name: str) -> Facts:
         if isinstance(name, str) and (name in self._build.written or name in self._build.downloads):

@@ -49,13 +49,13 @@ def _too_good(study: Spec, dataset: Dataset) -> Iterator[Finding]:
     if len(rows) > _MOST_ROWS:
         rows = np.random.default_rng(0).choice(rows, _MOST_ROWS, replace=False)
     outcome, node = dataset.outcomes.to_numpy()[rows], study.target.nodes[0]
-    naive = 0.0
+    naive, ranked = 0.0, dict[bytes, tuple[Floats, float]]()
     if has_vintage(node, dataset.grid.days[0]):
-        naive = _match(read_one(node, dataset.grid)[rows], outcome)[0]
+        naive = _match(read_one(node, dataset.grid)[rows], outcome, ranked)[0]
     is_return = study.target.returns is not None
     is_return |= isinstance(node, Source) and node.stored.info.kind == "returns"
     for name, values in own_values(study, dataset).items():
-        match, count = _match(values[rows], outcome)
+        match, count = _match(values[rows], outcome, ranked)
         bar = naive + (_PLAUSIBLE_FOR_RETURNS if is_return else _PLAUSIBLE) * (1 - naive)
         luck = min(3 * (dataset.horizon / max(count, 1)) ** 0.5 * (1 - match**2), 1)
         if match - luck > bar + 1e-9:
@@ -67,13 +67,20 @@ def _too_good(study: Spec, dataset: Dataset) -> Iterator[Finding]:
             yield Finding("feature", name, message)
 
 
-def _match(values: Floats, outcome: Floats) -> tuple[float, int]:
-    """The size of the rank correlation, over the greatest that ties in the outcome allow; and the rows."""
+def _match(values: Floats, outcome: Floats, ranked: dict[bytes, tuple[Floats, float]]) -> tuple[float, int]:
+    """The size of the rank correlation, over the greatest that ties in the outcome allow; and the rows.
+
+    `ranked` keeps the outcome's ranks and that greatest, for the last set of rows.
+    """
     present = ~np.isnan(values)
     if present.sum() < _FEWEST_ROWS:
         return 0.0, 0
-    ranks, outcome_ranks = centred_ranks(values[present]), centred_ranks(outcome[present])
-    best = correlation(np.arange(len(ranks)) * 2.0 - len(ranks) + 1, np.sort(outcome_ranks))
+    ranks = centred_ranks(values[present])
+    if (rows := present.tobytes()) not in ranked:
+        ranked.clear()
+        own = centred_ranks(outcome[present])
+        ranked[rows] = own, correlation(np.arange(len(own)) * 2.0 - len(own) + 1, np.sort(own))
+    outcome_ranks, best = ranked[rows]
     return min(float(np.nan_to_num(abs(correlation(ranks, outcome_ranks)) / best)), 1), len(ranks)
 
 
