@@ -7,7 +7,6 @@ loop's last value, which pandas' own `.pipe` never does.
 import builtins
 import inspect
 from collections.abc import Collection
-from contextlib import suppress
 from copy import copy
 from functools import partial
 from types import CellType, FunctionType, MethodType
@@ -17,7 +16,14 @@ import numpy as np
 import pandas as pd
 
 from quantml.execution.shared import shared_by, watch
-from quantml.execution.usercode import globals_in, holds_settings, is_users, operands, slots_of
+from quantml.execution.usercode import (
+    enclosed,
+    globals_in,
+    holds_settings,
+    is_own_function,
+    operands,
+    slots_of,
+)
 
 
 def bound(value: Any, *, if_defined: bool = False) -> Any:
@@ -68,7 +74,7 @@ class _Binder:
         if isinstance(value, self._shared) or id(value) in self._kept:
             return value
         if isinstance(value, FunctionType):
-            is_own = _is_users(value) or _is_users(inspect.unwrap(value))  # perhaps in a library's decorator
+            is_own = is_own_function(value) or is_own_function(inspect.unwrap(value))  # in a decorator
             return self._function(value) if is_own else value
         if isinstance(value, partial):
             new = partial(self.bind(value.func), *self.bind(value.args), **self.bind(value.keywords))
@@ -108,12 +114,12 @@ class _Binder:
         code, outer = function.__code__, dict(function.__globals__)
         assigned = operands(code, "STORE_DEREF")
         old = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-        cells = {name: CellType() for name in old if name not in assigned and _is_filled(old[name])}
+        cells = {name: CellType() for name in enclosed(function) if name not in assigned}
         new = FunctionType(code, outer, function.__name__, None, tuple((old | cells).values()))
         self._copies[id(function)] = new
         for name, cell in cells.items():
             cell.cell_contents = self.bind(old[name].cell_contents)
-        for name in outer.keys() & globals_in(code) if _is_users(function) else ():
+        for name in outer.keys() & globals_in(code) if is_own_function(function) else ():
             outer[name] = self.bind(outer[name])
         self.lacks_global |= any(
             name not in outer and not hasattr(builtins, name) for name in operands(code, "LOAD_GLOBAL")
@@ -125,13 +131,3 @@ class _Binder:
         new.__doc__ = function.__doc__
         vars(new).update({name: self.bind(member) for name, member in vars(function).items()})
         return new
-
-
-def _is_users(function: object) -> bool:
-    return isinstance(function, FunctionType) and is_users(function.__globals__.get("__name__"))
-
-
-def _is_filled(cell: CellType) -> bool:
-    with suppress(ValueError):
-        return cell.cell_contents is cell.cell_contents
-    return False

@@ -5,7 +5,6 @@ import os
 import re
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
 from functools import cached_property, partial
 from types import FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -14,11 +13,14 @@ import numpy as np
 import pandas as pd
 
 from quantml.execution.usercode import (
+    SCALARS,
     added_to_libraries,
+    enclosed,
     globals_in,
     holds_settings,
     imported_by,
     is_own,
+    is_own_function,
     is_users,
     names_in,
     operands,
@@ -31,17 +33,11 @@ TABLES = (np.ndarray, pd.Series, pd.DataFrame)
 ITEMS = "[]"  # among what code may assign: the contents of any container
 _EDITS = re.compile("append|extend|insert|add|update|setdefault|pop|popitem|remove|discard|clear|sort|fill")
 _SEQUENCES = (list, set, deque, bytearray)
-_PLAIN = frozenset({type(None), bool, int, float, str})
 _ANY_NAME = {"getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"}  # ways to read what is unnamed
-_BUILDING = ("__init__", "__new__", "__post_init__", "__init_subclass__")
-_INERT_BASES = (
-    "builtins",
-    "abc",
-    "typing",
-    "enum",
-    "types",
-    "argparse",
-)  # which call no method of the user's
+_BUILDING = ("__init__", "__new__", "__post_init__")  # run only if the class itself is called
+_CLASS_HOOKS = (*_BUILDING, "__init_subclass__")
+# The modules of base classes that call no method of the user's.
+_INERT_BASES = ("builtins", "abc", "typing", "enum", "types", "argparse")
 _HOLDERS = ("ConfigParser", "RawConfigParser", "SectionProxy", "ChainMap", "_local")  # of Python's own
 _MODELLING = ("sklearn.", "scipy.", "statsmodels.", "arch.")
 _Labelled = tuple[str, Any]
@@ -89,7 +85,7 @@ class _Search:
         pending, seen = [(label, value)], {}
         while pending or (pending := self._newly_named()):
             label, value = pending.pop()
-            if type(value) not in _PLAIN and id(value) not in seen and id(value) not in apart:
+            if type(value) not in SCALARS and id(value) not in seen and id(value) not in apart:
                 seen[id(value)] = value
                 pending += self._parts(label, value)
         if self._names & {"environ", "getenv"}:
@@ -110,14 +106,14 @@ class _Search:
             self._note(Reached(label, value, keys=self._texts, written=self._written))
         if isinstance(value, dict | tuple | list | deque | set | frozenset):
             items = value.items() if isinstance(value, dict) else enumerate(value)
-            yield from ((f"{label}[{key!r}]", item) for key, item in items if type(item) not in _PLAIN)
-        if isinstance(value, FunctionType) and is_users(value.__globals__.get("__name__")):
+            yield from ((f"{label}[{key!r}]", item) for key, item in items if type(item) not in SCALARS)
+        if is_own_function(value):
             yield from self._function(value)
         elif isinstance(value, type):  # which may be called
             yield from self._class(value)
             yield from self._class(type(value))
             own = (vars(base) for base in filter(is_own, value.__mro__))
-            yield from ((label, members.get(name)) for members in own for name in _BUILDING[:-1])
+            yield from ((label, members.get(name)) for members in own for name in _BUILDING)
         elif isinstance(value, ModuleType):
             yield from self._attributes(value.__name__, value) if is_users(value.__name__) else ()
         elif holds_settings(value) or type(value).__name__ in _HOLDERS:
@@ -159,7 +155,7 @@ class _Search:
         names, written = (None, None) if is_whole else (self._names, self._written)
         self._note(Reached(f"{owner}.", value, True, names, written=written))
         for name, member in attributes_of(value).items():
-            is_method = is_class and hasattr(type(member), "__get__") and name not in _BUILDING
+            is_method = is_class and hasattr(type(member), "__get__") and name not in _CLASS_HOOKS
             if is_whole or (is_method and (is_driven or name.startswith("__"))):
                 yield f"{owner}.{name}", member
             elif name != "__builtins__":
@@ -190,7 +186,5 @@ def _wrapped(value: Any) -> Iterable[Any]:
     if not callable(value):
         return ()
     inner = list(getattr(value, "__dict__", {}).values())
-    for cell in value.__closure__ or () if isinstance(value, FunctionType) else ():
-        with suppress(ValueError):  # not bound yet
-            inner.append(cell.cell_contents)
+    inner += enclosed(value).values() if isinstance(value, FunctionType) else ()
     return [one for one in inner if callable(one) or isinstance(one, MappingProxyType)]

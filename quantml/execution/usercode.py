@@ -27,7 +27,7 @@ import pandas as pd
 from quantml.execution.syntax import nested_code, syntax
 
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
-_SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
+SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _NUMPY_SCALARS = (np.number, np.bool_, np.str_)
 _TABLES = (pd.Series, pd.DataFrame)
 _MOST_REPEATS = 1000  # of objects that lead to a cycle, in one value
@@ -86,13 +86,20 @@ def variables(function: FunctionType) -> dict[str, Any]:
     """By name, the values that a function reads: its defaults, its closure and the globals that it loads."""
     code = function.__code__
     found = {name: function.__globals__[name] for name in globals_in(code) if name in function.__globals__}
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # not bound yet
-            found[name] = cell.cell_contents
+    found |= enclosed(function)
     arguments = reversed(code.co_varnames[: code.co_argcount])
     defaults = dict(zip(arguments, reversed(function.__defaults__ or ()), strict=False))
     for name, value in (defaults | (function.__kwdefaults__ or {})).items():
         found[f"{name}=" if name in found else name] = value
+    return found
+
+
+def enclosed(function: FunctionType) -> dict[str, Any]:
+    """By name, the values in a function's closure. Those that are not assigned yet are left out."""
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):
+            found[name] = cell.cell_contents
     return found
 
 
@@ -185,7 +192,7 @@ class Hasher:
     def __call__(self, value: Any) -> str:
         if isinstance(value, _NUMPY_SCALARS):
             value = value.item()
-        if type(value) in _SCALARS:
+        if type(value) in SCALARS:
             return ascii(value)
         if id(value) in self._done:
             return self._done[id(value)][0]
@@ -345,7 +352,7 @@ def added_to_libraries(function: FunctionType) -> dict[tuple[Any, str], Any]:
 
     That is constants, and functions that the library did not put there, each by its owner and its name.
     """
-    if not is_users(function.__globals__.get("__name__")):
+    if not is_own_function(function):
         return {}
     names, found = set(names_in(function.__code__)), {}
     read = (one for one in variables(function).values() if isinstance(one, ModuleType | type))
@@ -356,7 +363,7 @@ def added_to_libraries(function: FunctionType) -> dict[tuple[Any, str], Any]:
             member = member.fget if isinstance(member, property) else member
             home = str(getattr(member, "__module__", "pandas"))
             is_added = not home.startswith("pandas") if is_pandas else is_users(home)
-            if type(member) in _SCALARS or (callable(member) and is_added):
+            if type(member) in SCALARS or (callable(member) and is_added):
                 found[owner, name] = member
     return found
 
@@ -368,6 +375,11 @@ def _sha(content: Any) -> str:
 def is_own(definition: Any) -> bool:
     """Whether this class or function is the user's."""
     return is_users(definition.__module__)
+
+
+def is_own_function(value: object) -> bool:
+    """Whether this is a function whose code is the user's. A library's decorator only borrows the name."""
+    return isinstance(value, FunctionType) and is_users(value.__globals__.get("__name__"))
 
 
 def holds_settings(value: Any) -> bool:
