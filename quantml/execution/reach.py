@@ -32,6 +32,7 @@ from quantml.execution.usercode import (
 TABLES = (np.ndarray, pd.Series, pd.DataFrame)
 ITEMS = "[]"  # among what code may assign: the contents of any container
 _EDITS = re.compile("append|extend|insert|add|update|setdefault|pop|popitem|remove|discard|clear|sort|fill")
+_FORMATTED = re.compile(r"\.(\w+)(?=[^{}]*})")  # an attribute in a field for str.format
 _SEQUENCES = (list, set, deque, bytearray)
 _ANY_NAME = {"getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"}  # ways to read what is unnamed
 _BUILDING = ("__init__", "__new__", "__post_init__")  # run only if the class itself is called
@@ -102,11 +103,13 @@ class _Search:
             self._found.append(place)
 
     def _parts(self, label: str, value: Any) -> Iterator[_Labelled]:
-        if isinstance(value, (dict, *_SEQUENCES, *TABLES)):
+        if _is_container(value):
             self._note(Reached(label, value, keys=self._texts, written=self._written))
         if isinstance(value, dict | tuple | list | deque | set | frozenset):
             items = value.items() if isinstance(value, dict) else enumerate(value)
             yield from ((f"{label}[{key!r}]", item) for key, item in items if type(item) not in SCALARS)
+        if isinstance(value, TABLES):
+            yield from ((label, cell) for cell in _mutable_cells(value))
         if is_own_function(value):
             yield from self._function(value)
         elif isinstance(value, type):  # which may be called
@@ -121,14 +124,16 @@ class _Search:
             yield from self._attributes(label or type(value).__name__, value)
         else:
             if type(value).__module__.startswith(_MODELLING):  # such as a splitter. The rest is its cache
-                public = [name for name in getattr(value, "__dict__", ()) if not name.startswith("_")]
-                self._note(Reached(f"{label}.", value, True, public))
+                public = {name: one for name, one in attributes_of(value).items() if not name.startswith("_")}
+                self._note(Reached(f"{label}.", value, True, list(public)))
+                yield from ((f"{label}.{name}", one) for name, one in public.items() if _is_container(one))
             yield from ((label, one) for one in _wrapped(value))
 
     def _function(self, function: FunctionType) -> Iterator[_Labelled]:
         code = function.__code__
         self._names.update(names_in(code))
-        self._texts.update(texts_in(code))
+        self._texts.update(texts := texts_in(code))
+        self._names.update(name for text in texts for name in _FORMATTED.findall(text))
         self._written.update(operands(code, "STORE_ATTR", "STORE_GLOBAL"))
         if operands(code, "STORE_SUBSCR", "STORE_SLICE") or any(map(_EDITS.fullmatch, names_in(code))):
             self._written.add(ITEMS)
@@ -138,7 +143,7 @@ class _Search:
         yield from variables(function).items()
         yield from (("", module) for module in imported_by(function))
         for (owner, name), member in added_to_libraries(function).items():
-            self._note(Reached(f"{owner.__name__}.", owner, True, [name] if callable(member) else []))
+            self._note(Reached(f"{owner.__name__}.", owner, True, [name], written=self._written))
             yield name, member
         if vars(function):
             yield from self._attributes(function.__name__, function)
@@ -160,6 +165,19 @@ class _Search:
                 yield f"{owner}.{name}", member
             elif name != "__builtins__":
                 self._unnamed[name].append((f"{owner}.{name}", member))
+
+
+def _is_container(value: object) -> bool:
+    return isinstance(value, (dict, *_SEQUENCES, *TABLES))
+
+
+def _mutable_cells(table: Any) -> Iterator[Any]:
+    """The containers and the user's objects in a table. Its copy holds the same ones."""
+    for column in (one for _, one in table.items()) if isinstance(table, pd.DataFrame) else [table]:
+        cells = np.ravel(column).tolist() if column.dtype == object else []
+        samples = dict(zip(map(type, cells), cells, strict=True))
+        kinds = {kind for kind, one in samples.items() if _is_container(one) or holds_settings(one)}
+        yield from (cell for cell in cells if type(cell) in kinds) if kinds else ()
 
 
 def _is_driven(kind: type) -> bool:

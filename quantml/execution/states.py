@@ -199,8 +199,13 @@ def _holds(value: Any, last: Any) -> bool:
         is_same = (part(value).tobytes() == part(last).tobytes() for part in (np.asarray, np.ma.getmask))
         return value.shape == last.shape and all(is_same)
     if isinstance(value, pd.Series | pd.DataFrame):
-        return value.equals(last)
+        return value.equals(last) and _is_equal(_labels(value), _labels(last))
     return value == last if isinstance(value, set) else _is_identical(value, last)
+
+
+def _labels(table: pd.Series | pd.DataFrame) -> list[Any]:
+    """What `equals` leaves out."""
+    return [table.attrs, table.name if table.ndim == 1 else None, *(list(axis.names) for axis in table.axes)]
 
 
 def _is_equal(one: Any, other: Any) -> bool:

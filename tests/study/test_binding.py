@@ -99,6 +99,19 @@ SHARED = {
         "power()",
         "Config.raised = 0 if n == 2 else n",
     ),
+    "Config.noted": (
+        "class Config: noted = pd.Series([0])\nConfig.noted.attrs['p'] = 2",
+        "Config.noted.attrs['p']",
+        "Config.noted.attrs['p'] = n",
+    ),
+    "cells['p']": ("cells = pd.DataFrame({'a': [{'p': 2}]})", "cells['a'][0]['p']", "cells['a'][0]['p'] = n"),
+    "law.kwds['loc']": (
+        "import scipy.stats; law = scipy.stats.norm(loc=2)",
+        "law.mean()",
+        "law.kwds['loc'] = n",
+    ),
+    "Config.shown": ("class Config: shown = 2", "int('{0.shown:d}'.format(Config))", "Config.shown = n"),
+    "numpy.x.p": ("lib = types.ModuleType('numpy.x'); lib.p = 2", "lib.p", "lib.p = n"),
     "Config.hidden": ("class Config: hidden = 2", "getattr(Config, 'hid' + 'den')", "Config.hidden = n"),
     "ordered['p']": (
         "import collections; ordered = collections.OrderedDict(p=2)",
